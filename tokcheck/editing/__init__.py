@@ -1,0 +1,1 @@
+"""Spells an `Edit` in the documents of each format, in memory."""

@@ -1,0 +1,1 @@
+"""Plans edits and writes them to disk. Keep this file empty: `tokcheck.fix` is also a function."""

@@ -1,0 +1,43 @@
+"""Every exception that leaves the library."""
+
+from __future__ import annotations
+
+
+class TokcheckError(Exception):
+    """Base of everything that tokcheck raises."""
+
+
+class UsageError(TokcheckError):
+    """An argument makes no sense: an unknown rule, a value that would not load, a missing extra."""
+
+
+class FileError(TokcheckError):
+    """Something is wrong with the file at `path`."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path = path
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
+
+
+class ReadError(FileError):
+    """An input is missing, unreadable, foreign or past a limit."""
+
+
+class WriteError(FileError):
+    """An output could not be written. The original is intact, or `tokcheck undo` restores it."""
+
+
+class EncodeError(TokcheckError):
+    """The runtime would refuse the tokenizer, or fail on this text."""
+
+
+class UnsupportedError(TokcheckError):
+    """tokcheck cannot reproduce this behaviour exactly, and does not approximate it."""
+
+
+class EditError(TokcheckError):
+    """The format cannot hold this edit, or the file does not hold the value that the edit expects."""

@@ -1,0 +1,68 @@
+"""The ways in which formats write the bytes of an ordinary token."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+
+
+class Spelling(Enum):
+    BYTE_LEVEL = "byte-level"  # one printable character a byte: `ĠHello`
+    METASPACE = "metaspace"  # `▁Hello`
+    WORDPIECE = "wordpiece"  # `hello` starts a word and `##ing` continues it
+    PLAIN = "plain"  # the text itself
+
+
+def _byte_alphabet() -> str:
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    spare = iter(range(0x100, 0x200))
+    return "".join(chr(byte if byte in printable else next(spare)) for byte in range(256))
+
+
+BYTE_ALPHABET = _byte_alphabet()
+_TO_ALPHABET = dict(enumerate(BYTE_ALPHABET))
+_FROM_ALPHABET = {ord(char): byte for byte, char in enumerate(BYTE_ALPHABET)}
+_IN_ALPHABET = re.compile(f"[{re.escape(BYTE_ALPHABET)}]*")
+# A literal space never matches where `▁` is expected, so the two must stay distinct.
+_SWAP_SPACES = str.maketrans("▁ ", " ▁")
+_BRACKETED = re.compile(r"▁?(\[\w+\])")
+# Marks a token that its own format can never produce.
+UNREACHABLE = "\ufffe"
+
+
+def to_byte_level(raw: bytes) -> str:
+    return raw.decode("latin-1").translate(_TO_ALPHABET)
+
+
+def from_byte_level(text: str) -> bytes | None:
+    return text.translate(_FROM_ALPHABET).encode("latin-1") if _IN_ALPHABET.fullmatch(text) else None
+
+
+def meaning_of(text: str, spelling: Spelling) -> str:
+    if spelling is Spelling.BYTE_LEVEL:
+        raw = from_byte_level(text)
+        return UNREACHABLE + text if raw is None else raw.decode("utf-8", "surrogateescape")
+    if spelling is Spelling.METASPACE:
+        return text.translate(_SWAP_SPACES)
+    if spelling is Spelling.WORDPIECE:
+        return text[2:] if text.startswith("##") else " " + text
+    return text
+
+
+def spell(meaning: str, spelling: Spelling) -> str:
+    """The inverse of `meaning_of`."""
+    if meaning.startswith(UNREACHABLE):
+        return meaning[1:]
+    if spelling is Spelling.BYTE_LEVEL:
+        return to_byte_level(meaning.encode("utf-8", "surrogateescape"))
+    if spelling is Spelling.METASPACE:
+        return meaning.translate(_SWAP_SPACES)
+    if spelling is Spelling.WORDPIECE:
+        return meaning[1:] if meaning.startswith(" ") else "##" + meaning
+    return meaning
+
+
+def same_bracketed_name(left: str, right: str) -> bool:
+    """Converters disagree on whether BERT's `[unused0]` starts a word. No text reaches it either way."""
+    one, other = _BRACKETED.fullmatch(left), _BRACKETED.fullmatch(right)
+    return one is not None and other is not None and one[1] == other[1]

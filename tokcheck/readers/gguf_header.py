@@ -1,0 +1,139 @@
+"""Walks a GGUF header. `gguf.GGUFReader` builds a numpy view for every string, which takes half a minute."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from tokcheck.model import limits
+from tokcheck.model.errors import ReadError
+from tokcheck.model.gguf import MERGES_KEY, STRUCT_CODES, TOKENS_KEY, Field, GgufType, Header, TensorInfo
+from tokcheck.sources.blob import Blob
+
+MAGIC = b"GGUF"
+_CHUNK_BYTES = 2 * limits.MIB
+_MAX_ARRAY_DEPTH = 16
+_MAX_ENTRIES = 1 << 20
+_MAX_DIMENSIONS = 8
+_unpack_length = struct.Struct("<Q").unpack_from
+
+
+def read_header(blob: Blob) -> Header:
+    return _Walker(blob).header()
+
+
+class _Walker:
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+        self._buffer = bytearray()
+        self._position = 0
+        self._place = "the header"
+
+    def header(self) -> Header:
+        if self._take(4) != MAGIC:
+            raise self._error("not a GGUF file")
+        version = self._version()
+        tensor_count, key_count = self._numbers("Q", 2)
+        limits.refuse_above(_MAX_ENTRIES, key_count, "metadata keys", self._blob.name)
+        limits.refuse_above(_MAX_ENTRIES, tensor_count, "tensors", self._blob.name)
+        metadata: dict[str, Field] = {}
+        repeated = []
+        for _ in range(key_count):
+            key, value = self._entry()
+            if metadata.setdefault(key, value) is not value:
+                repeated.append(key)
+        metadata_end = self._position
+        self._place = "the tensor list"
+        tensors = tuple(self._tensor() for _ in range(tensor_count))
+        return Header(version, metadata, tensors, tuple(repeated), metadata_end, self._position)
+
+    def _version(self) -> int:
+        version: int = self._numbers("I", 1)[0]
+        if version and not version & 0xFFFF:
+            raise self._error("a big-endian GGUF, which only a big-endian llama.cpp loads")
+        if version == 1:
+            raise self._error("a version 1 GGUF, which llama.cpp no longer loads; convert the model again")
+        if version not in (2, 3):
+            raise self._error(f"GGUF version {version} is unknown; versions 2 and 3 can be read")
+        return version
+
+    def _entry(self) -> tuple[str, Field]:
+        start = self._position
+        self._place = "a metadata key"
+        key = self._place = self._string()
+        value = self._value(self._type(), 0)
+        return key, Field(value.type, value.value, value.item_type, (start, self._position))
+
+    def _value(self, value_type: GgufType, depth: int) -> Field:
+        if value_type is GgufType.STRING:
+            return Field(value_type, self._string())
+        if value_type is not GgufType.ARRAY:
+            return Field(value_type, self._numbers(STRUCT_CODES[value_type], 1)[0])
+        limits.refuse_above(_MAX_ARRAY_DEPTH, depth, "nested arrays", self._blob.name)
+        item_type, count = self._type(), self._numbers("Q", 1)[0]
+        if self._place == TOKENS_KEY:
+            limits.refuse_above(limits.MAX_TOKENS, count, "tokens", self._blob.name)
+        what = "merges" if self._place == MERGES_KEY else f"items in {self._place}"
+        limits.refuse_above(limits.MAX_MERGES, count, what, self._blob.name)
+        if item_type is GgufType.STRING:
+            return Field(value_type, self._strings(count), item_type)
+        if item_type is GgufType.ARRAY:
+            limits.refuse_above(_MAX_ENTRIES, count, what, self._blob.name)
+            return Field(value_type, [self._value(item_type, depth + 1) for _ in range(count)], item_type)
+        return Field(value_type, list(self._numbers(STRUCT_CODES[item_type], count)), item_type)
+
+    def _strings(self, count: int) -> list[str]:
+        """The hot loop: locals only, and the slow path just where the buffer ends."""
+        texts: list[str] = []
+        append, buffer, position, longest = texts.append, self._buffer, self._position, limits.MAX_TEXT_BYTES
+        available = len(buffer)
+        for _ in range(count):
+            start = position + 8
+            if start <= available:
+                (length,) = _unpack_length(buffer, position)
+                if length <= longest and start + length <= available:
+                    position = start + length
+                    append(buffer[start:position].decode("utf-8", "surrogateescape"))
+                    continue
+            self._position = position
+            append(self._string(longest))
+            position, available = self._position, len(buffer)
+        self._position = position
+        return texts
+
+    def _tensor(self) -> TensorInfo:
+        name = self._string(limits.MAX_TEXT_BYTES)
+        (dimension_count,) = self._numbers("I", 1)
+        limits.refuse_above(_MAX_DIMENSIONS, dimension_count, "tensor dimensions", self._blob.name)
+        dims = self._numbers("Q", dimension_count)
+        return TensorInfo(name, dims, self._numbers("I", 1)[0], self._numbers("Q", 1)[0])
+
+    def _type(self) -> GgufType:
+        (code,) = self._numbers("I", 1)
+        if code > max(GgufType):
+            raise self._error(f"damaged GGUF: {self._place} has the unknown value type {code}")
+        return GgufType(code)
+
+    def _string(self, longest: int = limits.MAX_DOCUMENT_BYTES) -> str:
+        (length,) = self._numbers("Q", 1)
+        limits.refuse_above(longest, length, f"bytes in one string of {self._place}", self._blob.name)
+        return self._take(length).decode("utf-8", "surrogateescape")
+
+    def _numbers(self, code: str, count: int) -> tuple[Any, ...]:
+        layout = f"<{count}{code}"
+        return struct.unpack(layout, self._take(struct.calcsize(layout)))
+
+    def _take(self, length: int) -> bytearray:
+        end = self._position + length
+        if end > len(self._buffer):
+            limits.refuse_above(limits.MAX_DOCUMENT_BYTES, end, "bytes of GGUF header", self._blob.name)
+            if end <= self._blob.size:
+                self._buffer += self._blob.read(len(self._buffer), max(end - len(self._buffer), _CHUNK_BYTES))
+            if end > len(self._buffer):
+                raise self._error(f"truncated GGUF: it ends after {self._blob.size:,} bytes, inside {self._place}")
+        taken = self._buffer[self._position : end]
+        self._position = end
+        return taken
+
+    def _error(self, cause: str) -> ReadError:
+        return ReadError(self._blob.name, cause)

@@ -1,0 +1,1 @@
+"""What each runtime makes of an `Artifact`: defaults, overrides, stop tokens and ids."""

@@ -1,0 +1,1 @@
+"""Where bytes live. Each source gives named blobs that can be read by range."""

@@ -1,0 +1,46 @@
+"""Named bytes that can be read by range."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokcheck.model.errors import ReadError
+
+
+class Blob(ABC):
+    name: str  # as shown to the user
+    size: int
+    local_path: Path | None = None
+
+    @abstractmethod
+    def read(self, offset: int, length: int) -> bytes:
+        """Fewer than `length` bytes come back only at the end."""
+
+    def sibling(self, file_name: str) -> Blob | None:
+        """The file of that name beside this one, such as the next shard."""
+        return None
+
+
+class MemoryBlob(Blob):
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self.size, self._data = name, len(data), data
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._data[offset : offset + length]
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The files of a model repository, opened on demand."""
+
+    name: str
+    files: Mapping[str, Callable[[], Blob]]  # by relative name, with `/`
+    local_path: Path | None = None
+
+    def open(self, file_name: str) -> Blob:
+        if file_name not in self.files:
+            raise ReadError(f"{self.name}/{file_name}", "no such file")
+        return self.files[file_name]()
