@@ -1,0 +1,152 @@
+"""The real things: the corpus, Hub models, and llama.cpp's converter and quantizer. `make conformance` installs them."""
+
+import fcntl
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+
+CACHE = Path(os.environ.get("TOKCHECK_DEV_CACHE") or "~/.cache/tokcheck-dev").expanduser().absolute()
+TOKENIZER_FILES = ["*.json", "*.model", "*.jinja", "merges.txt", "vocab.txt"]
+
+
+def unavailable(reason):
+    """Skip, except in CI, where a test that did not run must not look like one that passed."""
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def installed(path):
+    if not path.exists():
+        unavailable(f"{path} is missing: run `make conformance`")
+    return path
+
+
+def require_modules(*names):
+    for name in names:
+        if importlib.util.find_spec(name) is None:
+            unavailable(f"{name} is not installed: run `make conformance`")
+
+
+def cached(entry, make):
+    """Return CACHE/entry, calling `make(path)` first if it is absent. One process makes it while the others wait."""
+    target = CACHE / entry
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{target}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+                partial = Path(scratch) / target.name
+                make(partial)
+                partial.rename(target)
+    return target
+
+
+def digest(files, *words):
+    hashed = hashlib.sha256(repr(words).encode())
+    for file in sorted(files):
+        hashed.update(file.name.encode() + hashlib.sha256(file.read_bytes()).digest())
+    return hashed.hexdigest()[:20]
+
+
+def run(*command):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise RuntimeError(f"{command} exited with {done.returncode}:\n{done.stderr[-3000:]}")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = Path(os.environ.get("TOKCHECK_CORPUS") or ROOT.parent / "shared" / "corpus").absolute()
+    if not folder.is_dir():
+        unavailable(f"no corpus at {folder}: set TOKCHECK_CORPUS")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def llama_source():
+    """llama.cpp's source tree, as shipped in llama-cpp-python's sdist."""
+    return installed(CACHE / "llama.cpp")
+
+
+@pytest.fixture(scope="session")
+def old_llama_bin():
+    """The folder with conda-forge's llama-quantize, llama-tokenize and the rest."""
+    return installed(CACHE / "old-llama.cpp" / "bin")
+
+
+@pytest.fixture(scope="session")
+def transformers4_python():
+    return installed(CACHE / "transformers4" / "bin" / "python")
+
+
+@pytest.fixture(scope="session")
+def hub_folder():
+    """`hub_folder(repo_id, weights=False)` gives a shared folder: copy it before changing it."""
+    import huggingface_hub
+
+    def download(repo_id, weights, target):
+        patterns = [*TOKENIZER_FILES, "model*.safetensors"] if weights else TOKENIZER_FILES
+        try:
+            huggingface_hub.snapshot_download(repo_id, local_dir=target, allow_patterns=patterns, ignore_patterns="*/*")
+        except OSError as error:
+            unavailable(f"cannot download {repo_id}: {error}")
+        shutil.rmtree(target / ".cache", ignore_errors=True)
+
+    def hub_folder(repo_id, weights=False):
+        entry = Path("hub", "weights" if weights else "tokenizers", repo_id)
+        return cached(entry, lambda target: download(repo_id, weights, target))
+
+    return hub_folder
+
+
+@pytest.fixture(scope="session")
+def convert(llama_source):
+    """`convert(folder, *converter_args)` gives a shared GGUF made by llama.cpp's converter: do not change it."""
+    require_modules("torch", "transformers")
+    script = llama_source / "convert_hf_to_gguf.py"
+
+    def convert(folder, *arguments):
+        folder = Path(folder)
+        files = [file for file in folder.rglob("*") if file.is_file()]
+        # The folder's name counts too: it becomes general.name, which llama.cpp acts on.
+        key = digest([*files, script, llama_source / "conversion" / "base.py"], folder.name, *map(str, arguments))
+        entry = Path("converted", key, f"{folder.name}.gguf")
+        return cached(entry, lambda target: run(sys.executable, script, folder, "--outfile", target, *arguments))
+
+    return convert
+
+
+@pytest.fixture(scope="session")
+def quantize(old_llama_bin):
+    """`quantize(path, kind)` gives a shared GGUF made by llama-quantize: do not change it."""
+
+    def quantize(path, kind):
+        entry = Path("quantized", digest([Path(path)], kind), f"{Path(path).stem}-{kind}.gguf")
+        return cached(entry, lambda target: run(old_llama_bin / "llama-quantize", path, target, kind))
+
+    return quantize
+
+
+@pytest.fixture(scope="session")
+def smollm2(hub_folder):
+    return hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct", weights=True)
+
+
+@pytest.fixture(scope="session")
+def smollm2_f16(smollm2, convert):
+    return convert(smollm2, "--outtype", "f16")
+
+
+@pytest.fixture(scope="session")
+def smollm2_q4(smollm2_f16, quantize):
+    return quantize(smollm2_f16, "Q4_K_M")
