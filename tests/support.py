@@ -53,8 +53,9 @@ def rewrite_gguf(source, target, changes):
     fields = _changed(header.fields, changes)
     head = b"GGUF" + struct.pack("<IQQ", header.version, header.tensor_count, len(fields))
     head += b"".join(_pack_field(key, field) for key, field in fields.items()) + header.tensor_table
-    # The source's alignment, even if the key was changed: tensor offsets were laid out for it.
-    head += bytes(-len(head) % header.alignment)
+    if header.tensor_count:
+        # The source's alignment, even if the key was changed: tensor offsets were laid out for it.
+        head += bytes(-len(head) % header.alignment)
     target = Path(target)
     partial = target.with_name(target.name + ".partial")
     with open(source, "rb") as old, open(partial, "wb") as new:

@@ -1,4 +1,4 @@
-"""The real things: the corpus, Hub models, and llama.cpp's converter and quantizer. `make conformance` installs them."""
+"""The real things: the corpus, Hub models, llama.cpp's converter and quantizer. `make conformance` sets them up."""
 
 import fcntl
 import hashlib
