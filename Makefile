@@ -1,0 +1,46 @@
+PYTHON ?= python3
+TOKCHECK_DEV_CACHE ?= $(HOME)/.cache/tokcheck-dev
+TOKCHECK_CORPUS ?= $(abspath ../shared/corpus)
+export TOKCHECK_DEV_CACHE TOKCHECK_CORPUS
+
+BIN := .venv/bin
+CACHE := $(TOKCHECK_DEV_CACHE)
+# Every checkout shares this environment, so tokcheck is not installed in it.
+CONFORMANCE_PYTHON := PYTHONPATH="$(CURDIR)" "$(CACHE)/venv/bin/python"
+
+.PHONY: demo test lint conformance conformance-setup fixtures bench
+
+# The GGUF is faulty, so the demo succeeds only on status 1. A crash exits with 1 too, hence the first line.
+demo: .venv/.test
+	@$(BIN)/tokcheck compare fixtures/bpe fixtures/bpe.gguf >/dev/null
+	$(BIN)/tokcheck compare fixtures/bpe fixtures/bpe-faulty.gguf; test $$? -eq 1
+
+test: .venv/.test
+	$(BIN)/python -m pytest -q --ignore tests/conformance $(ARGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+conformance: conformance-setup
+	$(CONFORMANCE_PYTHON) -m pytest -q -n 2 tests/conformance $(ARGS)
+
+conformance-setup:
+	PYTHON="$(PYTHON)" bash scripts/setup_conformance.sh
+
+fixtures: conformance-setup
+	$(CONFORMANCE_PYTHON) -m fixtures.make_fixtures "$(CACHE)/llama.cpp" "$(CACHE)/transformers4/bin/python"
+
+bench: .venv/.test
+	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
+
+.venv/.test: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e '.[test]'
+	touch $@
+
+.venv/.lint: .venv/.test
+	$(BIN)/python -m pip install -q -e '.[lint]'
+	touch $@

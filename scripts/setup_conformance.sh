@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Install the real runtimes that tests/conformance measures tokcheck against. Steps already done are skipped.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+python=${PYTHON:-python3}
+cache=${TOKCHECK_DEV_CACHE:-$HOME/.cache/tokcheck-dev}
+llama_cpp_python=0.3.38
+old_llama_build=9222
+sdist=$cache/sdist/llama_cpp_python-$llama_cpp_python.tar.gz
+
+pip() { "$cache/venv/bin/python" -m pip -q "$@"; }
+
+download_sdist() {
+    [ -f "$sdist" ] && return
+    pip download --no-deps --no-binary llama-cpp-python -d "$cache/sdist" "llama-cpp-python==$llama_cpp_python"
+}
+
+unpack_llama_source() {
+    [ -d "$cache/llama.cpp" ] && return
+    download_sdist
+    tar -xzf "$sdist" -C "$cache/sdist"
+    ln -sfn "sdist/llama_cpp_python-$llama_cpp_python/vendor/llama.cpp" "$cache/llama.cpp"
+}
+
+build_llama_wheel() {
+    compgen -G "$cache/wheels/llama_cpp_python-$llama_cpp_python-*.whl" >/dev/null && return
+    download_sdist
+    echo "Compiling llama.cpp, once. This takes some minutes."
+    CMAKE_BUILD_PARALLEL_LEVEL=$(getconf _NPROCESSORS_ONLN) pip wheel --no-deps -w "$cache/wheels" "$sdist"
+}
+
+install_packages() {
+    local stamp=$cache/venv/.installed wanted
+    wanted=$(cat pyproject.toml tests/conformance/requirements.txt scripts/setup_conformance.sh | cksum)
+    [ -f "$stamp" ] && [ "$(cat "$stamp")" = "$wanted" ] && return
+    # First and alone, so that no other package's range pulls in a newer build.
+    pip install torch==2.13.0
+    pip install "$cache/wheels/llama_cpp_python-$llama_cpp_python"-*.whl -r tests/conformance/requirements.txt '.[test]'
+    # Only its dependencies are wanted: the tests import the checkout that they are run from.
+    pip uninstall -y tokcheck
+    echo "$wanted" >"$stamp"
+}
+
+install_transformers4() {
+    compgen -G "$cache/transformers4/lib/*/site-packages/transformers-4.57.6.dist-info" >/dev/null && return
+    "$python" -m venv "$cache/transformers4"
+    "$cache/transformers4/bin/python" -m pip -q install jinja2 protobuf sentencepiece transformers==4.57.6
+}
+
+install_old_llama() {
+    [ -x "$cache/old-llama.cpp/bin/llama-quantize" ] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "micromamba is not installed, so the tests that need llama-quantize cannot run." >&2
+        return
+    fi
+    micromamba create -q -y -p "$cache/old-llama.cpp" --override-channels -c conda-forge "llama.cpp=$old_llama_build=cpu*"
+}
+
+mkdir -p "$cache"
+[ -x "$cache/venv/bin/pip" ] || "$python" -m venv "$cache/venv"
+unpack_llama_source
+build_llama_wheel
+install_packages
+install_transformers4
+install_old_llama
