@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from tokcheck.model.errors import ReadError
-from tokcheck.sources.blob import Blob, Folder
+from tokcheck.model.blob import Blob, Folder
 
 _SUBFOLDERS = ("additional_chat_templates",)
 

@@ -1,0 +1,62 @@
+"""What a file or folder declares, before any runtime has had its say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.vocab import Vocab
+
+
+class Format(Enum):
+    GGUF = "gguf"
+    TOKENIZER_JSON = "tokenizer.json"
+    SENTENCEPIECE = "sentencepiece"
+    FOLDER = "folder"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One statement of a value. A folder can hold four about EOS, and they need not agree."""
+
+    value: Any
+    file: str
+    key: str = ""
+
+    @property
+    def location(self) -> str:
+        return f"{self.file}, {self.key}" if self.key else self.file
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: str
+    format: Format
+    # The parsed file: a GGUF `Header`, a JSON object, a SentencePiece `ModelProto`. Never mutated.
+    content: Any = None
+    vocab: Vocab | None = None
+    # None for what was built or edited in memory.
+    source: Blob | Folder | None = None
+    # Forms that we read but a runtime may not, such as a byte-order mark, by file name.
+    quirks: Mapping[str, str] = field(default_factory=dict)
+
+    # The rest belongs to folders. Everything is keyed by file name.
+    parts: Mapping[str, Artifact] = field(default_factory=dict)  # tokenizer files, the one that decides first
+    documents: Mapping[str, Any] = field(default_factory=dict)  # parsed configs, and templates as text
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def main_file(self) -> str:
+        """The file in a folder whose ids count."""
+        return next(iter(self.parts), "")
+
+    @property
+    def main(self) -> Artifact:
+        return self.parts[self.main_file] if self.parts else self
+
+    def document(self, file_name: str) -> Mapping[str, Any]:
+        found = self.documents.get(file_name)
+        return found if isinstance(found, Mapping) else {}

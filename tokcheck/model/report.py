@@ -1,0 +1,125 @@
+"""What a run found."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tokcheck.model.display import count, escape
+from tokcheck.model.errors import TokcheckError
+
+Severity = Literal["error", "warning", "note"]
+Blame = Literal["candidate", "reference", "runtime"]
+Verdict = Literal["identical", "equivalent", "different", "unknown"]
+
+SEVERITY_RANK: dict[str, int] = {"note": 0, "warning": 1, "error": 2}
+SCHEMA = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause. What follows from it is in `consequences`."""
+
+    rule: str
+    severity: Severity
+    blame: Blame
+    path: str
+    location: str
+    message: str
+    evidence: dict[str, Any] = field(default_factory=dict)
+    consequences: tuple[Finding, ...] = ()
+    help: str = ""
+    fix: Literal["safe", "unsafe"] | None = None
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skip:
+    rule: str
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """Why something could not run."""
+
+    path: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    reference: str
+    candidate: str
+    runtimes: tuple[str, str]
+    verdict: Verdict
+    probes: int = 0
+    counterexample: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """An artifact that was judged, and the runtime assumed for it."""
+
+    path: str
+    runtime: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    pairs: tuple[Pair, ...] = ()
+    checked: tuple[Checked, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    skipped: tuple[Skip, ...] = ()
+    errors: tuple[Failure, ...] = ()
+    fail_on: Severity = "error"
+
+    @property
+    def failing(self) -> tuple[Finding, ...]:
+        """The findings at or above `fail_on`."""
+        return tuple(f for f in self.findings if SEVERITY_RANK[f.severity] >= SEVERITY_RANK[self.fail_on])
+
+    @property
+    def exit_status(self) -> int:
+        return 2 if self.errors else 1 if self.failing else 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0
+
+    def raise_for_errors(self) -> None:
+        """Raises `CheckError` unless `ok`."""
+        if not self.ok:
+            raise CheckError(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--format json` prints."""
+        return {"schema": SCHEMA, "ok": self.ok, **_plain(self)}
+
+
+class CheckError(TokcheckError):
+    """A report is not `ok`. It is kept in `report`."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        lines = [f"{failure.path}: {failure.message}" for failure in self.report.errors]
+        lines += [f"{f.path}: {f.severity}[{f.rule}]: {f.message}" for f in self.report.failing]
+        return "\n  ".join([f"tokcheck found {count(lines, 'problem')}:", *map(escape, lines)])
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {item.name: _plain(getattr(value, item.name)) for item in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, str):
+        # Lone surrogates stand for bytes that are not UTF-8, and strict JSON parsers refuse them.
+        return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()
+    return value

@@ -1,0 +1,119 @@
+"""What a folder's configs and templates state, each statement with its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tokcheck.model.artifact import Artifact, Claim
+from tokcheck.readers import folder as names
+
+NAMED_ROLES = ("bos", "eos", "unk", "sep", "pad", "mask", "cls")
+DEFAULT_TEMPLATE = "default"
+# Multimodal configs keep the language model's values in one of these.
+TEXT_CONFIG_KEYS = ("text_config", "llm_config", "language_config")
+
+
+def token_text(value: Any) -> str | None:
+    """A token is written as a string, or as an object with its flags."""
+    text = value.get("content") if isinstance(value, Mapping) else value
+    return text if isinstance(text, str) and text else None
+
+
+def name_claims(folder: Artifact, role: str) -> list[Claim]:
+    """The texts given for a role. None says that there is no such token."""
+    key = f"{role}_token"
+    files = (names.TOKENIZER_CONFIG, names.SPECIAL_TOKENS_MAP)
+    return [Claim(token_text(folder.document(file)[key]), file, key) for file in files if key in folder.document(file)]
+
+
+def id_claims(folder: Artifact, role: str) -> list[Claim]:
+    """The ids given for a role, always as a tuple, generation_config.json first."""
+    claims = []
+    for file, prefix, section in _model_sections(folder):
+        value = section.get(f"{role}_token_id")
+        ids = tuple(int(item) for item in (value if isinstance(value, list) else [value]) if _is_whole(item))
+        if ids:
+            claims.append(Claim(ids, file, f"{prefix}{role}_token_id"))
+    return claims
+
+
+def config_claim(folder: Artifact, key: str) -> Claim | None:
+    """A value of config.json, where the language model's section outranks the root."""
+    found = [
+        Claim(section[key], file, prefix + key)
+        for file, prefix, section in _model_sections(folder)
+        if file == names.CONFIG and section.get(key) is not None
+    ]
+    return found[-1] if found else None
+
+
+def flag_claim(folder: Artifact, key: str) -> Claim | None:
+    value = folder.document(names.TOKENIZER_CONFIG).get(key)
+    return Claim(value, names.TOKENIZER_CONFIG, key) if isinstance(value, bool) else None
+
+
+def added_token_claims(folder: Artifact) -> list[Claim]:
+    """Tokens that the side files add, as tokenizer.json entries. `added_tokens_decoder` hides added_tokens.json."""
+    decoder = folder.document(names.TOKENIZER_CONFIG).get("added_tokens_decoder")
+    if isinstance(decoder, Mapping):
+        return [
+            Claim(
+                {**(entry if isinstance(entry, Mapping) else {}), "id": int(key), "content": text},
+                names.TOKENIZER_CONFIG,
+                "added_tokens_decoder",
+            )
+            for key, entry in decoder.items()
+            if key.isdecimal() and len(key) < 19 and (text := token_text(entry))
+        ]
+    specials = special_texts(folder)
+    return [
+        Claim({"id": int(token_id), "content": text, "special": text in specials}, names.ADDED_TOKENS)
+        for text, token_id in folder.document(names.ADDED_TOKENS).items()
+        if text and _is_whole(token_id)
+    ]
+
+
+def special_texts(folder: Artifact) -> dict[str, Claim]:
+    """Every text that the side files call special."""
+    found = {claim.value: claim for role in NAMED_ROLES for claim in name_claims(folder, role) if claim.value}
+    for file in (names.TOKENIZER_CONFIG, names.SPECIAL_TOKENS_MAP):
+        for key in ("additional_special_tokens", "extra_special_tokens"):
+            values = folder.document(file).get(key)
+            for value in values.values() if isinstance(values, Mapping) else values if isinstance(values, list) else ():
+                if text := token_text(value):
+                    found.setdefault(text, Claim(text, file, key))
+    return found
+
+
+def template_claims(folder: Artifact) -> list[tuple[str, Claim]]:
+    """Every template with its name, wherever it is kept."""
+    found = []
+    for file, text in folder.documents.items():
+        if isinstance(text, str):
+            name = DEFAULT_TEMPLATE if file == names.TEMPLATE_FILE else file.split("/")[-1].removesuffix(".jinja")
+            found.append((name, Claim(text, file)))
+    for file in (names.TOKENIZER_CONFIG, names.TEMPLATE_JSON):
+        for name, text in _inline_templates(folder.document(file).get("chat_template")):
+            if isinstance(name, str) and isinstance(text, str):
+                found.append((name, Claim(text, file, "chat_template")))
+    return found
+
+
+def _inline_templates(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, list):
+        return [(item.get("name"), item.get("template")) for item in value if isinstance(item, Mapping)]
+    return list(value.items()) if isinstance(value, Mapping) else [(DEFAULT_TEMPLATE, value)]
+
+
+def _model_sections(folder: Artifact) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+    yield names.GENERATION_CONFIG, "", folder.document(names.GENERATION_CONFIG)
+    config = folder.document(names.CONFIG)
+    yield names.CONFIG, "", config
+    for key in TEXT_CONFIG_KEYS:
+        if isinstance(config.get(key), Mapping):
+            yield names.CONFIG, f"{key}.", config[key]
+
+
+def _is_whole(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and value.is_integer())

@@ -1,0 +1,96 @@
+"""A Hugging Face model folder: its tokenizer files, and the configs and templates around them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from tokcheck.model import limits
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.blob import Folder
+from tokcheck.model.errors import ReadError
+from tokcheck.readers import vocab_files
+from tokcheck.readers.detect import read_file
+from tokcheck.readers.text import read_json_object, read_text
+
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SPECIAL_TOKENS_MAP = "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
+CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
+TEMPLATE_JSON = "chat_template.json"
+TEMPLATE_FILE = "chat_template.jinja"
+TEMPLATE_FOLDER = "additional_chat_templates/"
+
+_JSON_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON)
+_PREFERRED = ("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+
+
+def read_folder(folder: Folder) -> Artifact:
+    unreadable: dict[str, str] = {}
+    documents, quirks = _read_documents(folder, unreadable)
+    parts: dict[str, Artifact] = {}
+    for name, read, needed_only_alone in _tokenizer_files(folder, documents.get(TOKENIZER_CONFIG, {})):
+        if not (parts and needed_only_alone):
+            try:
+                parts[name] = read()
+            except ReadError as error:
+                unreadable[name] = error.cause
+    quirks.update({name: part.quirks[""] for name, part in parts.items() if part.quirks})
+    if not parts:
+        raise ReadError(folder.name, _why_no_tokenizer(unreadable))
+    return Artifact(folder.name, Format.FOLDER, None, None, folder, quirks, parts, documents, unreadable)
+
+
+def holds_tokenizer(folder: Folder) -> bool:
+    return any(_tokenizer_files(folder, {}))
+
+
+def _read_documents(folder: Folder, unreadable: dict[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+    documents, quirks = {}, {}
+    for name in folder.files:
+        is_template = name == TEMPLATE_FILE or (name.startswith(TEMPLATE_FOLDER) and name.endswith(".jinja"))
+        if not is_template and name not in _JSON_FILES:
+            continue
+        try:
+            blob = folder.open(name)
+            parsed = read_text(blob, limits.MAX_TEXT_BYTES) if is_template else read_json_object(blob)
+        except ReadError as error:
+            unreadable[name] = error.cause
+            continue
+        documents[name] = parsed.value
+        if parsed.quirk:
+            quirks[name] = parsed.quirk
+    return documents, quirks
+
+
+def _tokenizer_files(folder: Folder, config: Mapping[str, Any]) -> Iterator[tuple[str, Callable[[], Artifact], bool]]:
+    """In the order in which transformers prefers them."""
+    by_lower_name = {name.lower(): name for name in folder.files}
+    for name in _PREFERRED:
+        if name in by_lower_name:
+            yield by_lower_name[name], partial(_read_tokenizer, folder, by_lower_name[name]), False
+    if {"vocab.json", "merges.txt"} <= folder.files.keys():
+        yield "vocab.json", partial(_read_bpe_files, folder, config), True
+    if "vocab.txt" in folder.files:
+        yield "vocab.txt", lambda: vocab_files.read_vocab_txt(folder.open("vocab.txt"), config), True
+    for lower, name in by_lower_name.items():
+        if lower not in _PREFERRED and (lower.endswith((".model", ".spm")) or lower.startswith("tokenizer.model.")):
+            yield name, partial(_read_tokenizer, folder, name), True
+
+
+def _read_tokenizer(folder: Folder, name: str) -> Artifact:
+    artifact = read_file(folder.open(name))
+    if artifact.vocab is None:
+        raise ReadError(artifact.path, f"a {artifact.format.value} file under a tokenizer's name")
+    return artifact
+
+
+def _read_bpe_files(folder: Folder, config: Mapping[str, Any]) -> Artifact:
+    return vocab_files.read_bpe_files(folder.open("vocab.json"), folder.open("merges.txt"), config)
+
+
+def _why_no_tokenizer(unreadable: Mapping[str, str]) -> str:
+    causes = [f"{name}: {cause}" for name, cause in unreadable.items() if name not in _JSON_FILES]
+    return "; ".join(causes) or "no tokenizer in this folder: no tokenizer.json, tokenizer.model or vocabulary file"

@@ -1,0 +1,125 @@
+"""Text and JSON, as people save them."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from tokcheck.model import limits
+from tokcheck.model.blob import Blob
+from tokcheck.model.errors import ReadError
+from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
+
+# UTF-32 first: its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32", "is saved as UTF-32"),
+    (codecs.BOM_UTF32_BE, "utf-32", "is saved as UTF-32"),
+    (codecs.BOM_UTF8, "utf-8-sig", "starts with a byte-order mark"),
+    (codecs.BOM_UTF16_LE, "utf-16", "is saved as UTF-16"),
+    (codecs.BOM_UTF16_BE, "utf-16", "is saved as UTF-16"),
+)
+_BARE_UTF16 = ((re.compile(rb"(?:[\t-~]\0){2}"), "utf-16-le"), (re.compile(rb"(?:\0[\t-~]){2}"), "utf-16-be"))
+PYTHON_ONLY_JSON = "holds values that only Python's JSON reader accepts, such as NaN"
+
+
+@dataclass(frozen=True)
+class Parsed:
+    value: Any
+    quirk: str | None = None
+
+
+def encoding_of(head: bytes) -> tuple[str, str | None]:
+    """The codec that reads a file with this start, and how that departs from plain UTF-8."""
+    for mark, encoding, quirk in _MARKS:
+        if head.startswith(mark):
+            return encoding, quirk
+    for pattern, encoding in _BARE_UTF16:
+        if pattern.match(head):
+            return encoding, "is saved as UTF-16"
+    return "utf-8", None
+
+
+def read_all(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES) -> bytes:
+    limits.refuse_above(limit, blob.size, "bytes", blob.name)
+    return blob.read(0, blob.size)
+
+
+def read_text(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES) -> Parsed:
+    """Line ends become `\\n`, as in Python's text mode, which is how transformers reads these files."""
+    data = read_all(blob, limit)
+    if data.startswith(b"version https://git-lfs"):
+        raise ReadError(blob.name, describe_foreign(data[:HEAD_BYTES]) or "a Git LFS pointer")
+    encoding, quirk = encoding_of(data)
+    return Parsed(_decode(data, encoding, blob).replace("\r\n", "\n").replace("\r", "\n"), quirk)
+
+
+def read_json(blob: Blob) -> Parsed:
+    import orjson
+
+    data = read_all(blob)
+    encoding, quirk = encoding_of(data)
+    try:
+        value = orjson.loads(_decode(data, encoding, blob) if quirk else data)
+    except orjson.JSONDecodeError:
+        value, quirk = _read_as_python_does(data, encoding, blob), quirk or PYTHON_ONLY_JSON
+    if _is_too_deep(value):
+        raise _too_deep(blob)
+    return Parsed(value, quirk)
+
+
+def read_json_object(blob: Blob) -> Parsed:
+    parsed = read_json(blob)
+    if not isinstance(parsed.value, dict):
+        raise ReadError(blob.name, "JSON, but not an object")
+    return parsed
+
+
+def _read_as_python_does(data: bytes, encoding: str, blob: Blob) -> Any:
+    if foreign := describe_foreign(data[:HEAD_BYTES]):
+        raise ReadError(blob.name, foreign)
+    text = _decode(data, encoding, blob)
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise _too_deep(blob) from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno:,}, column {error.colno:,}"
+        if error.msg.startswith("Unterminated") or len(text.rstrip()) - error.pos < 6 and text.rstrip()[-1:] != "}":
+            raise ReadError(blob.name, f"truncated JSON: it breaks off at {place}") from error
+        raise ReadError(blob.name, f"invalid JSON at {place}: {error.msg.lower()}") from error
+    except ValueError as error:
+        raise ReadError(blob.name, "invalid JSON: a number is too long") from error
+
+
+def _decode(data: bytes, encoding: str, blob: Blob) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if error.end >= len(data):
+            raise ReadError(blob.name, "truncated: it ends in the middle of a character") from error
+        line = data.count(b"\n", 0, error.start) + 1
+        cause = f"byte 0x{data[error.start]:02x} on line {line:,} is not UTF-8; save the file as UTF-8"
+        raise ReadError(blob.name, cause) from error
+
+
+def _too_deep(blob: Blob) -> ReadError:
+    return ReadError(blob.name, f"JSON nested past the limit of {limits.MAX_JSON_DEPTH} levels")
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, list | dict) else []
+    for _ in range(limits.MAX_JSON_DEPTH):
+        # One pass at C speed settles the usual case: a million leaves.
+        if {list, dict}.isdisjoint(map(type, _children(level))):
+            return False
+        level = [child for child in _children(level) if type(child) is list or type(child) is dict]
+    return True
+
+
+def _children(containers: list[Any]) -> Iterable[Any]:
+    return chain.from_iterable(item.values() if type(item) is dict else item for item in containers)

@@ -1,0 +1,130 @@
+"""The `tokenizer.json` of the `tokenizers` library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tokcheck.model import limits
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.blob import Blob
+from tokcheck.model.errors import ReadError
+from tokcheck.model.spelling import Spelling
+from tokcheck.model.vocab import Kind, Matching, Vocab
+
+Json = Mapping[str, Any]
+_SEQUENCE_KEYS = ("normalizers", "pretokenizers", "processors", "decoders")
+
+
+def is_tokenizer_json(document: Any) -> bool:
+    return isinstance(document, dict) and isinstance(document.get("model"), dict) and "vocab" in document["model"]
+
+
+def from_document(path: str, document: Json, source: Blob | None = None, quirk: str | None = None) -> Artifact:
+    if not is_tokenizer_json(document):
+        raise ReadError(path, "JSON, but not a tokenizer.json: it has no model.vocab")
+    try:
+        vocab = _vocab(path, document)
+    except (TypeError, ValueError, KeyError, AttributeError, IndexError) as error:
+        cause = "damaged tokenizer.json: its vocabulary, merges or added tokens have the wrong shape"
+        raise ReadError(path, cause) from error
+    return Artifact(path, Format.TOKENIZER_JSON, document, vocab, source, {"": quirk} if quirk else {})
+
+
+def steps(stage: Any) -> Iterator[Json]:
+    """The steps of one pipeline stage, with sequences flattened."""
+    if not isinstance(stage, Mapping):
+        return
+    nested = next((stage[key] for key in _SEQUENCE_KEYS if isinstance(stage.get(key), list)), None)
+    if nested is None:
+        yield stage
+    for step in nested or ():
+        yield from steps(step)
+
+
+def model_type(document: Json) -> str:
+    """Files from before 2021 leave the type out."""
+    model = document["model"]
+    if isinstance(model.get("type"), str):
+        return str(model["type"])
+    if isinstance(model["vocab"], list):
+        return "Unigram"
+    return "BPE" if "merges" in model else "WordPiece" if "continuing_subword_prefix" in model else "WordLevel"
+
+
+def matching_of(entry: Json) -> Matching:
+    return Matching(*(bool(entry.get(flag)) for flag in ("lstrip", "rstrip", "normalized", "single_word")))
+
+
+def _vocab(path: str, document: Json) -> Vocab:
+    model = document["model"]
+    texts, scores, ids = _model_table(path, model["vocab"])
+    kinds = bytearray([Kind.NORMAL]) * len(texts)
+    if "" in texts:
+        kinds = bytearray(Kind.NORMAL if text else Kind.UNUSED for text in texts)
+    if model.get("byte_fallback"):
+        for byte in range(256):
+            if (token_id := ids.get(f"<0x{byte:02X}>")) is not None:
+                kinds[token_id] = Kind.BYTE
+    matching = _add_tokens(document.get("added_tokens") or [], texts, kinds, ids)
+    limits.refuse_above(limits.MAX_TOKENS, len(texts), "tokens", path)
+    limits.refuse_above(limits.MAX_TEXT_BYTES, max(map(len, texts), default=0), "bytes in one token", path)
+    if scores is not None:
+        scores += [0.0] * (len(texts) - len(scores))
+    return Vocab(texts, bytes(kinds), _spelling(document, ids), scores, _merges(path, model), matching)
+
+
+def _model_table(path: str, vocab: Any) -> tuple[list[str], list[float] | None, Mapping[str, int]]:
+    limits.refuse_above(limits.MAX_TOKENS, len(vocab), "tokens", path)
+    if isinstance(vocab, list):
+        texts = [str.__str__(text) for text, _ in vocab]
+        return texts, [float(score) for _, score in vocab], {text: place for place, text in enumerate(texts)}
+    ids = list(vocab.values())
+    if {int} >= set(map(type, ids)) and ids == list(range(len(ids))):
+        return list(vocab), None, vocab
+    if min(ids) < 0:
+        raise ValueError("negative id")
+    limits.refuse_above(limits.MAX_TOKENS, max(ids) + 1, "tokens", path)
+    texts = [""] * (max(ids) + 1)
+    for text, token_id in vocab.items():
+        texts[token_id] = text
+    return texts, None, vocab
+
+
+def _add_tokens(entries: list[Json], texts: list[str], kinds: bytearray, ids: Mapping[str, int]) -> dict[int, Matching]:
+    """`tokenizers` ignores the ids written here: a new text takes the next free id."""
+    matching, new_ids = {}, dict[str, int]()
+    for entry in entries:
+        if not (text := str.__str__(entry["content"])):
+            continue
+        token_id = ids[text] if text in ids else new_ids.setdefault(text, len(ids) + len(new_ids))
+        if token_id >= len(texts):
+            texts.append(text)
+            kinds.append(0)
+        texts[token_id] = text
+        kinds[token_id] = Kind.CONTROL if entry.get("special") else Kind.USER_DEFINED
+        matching[token_id] = matching_of(entry)
+    return matching
+
+
+def _merges(path: str, model: Json) -> list[str] | None:
+    merges = model.get("merges")
+    if merges is None:
+        return None
+    limits.refuse_above(limits.MAX_MERGES, len(merges), "merges", path)
+    forms = set(map(type, merges))
+    if forms == {list}:
+        return list(map(" ".join, merges))
+    return list(merges) if forms == {str} else [merge if type(merge) is str else " ".join(merge) for merge in merges]
+
+
+def _spelling(document: Json, ids: Mapping[str, int]) -> Spelling:
+    """The table outranks the pipeline, because a wrong pipeline over a sound table is a fault to report."""
+    if model_type(document) == "WordPiece":
+        return Spelling.WORDPIECE
+    if "▁" in ids:
+        return Spelling.METASPACE
+    types = {step.get("type") for stage in ("normalizer", "pre_tokenizer") for step in steps(document.get(stage))}
+    if "ByteLevel" in types or ("Ġ" in ids and "Ċ" in ids):
+        return Spelling.BYTE_LEVEL
+    return Spelling.METASPACE if any(text.startswith("▁") for text in ids) else Spelling.PLAIN

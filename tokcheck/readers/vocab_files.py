@@ -1,0 +1,79 @@
+"""The files from before tokenizer.json: vocab.json with merges.txt, and vocab.txt.
+
+Each is read as the tokenizer.json that transformers builds from it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.blob import Blob
+from tokcheck.model.errors import ReadError
+from tokcheck.readers import tokenizer_json
+from tokcheck.readers.text import read_json_object, read_text
+
+_BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_QWEN_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def added_entry(token_id: int, text: str, special: bool = True, **flags: bool) -> dict[str, Any]:
+    defaults = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {"id": token_id, "content": text, **defaults, **flags, "special": special}
+
+
+def byte_level_stages(pattern: str | None = None, add_prefix_space: bool = False) -> dict[str, Any]:
+    """A byte-level pipeline that splits by `pattern`, or as GPT-2 does."""
+    step = {"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": True, "use_regex": not pattern}
+    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, step]} if pattern else step, "decoder": step}
+
+
+def bpe_stages(config: Mapping[str, Any]) -> dict[str, Any]:
+    if str(config.get("tokenizer_class")).startswith("Qwen2"):
+        return {"normalizer": {"type": "NFC"}, **byte_level_stages(_QWEN_PATTERN)}
+    return {"normalizer": None, **byte_level_stages(None, bool(config.get("add_prefix_space")))}
+
+
+def bert_stages(config: Mapping[str, Any]) -> dict[str, Any]:
+    normalizer = {
+        "type": "BertNormalizer",
+        "clean_text": True,
+        "handle_chinese_chars": config.get("tokenize_chinese_chars") is not False,
+        "strip_accents": config.get("strip_accents"),
+        "lowercase": config.get("do_lower_case") is not False,
+    }
+    return {"normalizer": normalizer, "pre_tokenizer": {"type": "BertPreTokenizer"}}
+
+
+def read_bpe_files(vocab_file: Blob, merges_file: Blob, config: Mapping[str, Any]) -> Artifact:
+    vocab, merges = read_json_object(vocab_file), read_text(merges_file)
+    lines = [line for line in merges.value.split("\n") if line.strip() and not line.startswith("#version")]
+    model = {"type": "BPE", "vocab": vocab.value, "merges": lines}
+    document = {"version": "1.0", "added_tokens": [], **bpe_stages(config), "model": model}
+    if str(config.get("tokenizer_class")).startswith(("Roberta", "Bart")) and {"<s>", "</s>"} <= vocab.value.keys():
+        document["post_processor"] = _wrapper("<s>", "</s>", vocab.value)
+    return tokenizer_json.from_document(vocab_file.name, document, quirk=vocab.quirk or merges.quirk)
+
+
+def read_vocab_txt(blob: Blob, config: Mapping[str, Any]) -> Artifact:
+    parsed = read_text(blob)
+    ids = {text: token_id for token_id, text in enumerate(parsed.value.rstrip("\n").split("\n"))}
+    if "[UNK]" not in ids:
+        raise ReadError(blob.name, "not a WordPiece vocabulary: no line holds [UNK]")
+    model = {"type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##"}
+    document = {
+        "version": "1.0",
+        "added_tokens": [added_entry(ids[text], text) for text in _BERT_SPECIALS if text in ids],
+        **bert_stages(config),
+        "post_processor": _wrapper("[CLS]", "[SEP]", ids) if {"[CLS]", "[SEP]"} <= ids.keys() else None,
+        "model": {**model, "max_input_chars_per_word": 100, "vocab": ids},
+    }
+    return tokenizer_json.from_document(blob.name, document, quirk=parsed.quirk)
+
+
+def _wrapper(first: str, last: str, ids: Mapping[str, int]) -> dict[str, Any]:
+    return {"type": "BertProcessing", "cls": [first, ids[first]], "sep": [last, ids[last]]}

@@ -1,0 +1,116 @@
+"""A folder as transformers loads it.
+
+The ids are those of the main tokenizer file as written. The side files supply roles, flags, stops and templates.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tokcheck.model.artifact import Artifact
+from tokcheck.readers import claims
+from tokcheck.readers import folder as names
+from tokcheck.runtimes.knowledge import CLASS_DEFAULT_TOKENS, CLASSES_WITH_FLAGS, FIM_NAMES
+from tokcheck.runtimes.loaded import Loaded, Setting
+from tokcheck.runtimes.side_tokens import with_side_tokens
+
+Role = Setting[int | None]
+
+
+def load(folder: Artifact, main: Loaded) -> Loaded:
+    """`main` is the folder's main tokenizer file, loaded alone."""
+    file = folder.main_file
+    model = replace(
+        main,
+        artifact=folder,
+        locations={setting: f"{file}, {location}" for setting, location in main.locations.items()},
+        ids={role: replace(found, location=f"{file}, {found.location}") for role, found in main.ids.items()},
+        side_tokens={claim.value["id"]: claim.value["content"] for claim in claims.added_token_claims(folder)},
+        make_engine=lambda: main.engine,
+    )
+    model = replace(model, add_bos=_flag(model, "bos", main.add_bos), add_eos=_flag(model, "eos", main.add_eos))
+    if not is_written_out(folder):
+        model = with_side_tokens(model, lambda loaded, role: _roles(loaded).get(role))
+    model = replace(model, ids=_roles(model))
+    return replace(model, stops=_stops(model), templates=_templates(folder))
+
+
+def is_written_out(folder: Artifact) -> bool:
+    """Whether the folder has a tokenizer.json, and transformers need not build one."""
+    return folder.main_file.lower() == "tokenizer.json"
+
+
+def tokenizer_class(folder: Artifact) -> str:
+    declared = [folder.document(file).get("tokenizer_class") for file in (names.TOKENIZER_CONFIG, names.CONFIG)]
+    return next((name.removesuffix("Fast") for name in declared if isinstance(name, str)), "")
+
+
+def _roles(model: Loaded) -> dict[str, Role]:
+    roles = {role: found for role in claims.NAMED_ROLES if (found := _role(model, role))}
+    if model.pipeline.algorithm == "wordpiece":
+        # GGUF stores CLS and SEP as BOS and EOS, and they are what the post-processor adds.
+        roles.update({role: model.ids[role] for role in ("bos", "eos") if role in model.ids})
+    whole = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
+    for role, texts in FIM_NAMES.items():
+        if found_ids := [whole[text] for text in texts if text in whole]:
+            roles[role] = Setting(found_ids[0], model.locate("kinds"), "name", tuple(found_ids[1:]))
+    return roles
+
+
+def _role(model: Loaded, role: str) -> Role | None:
+    folder = model.artifact
+    named = claims.name_claims(folder, role)
+    if "added_tokens_decoder" not in folder.document(names.TOKENIZER_CONFIG):
+        named.reverse()  # only then is special_tokens_map.json read, and then it wins
+    stated: list[Role] = [Setting(_find(model, claim.value), claim.location) for claim in named]
+    default = CLASS_DEFAULT_TOKENS.get(tokenizer_class(folder), {}).get(role)
+    if not named and (default_id := _find(model, default)) is not None:
+        stated.append(Setting(default_id, f"{names.TOKENIZER_CONFIG}, tokenizer_class", "default"))
+    if role in model.ids and (role == "unk" or model.library != "sentencepiece" or not stated):
+        # What the library really emits outranks what the configs call it.
+        stated.insert(0 if role == "unk" or not any(s.value is not None for s in stated) else 1, model.ids[role])
+    stated += [Setting(i, claim.location) for claim in claims.id_claims(folder, role) for i in claim.value]
+    if not stated:
+        return None
+    others = dict.fromkeys(setting.value for setting in stated[1:] if setting.value != stated[0].value)
+    return replace(stated[0], alternatives=tuple(others))
+
+
+def _find(model: Loaded, text: str | None) -> int | None:
+    if text is None:
+        return None
+    texts = model.vocab.texts
+    return next((i for i in model.whole_ids if texts[i] == text), None) or model.vocab.index.get(text)
+
+
+def _flag(model: Loaded, role: str, written: Setting[bool] | None) -> Setting[bool] | None:
+    """transformers 5 follows the post-processor. Version 4 lets some classes rebuild it from the flags."""
+    folder = model.artifact
+    claim = claims.flag_claim(folder, f"add_{role}_token")
+    class_default = CLASSES_WITH_FLAGS.get(tokenizer_class(folder), {}).get(role)
+    if written is not None and (written.value or is_written_out(folder) or not claim):
+        version_4 = written.value if class_default is None else claim.value if claim else class_default
+        others = () if version_4 == written.value else (version_4,)
+        return Setting(written.value, f"{folder.main_file}, {written.location}", alternatives=others)
+    if claim:
+        return Setting(claim.value, claim.location)
+    if class_default is None:
+        return None
+    return Setting(False, names.TOKENIZER_CONFIG, "default", (True,) if class_default else ())
+
+
+def _stops(model: Loaded) -> dict[int, Setting[int]] | None:
+    """`generate` reads generation_config.json, else config.json. With neither, callers use the tokenizer's EOS."""
+    if found := claims.id_claims(model.artifact, "eos"):
+        return {token_id: Setting(token_id, found[0].location) for token_id in found[0].value}
+    eos = model.ids.get("eos")
+    return {eos.value: Setting(eos.value, eos.location)} if eos and eos.value is not None else None
+
+
+def _templates(folder: Artifact) -> dict[str, Setting[str]] | None:
+    """Template files hide the inline templates. Only processors read chat_template.json."""
+    found = claims.template_claims(folder)
+    for wanted in (lambda file: file.endswith(".jinja"), names.TOKENIZER_CONFIG.__eq__, names.TEMPLATE_JSON.__eq__):
+        if chosen := {name: Setting(claim.value, claim.location) for name, claim in found if wanted(claim.file)}:
+            return chosen
+    return {} if names.TOKENIZER_CONFIG in folder.documents else None

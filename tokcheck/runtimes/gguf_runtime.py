@@ -1,0 +1,117 @@
+"""A GGUF as llama.cpp loads it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tokcheck.model import gguf as keys
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.errors import EncodeError
+from tokcheck.model.gguf import Header
+from tokcheck.model.vocab import Matching, Vocab
+from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.runtimes.llamacpp.encoder import Encoder
+from tokcheck.runtimes.llamacpp.loader import LlamaVocab, load_vocab
+from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION
+from tokcheck.runtimes.loaded import Ids, Loaded, Pipeline, Refusal, Setting
+
+RUNTIME = f"llama.cpp {REVISION}"
+ALGORITHM_NAMES = {"ugm": "unigram", "wpm": "wordpiece"}
+# The keys that shape text before it is split, by their names in `Pipeline.normalizer`.
+NORMALIZER_KEYS = {
+    "charsmap": "tokenizer.ggml.precompiled_charsmap",
+    "remove_extra_whitespaces": "tokenizer.ggml.remove_extra_whitespaces",
+    "lowercase": "tokenizer.ggml.normalizer.lowercase",
+    "strip_accents": "tokenizer.ggml.normalizer.strip_accents",
+    "nfc": "tokenizer.ggml.normalizer.nfc",
+}
+_LOCATIONS = {
+    "tokens": keys.TOKENS_KEY,
+    "kinds": keys.TYPES_KEY,
+    "scores": keys.SCORES_KEY,
+    "merges": keys.MERGES_KEY,
+    "algorithm": keys.MODEL_KEY,
+    "matching": "general.name",
+    "normalizer": keys.MODEL_KEY,
+    "template": keys.TEMPLATE_KEY,
+    "stops": keys.ROLE_KEYS["eos"],
+    **dict.fromkeys(("pre", "splitter", "ignore_merges"), keys.PRE_KEY),
+    **dict.fromkeys(("add_space_prefix", "prefix_scheme"), keys.FLAG_KEYS["add_space_prefix"]),
+}
+
+
+class LlamaEngine:
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
+        return [self._encode(text, add_special) for text in texts]
+
+    def _encode(self, text: str, add_special: bool) -> Ids:
+        try:
+            return self.encoder.encode(text, add_special=add_special)
+        except EncodeError:
+            return None
+
+
+def load(artifact: Artifact) -> Loaded:
+    header: Header = artifact.content
+    loaded = load_vocab(header.metadata)
+    matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
+    vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
+    return Loaded(
+        artifact,
+        "llama.cpp",
+        RUNTIME,
+        vocab,
+        loaded.declared_kinds,
+        _pipeline(header, loaded),
+        lambda: LlamaEngine(Encoder(loaded)),
+        _LOCATIONS,
+        {role: Setting(loaded.ids[role], key, loaded.id_origins[role]) for role, key in keys.ROLE_KEYS.items()},
+        add_bos=_flag(header, "add_bos", loaded.add_bos),
+        add_eos=_flag(header, "add_eos", loaded.add_eos),
+        stops={token_id: _stop(token_id, reason) for token_id, reason in loaded.stops.items()},
+        templates=_templates(header),
+        refusals=tuple(Refusal(r.cause, r.key, r.message, r.ids) for r in loaded.refusals),
+    )
+
+
+def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
+    is_bpe = loaded.algorithm == "bpe"
+    splitter = PRE_TOKENIZERS.get(loaded.pre or "default") if is_bpe else None
+    return Pipeline(
+        ALGORITHM_NAMES.get(loaded.algorithm, loaded.algorithm),
+        normalizer={name: header.value(key) for name, key in NORMALIZER_KEYS.items() if key in header.metadata},
+        splitter=splitter.behaviour if splitter else None,
+        prefix_scheme="fragment" if loaded.add_space_prefix else "never",
+        ignore_merges=loaded.ignore_merges,
+        pre=loaded.pre if is_bpe else None,
+        patterns=splitter.patterns if splitter else (),
+        rest=(loaded.model, header.value("tokenizer.ggml.metaspace.prepend_scheme"), loaded.add_sep),
+    )
+
+
+def _flag(header: Header, name: str, value: bool) -> Setting[bool]:
+    key = keys.FLAG_KEYS[name]
+    return Setting(value, key, "declared" if key in header.metadata else "default")
+
+
+def _stop(token_id: int, reason: str) -> Setting[int]:
+    if reason == "name":
+        return Setting(token_id, keys.TOKENS_KEY, "name")
+    if reason == "default":
+        return Setting(token_id, keys.ROLE_KEYS["eos"], "default")
+    return Setting(token_id, keys.ROLE_KEYS[reason])
+
+
+def template_key(name: str) -> str:
+    return keys.TEMPLATE_KEY if name == DEFAULT_TEMPLATE else f"{keys.TEMPLATE_KEY}.{name}"
+
+
+def _templates(header: Header) -> dict[str, Setting[str]]:
+    return {
+        key.removeprefix(keys.TEMPLATE_KEY)[1:] or DEFAULT_TEMPLATE: Setting(found.value, key)
+        for key, found in header.metadata.items()
+        if (key == keys.TEMPLATE_KEY or key.startswith(keys.TEMPLATE_KEY + ".")) and isinstance(found.value, str)
+    }

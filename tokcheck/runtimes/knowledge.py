@@ -1,0 +1,83 @@
+"""Facts about tokenizer classes, converters and model families.
+
+Checked against transformers 4.57.6 and 5.27.1, and llama.cpp f5e6915.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tokcheck.model.vocab import Vocab
+
+_LLAMA = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
+_GPT2 = dict.fromkeys(("bos", "eos", "unk"), "<|endoftext|>")
+_ROBERTA = {**_LLAMA, "sep": "</s>", "cls": "<s>", "pad": "<pad>", "mask": "<mask>"}
+_BERT = {role: f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
+
+# The tokens that a class assumes when the configs name none.
+CLASS_DEFAULT_TOKENS: dict[str, dict[str, str]] = {
+    "LlamaTokenizer": _LLAMA,
+    "CodeLlamaTokenizer": _LLAMA,
+    "GemmaTokenizer": {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>"},
+    "GPT2Tokenizer": _GPT2,
+    "GPTNeoXTokenizer": _GPT2,
+    "CodeGenTokenizer": _GPT2,
+    "Qwen2Tokenizer": dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>"),
+    "RobertaTokenizer": _ROBERTA,
+    "XLMRobertaTokenizer": _ROBERTA,
+    "BertTokenizer": _BERT,
+    "T5Tokenizer": {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
+}
+
+# Classes whose version 4 rebuilds the post-processor from `add_bos_token` and `add_eos_token`, with their defaults.
+CLASSES_WITH_FLAGS: dict[str, dict[str, bool]] = {
+    **{f"{name}Tokenizer": {"bos": True, "eos": False} for name in ("Llama", "CodeLlama", "Gemma", "Cohere")},
+    "GPTNeoXTokenizer": {"bos": False, "eos": False},
+}
+
+FIM_NAMES = {
+    "fim_pre": ("<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>", "<|code_prefix|>"),
+    "fim_suf": ("<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "<|code_suffix|>"),
+    "fim_mid": ("<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>", "<|code_middle|>"),
+}
+
+# llama.cpp's converter types an added token CONTROL if it has this shape, whatever its `special` flag says.
+CONTROL_BY_SHAPE = re.compile(r"(?s)<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]")
+# It types these USER_DEFINED although they are special, so that the chat parser sees them.
+VISIBLE_BY_DESIGN = frozenset(
+    {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'}
+)
+MARKER_SHAPE = re.compile(r"▁?(<[^<>\s]+>|\[[^\[\]\s]+\])")
+
+
+@dataclass(frozen=True)
+class Family:
+    """A published vocabulary, known by a few tokens that fine-tunes leave alone."""
+
+    name: str
+    landmarks: dict[int, str]
+    pre: str | None = None
+    adds_bos: bool | None = None
+    adds_space_prefix: bool | None = None
+
+
+FAMILIES = (
+    Family("Llama 3", {9906: "Hello", 101798: "ĠViá»ĩt", 128000: "<|begin_of_text|>"}, "llama-bpe", adds_bos=True),
+    Family("Qwen 2", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, "qwen2"),
+    Family("GPT-2", {15496: "Hello", 995: "Ġworld", 50255: "Ġgazed"}, "gpt-2"),
+    Family("GPT-NeoX", {12092: "Hello", 1533: "Ġworld", 1: "<|padding|>"}, "mpt"),
+    Family("Falcon", {9856: "Hello", 1079: "Ġworld", 0: ">>TITLE<<"}, "falcon"),
+    Family("Tekken", {22177: "Hello", 4304: "Ġworld", 3: "[INST]"}, "tekken", adds_bos=True),
+    Family("SmolLM", {19556: "Hello", 905: "Ġworld", 3: "<repo_name>"}, "smollm"),
+    Family("Llama 2", {15043: "▁Hello", 3186: "▁world", 31999: "给"}, adds_space_prefix=True),
+    Family("Gemma", {4521: "Hello", 2134: "▁world", 2: "<bos>"}, adds_bos=True, adds_space_prefix=False),
+    Family("Gemma 3", {9259: "Hello", 1902: "▁world", 2: "<bos>"}, adds_bos=True, adds_space_prefix=False),
+)
+
+
+def family_of(vocab: Vocab) -> Family | None:
+    for family in FAMILIES:
+        if all(vocab.has(token_id) and vocab.texts[token_id] == text for token_id, text in family.landmarks.items()):
+            return family
+    return None

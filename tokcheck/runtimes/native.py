@@ -1,0 +1,63 @@
+"""The real `tokenizers` and `sentencepiece`. These classes live in a child process."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+
+def each_or_none(encode: Callable[[str], list[int]], texts: Sequence[str]) -> list[list[int] | None]:
+    results: list[list[int] | None] = []
+    for text in texts:
+        try:
+            results.append(encode(text))
+        except BaseException:  # a Rust panic is not an `Exception`
+            results.append(None)
+    return results
+
+
+class Tokenizers:
+    def __init__(self, file: Path | bytes) -> None:
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(str(file)) if isinstance(file, Path) else Tokenizer.from_str(file.decode())
+        # Saved truncation and padding are findings of their own, and would mask every other difference.
+        if hasattr(tokenizer, "compile"):  # 1.x
+            tokenizer.truncation = tokenizer.padding = None
+            tokenizer = tokenizer.compile()
+        else:
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+        self._encode = tokenizer.encode
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[list[int] | None]:
+        return each_or_none(lambda text: list(self._encode(text, add_special_tokens=add_special).ids), texts)
+
+
+class SentencePiece:
+    """`sentencepiece` never matches a control token in text, so they are cut out first, as transformers does."""
+
+    def __init__(self, proto: bytes, whole: Mapping[str, tuple[int, bool, bool]], prefix_after_special: bool) -> None:
+        from sentencepiece import SentencePieceProcessor
+
+        self._first = self._later = SentencePieceProcessor(model_proto=proto)
+        if not prefix_after_special:
+            self._later = SentencePieceProcessor(model_proto=proto)
+            self._later.OverrideNormalizerSpec(add_dummy_prefix=False)
+        self._whole = whole
+        self._splitter = re.compile(f"({'|'.join(map(re.escape, sorted(whole, key=len, reverse=True))) or '(?!)'})")
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[list[int] | None]:
+        return each_or_none(self._encode, texts)
+
+    def _encode(self, text: str) -> list[int]:
+        pieces = self._splitter.split(text)
+        for place in range(1, len(pieces), 2):
+            _, lstrip, rstrip = self._whole[pieces[place]]
+            pieces[place - 1] = pieces[place - 1].rstrip() if lstrip else pieces[place - 1]
+            pieces[place + 1] = pieces[place + 1].lstrip() if rstrip else pieces[place + 1]
+        ids: list[int] = self._first.encode(pieces[0])
+        for special, fragment in zip(pieces[1::2], pieces[2::2], strict=True):
+            ids += [self._whole[special][0], *self._later.encode(fragment)]
+        return ids

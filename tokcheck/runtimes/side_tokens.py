@@ -1,0 +1,71 @@
+"""Adds the tokens of a folder's side files to a tokenizer file that cannot hold them itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tokcheck.model.artifact import Format
+from tokcheck.model.vocab import Kind, Vocab
+from tokcheck.readers import claims, tokenizer_json
+from tokcheck.readers.vocab_files import added_entry
+from tokcheck.runtimes import sentencepiece_runtime, tokenizers_runtime
+from tokcheck.runtimes.engines import Rewriting
+from tokcheck.runtimes.loaded import Engine, Loaded, Setting
+
+FindRole = Callable[[Loaded, str], Setting[int | None] | None]
+
+
+def with_side_tokens(model: Loaded, find_role: FindRole) -> Loaded:
+    vocab = _extended(model, _entries(model, find_role))
+    extended = replace(model, vocab=vocab, declared_kinds=vocab.kinds, parses_specials=True)
+
+    def added(role: str, flag: Setting[bool] | None) -> list[int]:
+        found = find_role(extended, role)
+        return [found.value] if flag and flag.value and found and found.value is not None else []
+
+    def make_engine() -> Engine:
+        before, after = added("bos", model.add_bos), added("eos", model.add_eos)
+        return Rewriting(_engine(extended), lambda ids, wrap: [*before, *ids, *after] if wrap else ids)
+
+    return replace(extended, make_engine=make_engine)
+
+
+def _entries(model: Loaded, find_role: FindRole) -> list[dict[str, Any]]:
+    entries = sorted((claim.value for claim in claims.added_token_claims(model.artifact)), key=lambda e: e["id"])
+    roles = [found.value for role in claims.NAMED_ROLES if (found := find_role(model, role))]
+    specials = dict.fromkeys([*claims.special_texts(model.artifact), *filter(None, map(model.text_of, roles))])
+    listed = {entry["content"] for entry in entries}
+    return entries + [{"id": -1, "content": text, "special": True} for text in specials if text not in listed]
+
+
+def _extended(model: Loaded, entries: list[dict[str, Any]]) -> Vocab:
+    old = model.vocab
+    texts, kinds, matching, index = list(old.texts), bytearray(old.kinds), dict(old.matching), dict(old.index)
+    for entry in entries:
+        text = entry["content"]
+        if text not in index:
+            # An id inside the table renames a spare piece, which is how converters read it too.
+            index[text] = entry["id"] if old.has(entry["id"]) else len(texts)
+            texts[index[text] : index[text] + 1] = [text]
+            kinds += bytes(len(texts) - len(kinds))
+        if kinds[index[text]] != Kind.UNKNOWN:
+            kinds[index[text]] = Kind.CONTROL if entry.get("special") else Kind.USER_DEFINED
+        matching[index[text]] = tokenizer_json.matching_of(entry)
+    scores = None if old.scores is None else [*old.scores, *[0.0] * (len(texts) - len(old))]
+    return Vocab(texts, bytes(kinds), old.spelling, scores, old.merges, matching)
+
+
+def _engine(model: Loaded) -> Engine:
+    main, vocab = model.artifact.main, model.vocab
+    if main.format is Format.SENTENCEPIECE:
+        legacy = claims.flag_claim(model.artifact, "legacy")
+        whole = {*vocab.matching, *vocab.ids_of(Kind.CONTROL, Kind.UNKNOWN)}
+        return sentencepiece_runtime.engine_for(main.content, vocab, whole, legacy is None or legacy.value)
+    entries = [
+        added_entry(i, vocab.texts[i], vocab.kinds[i] == Kind.CONTROL, **vars(flags))
+        for i, flags in sorted(vocab.matching.items())
+    ]
+    document = {**main.content, "added_tokens": entries, "post_processor": None}
+    return tokenizers_runtime.load(tokenizer_json.from_document(main.path, document)).engine

@@ -1,0 +1,118 @@
+"""A tokenizer.json as the `tokenizers` library loads it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Literal
+
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.blob import Blob
+from tokcheck.model.errors import EncodeError
+from tokcheck.readers.tokenizer_json import Json, model_type, steps
+from tokcheck.runtimes.engines import RemoteEngine, runtime_name
+from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
+
+_LOCATIONS = {
+    "tokens": "model.vocab",
+    "scores": "model.vocab",
+    "merges": "model.merges",
+    "ignore_merges": "model.ignore_merges",
+    "algorithm": "model.type",
+    "kinds": "added_tokens",
+    "matching": "added_tokens",
+    "normalizer": "normalizer",
+    "splitter": "pre_tokenizer",
+}
+
+
+def load(artifact: Artifact) -> Loaded:
+    document, vocab = artifact.content, artifact.vocab
+    assert vocab is not None
+    before, after = added_ids(document)
+    ids: dict[str, Setting[int | None]] = {}
+    if before:
+        ids["bos"] = Setting(before[0], "post_processor")
+    if after:
+        ids["eos"] = Setting(after[-1], "post_processor")
+    model = document["model"]
+    if type(model.get("unk_id")) is int:
+        ids["unk"] = Setting(model["unk_id"], "model.unk_id")
+    elif isinstance(model.get("unk_token"), str) and model["unk_token"] in vocab.index:
+        ids["unk"] = Setting(vocab.index[model["unk_token"]], "model.unk_token")
+    prepends = any(step.get("type") == "Prepend" for step in steps(document.get("normalizer")))
+    prefix_location = "normalizer" if prepends else "pre_tokenizer"
+    return Loaded(
+        artifact,
+        "tokenizers",
+        runtime_name("tokenizers"),
+        vocab,
+        vocab.kinds,
+        pipeline_of(document),
+        partial(_engine, artifact),
+        {**_LOCATIONS, "add_space_prefix": prefix_location, "prefix_scheme": prefix_location},
+        ids,
+        add_bos=Setting(bool(before), "post_processor"),
+        add_eos=Setting(bool(after), "post_processor"),
+    )
+
+
+def added_ids(document: Json) -> tuple[list[int], list[int]]:
+    """The ids that the post-processor puts before and after a single text."""
+    before: list[Any] = []
+    after: list[Any] = []
+    for step in steps(document.get("post_processor")):
+        try:
+            if step.get("type") in ("BertProcessing", "RobertaProcessing"):
+                before, after = [step["cls"][1], *before], [*after, step["sep"][1]]
+            elif step.get("type") == "TemplateProcessing":
+                side = before
+                for piece in step["single"]:
+                    if "Sequence" in piece:
+                        side = after
+                    else:
+                        side.extend(step["special_tokens"][piece["SpecialToken"]["id"]]["ids"])
+        except (KeyError, IndexError, TypeError):
+            continue  # the library refuses it, and says why
+    return [i for i in before if type(i) is int], [i for i in after if type(i) is int]
+
+
+def pipeline_of(document: Json) -> Pipeline:
+    model = document["model"]
+    splitters = list(steps(document.get("pre_tokenizer")))
+    patterns = [step["pattern"] for step in splitters if isinstance(step.get("pattern"), Mapping)]
+    options = {key: value for key, value in model.items() if value and key not in ("vocab", "merges", "type")}
+    return Pipeline(
+        model_type(document).lower(),
+        normalizer=document.get("normalizer"),
+        splitter=document.get("pre_tokenizer"),
+        prefix_scheme=_prefix_scheme(document),
+        ignore_merges=bool(model.get("ignore_merges")),
+        patterns=tuple(str(text) for pattern in patterns for text in pattern.values()),
+        rest=options,
+    )
+
+
+def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragment"]:
+    if any(step.get("type") == "Prepend" for step in steps(document.get("normalizer"))):
+        return "fragment"
+    for step in steps(document.get("pre_tokenizer")):
+        if step.get("type") == "Metaspace" and step.get("add_prefix_space") is not False:
+            scheme = step.get("prepend_scheme")
+            return "never" if scheme == "never" else "first" if scheme == "first" else "always"
+        if step.get("type") == "ByteLevel" and step.get("add_prefix_space"):
+            return "always"
+    return "never"
+
+
+def _engine(artifact: Artifact) -> Engine:
+    import orjson
+
+    source = artifact.source
+    factory = "tokcheck.runtimes.native:Tokenizers"
+    if isinstance(source, Blob) and source.local_path and not artifact.quirks:
+        return RemoteEngine("tokenizers", factory, source.local_path.absolute())
+    try:
+        return RemoteEngine("tokenizers", factory, orjson.dumps(artifact.content))
+    except orjson.JSONEncodeError as error:
+        raise EncodeError(f"it is not standard JSON: {error}") from error

@@ -1,0 +1,120 @@
+"""Runs native libraries and templates in a child process.
+
+A panic, an abort or a pattern that backtracks then costs a child and not the user's process, and a big
+tokenizer loads on another core while this one reads.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import weakref
+from typing import Any
+
+from tokcheck.model.errors import EncodeError, TokcheckError
+
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from tokcheck.runtimes.worker_main import serve; serve()"
+_workers: dict[tuple[int, str], _Worker] = {}
+_handles = itertools.count()
+_lock = threading.RLock()
+
+
+class WorkerDiedError(EncodeError):
+    """The child aborted, or was stopped for taking too long."""
+
+    def __init__(self, message: str, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
+
+class Remote:
+    """An object in the child process called `pool`. Building it starts at once, and the first call waits for it."""
+
+    def __init__(self, pool: str, factory: str, *arguments: Any) -> None:
+        self._pool, self._recipe, self._handle = pool, (factory, arguments), next(_handles)
+        self._worker: _Worker | None = None
+        with _lock:
+            self._attach()
+
+    def call(self, method: str, *arguments: Any, seconds: float) -> Any:
+        with _lock:
+            worker = self._attach()
+            worker.send(("call", self._handle, method, arguments))
+            return worker.receive(seconds, self._pool)
+
+    def _attach(self) -> _Worker:
+        key = (os.getpid(), self._pool)
+        if key not in _workers or not _workers[key].alive:
+            _workers[key] = _Worker()
+        worker = _workers[key]
+        if worker is not self._worker:
+            self._worker = worker
+            worker.send(("build", self._handle, *self._recipe))
+            weakref.finalize(self, worker.released.append, self._handle)
+        return worker
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.released: list[int] = []
+        self.alive = True
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, *(os.path.abspath(entry) for entry in sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "TOKENIZERS_PARALLELISM": "false"},
+            )
+        except OSError as error:
+            raise TokcheckError(f"cannot start a child process: {error}") from error
+        atexit.register(self._stop, os.getpid())
+
+    def send(self, request: tuple[Any, ...]) -> None:
+        assert self._process.stdin
+        released = [self.released.pop() for _ in range(len(self.released))]
+        # A dead child shows in `receive`.
+        with contextlib.suppress(OSError):
+            self._process.stdin.write(pickle.dumps((released, request), pickle.HIGHEST_PROTOCOL))
+            self._process.stdin.flush()
+
+    def receive(self, seconds: float, name: str) -> Any:
+        assert self._process.stdout
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            self._process.kill()
+
+        timer = threading.Timer(seconds, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            succeeded, result = pickle.load(self._process.stdout)
+        except BaseException as error:
+            self._stop(os.getpid())
+            if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+                raise
+            cause = f"gave no answer in {seconds:.0f} s" if expired.is_set() else "aborted"
+            raise WorkerDiedError(f"{name} {cause}", expired.is_set()) from None
+        finally:
+            timer.cancel()
+        if not succeeded:
+            raise result
+        return result
+
+    def _stop(self, owner: int) -> None:
+        self.alive = False
+        if owner == os.getpid():
+            self._process.kill()
+            for pipe in (self._process.stdin, self._process.stdout):
+                with contextlib.suppress(OSError):
+                    assert pipe
+                    pipe.close()
+            self._process.wait()
