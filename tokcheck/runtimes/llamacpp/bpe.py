@@ -1,0 +1,112 @@
+"""BPE: text is split into words, and each word's characters merge in the order of the merge list."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+
+from tokcheck.model.errors import EncodeError
+from tokcheck.model.spelling import Spelling, to_byte_level
+from tokcheck.runtimes.llamacpp import characters
+from tokcheck.runtimes.llamacpp.byte_tokens import BYTE_NAMES
+from tokcheck.runtimes.llamacpp.characters import METASPACE, from_code_points, stored_text, to_code_points
+from tokcheck.runtimes.llamacpp.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.merging import WordCache, chunker, merge
+from tokcheck.runtimes.llamacpp.pre_tokenizers import PreTokenizer, Step
+from tokcheck.runtimes.llamacpp.splitter import split
+
+_WHITESPACE_RUN = re.compile(f"[{characters.WHITESPACE}]+")
+_METASPACE_WORD = re.compile(f"{METASPACE}[^{METASPACE}]*")
+_BYTES_AS_TEXT = tuple(stored_text(bytes([byte])) for byte in range(256))
+
+
+class MergeTable:
+    """What one file's encoders share, whatever `pre` each has."""
+
+    def __init__(self, merges: Sequence[str]) -> None:
+        self._merges = merges
+        self.caches: dict[Hashable, WordCache] = {}
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        """The first of two equal merges counts. One that is not two symbols is harmless: it is never looked up."""
+        merges = self._merges
+        if "\0" in "".join(merges):
+            merges = list(map(characters.before_nul, merges))
+        return dict(zip(reversed(merges), range(len(merges) - 1, -1, -1), strict=True))
+
+    @cached_property
+    def chunks(self) -> Callable[[str], list[str]]:
+        return chunker(self._merges, " ")
+
+
+class Bpe:
+    def __init__(self, vocab: LlamaVocab, family: PreTokenizer, table: MergeTable) -> None:
+        self._vocab, self._family, self._table = vocab, family, table
+        merging = (family.spelling, family.ignore_merges, Step.FOLD in family.steps)
+        self._cache = table.caches.setdefault(merging, WordCache(self._encode_word))
+
+    def prepare(self, raw: bytes, is_first: bool) -> bytes:
+        """Write spaces as this vocabulary does."""
+        metaspace = METASPACE.encode()
+        if self._family.spelling is Spelling.METASPACE:
+            raw = raw.replace(b" ", metaspace)
+        if is_first and self._vocab.options.prepend_first and not raw.startswith(metaspace):
+            return metaspace + raw
+        return raw
+
+    def encode(self, raw: bytes) -> list[int]:
+        words = split(self._normalize(to_code_points(raw)), self._family.patterns)
+        if self._family.spelling is not Spelling.METASPACE:
+            return self._cache.encode(words)
+        return [token_id for line in words for token_id in self._encode_line(line)]
+
+    def encode_between_spaces(self, raw: bytes) -> list[int]:
+        """The `whitespace` model drops whitespace, and encodes what lies between."""
+        text = to_code_points(raw)
+        segments = _WHITESPACE_RUN.split(characters.lowercase(text) if self._vocab.options.lowercase else text)
+        return [token_id for segment in segments for token_id in self.encode(from_code_points(segment))]
+
+    def _normalize(self, text: str) -> str:
+        if Step.DROP_GUARDS in self._family.steps:
+            return text.replace("[\u200c", "[").replace("<\u200c", "<")
+        if Step.FOLD in self._family.steps:
+            return characters.lowercase(_WHITESPACE_RUN.sub(" ", text).replace("\u0130", "i\u0307"))
+        return text
+
+    def _encode_line(self, line: str) -> list[int]:
+        steps, is_newlines = self._family.steps, line[0] == "\n"
+        if is_newlines and Step.WHOLE_NEWLINES in steps and line in self._vocab.index:
+            return [self._vocab.index[line]]
+        if not is_newlines and Step.METASPACE_WORDS in steps:
+            return self._cache.encode(_METASPACE_WORD.findall(METASPACE + line.removeprefix(METASPACE)))
+        return self._cache.encode(self._table.chunks(line))
+
+    def _encode_word(self, word: str) -> list[int]:
+        index, raw = self._vocab.index, from_code_points(word)
+        symbols: Sequence[str]
+        if self._family.spelling is Spelling.BYTE_LEVEL:
+            symbols = spelled = to_byte_level(raw)
+        else:
+            spelled = stored_text(raw)
+            symbols = word if spelled == word else [stored_text(from_code_points(char)) for char in word]
+        if self._family.ignore_merges and spelled in index:
+            return [index[spelled]]
+        if " " in spelled and len(symbols) > 1:
+            raise EncodeError("llama.cpp aborts on this text: its pre-tokenizer leaves a space inside a word")
+        merged = merge(symbols, self._table.ranks.get, " ")
+        try:
+            return [index[symbol] for symbol in merged]
+        except KeyError:
+            return [token_id for symbol in merged for token_id in self._symbol_ids(symbol)]
+
+    def _symbol_ids(self, symbol: str) -> list[int]:
+        """A symbol that is no token falls apart into bytes, and a byte that is no token is dropped."""
+        index = self._vocab.index
+        if symbol in index:
+            return [index[symbol]]
+        if Step.FOLD in self._family.steps:
+            return [self._vocab.unknown_id()]
+        names = _BYTES_AS_TEXT if self._family.spelling is Spelling.BYTE_LEVEL else BYTE_NAMES
+        return [index[names[byte]] for byte in characters.stored_bytes(symbol) if names[byte] in index]

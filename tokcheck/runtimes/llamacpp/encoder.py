@@ -1,0 +1,101 @@
+"""`llama_tokenize` and `llama_detokenize` for a loaded vocabulary."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.runtimes.llamacpp import decoder
+from tokcheck.runtimes.llamacpp.bpe import Bpe, MergeTable
+from tokcheck.runtimes.llamacpp.characters import stored_bytes
+from tokcheck.runtimes.llamacpp.dna import Dna, has_dna_tokens
+from tokcheck.runtimes.llamacpp.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.partition import Partitioner
+from tokcheck.runtimes.llamacpp.plamo import Plamo
+from tokcheck.runtimes.llamacpp.rwkv import Rwkv
+from tokcheck.runtimes.llamacpp.spm import Spm
+from tokcheck.runtimes.llamacpp.unigram import Unigram
+from tokcheck.runtimes.llamacpp.wordpiece import WordPiece
+
+_ALGORITHMS: dict[str, type[Spm | WordPiece | Unigram | Rwkv | Plamo]] = {
+    "spm": Spm,
+    "wpm": WordPiece,
+    "ugm": Unigram,
+    "rwkv": Rwkv,
+    "plamo": Plamo,
+}
+
+
+class Encoder:
+    """Gives the ids that llama.cpp gives. Invalid UTF-8 is written with surrogate escapes."""
+
+    def __init__(self, vocab: LlamaVocab) -> None:
+        _check(vocab)
+        self.vocab = vocab
+        self._merges = MergeTable(vocab.merges or ())
+        self._partitioners: dict[bool, Partitioner] = {}
+
+    def encode(self, text: str, *, add_special: bool = False, parse_special: bool = True) -> list[int]:
+        if parse_special not in self._partitioners:
+            self._partitioners[parse_special] = Partitioner(self.vocab, parse_special)
+        ids: list[int] = []
+        for position, fragment in enumerate(self._partitioners[parse_special].fragments(_to_bytes(text))):
+            if isinstance(fragment, int):
+                ids.append(fragment)
+            else:
+                ids += self._encode_fragment(self._bpe.prepare(fragment, position == 0) if self._bpe else fragment)
+        return self._wrapped(ids) if add_special else ids
+
+    def decode(self, ids: Iterable[int], *, special: bool = True) -> bytes:
+        return decoder.decode(self.vocab, ids, special)
+
+    def with_pre(self, name: str) -> Encoder:
+        """The encoder of the same file, relabelled."""
+        other = Encoder(self.vocab.with_pre(name))
+        other._merges = self._merges
+        if _partitioning(other.vocab) == _partitioning(self.vocab):
+            other._partitioners = self._partitioners
+        return other
+
+    def _wrapped(self, ids: list[int]) -> list[int]:
+        vocab = self.vocab
+        opening = vocab.ids["bos"] if vocab.add_bos else None
+        closing = vocab.ids["sep"] if vocab.add_sep else vocab.ids["eos"] if vocab.add_eos else None
+        return [token_id for token_id in (opening, *ids, closing) if token_id is not None]
+
+    @cached_property
+    def _bpe(self) -> Bpe | None:
+        family = self.vocab.pre_tokenizer
+        return None if family is None else Bpe(self.vocab, family, self._merges)
+
+    @cached_property
+    def _encode_fragment(self) -> Callable[[bytes], list[int]]:
+        if self._bpe is None:
+            return _ALGORITHMS[self.vocab.algorithm](self.vocab).encode
+        if has_dna_tokens(self.vocab):
+            return Dna(self.vocab, self._bpe.encode).encode
+        return self._bpe.encode_between_spaces if self.vocab.model == "whitespace" else self._bpe.encode
+
+
+def _check(vocab: LlamaVocab) -> None:
+    if vocab.refusals:
+        raise EncodeError(f"llama.cpp refuses this vocabulary: {vocab.refusals[0].message}")
+    if vocab.algorithm == "none":
+        raise EncodeError("the file says that it has no tokenizer, so llama.cpp cannot encode text")
+    if vocab.algorithm != "bpe" and vocab.algorithm not in _ALGORITHMS:
+        raise UnsupportedError(f"llama.cpp's {vocab.model!r} tokenizer is not modelled")
+    if vocab.algorithm == "spm" and any(map(math.isnan, vocab.scores or ())):
+        raise UnsupportedError("some scores are NaN, which leaves llama.cpp's order of merging undefined")
+
+
+def _partitioning(vocab: LlamaVocab) -> tuple[object, ...]:
+    return vocab.kinds, vocab.lstrip, vocab.rstrip
+
+
+def _to_bytes(text: str) -> bytes:
+    try:
+        return stored_bytes(text)
+    except UnicodeEncodeError as error:
+        raise EncodeError(f"the text holds the lone surrogate U+{ord(text[error.start]):04X}") from None

@@ -1,0 +1,104 @@
+"""Reads metadata as strictly as llama.cpp does, but notes each refusal and carries on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tokcheck.model import gguf
+from tokcheck.model.gguf import Field, GgufType, Metadata
+from tokcheck.runtimes.llamacpp.characters import before_nul
+
+NAME_KEY = "general.name"
+ARCHITECTURE_KEY = "general.architecture"
+CHARSMAP_KEY = "tokenizer.ggml.precompiled_charsmap"
+PREPEND_SCHEME_KEY = "tokenizer.ggml.metaspace.prepend_scheme"
+SUPPRESS_KEY = "tokenizer.ggml.suppress_tokens"
+TYPE_COUNT_KEY = "tokenizer.ggml.token_type_count"
+SWITCH_KEYS = {
+    **gguf.FLAG_KEYS,
+    "clean_spaces": "tokenizer.ggml.clean_spaces",
+    "remove_extra_whitespaces": "tokenizer.ggml.remove_extra_whitespaces",
+    "dna_auto_tags": "tokenizer.ggml.dna_auto_tags",
+    "nfc": "tokenizer.ggml.normalizer.nfc",
+    "lowercase": "tokenizer.ggml.normalizer.lowercase",
+    "strip_accents": "tokenizer.ggml.normalizer.strip_accents",
+}
+# Read last, so they win over the keys that replaced them.
+DEPRECATED_ROLE_KEYS = {
+    "fim_pre": "tokenizer.ggml.prefix_token_id",
+    "fim_suf": "tokenizer.ggml.suffix_token_id",
+    "fim_mid": "tokenizer.ggml.middle_token_id",
+}
+
+_ID_KEYS = (*gguf.ROLE_KEYS.values(), *DEPRECATED_ROLE_KEYS.values())
+EXPECTED_TYPES: dict[str, tuple[GgufType, GgufType | None]] = {
+    **dict.fromkeys((gguf.MODEL_KEY, gguf.PRE_KEY, PREPEND_SCHEME_KEY), (GgufType.STRING, None)),
+    **dict.fromkeys((gguf.TOKENS_KEY, gguf.MERGES_KEY), (GgufType.ARRAY, GgufType.STRING)),
+    **dict.fromkeys((gguf.TYPES_KEY, SUPPRESS_KEY), (GgufType.ARRAY, GgufType.INT32)),
+    gguf.SCORES_KEY: (GgufType.ARRAY, GgufType.FLOAT32),
+    CHARSMAP_KEY: (GgufType.ARRAY, GgufType.UINT8),
+    **dict.fromkeys((*_ID_KEYS, TYPE_COUNT_KEY), (GgufType.UINT32, None)),
+    **dict.fromkeys(SWITCH_KEYS.values(), (GgufType.BOOL, None)),
+}
+_OTHER_ITEM_TYPES = {gguf.SCORES_KEY: GgufType.INT32, CHARSMAP_KEY: GgufType.INT8}
+_NUMBER_TYPES = frozenset(gguf.STRUCT_CODES)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A reason for which llama.cpp would not load the vocabulary, or would abort on it."""
+
+    cause: str
+    key: str
+    message: str
+    ids: tuple[int, ...] = ()
+
+
+class KeyReader:
+    def __init__(self, metadata: Metadata) -> None:
+        self.metadata = metadata
+        self.refusals: list[Refusal] = []
+
+    def refuse(self, cause: str, key: str, message: str, ids: tuple[int, ...] = ()) -> None:
+        self.refusals.append(Refusal(cause, key, message, ids))
+
+    def require(self, key: str) -> None:
+        if key not in self.metadata:
+            self.refuse("missing-key", key, f"the key {key} is missing")
+
+    def field(self, key: str) -> Field | None:
+        found = self.metadata.get(key)
+        expected, item_type = EXPECTED_TYPES.get(key, (GgufType.STRING, None))
+        item_types = (item_type, _OTHER_ITEM_TYPES.get(key, item_type))
+        if found is not None and (found.type != expected or found.item_type not in item_types):
+            wanted = Field(expected, None, item_type).type_name
+            self.refuse("wrong-type", key, f"{key} is {found.type_name}, and llama.cpp accepts only {wanted}")
+        return found
+
+    def string(self, key: str) -> str | None:
+        value = self._value(key)
+        return before_nul(value) if isinstance(value, str) else None
+
+    def integer(self, key: str) -> int | None:
+        value = self._value(key)
+        whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+        return int(value) if whole else None
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = self._value(key)
+        if isinstance(value, str):
+            return {"true": True, "false": False}.get(value.lower(), default)
+        return bool(value) if isinstance(value, int | float) else default
+
+    def strings(self, key: str) -> list[str] | None:
+        found = self.field(key)
+        return found.value if found is not None and found.item_type == GgufType.STRING else None
+
+    def numbers(self, key: str) -> list[Any] | None:
+        found = self.field(key)
+        return found.value if found is not None and found.item_type in _NUMBER_TYPES else None
+
+    def _value(self, key: str) -> Any:
+        found = self.field(key)
+        return None if found is None else found.value

@@ -1,0 +1,179 @@
+"""What llama.cpp makes of a GGUF's tokenizer keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tokcheck.model.errors import EncodeError
+from tokcheck.model.gguf import MERGES_KEY, MODEL_KEY, PRE_KEY, ROLE_KEYS, Field, GgufType, Metadata
+from tokcheck.model.spelling import Spelling
+from tokcheck.model.vocab import Kind
+from tokcheck.runtimes.llamacpp.byte_tokens import check_byte_tokens
+from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES, KeyReader, Refusal
+from tokcheck.runtimes.llamacpp.models import MODELS, UNKNOWN_MODEL, TokenizerModel
+from tokcheck.runtimes.llamacpp.options import Options, read_options
+from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION, PreTokenizer
+from tokcheck.runtimes.llamacpp.special_ids import SpecialIds, stripping
+from tokcheck.runtimes.llamacpp.token_table import TokenTable, read_table
+
+__all__ = ["EXPECTED_TYPES", "LlamaVocab", "Refusal", "load_vocab"]
+
+
+@dataclass(frozen=True, repr=False)
+class LlamaVocab:
+    """A vocabulary after defaults and overrides. With `refusals`, it is the best reading of a file that won't load."""
+
+    model: str
+    pre: str | None  # as declared
+    pre_tokenizer: PreTokenizer | None  # in effect; None outside BPE
+    algorithm: str  # spm, bpe, wpm, ugm, rwkv, plamo, test, none or unknown
+    spelling: Spelling
+    texts: Sequence[str]
+    index: dict[str, int]
+    declared_kinds: bytes
+    kinds: bytes
+    scores: Sequence[float] | None
+    merges: Sequence[str] | None  # read for BPE only
+    ids: dict[str, int | None]
+    id_origins: dict[str, str]  # declared, default or name; only for roles that have an id
+    ignored_ids: dict[str, int]
+    # What encoding really does. WordPiece ends a text with `sep`, every other algorithm with `eos`.
+    add_bos: bool
+    add_eos: bool
+    add_sep: bool
+    add_space_prefix: bool
+    ignore_merges: bool
+    clean_spaces: bool
+    stops: dict[int, str]  # why each stops: the role that declares it, "default" or "name"
+    lstrip: frozenset[int]
+    rstrip: frozenset[int]
+    unsettled: frozenset[int]  # rivals for an infill role: which one becomes a control token varies by build
+    options: Options
+    refusals: tuple[Refusal, ...]
+    metadata: Metadata = field(compare=False)
+    table: TokenTable = field(compare=False)
+
+    def with_pre(self, name: str) -> LlamaVocab:
+        """The same file relabelled, without loading its columns again."""
+        return _load({**self.metadata, PRE_KEY: Field(GgufType.STRING, name)}, self.table)
+
+    def unknown_id(self) -> int:
+        """The id for text that no token covers."""
+        token_id = self.ids["unk"]
+        if token_id is None:
+            raise EncodeError("llama.cpp gives this text the invalid id -1: it needs an unknown token, and none is set")
+        return token_id
+
+    def underlying_kind(self, token_id: int) -> int:
+        """A token that becomes a control token by its name keeps its declared type as well."""
+        kind = self.kinds[token_id]
+        return self.declared_kinds[token_id] if kind == Kind.CONTROL else kind
+
+
+def load_vocab(metadata: Metadata) -> LlamaVocab:
+    return _load(metadata, None)
+
+
+def _load(metadata: Metadata, table: TokenTable | None) -> LlamaVocab:
+    keys = KeyReader(metadata)
+    name, model = _read_model(keys)
+    declared_pre = keys.string(PRE_KEY)
+    if model.algorithm == "none":
+        # llama.cpp reads no further.
+        keys.metadata, table = {}, TokenTable([], {}, b"", None)
+    table = table or read_table(metadata)
+    keys.refusals += table.refusals
+    pre = _effective_pre(keys, name, declared_pre) if model.algorithm == "bpe" else None
+    family = PRE_TOKENIZERS[pre] if pre else None
+    merges = _read_merges(keys, pre) if pre else None
+    options = read_options(keys, model, pre)
+    special = SpecialIds(keys, table, _default_ids(model, family), pre)
+    kinds = bytes(special.kinds)
+    check_byte_tokens(keys, model.algorithm, table.texts, table.kinds, kinds)
+    lstrip, rstrip = stripping(keys, table.index, kinds, declared_pre or "")
+    added = _added_roles(keys, model.algorithm, options, special.ids)
+    return LlamaVocab(
+        model=name,
+        pre=declared_pre,
+        pre_tokenizer=family,
+        algorithm=model.algorithm,
+        spelling=family.spelling if family else _spelling(model, table),
+        texts=table.texts,
+        index=table.index,
+        declared_kinds=table.kinds,
+        kinds=kinds,
+        scores=table.scores,
+        merges=merges,
+        ids=special.ids,
+        id_origins=special.origins,
+        ignored_ids=special.ignored,
+        add_bos="bos" in added,
+        add_eos="eos" in added,
+        add_sep="sep" in added,
+        add_space_prefix=_adds_space_prefix(model.algorithm, options),
+        ignore_merges=family is not None and family.ignore_merges,
+        clean_spaces=options.clean_spaces,
+        stops=special.stops,
+        lstrip=lstrip,
+        rstrip=rstrip,
+        unsettled=frozenset(special.unsettled),
+        options=options,
+        refusals=tuple(keys.refusals),
+        metadata=metadata,
+        table=table,
+    )
+
+
+def _read_model(keys: KeyReader) -> tuple[str, TokenizerModel]:
+    keys.require(MODEL_KEY)
+    name = keys.string(MODEL_KEY)
+    if name is not None and name not in MODELS:
+        keys.refuse("unknown-model", MODEL_KEY, f"llama.cpp {REVISION} knows no tokenizer model {name!r}")
+    return name or "", MODELS.get(name or "", UNKNOWN_MODEL)
+
+
+def _effective_pre(keys: KeyReader, model_name: str, declared: str | None) -> str:
+    name = "gemma4" if model_name == "gemma4" else declared or "default"
+    if name in PRE_TOKENIZERS:
+        return name
+    keys.refuse("unknown-pre", PRE_KEY, f"llama.cpp {REVISION} knows no pre-tokenizer {name!r}")
+    return "default"
+
+
+def _read_merges(keys: KeyReader, pre: str) -> list[str] | None:
+    if pre != "kimi-k2":
+        keys.require(MERGES_KEY)
+    return keys.strings(MERGES_KEY)
+
+
+def _default_ids(model: TokenizerModel, family: PreTokenizer | None) -> dict[str, int]:
+    keeps_bos = family is None or family.has_default_bos
+    return {role: token_id for role, token_id in model.default_ids.items() if keeps_bos or role != "bos"}
+
+
+def _spelling(model: TokenizerModel, table: TokenTable) -> Spelling:
+    if model is not UNKNOWN_MODEL:
+        return model.spelling
+    if "Ġt" in table.index:
+        return Spelling.BYTE_LEVEL
+    return Spelling.METASPACE if "▁" in table.index else Spelling.PLAIN
+
+
+def _added_roles(keys: KeyReader, algorithm: str, options: Options, ids: dict[str, int | None]) -> list[str]:
+    if algorithm == "wpm":
+        roles = ["bos", "sep"]
+    elif algorithm in ("rwkv", "test"):
+        roles = []
+    else:
+        roles = [role for role, added in (("bos", options.add_bos), ("eos", options.add_eos)) if added]
+    for role in roles:
+        if ids[role] is None:
+            keys.refuse("no-id", ROLE_KEYS[role], f"the {role} token is added to every prompt, but it has no id")
+    return roles
+
+
+def _adds_space_prefix(algorithm: str, options: Options) -> bool:
+    if algorithm == "ugm":
+        return options.add_space_prefix or options.remove_extra_whitespaces
+    return algorithm == "spm" and options.add_space_prefix

@@ -1,0 +1,97 @@
+"""Cuts special tokens out of a text: the longest token first, wherever it is, and not the leftmost."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.vocab import WHOLE_KINDS, Kind
+from tokcheck.runtimes.llamacpp.characters import ASCII_WHITESPACE, stored_bytes
+from tokcheck.runtimes.llamacpp.dna import visible_text
+from tokcheck.runtimes.llamacpp.introsort import sorted_positions
+from tokcheck.runtimes.llamacpp.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.token_table import ids_of_kind
+
+_SPACES = frozenset(ASCII_WHITESPACE.encode())
+
+
+class Partitioner:
+    def __init__(self, vocab: LlamaVocab, parse_special: bool) -> None:
+        self._vocab = vocab
+        self._texts = {i: stored_bytes(visible_text(vocab, i)) for i in ids_of_kind(vocab.kinds, *WHOLE_KINDS)}
+        self._ids: dict[bytes, list[int]] = defaultdict(list)
+        # The lengths worth trying after each pair of bytes, so that one scan finds every token.
+        self._lengths: dict[bytes, set[int]] = defaultdict(set)
+        for token_id, text in self._texts.items():
+            if parse_special or vocab.kinds[token_id] == Kind.USER_DEFINED:
+                self._ids[text].append(token_id)
+                self._lengths[text[:2]].add(len(text))
+        self._scanners = [_scanner(heads) for size in (1, 2) if (heads := [h for h in self._lengths if len(h) == size])]
+
+    def fragments(self, raw: bytes) -> list[bytes | int]:
+        """The ids of the special tokens, and the text between them."""
+        self._refuse_unsettled(raw)
+        fragments: list[bytes | int] = []
+        done = 0
+        for start, end, token_id in sorted(self._cuts(raw)):
+            fragments += [raw[done:start], token_id] if start > done else [token_id]
+            done = end
+        return [*fragments, raw[done:]] if done < len(raw) else fragments
+
+    def _refuse_unsettled(self, raw: bytes) -> None:
+        for token_id in self._vocab.unsettled:
+            text = self._vocab.texts[token_id]
+            if text.encode() in raw:
+                raise UnsupportedError(f"whether llama.cpp takes {text} for a control token depends on its build")
+
+    def _cuts(self, raw: bytes) -> Iterator[tuple[int, int, int]]:
+        starts = self._occurrences(raw)
+        taken = bytearray(len(raw) if starts else 0)
+        for token_id in self._in_order(starts):
+            length = len(self._texts[token_id])
+            for start in starts[token_id]:
+                if taken.find(1, start, start + length) < 0:
+                    start, end = self._with_spaces(token_id, raw, taken, start, start + length)
+                    taken[start:end] = b"\1" * (end - start)
+                    yield start, end, token_id
+
+    def _occurrences(self, raw: bytes) -> dict[int, list[int]]:
+        starts = defaultdict(list)
+        for scanner in self._scanners:
+            for head in scanner.finditer(raw):
+                start = head.start()
+                for length in self._lengths.get(head[1], ()):
+                    if start + length <= len(raw):
+                        for token_id in self._ids.get(raw[start : start + length], ()):
+                            starts[token_id].append(start)
+        return starts
+
+    def _in_order(self, ids: Iterable[int]) -> list[int]:
+        lengths = {token_id: len(self._texts[token_id]) for token_id in ids}
+        if len(set(lengths.values())) == len(lengths):
+            return sorted(lengths, key=lengths.__getitem__, reverse=True)
+        return sorted(lengths, key=self._turns.__getitem__)
+
+    @cached_property
+    def _turns(self) -> dict[int, int]:
+        ids = list(self._texts)
+        order = sorted_positions([-len(text) for text in self._texts.values()])
+        return {ids[position]: turn for turn, position in enumerate(order)}
+
+    def _with_spaces(self, token_id: int, raw: bytes, taken: bytearray, start: int, end: int) -> tuple[int, int]:
+        if token_id in self._vocab.lstrip:
+            while start > 0 and raw[start - 1] in _SPACES and not taken[start - 1]:
+                start -= 1
+        if token_id in self._vocab.rstrip:
+            while end < len(raw) and raw[end] in _SPACES and not taken[end]:
+                end += 1
+        return start, end
+
+
+def _scanner(heads: list[bytes]) -> re.Pattern[bytes]:
+    """Finds each place that may start with one of `heads`, which are of one length."""
+    columns = b"".join(b"[%s]" % re.escape(bytes(set(column))) for column in zip(*heads, strict=True))
+    return re.compile(b"(?=(%s))" % columns)

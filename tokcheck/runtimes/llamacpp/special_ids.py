@@ -1,0 +1,106 @@
+"""The ids, stops and token types that llama.cpp settles on, from keys, defaults and token names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.vocab import WHOLE_KINDS, Kind
+from tokcheck.runtimes.llamacpp import token_names as names
+from tokcheck.runtimes.llamacpp.keys import ARCHITECTURE_KEY, DEPRECATED_ROLE_KEYS, NAME_KEY, KeyReader
+from tokcheck.runtimes.llamacpp.token_table import TokenTable, ids_of_kind
+
+
+class SpecialIds:
+    def __init__(self, keys: KeyReader, table: TokenTable, defaults: Mapping[str, int], pre: str | None) -> None:
+        self._table = table
+        self.kinds = bytearray(table.kinds)
+        self.ids: dict[str, int | None] = dict.fromkeys(ROLE_KEYS)
+        self.origins: dict[str, str] = {}
+        self.ignored: dict[str, int] = {}
+        self.stops: dict[int, str] = {}
+        self.unsettled: set[int] = set()
+        self._take_defaults(defaults)
+        self._take_declared(keys)
+        self._guess_from_names()
+        self._collect_stops(pre)
+        self._apply_exceptions()
+
+    def _take_defaults(self, defaults: Mapping[str, int]) -> None:
+        for role, token_id in defaults.items():
+            if token_id < len(self.kinds):
+                self.ids[role], self.origins[role] = token_id, "default"
+
+    def _take_declared(self, keys: KeyReader) -> None:
+        for role, key in (*ROLE_KEYS.items(), *DEPRECATED_ROLE_KEYS.items()):
+            token_id = keys.integer(key)
+            if token_id is None:
+                continue
+            if 0 <= token_id < len(self.kinds):
+                self.ids[role], self.origins[role] = token_id, "declared"
+            else:
+                self.ignored[role] = token_id
+
+    def _guess_from_names(self) -> None:
+        """Among several candidates llama.cpp takes the first in a hash table, whose order varies by build."""
+        for role, texts in names.ROLE_NAMES.items():
+            candidates = self._named(*texts) if self.ids[role] is None else []
+            if len(candidates) > 1 and role != "eot":
+                self.unsettled.update(token_id for token_id in candidates if self.kinds[token_id] != Kind.CONTROL)
+            if candidates:
+                self.ids[role], self.origins[role] = candidates[0], "name"
+                self.kinds[candidates[0]] = Kind.CONTROL
+
+    def _collect_stops(self, pre: str | None) -> None:
+        for origin in ("declared", "default", "name"):
+            for role in names.STOP_ROLES:
+                token_id = self.ids[role]
+                if token_id is not None and self.origins[role] == origin:
+                    self.stops.setdefault(token_id, role if origin == "declared" else origin)
+        for token_id in self._named(*names.STOP_NAMES, *names.STOP_NAMES_BY_PRE.get(pre or "", ())):
+            self.stops.setdefault(token_id, "name")
+            self.kinds[token_id] = Kind.CONTROL
+
+    def _apply_exceptions(self) -> None:
+        for token_id in self._named(*names.ALWAYS_PRINTED):
+            self.kinds[token_id] = Kind.USER_DEFINED
+        if all(self._named(*group) for group in names.HARMONY_STOPS):
+            self._unstop("<|end|>", Kind.USER_DEFINED)
+        if self._named(names.PLAIN_S_MARKER) or self.stops.keys() & self._named(*names.PLAIN_S_STOPS):
+            self._unstop("</s>", Kind.NORMAL)
+
+    def _unstop(self, text: str, kind: Kind) -> None:
+        for token_id in self._named(text):
+            del self.stops[token_id]
+            self.kinds[token_id] = kind
+
+    def _named(self, *texts: str) -> list[int]:
+        return [self._table.index[text] for text in texts if text in self._table.index]
+
+
+def stripping(
+    keys: KeyReader, index: dict[str, int], kinds: bytes, declared_pre: str
+) -> tuple[frozenset[int], frozenset[int]]:
+    """The tokens that swallow whitespace on their left, and on their right. No key holds this, so names decide."""
+    model_name = (keys.string(NAME_KEY) or "").lower()
+    architecture = keys.string(ARCHITECTURE_KEY) or ""
+    if _mentions(declared_pre, names.MASK_LSTRIP_PRES) or _mentions(architecture, names.MASK_LSTRIP_ARCHITECTURES):
+        return _ids(index, "<mask>"), frozenset()
+    if _mentions(model_name, names.PHI3_MODEL_NAMES):
+        return frozenset(), _phi3_rstrip(keys, index, kinds)
+    return _ids(index, "[MASK]") if names.MODERN_BERT_MODEL_NAME in model_name else frozenset(), frozenset()
+
+
+def _phi3_rstrip(keys: KeyReader, index: dict[str, int], kinds: bytes) -> frozenset[int]:
+    if missing := [text for text in ("</s>", *names.PHI3_UNSTRIPPED) if text not in index]:
+        message = f"the model's name makes llama.cpp take it for Phi-3, but it has no {' or '.join(missing)} token"
+        keys.refuse("missing-token", NAME_KEY, message)
+    return _ids(index, "</s>").union(ids_of_kind(kinds, *WHOLE_KINDS)) - _ids(index, *names.PHI3_UNSTRIPPED)
+
+
+def _mentions(text: str, parts: tuple[str, ...]) -> bool:
+    return any(part in text for part in parts)
+
+
+def _ids(index: dict[str, int], *texts: str) -> frozenset[int]:
+    return frozenset(index[text] for text in texts if text in index)
