@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.gguf import MERGES_KEY, MODEL_KEY, PRE_KEY, ROLE_KEYS, Field, GgufType, Metadata
 from tokcheck.model.spelling import Spelling
-from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.byte_tokens import check_byte_tokens
 from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES, KeyReader, Refusal
 from tokcheck.runtimes.llamacpp.models import MODELS, UNKNOWN_MODEL, TokenizerModel
@@ -64,11 +63,6 @@ class LlamaVocab:
         if token_id is None:
             raise EncodeError("llama.cpp gives this text the invalid id -1: it needs an unknown token, and none is set")
         return token_id
-
-    def underlying_kind(self, token_id: int) -> int:
-        """A token that becomes a control token by its name keeps its declared type as well."""
-        kind = self.kinds[token_id]
-        return self.declared_kinds[token_id] if kind == Kind.CONTROL else kind
 
 
 def load_vocab(metadata: Metadata) -> LlamaVocab:

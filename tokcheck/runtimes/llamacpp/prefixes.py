@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-
-from tokcheck.model.errors import UnsupportedError
-
-# Every prefix is stored, so one huge token would cost the square of its length.
-_MAX_PREFIX_BYTES = 1 << 28
-_NO_TOKEN = -1
 
 
 class PrefixTable:
-    """A trie flattened into one dictionary."""
+    """Does a trie's job with a sorted list, which is much quicker to build."""
 
     def __init__(self, ids: Mapping[bytes, int]) -> None:
-        if sum(len(piece) ** 2 for piece in ids) // 2 > _MAX_PREFIX_BYTES:
-            raise UnsupportedError("the vocabulary's tokens are too long to index")
-        self._nodes = {piece[:end]: _NO_TOKEN for piece in ids for end in range(1, len(piece))}
-        self._nodes.update(ids)
+        self._ids = ids
+        self._sorted = sorted(ids)
 
     def matches(self, raw: bytes, start: int) -> Iterator[tuple[int, int]]:
         """The end and id of each token that starts at `start`, shortest first."""
-        find = self._nodes.get
+        find = self._ids.get
         for end in range(start + 1, len(raw) + 1):
-            token_id = find(raw[start:end])
-            if token_id is None:
-                return
-            if token_id != _NO_TOKEN:
+            piece = raw[start:end]
+            if (token_id := find(piece)) is not None:
                 yield end, token_id
+            elif not self._begins_a_token(piece):
+                return
 
     def longest(self, raw: bytes, start: int) -> tuple[int, int] | None:
         return max(self.matches(raw, start), default=None)
@@ -36,6 +29,10 @@ class PrefixTable:
     def reach(self, raw: bytes, start: int) -> int:
         """How far from `start` the text is the beginning of some token."""
         end = start
-        while end < len(raw) and raw[start : end + 1] in self._nodes:
+        while end < len(raw) and self._begins_a_token(raw[start : end + 1]):
             end += 1
         return end
+
+    def _begins_a_token(self, piece: bytes) -> bool:
+        place = bisect_left(self._sorted, piece)
+        return place < len(self._sorted) and self._sorted[place].startswith(piece)

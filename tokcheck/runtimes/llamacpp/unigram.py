@@ -14,18 +14,20 @@ from tokcheck.runtimes.llamacpp.prefixes import PrefixTable
 
 _FLOAT32_MAX = 3.4028234663852886e38
 _UNKNOWN_PENALTY = 10.0
+_COMPETING = frozenset({Kind.NORMAL, Kind.USER_DEFINED, Kind.UNUSED})
 _METASPACE = characters.METASPACE.encode()
 
 
 class Unigram:
     def __init__(self, vocab: LlamaVocab) -> None:
         self._vocab = vocab
-        kinds = list(map(vocab.underlying_kind, range(len(vocab.texts))))
+        # llama.cpp builds these tables before it overrides any type.
+        kinds = vocab.declared_kinds
         scores = vocab.scores or [0.0] * len(kinds)
-        self._scores = [0.0 if kind == Kind.USER_DEFINED else score for kind, score in zip(kinds, scores, strict=True)]
+        self._scores = [0.0 if _is_user_defined(vocab, i) else score for i, score in enumerate(scores)]
         lowest = min([_FLOAT32_MAX, *(scores[i] for i, kind in enumerate(kinds) if kind == Kind.NORMAL)])
         self._unknown_score = array("f", [lowest - _UNKNOWN_PENALTY])[0]
-        ids = {characters.stored_bytes(text): i for i, text in enumerate(vocab.texts) if _competes(text, kinds[i])}
+        ids = {characters.stored_bytes(text): i for i, text in enumerate(vocab.texts) if kinds[i] in _COMPETING}
         self._tokens = PrefixTable(ids)
         self._user_defined = PrefixTable({piece: i for piece, i in ids.items() if kinds[i] == Kind.USER_DEFINED})
         self._charsmap = Charsmap(vocab.options.charsmap) if vocab.options.charsmap else None
@@ -84,6 +86,7 @@ class Unigram:
         return steps
 
 
-def _competes(text: str, kind: int) -> bool:
-    """llama.cpp also counts a control token as unused if its text says so."""
-    return kind in (Kind.NORMAL, Kind.USER_DEFINED, Kind.UNUSED) or (kind == Kind.CONTROL and "unused" in text)
+def _is_user_defined(vocab: LlamaVocab, token_id: int) -> bool:
+    """A token that becomes a control token by its name keeps its declared type as well."""
+    kind = vocab.kinds[token_id]
+    return (vocab.declared_kinds[token_id] if kind == Kind.CONTROL else kind) == Kind.USER_DEFINED
