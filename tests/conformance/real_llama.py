@@ -10,7 +10,7 @@ import tempfile
 
 # llama.cpp's attribute bits and the GGUF type that each stands for. A token may have several; the first one rules.
 _KINDS = {1 << 3: 3, 1 << 0: 2, 1 << 4: 4, 1 << 2: 1, 1 << 5: 6, 1 << 1: 5}
-_LSTRIP, _RSTRIP = 1 << 8, 1 << 9
+_LSTRIP, _RSTRIP = 1 << 7, 1 << 8
 _ROLES = ("bos", "eos", "eot", "eom", "unk", "sep", "pad", "mask")
 _ROLES += ("fim_pre", "fim_suf", "fim_mid", "fim_pad", "fim_rep", "fim_sep")
 _FLAGS = ("add_bos", "add_eos", "add_sep", "add_space_prefix", "ignore_merges", "clean_spaces")
