@@ -1,0 +1,38 @@
+"""Finds and repairs tokenizer and metadata faults in converted language models."""
+
+# Importing a subpackage binds its name here, once. That is done first, so it never replaces the function later.
+import tokcheck.compare
+import tokcheck.fix
+from tokcheck.version import __version__
+
+del globals()["compare"], globals()["fix"], globals()["tokcheck"]
+
+# Everything loads on first use, so that a converter pays nothing for the import.
+_HOMES = {
+    "compare": "api.judging",
+    "check": "api.judging",
+    "load": "api.tokenizer",
+    "Tokenizer": "api.tokenizer",
+    "Report": "model.report",
+    "Finding": "model.report",
+    "CheckError": "model.report",
+    "TokcheckError": "model.errors",
+}
+__all__ = ["CheckError", "Finding", "Report", "TokcheckError", "Tokenizer", "__version__", "check", "compare", "load"]
+
+TYPE_CHECKING = False  # `typing` takes longer to import than all of this
+if TYPE_CHECKING:
+    from tokcheck.api.judging import check, compare  # type: ignore[assignment]
+    from tokcheck.api.tokenizer import Tokenizer, load
+    from tokcheck.model.errors import TokcheckError
+    from tokcheck.model.report import CheckError, Finding, Report
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tokcheck' has no attribute {name!r}")
+        globals()[name] = getattr(__import__(f"tokcheck.{_HOMES[name]}", fromlist=[name]), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

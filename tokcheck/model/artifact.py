@@ -31,7 +31,7 @@ class Claim:
         return f"{self.file}, {self.key}" if self.key else self.file
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Artifact:
     path: str
     format: Format
@@ -47,6 +47,9 @@ class Artifact:
     parts: Mapping[str, Artifact] = field(default_factory=dict)  # tokenizer files, the one that decides first
     documents: Mapping[str, Any] = field(default_factory=dict)  # parsed configs, and templates as text
     unreadable: Mapping[str, str] = field(default_factory=dict)
+
+    # What later layers derive from this artifact. A copy starts without it.
+    derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def main_file(self) -> str:

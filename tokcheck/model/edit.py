@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokcheck.model.vocab import Kind
+from tokcheck.model.vocab import Kind, Vocab
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,21 @@ class Row:
 class TableChange:
     rows: Mapping[int, Row]
     size: int | None = None  # None keeps the size, or grows it to hold the rows
+
+    def applied_to(self, vocab: Vocab) -> Vocab:
+        size = max(len(vocab), max(self.rows, default=-1) + 1) if self.size is None else self.size
+        room = max(size - len(vocab), 0)
+        texts = [*vocab.texts[:size], *(f"[PAD{token_id}]" for token_id in range(len(vocab), size))]
+        kinds = bytearray(vocab.kinds[:size] + bytes([Kind.UNUSED]) * room)
+        scores = None if vocab.scores is None else [*vocab.scores[:size], *[0.0] * (size - len(vocab.scores))]
+        for token_id, row in self.rows.items():
+            texts[token_id], kinds[token_id] = row.text, row.kind
+            if scores is not None:
+                scores[token_id] = row.score
+        by_text = {vocab.texts[token_id]: flags for token_id, flags in vocab.matching.items()}
+        places = [token_id for token_id in (*vocab.matching, *self.rows) if token_id < size]
+        matching = {token_id: by_text[texts[token_id]] for token_id in places if texts[token_id] in by_text}
+        return Vocab(texts, bytes(kinds), vocab.spelling, scores, vocab.merges, matching)
 
 
 class _Unchecked:
@@ -37,7 +52,7 @@ class Edit:
     | setting | value |
     |---|---|
     | a role such as `eos` | a token id, or None |
-    | `add_bos`, `add_eos`, `add_space_prefix`, `ignore_merges` | a bool |
+    | `add_bos`, `add_eos`, `add_space_prefix`, `ignore_merges` | a bool; `key` may name the token to add |
     | `stops` | every id that must end generation |
     | `tokens` | a `TableChange` |
     | `kinds`, `matching` | a `Kind` or `Matching` by token id |

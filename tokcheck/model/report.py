@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -96,7 +97,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--format json` prints."""
-        return {"schema": SCHEMA, "ok": self.ok, **_plain(self)}
+        return {"schema": SCHEMA, "ok": self.ok, **plain_data(self)}
 
 
 class CheckError(TokcheckError):
@@ -112,13 +113,16 @@ class CheckError(TokcheckError):
         return "\n  ".join([f"tokcheck found {count(lines, 'problem')}:", *map(escape, lines)])
 
 
-def _plain(value: Any) -> Any:
+def plain_data(value: Any) -> Any:
+    """What any JSON writer and any JSON reader accept."""
     if dataclasses.is_dataclass(value):
-        return {item.name: _plain(getattr(value, item.name)) for item in dataclasses.fields(value)}
+        return {item.name: plain_data(getattr(value, item.name)) for item in dataclasses.fields(value)}
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain_data(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     if isinstance(value, str):
         # Lone surrogates stand for bytes that are not UTF-8, and strict JSON parsers refuse them.
         return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()

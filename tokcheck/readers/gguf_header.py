@@ -6,9 +6,9 @@ import struct
 from typing import Any
 
 from tokcheck.model import limits
+from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
 from tokcheck.model.gguf import MERGES_KEY, STRUCT_CODES, TOKENS_KEY, Field, GgufType, Header, TensorInfo
-from tokcheck.model.blob import Blob
 
 MAGIC = b"GGUF"
 _CHUNK_BYTES = 2 * limits.MIB

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact
@@ -59,6 +60,8 @@ def load(artifact: Artifact) -> Loaded:
     loaded = load_vocab(header.metadata)
     matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
     vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
+    if not loaded.refusals:
+        vars(vocab)["index"] = loaded.index  # built already, and without duplicates it is the same
     return Loaded(
         artifact,
         "llama.cpp",
@@ -68,13 +71,28 @@ def load(artifact: Artifact) -> Loaded:
         _pipeline(header, loaded),
         lambda: LlamaEngine(Encoder(loaded)),
         _LOCATIONS,
-        {role: Setting(loaded.ids[role], key, loaded.id_origins[role]) for role, key in keys.ROLE_KEYS.items()},
+        {
+            role: Setting(loaded.ids[role], key, loaded.id_origins.get(role, "default"))
+            for role, key in keys.ROLE_KEYS.items()
+        },
         add_bos=_flag(header, "add_bos", loaded.add_bos),
-        add_eos=_flag(header, "add_eos", loaded.add_eos),
+        add_eos=_flag(header, "add_eos", loaded.add_eos or loaded.add_sep),
         stops={token_id: _stop(token_id, reason) for token_id, reason in loaded.stops.items()},
         templates=_templates(header),
         refusals=tuple(Refusal(r.cause, r.key, r.message, r.ids) for r in loaded.refusals),
     )
+
+
+def needs_pre(model: Loaded) -> bool:
+    """Whether `tokenizer.ggml.pre` decides how this model splits text."""
+    return model.library == "llama.cpp" and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
+
+
+def relabeller(model: Loaded) -> Callable[[str], LlamaEngine]:
+    """Gives the engine that the file would have under another `pre`. All of them share one set of tables."""
+    metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
+    encoder = Encoder(load_vocab(metadata))
+    return lambda name: LlamaEngine(encoder.with_pre(name))
 
 
 def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
@@ -88,7 +106,7 @@ def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
         ignore_merges=loaded.ignore_merges,
         pre=loaded.pre if is_bpe else None,
         patterns=splitter.patterns if splitter else (),
-        rest=(loaded.model, header.value("tokenizer.ggml.metaspace.prepend_scheme"), loaded.add_sep),
+        rest=(loaded.model, replace(loaded.options, add_bos=False, add_eos=False)),
     )
 
 

@@ -48,6 +48,10 @@ CONTROL_BY_SHAPE = re.compile(r"(?s)<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|
 VISIBLE_BY_DESIGN = frozenset(
     {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'}
 )
+# It leaves these out: they stand for an image, and the text model has no row for them.
+DROPPED_BY_DESIGN = frozenset({"<image_soft_token>"})
+# llama.cpp strips white space after special tokens when `general.name` holds this.
+STRIPPING_NAME = re.compile(r"(?i)phi-?3")
 MARKER_SHAPE = re.compile(r"▁?(<[^<>\s]+>|\[[^\[\]\s]+\])")
 
 

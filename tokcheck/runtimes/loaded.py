@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -90,6 +91,12 @@ class Loaded:
     @cached_property
     def engine(self) -> Engine:
         return self.make_engine()
+
+    def warm_up(self) -> None:
+        """Starts a native library loading in its child process, while this one reads on."""
+        if self.library != "llama.cpp":
+            with suppress(EncodeError, UnsupportedError):
+                _ = self.engine
 
     @cached_property
     def obstacle(self) -> EncodeError | UnsupportedError | None:

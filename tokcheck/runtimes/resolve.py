@@ -14,6 +14,10 @@ _RUNTIMES = {
 
 
 def resolve(artifact: Artifact) -> Loaded:
-    if artifact.format is Format.FOLDER:
-        return folder_runtime.load(artifact, resolve(artifact.main))
-    return _RUNTIMES[artifact.format](artifact)
+    if "loaded" not in artifact.derived:
+        if artifact.format is Format.FOLDER:
+            artifact.derived["loaded"] = folder_runtime.load(artifact, resolve(artifact.main))
+        else:
+            artifact.derived["loaded"] = _RUNTIMES[artifact.format](artifact)
+    loaded: Loaded = artifact.derived["loaded"]
+    return loaded

@@ -7,8 +7,8 @@ import stat
 from functools import partial
 from pathlib import Path
 
-from tokcheck.model.errors import ReadError
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.errors import ReadError
 
 _SUBFOLDERS = ("additional_chat_templates",)
 

@@ -1,0 +1,3 @@
+from tokcheck.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,27 @@
+"""Turns whatever the caller names into a loaded model."""
+
+from __future__ import annotations
+
+import os
+
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.blob import Folder
+from tokcheck.model.errors import UsageError
+from tokcheck.readers.detect import read_file
+from tokcheck.readers.folder import read_folder
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.resolve import resolve
+from tokcheck.sources.local import open_local
+
+
+def read(source: object) -> Artifact:
+    if isinstance(known := getattr(source, "_artifact", None), Artifact):  # what `load` returns
+        return known
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"expected a path, and got a {type(source).__name__}")
+    opened = open_local(os.fsdecode(source))
+    return read_folder(opened) if isinstance(opened, Folder) else read_file(opened)
+
+
+def open_model(source: object) -> Loaded:
+    return resolve(read(source))

@@ -1,0 +1,85 @@
+"""`compare` and `check`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tokcheck.api.boundary import public
+from tokcheck.api.inputs import open_model
+from tokcheck.api.selection import RuleNames, Selection
+from tokcheck.compare.ledger import Ledger
+from tokcheck.compare.runner import compare_pair
+from tokcheck.compare.solo import check_alone
+from tokcheck.model.errors import FileError
+from tokcheck.model.report import Checked, Failure, Pair, Report, Severity
+from tokcheck.runtimes.loaded import Loaded
+
+
+@public
+def compare(
+    reference: object,
+    candidate: object,
+    *more: object,
+    select: RuleNames = (),
+    ignore: RuleNames = (),
+    require: RuleNames = (),
+    fail_on: Severity = "error",
+) -> Report:
+    """Reports what each candidate gets wrong, taking the reference as right."""
+    selection = Selection.of(select, ignore, require, fail_on)
+    source = open_model(reference)
+    source.warm_up()
+
+    def judge(model: Loaded) -> Report:
+        outcome = compare_pair(source, model)
+        return report_of(model, outcome.ledger, outcome.pair)
+
+    return selection.apply(_judge_each((candidate, *more), judge))
+
+
+@public
+def check(
+    source: object,
+    *more: object,
+    select: RuleNames = (),
+    ignore: RuleNames = (),
+    require: RuleNames = (),
+    fail_on: Severity = "error",
+) -> Report:
+    """Reports what is wrong with each artifact on its own."""
+    selection = Selection.of(select, ignore, require, fail_on)
+    return selection.apply(_judge_each((source, *more), lambda model: report_of(model, check_alone(model))))
+
+
+def report_of(model: Loaded, ledger: Ledger, pair: Pair | None = None) -> Report:
+    return Report(
+        pairs=(pair,) if pair else (),
+        checked=(Checked(path=model.path, runtime=model.runtime),),
+        findings=tuple(ledger.findings()),
+        skipped=tuple(ledger.skipped),
+    )
+
+
+def _judge_each(sources: Sequence[object], judge: Callable[[Loaded], Report]) -> Report:
+    """One unreadable input does not stop the others. It is raised only if it is the only one."""
+    reports = []
+    for source in sources:
+        try:
+            reports.append(judge(open_model(source)))
+        except FileError as error:
+            if len(sources) == 1:
+                raise
+            reports.append(Report(errors=(Failure(path=error.path, message=error.cause),)))
+    return merged(reports)
+
+
+def merged(reports: Sequence[Report]) -> Report:
+    # A warning about the reference comes once for each candidate.
+    findings = {(f.path, f.fingerprint, f.message): f for report in reports for f in report.findings}
+    return Report(
+        pairs=tuple(pair for report in reports for pair in report.pairs),
+        checked=tuple(checked for report in reports for checked in report.checked),
+        findings=tuple(findings.values()),
+        skipped=tuple(skip for report in reports for skip in report.skipped),
+        errors=tuple(error for report in reports for error in report.errors),
+    )

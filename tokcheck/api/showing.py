@@ -1,0 +1,66 @@
+"""The facts that `tokcheck show` prints."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tokcheck.model.spelling import spell
+from tokcheck.model.vocab import Kind
+from tokcheck.runtimes.knowledge import family_of
+from tokcheck.runtimes.loaded import Loaded, Setting
+
+
+def overview(model: Loaded) -> dict[str, Any]:
+    vocab, pipeline = model.vocab, model.pipeline
+    family = family_of(vocab)
+    return {
+        "path": model.path,
+        "format": model.artifact.format.value,
+        "runtime": model.runtime,
+        "algorithm": pipeline.algorithm,
+        "family": family and family.name,
+        "tokens": len(vocab),
+        "types": {kind.name.lower(): number for kind in Kind if (number := vocab.kinds.count(kind))},
+        "merges": None if vocab.merges is None else len(vocab.merges),
+        "pre": pipeline.pre,
+        "patterns": list(pipeline.patterns),
+        "ignore_merges": pipeline.ignore_merges,
+        "space_prefix": pipeline.prefix_scheme,
+        "special": {role: _token(model, found) for role, found in model.ids.items() if found.value is not None},
+        "add_bos": _setting(model.add_bos),
+        "add_eos": _setting(model.add_eos),
+        "stops": None if model.stops is None else [_token(model, stop) for stop in model.stops.values()],
+        "templates": None if model.templates is None else {name: _setting(t) for name, t in model.templates.items()},
+    }
+
+
+def _setting(found: Setting[Any] | None) -> dict[str, Any] | None:
+    return None if found is None else {"value": found.value, "origin": found.origin, "location": found.location}
+
+
+def _token(model: Loaded, found: Setting[Any]) -> dict[str, Any]:
+    return {"id": found.value, "text": model.text_of(found.value), "origin": found.origin, "location": found.location}
+
+
+def token_variants(model: Loaded, query: str) -> list[dict[str, Any]]:
+    """The tokens that a text or an id names, each with its leading-space variants."""
+    vocab = model.vocab
+    named = [int(query)] if query.isascii() and query.isdecimal() and len(query) < 12 else []
+    named = [i for i in (*named, vocab.index.get(query)) if i is not None and vocab.has(i)]
+    found = list(named)
+    for bare in dict.fromkeys(text.lstrip(" ") for text in (*map(vocab.meaning, named), query)):
+        for meaning in (bare, " " + bare, "  " + bare):
+            texts = (spell(meaning, vocab.spelling), meaning)
+            found += [vocab.index[text] for text in texts if text and text in vocab.index]
+    return [
+        {
+            "id": i,
+            "text": vocab.texts[i],
+            "piece": vocab.surface(i).decode("utf-8", "backslashreplace"),
+            "type": vocab.kind(i).name.lower(),
+            "score": vocab.scores[i] if vocab.scores else None,
+            "roles": [role for role, setting in model.ids.items() if setting.value == i]
+            + ["stop"] * (i in (model.stops or ())),
+        }
+        for i in dict.fromkeys(found)
+    ]

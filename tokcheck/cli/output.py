@@ -1,0 +1,77 @@
+"""What the commands print, and where."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import io
+import os
+import sys
+
+from tokcheck.model.errors import FileError, TokcheckError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from tokcheck.report.style import Style
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: object) -> None:
+        # An abbreviation that works today would break when another flag is added.
+        super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def prepare_streams() -> None:
+    codecs.register_error("tokcheck", _plain_stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="tokcheck")
+
+
+def _plain_stand_in(error: UnicodeError) -> tuple[str, int]:
+    """For a console that is not UTF-8."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].replace("│", "|")
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
+def terminal_style() -> Style:
+    from tokcheck.report.style import Style
+
+    if os.environ.get("NO_COLOR"):
+        return Style(False)
+    # The old Windows console prints escape sequences as they are; Windows Terminal sets this variable.
+    understands = os.environ.get("TERM") != "dumb" and (os.name != "nt" or "WT_SESSION" in os.environ)
+    return Style(bool(os.environ.get("FORCE_COLOR")) or (sys.stdout.isatty() and understands))
+
+
+def print_json(document: object) -> None:
+    """ASCII only, so that it is the same on every console and holds no control character."""
+    import json
+
+    from tokcheck.model.report import plain_data
+
+    print(json.dumps(plain_data(document), indent=2))
+
+
+def print_error(path: str, message: str) -> None:
+    from tokcheck.model.display import escape
+
+    print(escape(f"tokcheck: {path}: {message}" if path else f"tokcheck: {message}"), file=sys.stderr)
+
+
+def report_failure(error: TokcheckError, as_json: bool) -> int:
+    from tokcheck.model.report import Failure, Report
+
+    if os.environ.get("TOKCHECK_TRACEBACK") and error.__cause__:
+        raise error
+    path, message = (error.path, error.cause) if isinstance(error, FileError) else ("", str(error))
+    print_error(path, message)
+    if as_json:
+        print_json(Report(errors=(Failure(path=path, message=message),)).to_dict())
+    return 2

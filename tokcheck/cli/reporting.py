@@ -1,0 +1,43 @@
+"""The options and the output that `compare`, `check` and `fix` share."""
+
+from __future__ import annotations
+
+import argparse
+
+from tokcheck.cli.output import print_error, print_json, terminal_style
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from tokcheck.model.report import Report
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print the report")
+    parser.add_argument("-v", "--verbose", action="store_true", help="list notes and every skipped rule too")
+    parser.add_argument(
+        "--fail-on", choices=("error", "warning", "note"), default="error", help="the lowest severity that exits 1"
+    )
+    for flag, purpose in (
+        ("--select", "report only these rules"),
+        ("--ignore", "leave these rules out"),
+        ("--require", "exit 2 if one of these rules is skipped"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar="RULES", help=f"{purpose} (comma-separated)")
+
+
+def report_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("select", "ignore", "require", "fail_on")}
+
+
+def print_report(report: Report, arguments: argparse.Namespace) -> int:
+    from tokcheck.report.text import render_text
+
+    for failure in report.errors:
+        print_error(failure.path, failure.message)
+    if arguments.format == "json":
+        print_json(report.to_dict())
+    elif report.checked:
+        print(render_text(report, terminal_style(), arguments.verbose), end="")
+    return report.exit_status

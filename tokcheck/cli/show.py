@@ -1,0 +1,31 @@
+"""Print a tokenizer's effective settings, or look a token up."""
+
+import argparse
+
+from tokcheck.cli.output import print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a model folder, GGUF or tokenizer file")
+    parser.add_argument("--token", metavar="TEXT_OR_ID", help="list this token and its leading-space variants")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print it")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from tokcheck.api import showing
+    from tokcheck.api.inputs import open_model
+    from tokcheck.model.report import SCHEMA
+    from tokcheck.report.overview import render_overview, render_variants
+
+    model = open_model(arguments.path)
+    if arguments.token is None:
+        facts = showing.overview(model)
+        text = render_overview(facts)
+    else:
+        facts = {"path": model.path, "tokens": showing.token_variants(model, arguments.token)}
+        text = render_variants(arguments.token, facts["tokens"])
+    if arguments.format == "json":
+        print_json({"schema": SCHEMA, **facts})
+    else:
+        print(text, end="")
+    return 0

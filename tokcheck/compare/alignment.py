@@ -1,0 +1,170 @@
+"""Lines two token tables up, and sorts the ids that differ by cause."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from itertools import compress, count, groupby
+from operator import ne
+
+from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name
+from tokcheck.model.vocab import WHOLE_KINDS
+from tokcheck.runtimes.knowledge import DROPPED_BY_DESIGN
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.shapes import embedding_rows
+
+_SPACE_MARKS = str.maketrans({"▁": " ", "Ġ": " ", UNREACHABLE: None})
+_SHORTEST_TELLING_RUN = 8
+
+
+class Cause(Enum):
+    SHIFTED = auto()
+    SPECIAL_MOVED = auto()
+    VARIANTS_SWAPPED = auto()
+    SWAPPED = auto()
+    RESPELLED = auto()
+    VARIANTS_MERGED = auto()
+    SPECIAL_PLACEHOLDER = auto()
+    SPECIAL_MISSING = auto()
+    DUPLICATED = auto()
+    RENAMED = auto()
+    MISSING = auto()
+    EXTRA = auto()
+    HARMLESS = auto()
+
+
+class Alignment:
+    def __init__(self, reference: Loaded, candidate: Loaded) -> None:
+        self._models = reference, candidate
+        self.reference, self.candidate = left, right = reference.vocab, candidate.vocab
+        self.common = min(len(left), len(right))
+        stored = _unequal(left.texts, right.texts)
+        # Equal stored texts under two spellings mean a wrong label, not another vocabulary.
+        self.same_spelling = left.spelling is right.spelling or len(stored) < self.common / 20
+        changed = [i for i in (stored if self.same_spelling else range(self.common)) if not self._is_same(i)]
+        self.differing = {*changed, *range(self.common, max(len(left), len(right)))}
+        self.moved = self._find_moved()
+        self.runs = _runs(self.moved)
+        self.groups: dict[Cause, list[int]] = defaultdict(list)
+        self.is_related = self._is_related(changed)
+        if self.is_related:
+            self._sort_by_cause()
+
+    def shared_count(self) -> int:
+        return self.common - sum(i < self.common for i in self.differing) + len(self.moved)
+
+    def _is_same(self, i: int) -> bool:
+        left, right = self.reference, self.candidate
+        if left.meaning(i) == right.meaning(i) or (left.is_placeholder(i) and right.is_placeholder(i)):
+            return True
+        is_bert = "wordpiece" in (model.pipeline.algorithm for model in self._models)
+        return is_bert and same_bracketed_name(left.texts[i], right.texts[i])
+
+    def _find_moved(self) -> dict[int, int]:
+        """Where the candidate keeps each reference token that is not at its own id."""
+        left, right = self.reference, self.candidate
+        ids = sorted(self.differing)
+        places = {right.meaning(i): i for i in reversed(ids) if i < len(right) and not right.is_placeholder(i)}
+        found = ((i, places.get(left.meaning(i))) for i in ids if i < len(left))
+        return {i: place for i, place in found if place is not None}
+
+    def _is_related(self, changed: list[int]) -> bool:
+        if len(changed) <= self.common / 2:
+            return True
+        in_runs = sum(len(run) for run in self.runs if len(run) >= _SHORTEST_TELLING_RUN)
+        respelled = sum(self._is_respelled(i) or self._is_variant(i) for i in changed)
+        return len(changed) - in_runs - respelled <= self.common / 2
+
+    def _sort_by_cause(self) -> None:
+        left = self.reference
+        remaining = set(self.differing)
+
+        def claim(cause: Cause, ids: Iterable[int]) -> None:
+            taken = remaining.intersection(ids)
+            remaining.difference_update(taken)
+            self.groups[cause] += sorted(taken)
+
+        for run in self.runs:
+            places = range(self.moved[run[0]], self.moved[run[-1]] + 1)
+            claim(Cause.SHIFTED, [*run, *places, *self._touching(run, places)])
+        tests: list[tuple[Cause, Callable[[int, int], bool]]] = [
+            (Cause.SPECIAL_MOVED, lambda i, _: left.kinds[i] in WHOLE_KINDS),
+            (Cause.VARIANTS_SWAPPED, lambda i, j: self.moved.get(j) == i and self._is_variant(i)),
+            (Cause.SWAPPED, lambda i, j: not self._is_variant(j)),
+        ]
+        for cause, test in tests:
+            claim(cause, [k for i, j in self.moved.items() if i in remaining and test(i, j) for k in (i, j)])
+        if self.groups[Cause.SHIFTED]:
+            claim(Cause.SHIFTED, [i for i in remaining if i >= self.common and self._cause(i) is not Cause.HARMLESS])
+        causes = {i: self._cause(i) for i in sorted(remaining)}
+        cut_short = any(cause is Cause.MISSING for i, cause in causes.items() if i >= self.common)
+        for i, cause in causes.items():
+            is_part_of_cut = cut_short and i >= self.common and cause is Cause.SPECIAL_MISSING
+            self.groups[Cause.MISSING if is_part_of_cut else cause].append(i)
+
+    def _touching(self, run: range, places: range) -> Iterable[int]:
+        """The inserted or deleted tokens between a run's old and new start, and likewise at its end."""
+        if abs(places.start - run.start) > len(run) and run.start in self.moved.values():
+            return ()
+        return range(min(run.start, places.start), max(run.stop, places.stop))
+
+    def _cause(self, i: int) -> Cause:
+        left, right = self.reference, self.candidate
+        if self._is_harmless(i):
+            return Cause.HARMLESS
+        if i >= len(left) or left.is_placeholder(i):
+            return Cause.EXTRA
+        is_special = left.kinds[i] in WHOLE_KINDS
+        if i >= len(right):
+            return Cause.SPECIAL_MISSING if is_special else Cause.MISSING
+        if right.is_placeholder(i):
+            return Cause.SPECIAL_PLACEHOLDER if is_special else Cause.MISSING
+        if self._is_respelled(i):
+            return Cause.RESPELLED
+        if self._is_variant(i):
+            return Cause.VARIANTS_MERGED
+        if is_special:
+            return Cause.SPECIAL_MISSING
+        twin = left.index.get(right.texts[i]) if self.same_spelling else None
+        return Cause.DUPLICATED if twin is not None and twin not in self.differing else Cause.RENAMED
+
+    def _is_harmless(self, i: int) -> bool:
+        for model, other in (self._models, self._models[::-1]):
+            if not model.vocab.has(i):
+                continue
+            if other.side_tokens.get(i) == model.vocab.texts[i]:
+                return True
+            if not other.vocab.has(i):
+                # A tokenizer.model alone cannot say what was added after its last piece.
+                unknown = not other.parses_specials and model.vocab.kinds[i] in WHOLE_KINDS
+                return unknown or model.vocab.is_placeholder(i) or self._is_rowless(model, i)
+        return False
+
+    def _is_rowless(self, model: Loaded, i: int) -> bool:
+        rows = embedding_rows(model) if model is self._models[0] else None
+        return model.vocab.texts[i] in DROPPED_BY_DESIGN or (rows is not None and i >= rows.value)
+
+    def _is_respelled(self, i: int) -> bool:
+        left, right = self.reference, self.candidate
+        loose = {right.meaning(i).translate(_SPACE_MARKS), right.texts[i].translate(_SPACE_MARKS)}
+        return left.spelling is not Spelling.WORDPIECE and not loose.isdisjoint(
+            (left.meaning(i).translate(_SPACE_MARKS), left.texts[i].translate(_SPACE_MARKS))
+        )
+
+    def _is_variant(self, i: int) -> bool:
+        return i < self.common and self.reference.meaning(i).lstrip(" ") == self.candidate.meaning(i).lstrip(" ")
+
+
+def _unequal(left: Sequence[str], right: Sequence[str]) -> list[int]:
+    return [] if left == right else list(compress(count(), map(ne, left, right)))
+
+
+def _runs(moved: dict[int, int]) -> list[range]:
+    """Stretches of two or more neighbours that moved by the same distance."""
+    runs = []
+    for _, members in groupby(enumerate(moved.items()), lambda item: (item[1][0] - item[0], item[1][1] - item[0])):
+        ids = [i for _, (i, _) in members]
+        if len(ids) > 1:
+            runs.append(range(ids[0], ids[-1] + 1))
+    return runs

@@ -1,0 +1,39 @@
+"""Every rule, in the order in which it runs."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from functools import cache
+
+from tokcheck.compare.rule import REGISTRY, Rule
+from tokcheck.model.errors import UsageError
+
+# Within a stage, rules run in this order and then in the order of their module.
+_MODULES = (
+    "loading",
+    "vocabulary",
+    "token_types",
+    "merges",
+    "special_ids",
+    "stops",
+    "splitting",
+    "spaces",
+    "pipeline",
+    "templates",
+)
+
+
+@cache
+def all_rules() -> tuple[Rule, ...]:
+    modules = [importlib.import_module(f"tokcheck.compare.rules.{name}").__name__ for name in _MODULES]
+    return tuple(sorted(REGISTRY, key=lambda rule: (rule.stage, modules.index(rule.function.__module__))))
+
+
+def rule_named(name: str) -> Rule:
+    rules = {rule.name: rule for rule in all_rules()}
+    if name not in rules:
+        close = difflib.get_close_matches(name, rules, 1)
+        hint = f"did you mean {close[0]}?" if close else "`tokcheck rules` lists them"
+        raise UsageError(f"there is no rule named {name!r}; {hint}")
+    return rules[name]

@@ -1,0 +1,105 @@
+"""What the pair rules share: both sides, their alignment, the probes and the repairs so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+from tokcheck.compare.alignment import Alignment
+from tokcheck.compare.probes import probes_for
+from tokcheck.compare.rule import UncheckedError
+from tokcheck.editing.apply import apply
+from tokcheck.model.edit import Edit
+from tokcheck.model.errors import EditError
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.sentencepiece_runtime import needs_fairseq_offset, with_fairseq_offset
+
+
+class Comparison:
+    def __init__(self, reference: Loaded, candidate: Loaded, is_ancestor: bool = False) -> None:
+        if needs_fairseq_offset(reference, candidate.vocab):
+            reference = with_fairseq_offset(reference)
+        elif needs_fairseq_offset(candidate, reference.vocab):
+            candidate = with_fairseq_offset(candidate)
+        self.reference, self.candidate, self.is_ancestor = reference, candidate, is_ancestor
+        # The candidate with the edits of every finding so far. What still differs has another cause.
+        self.repaired = candidate
+        # Tokens of findings that could not be repaired. A probe that meets one is explained.
+        self.tainted: set[int] = set()
+        self.probe_count = 0
+        self._attempts: list[tuple[Loaded, Sequence[Edit], Loaded | None]] = []
+        self._probes: list[str] | None = None
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        return Alignment(self.reference, self.candidate)
+
+    @property
+    def probes(self) -> list[str]:
+        if self._probes is None:
+            self._probes = probes_for(self.reference, self.candidate, self.alignment)
+            self.probe_count = len(self._probes)
+        return self._probes
+
+    def add_probes(self, texts: list[str]) -> list[str]:
+        before = len(self.probes)
+        self._probes = list(dict.fromkeys([*self.probes, *texts]))
+        self.probe_count += len(self._probes) - before
+        return texts
+
+    def surfaces(self, text: str) -> tuple[str, str]:
+        """The text as each side hands it to the model, after normalizing and prefixing."""
+        expected, found = (model.surface(model.encode(text) or ()) for model in (self.reference, self.repaired))
+        return expected, found
+
+    def surfaces_differ(self, text: str) -> bool:
+        return len(set(self.surfaces(text))) > 1
+
+    def involves(self, library: str) -> bool:
+        return library in (self.reference.library, self.candidate.library)
+
+    @property
+    def same_library(self) -> bool:
+        return self.reference.library == self.candidate.library
+
+    def attempt(self, edits: Sequence[Edit]) -> Loaded | None:
+        """The repaired candidate with these edits too, or None if its format cannot hold them."""
+        for base, tried, result in self._attempts:
+            if base is self.repaired and tried is edits:
+                return result
+        try:
+            result = apply(self.repaired, edits)
+        except EditError:
+            result = None
+        self._attempts = [*self._attempts[-1:], (self.repaired, edits, result)]
+        return result
+
+    def need_encoders(self) -> None:
+        for side, model in (("reference", self.reference), ("candidate", self.repaired)):
+            if model.obstacle:
+                raise UncheckedError(f"the {side} cannot encode: {model.obstacle}")
+
+    def differing(self, texts: Sequence[str] | None = None, model: Loaded | None = None) -> list[str]:
+        """The texts (by default, the probes) on which the repaired candidate still departs from the reference."""
+        self.need_encoders()
+        texts = self.probes if texts is None else texts
+        results = zip(
+            texts, self.reference.encode_many(texts), (model or self.repaired).encode_many(texts), strict=True
+        )
+        return [
+            text
+            for text, expected, found in results
+            if expected != found and self.tainted.isdisjoint([*(expected or ()), *(found or ())])
+        ]
+
+    def mends(self, edits: Sequence[Edit], texts: Sequence[str]) -> bool:
+        """Whether the edits make one of these texts agree, and spoil no more probes than they mend."""
+        edited = self.attempt(edits)
+        if edited is None or edited.obstacle or len(self.differing(texts, edited)) >= len(self.differing(texts)):
+            return False
+        return len(self.differing(None, edited)) <= len(self.differing())
+
+    def take_detour(self, detour: Callable[[str], Iterable[str]]) -> None:
+        failing = set(self.differing())
+        rewritten = (new for text in self.probes for new in (detour(text) if text in failing else (text,)))
+        self._probes = list(dict.fromkeys(filter(None, rewritten)))

@@ -1,0 +1,85 @@
+"""Collects faults so that one cause gives one finding."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tokcheck.compare.rule import Fault, Rule
+from tokcheck.model.edit import Edit
+from tokcheck.model.report import SEVERITY_RANK, Finding, Severity, Skip
+
+
+@dataclass(eq=False)
+class Entry:
+    rule: Rule
+    fault: Fault
+    path: str
+    edits: list[Edit] = field(default_factory=list)  # its own that the format can hold, and its consequences'
+    counterexample: dict[str, Any] | None = None
+    consequences: list[Entry] = field(default_factory=list)
+
+    @property
+    def severity(self) -> Severity:
+        severities = [self.fault.severity, *(entry.severity for entry in self.consequences)]
+        return max(severities, key=SEVERITY_RANK.__getitem__)
+
+    @property
+    def can_be_cause(self) -> bool:
+        return self.fault.severity != "note" and self.fault.blame != "runtime"
+
+    @property
+    def fingerprint(self) -> str:
+        """Leaves out the wording and the path, so that it outlives both."""
+        subjects = sorted(map(str, self.fault.subjects))
+        identity = "\n".join([self.rule.name, self.fault.location, *subjects])
+        return hashlib.sha256(identity.encode("utf-8", "surrogatepass")).hexdigest()[:16]
+
+    def covers(self, fault: Fault) -> bool:
+        mine = frozenset(self.fault.subjects)
+        ids = [subject for subject in fault.subjects if isinstance(subject, int)]
+        shares_setting = any(isinstance(subject, str) and subject in mine for subject in fault.subjects)
+        # A fault about one setting names its token too, but that does not make it the cause of all else on that token.
+        is_about_tokens = self.rule.stage.name in ("TABLE", "TYPES")
+        return shares_setting or (is_about_tokens and bool(ids) and mine.issuperset(ids))
+
+    def finding(self) -> Finding:
+        fault = self.fault
+        evidence = {**fault.evidence, **({"notes": list(fault.notes)} if fault.notes else {})}
+        if self.counterexample:
+            evidence["counterexample"] = self.counterexample
+        return Finding(
+            rule=self.rule.name,
+            severity=self.severity,
+            blame=fault.blame,
+            path=self.path,
+            location=fault.location,
+            message=fault.message,
+            evidence=evidence,
+            consequences=tuple(replace(entry.finding(), fix=None) for entry in self.consequences),
+            help=fault.help,
+            fix=("safe" if all(edit.safe for edit in self.edits) else "unsafe") if self.edits else None,
+            fingerprint=self.fingerprint,
+        )
+
+
+@dataclass
+class Ledger:
+    entries: list[Entry] = field(default_factory=list)
+    skipped: list[Skip] = field(default_factory=list)
+
+    def cause_of(self, entry: Entry) -> Entry | None:
+        others = (other for other in self.entries if other.path == entry.path and other.rule is not entry.rule)
+        return next((other for other in others if other.can_be_cause and other.covers(entry.fault)), None)
+
+    def add(self, entry: Entry, cause: Entry | None) -> None:
+        if cause is None:
+            self.entries.append(entry)
+        elif entry.fault.severity != "note":
+            cause.consequences.append(entry)
+            cause.edits += entry.edits
+
+    def findings(self) -> list[Finding]:
+        ordered = sorted(self.entries, key=lambda entry: (-SEVERITY_RANK[entry.severity], entry.rule.stage))
+        return [entry.finding() for entry in ordered]

@@ -1,0 +1,73 @@
+"""Finds the `pre` name under which llama.cpp splits text as a reference does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tokcheck.compare.directed import shape_probes, unmerged_words
+from tokcheck.model.errors import UnsupportedError
+from tokcheck.runtimes.gguf_runtime import LlamaEngine, relabeller
+from tokcheck.runtimes.knowledge import family_of
+from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
+from tokcheck.runtimes.loaded import Ids, Loaded
+
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Fit:
+    names: tuple[str, ...]  # those that do best, the one to use first
+    failures: tuple[str, ...]  # the probes that even they get wrong
+    probes: int
+
+
+def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool) -> list[str]:
+    """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
+    extra = shape_probes(reference.vocab, reference.pipeline.patterns)
+    texts = list(dict.fromkeys([*texts, *extra, *(unmerged_words(reference.vocab) if whole_words else ())]))
+    whole = set(reference.whole_ids)
+    encoded = zip(texts, reference.encode_many(texts), strict=True)
+    return [text for text, ids in encoded if ids and whole.isdisjoint(ids) and reference.surface(ids) == text]
+
+
+def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str]) -> Fit | None:
+    """Tries every way of splitting over the tables of `gguf`."""
+    relabel = relabeller(gguf)
+    cases = list(zip(texts, reference.encode_many(texts), strict=True))
+    results: dict[object, list[str] | None] = {}
+    fewest = len(cases)
+    names = [name for name in _by_preference(reference) if PRE_TOKENIZERS[name].spelling is gguf.vocab.spelling]
+    for name in names:
+        if (behaviour := PRE_TOKENIZERS[name].behaviour) in results:
+            continue
+        try:
+            results[behaviour] = failures = _failures(relabel(name), cases, fewest)
+        except UnsupportedError:
+            results[behaviour] = failures = None
+        fewest = fewest if failures is None else len(failures)
+    outcomes = {name: results[PRE_TOKENIZERS[name].behaviour] for name in names}
+    best = {name: failures for name, failures in outcomes.items() if failures is not None and len(failures) == fewest}
+    return Fit(tuple(best), tuple(next(iter(best.values()))), len(cases)) if best else None
+
+
+def _by_preference(reference: Loaded) -> list[str]:
+    """The reference's own name, then its family's, then the oldest."""
+    family = family_of(reference.vocab)
+    preferred = [name for name in (reference.pipeline.pre, family and family.pre) if name in PRE_TOKENIZERS]
+    return [name for name in dict.fromkeys([*preferred, *PRE_TOKENIZERS]) if name and name != "default"] + ["default"]
+
+
+def _failures(engine: LlamaEngine, cases: list[tuple[str, Ids]], most: int) -> list[str] | None:
+    """None once there are more than `most`. A case that fails moves to the front, to stop the next name early."""
+    failed = []
+    for start in range(0, len(cases), _BATCH):
+        batch = cases[start : start + _BATCH]
+        found = engine.encode_many([text for text, _ in batch], False)
+        failed += [start + place for place, (_, expected) in enumerate(batch) if found[place] != expected]
+        if len(failed) > most:
+            break
+    texts = [cases[place][0] for place in failed]
+    for front, place in enumerate(failed):
+        cases[front], cases[place] = cases[place], cases[front]
+    return texts if len(texts) <= most else None

@@ -1,0 +1,92 @@
+"""What a rule is: one documented function that yields faults."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from tokcheck.model.edit import Edit
+from tokcheck.model.report import Blame, Severity
+
+
+class Stage(IntEnum):
+    """Causes come before their effects."""
+
+    CONTAINER = 0
+    ARCHITECTURE = 1
+    TABLE = 2
+    TYPES = 3
+    IDS = 4
+    PIPELINE = 5
+    CHAT = 6
+    WEIGHTS = 7
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What a rule yields. The runner proves it, folds it and turns it into a `Finding`."""
+
+    message: str
+    location: str
+    severity: Severity = "error"
+    blame: Blame = "candidate"
+    help: str = ""
+    notes: Sequence[str] = ()
+    evidence: dict[str, Any] = field(default_factory=dict)
+    # Token ids and setting names. A later fault about the same ones becomes a consequence of this one.
+    subjects: Collection[int | str] = ()
+    edits: Sequence[Edit] = ()
+    # Texts that may show the difference; the shortest that does becomes the counterexample.
+    probes: Sequence[str] = ()
+    add_special: bool = False
+    # The severity when none of them does.
+    unproven: Severity | None = None
+    # For a difference that no edit removes: rewrites a probe to avoid it, so that it hides nothing else.
+    detour: Callable[[str], Iterable[str]] | None = None
+
+
+class UncheckedError(Exception):
+    """Raised by a rule that lacks what it needs. The report lists it as skipped, with this reason."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    stage: Stage
+    function: Callable[[Any], Iterable[Fault]]
+    paired: bool  # takes a `Comparison`; otherwise a `Loaded`
+    may_drift: bool = False  # a descendant may differ from its ancestor in this
+    on_reference: bool = False  # also worth a warning about the reference
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def summary(self) -> str:
+        return self.description.partition("\n")[0]
+
+
+REGISTRY: list[Rule] = []
+RuleFunction = TypeVar("RuleFunction", bound=Callable[[Any], Iterable[Fault]])
+
+
+def pair_rule(stage: Stage, may_drift: bool = False) -> Callable[[RuleFunction], RuleFunction]:
+    """Registers a rule about a candidate and its reference. It is named after the function."""
+    return _registering(stage, paired=True, may_drift=may_drift)
+
+
+def solo_rule(stage: Stage, on_reference: bool = False) -> Callable[[RuleFunction], RuleFunction]:
+    """Registers a rule about one artifact alone. It is named after the function."""
+    return _registering(stage, paired=False, on_reference=on_reference)
+
+
+def _registering(stage: Stage, **options: bool) -> Callable[[RuleFunction], RuleFunction]:
+    def register(function: RuleFunction) -> RuleFunction:
+        REGISTRY.append(Rule(function.__name__.replace("_", "-"), stage, function, **options))
+        return function
+
+    return register

@@ -1,0 +1,146 @@
+"""What still differs once the tables, the splitting and the spaces agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import detours
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.directed import is_text
+from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.editing.normalizers import is_json_stage
+from tokcheck.model.display import count
+from tokcheck.model.edit import Edit
+from tokcheck.readers.tokenizer_json import steps
+from tokcheck.runtimes.loaded import Loaded
+
+
+def _whole_tokens(model: Loaded, text: str, whole: set[int]) -> list[int]:
+    return [token_id for token_id in model.encode(text) or () if token_id in whole]
+
+
+def _normalizer_name(model: Loaded) -> str:
+    normalizer = model.pipeline.normalizer
+    if is_json_stage(normalizer):
+        return " then ".join(str(step.get("type")) for step in steps(normalizer)) or "none"
+    return ", ".join(name for name, value in normalizer.items() if value) or "none"
+
+
+@pair_rule(Stage.PIPELINE)
+def normalizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The two sides rewrite or drop characters differently before encoding.
+
+    Harm: accents, compatibility forms, case or white space reach the model in another form than in training.
+    llama.cpp applies no normalizer to BPE and SentencePiece vocabularies, which is a limit of the runtime.
+    Example: Qwen's NFC step, so that `e` followed by a combining accent stays two characters in llama.cpp.
+    Fix: copy the reference's normalizer (safe) where the format has one. Otherwise normalize the input first.
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    unknown = {reference.id_of("unk"), candidate.id_of("unk")}
+    whole = set(reference.whole_ids) - {i for i in unknown if i is not None}
+    shown = [
+        text
+        for text in comparison.differing()
+        if comparison.surfaces_differ(text)
+        and _whole_tokens(reference, text, whole) == _whole_tokens(candidate, text, whole)
+    ]
+    if not shown:
+        return
+    edits = [Edit("normalizer", reference.pipeline.normalizer)]
+    edits = edits if comparison.mends(edits, shown) else []
+    is_fault = bool(edits) or comparison.same_library
+
+    def normalized(text: str) -> list[str]:
+        """The words as the reference sees them, less those that differ even then."""
+        if not comparison.surfaces_differ(text):
+            return [text]
+        seen = comparison.surfaces(text)[0]
+        seen = seen if reference.pipeline.prefix_scheme == "never" else seen.removeprefix(" ")
+        pieces = [seen] if is_text(seen) and not comparison.surfaces_differ(seen) else text.split()
+        return [piece for piece in pieces if not comparison.surfaces_differ(piece)]
+
+    yield Fault(
+        "characters are normalized differently from the reference",
+        candidate.locate("normalizer"),
+        "error" if is_fault else "warning",
+        "candidate" if is_fault else "runtime",
+        help="copy the reference's normalizer" if is_fault else "no setting does this; normalize text before encoding",
+        notes=[f"normalizer here: {_normalizer_name(candidate)}; in the reference: {_normalizer_name(reference)}"],
+        evidence={"probes": len(shown)},
+        subjects=["normalizer"],
+        edits=edits,
+        probes=shown,
+        detour=normalized,
+    )
+
+
+@pair_rule(Stage.PIPELINE)
+def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
+    """The same added tokens are cut out of a text in another way.
+
+    Harm: small. It needs a text in which added tokens overlap, or hold spaces.
+    Example: llama.cpp takes the longest token anywhere in the text first, and `tokenizers` the leftmost.
+    Fix: none. It is the runtime's own rule.
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    whole = set(reference.whole_ids)
+    differing = [] if comparison.same_library else comparison.differing()
+    cuts = {text: (_whole_tokens(reference, text, whole), _whole_tokens(candidate, text, whole)) for text in differing}
+    if shown := [text for text, (one, other) in cuts.items() if one != other]:
+        without = detours.without_tokens(reference, whole)
+        yield Fault(
+            "added tokens are cut out of some texts in other places than by the reference",
+            candidate.locate("kinds"),
+            "warning",
+            "runtime",
+            subjects=["precedence"],
+            probes=shown,
+            detour=lambda text: [piece for piece in without(text) if _is_plain(comparison, piece, whole)],
+        )
+
+
+def _is_plain(comparison: Comparison, text: str, whole: set[int]) -> bool:
+    return not _whole_tokens(comparison.repaired, text, whole) and not comparison.surfaces_differ(text)
+
+
+@pair_rule(Stage.PIPELINE)
+def split_approximated(comparison: Comparison) -> Iterator[Fault]:
+    """No `pre` name splits every text as the reference does.
+
+    Harm: the texts concerned get other ids. llama.cpp has a fixed list of patterns, and approximates some of them.
+    Example: Tekken's pattern tells upper from lower case in every script, and llama.cpp's only in ASCII.
+    Fix: none in the file. If ordinary text is affected, llama.cpp needs a new pre-tokenizer.
+    """
+    models = (comparison.reference, comparison.repaired)
+    if comparison.same_library or not any(m.library == "llama.cpp" and m.pipeline.algorithm == "bpe" for m in models):
+        return
+    if shown := comparison.differing():
+        yield Fault(
+            f"no pre-tokenizer name splits exactly as the reference: {len(shown):,} of "
+            f"{count(comparison.probe_count, 'probe')} differ",
+            comparison.candidate.locate("splitter"),
+            "warning",
+            "runtime",
+            help="measure the effect on your own text with --corpus",
+            subjects=["approximated split"],
+            probes=shown,
+            detour=lambda _: (),
+        )
+
+
+@pair_rule(Stage.PIPELINE)
+def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
+    """A text gets other ids, and no other rule says why.
+
+    Harm: the model sees ids that it was not trained on for this text.
+    Example: `dropout` or `fuse_unk` set differently in a tokenizer.json.
+    Fix: none automatic. The counterexample shows where to look.
+    """
+    if shown := comparison.differing():
+        yield Fault(
+            f"{count(shown, 'probe')} with other ids, for a reason that no rule explains",
+            comparison.candidate.locate("tokens"),
+            help="convert again, or copy the reference's tokenizer files",
+            subjects=["unexplained"],
+            probes=shown,
+        )

@@ -1,0 +1,182 @@
+"""Which token has each role, and whether BOS and EOS are added."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.model.edit import Edit
+from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.report import Severity
+from tokcheck.runtimes.loaded import Loaded
+
+_UNKNOWN_CHARACTERS = ("\U000130c0", "\ua66e", "\u2e18")
+_OTHER_ROLES = tuple(role for role in ROLE_KEYS if role not in ("bos", "eos", "eot", "eom"))
+
+
+def _role_differs(comparison: Comparison, role: str) -> bool:
+    expected, found = comparison.reference.ids.get(role), comparison.candidate.ids.get(role)
+    return expected is not None and found is not None and expected.value != found.value
+
+
+def _is_added(model: Loaded, role: str) -> bool:
+    flag = {"bos": model.add_bos, "eos": model.add_eos}.get(role)
+    return flag is not None and flag.value
+
+
+def _is_in_template(model: Loaded, role: str) -> bool:
+    return any(f"{role}_token" in template.value for template in (model.templates or {}).values())
+
+
+def _role_fault(comparison: Comparison, role: str, severity: Severity, effect: str) -> Fault:
+    reference, candidate = comparison.reference, comparison.candidate
+    expected, found = reference.ids[role], candidate.ids[role]
+    origin = {"default": " (not stated, so a default)", "name": " (guessed from its name)"}.get(found.origin, "")
+    is_added = _is_added(reference, role) and _is_added(candidate, role)
+    return Fault(
+        f"the {role} token is {candidate.describe(found.value)}, and the reference's is "
+        f"{reference.describe(expected.value)}",
+        found.location,
+        severity,
+        help=f"set it to {expected.value}" if expected.value is not None else "remove it",
+        notes=[f"{found.value} here{origin}, {expected.value} in {expected.location}", effect],
+        evidence={"reference": expected.value, "candidate": found.value},
+        subjects=[role, *([] if found.value is None else [found.value])],
+        edits=[Edit(role, expected.value)] if expected.value is not None else [],
+        probes=["a"] if is_added else _UNKNOWN_CHARACTERS if role == "unk" else (),
+        add_special=is_added,
+    )
+
+
+@pair_rule(Stage.IDS, may_drift=True)
+def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The beginning-of-sequence token is another one.
+
+    Harm: every prompt starts with a token that the model never saw there. Harmless while nothing adds it.
+    Example: no `bos_token_id` key, so llama.cpp takes id 11, a comma.
+    Fix: set the reference's id (safe).
+    """
+    if not _role_differs(comparison, "bos"):
+        return
+    reference, candidate = comparison.reference, comparison.candidate
+    is_stated = reference.ids["bos"].allows(candidate.id_of("bos"))
+    if _is_added(candidate, "bos") and (_is_added(reference, "bos") or reference.add_bos is None):
+        yield _role_fault(comparison, "bos", "error", "every prompt starts with the wrong token")
+    elif _is_in_template(candidate, "bos") and reference.id_of("bos") is not None:
+        yield _role_fault(comparison, "bos", "error", "the chat template writes the wrong token")
+    else:
+        is_harmless = is_stated or None in (reference.id_of("bos"), candidate.id_of("bos"))
+        yield _role_fault(comparison, "bos", "note" if is_harmless else "warning", "only a caller that adds it is hurt")
+
+
+@pair_rule(Stage.IDS, may_drift=True)
+def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The end-of-sequence token is another one.
+
+    Harm: generation stops on the wrong token, or runs on. A warning if the same tokens stop it either way.
+    Example: a LoRA merge resets `eos_token` from `<end_of_turn>` to `<eos>`.
+    Fix: set the reference's id (safe).
+    """
+    if not _role_differs(comparison, "eos"):
+        return
+    reference, candidate = comparison.reference, comparison.candidate
+    expected, found = reference.id_of("eos"), candidate.id_of("eos")
+    if reference.pipeline.algorithm == "wordpiece" and comparison.involves("llama.cpp"):
+        return  # such a model generates nothing, and llama.cpp closes its input with the separator
+    if _is_added(candidate, "eos") or (_is_in_template(candidate, "eos") and expected is not None):
+        yield _role_fault(comparison, "eos", "error", "prompts hold the wrong token")
+    elif candidate.library == "llama.cpp" and _stops_alike(comparison):
+        yield _role_fault(comparison, "eos", "warning", "llama.cpp stops on the same tokens; other readers may not")
+    elif reference.stops is None and not reference.parses_specials and found in candidate.whole_ids:
+        yield _role_fault(comparison, "eos", "warning", "a tokenizer.model alone does not say where a chat model stops")
+    else:
+        yield _role_fault(comparison, "eos", "error", "generation stops on the wrong token")
+
+
+def _stops_alike(comparison: Comparison) -> bool:
+    """Whether the right id would leave the stop set as it is."""
+    reference, candidate = comparison.reference, comparison.repaired
+    if reference.id_of("eos") not in (candidate.stops or ()):
+        return False
+    if candidate.id_of("eos") in (reference.stops or ()):
+        return True
+    edited = comparison.attempt([Edit("eos", reference.id_of("eos"))])
+    return edited is not None and set(edited.stops or ()) == set(candidate.stops or ())
+
+
+@pair_rule(Stage.IDS, may_drift=True)
+def special_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The unknown, separator, padding, mask or a fill-in-the-middle token is another one.
+
+    Harm: an error where the runtime puts the token into its input, and a warning where only callers use it.
+    Example: XLM-R with no `unknown_token_id`, so that unknown characters become id 2, the EOS.
+    Fix: set the reference's id (safe).
+    """
+    for role in _OTHER_ROLES:
+        if _role_differs(comparison, role):
+            yield _role_fault(comparison, role, *_effect_of_role(comparison, role))
+
+
+def _effect_of_role(comparison: Comparison, role: str) -> tuple[Severity, str]:
+    reference, candidate = comparison.reference, comparison.candidate
+    algorithm = candidate.pipeline.algorithm
+    if role == "unk" and algorithm in ("unigram", "wordpiece") and reference.id_of(role) is not None:
+        return "error", "characters outside the vocabulary become this token"
+    if role == "sep" and algorithm == "wordpiece" and reference.id_of(role) is not None:
+        return "error", "every input ends with this token"
+    is_default = "default" in (reference.ids[role].origin, candidate.ids[role].origin)
+    if reference.ids[role].allows(candidate.id_of(role)) or None in (reference.id_of(role), candidate.id_of(role)):
+        return "note", "one side leaves it out, or the reference states both"
+    if role in ("fim_pre", "fim_suf", "fim_mid"):
+        return "error", "infill prompts are built with this token"
+    return "note" if is_default else "warning", "only callers that ask for this token are affected"
+
+
+def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault]:
+    reference, candidate = comparison.reference, comparison.candidate
+    expected, found = getattr(reference, f"add_{role}"), getattr(candidate, f"add_{role}")
+    if expected is None or found is None or expected.value == found.value:
+        return
+    by_version = expected.allows(found.value) or found.allows(expected.value)
+    name = role.upper()
+    default = "" if found.origin == "declared" else " (not stated, so a default)"
+    yield Fault(
+        f"{'a' if role == 'bos' else 'an'} {name} token is added here, and not by the reference"
+        if found.value
+        else f"no {name} token is added here, and the reference adds one",
+        found.location,
+        "warning" if by_version else "error",
+        help=f"set it to {str(expected.value).lower()}",
+        notes=[
+            f"{str(found.value).lower()} here{default}, {str(expected.value).lower()} by {expected.location}",
+            "transformers 4 and 5 read the folder differently on this" if by_version else harm,
+        ],
+        evidence={"reference": expected.value, "candidate": found.value},
+        subjects=[f"add_{role}"],
+        edits=[Edit(f"add_{role}", expected.value, reference.text_of(reference.id_of(role)), safe=not by_version)],
+        probes=["a"],
+        add_special=True,
+    )
+
+
+@pair_rule(Stage.IDS)
+def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """One side puts a BOS token before the text and the other does not.
+
+    Harm: many models degrade badly without the BOS that they were trained with, or with one that they were not.
+    Example: a GGUF with no `add_bos_token`, where llama.cpp's default is not what the source does.
+    Fix: set the reference's value (safe).
+    """
+    yield from _flag_faults(comparison, "bos", "every prompt starts differently from the training data")
+
+
+@pair_rule(Stage.IDS)
+def add_eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """One side puts an EOS token after the text and the other does not.
+
+    Harm: a generative model takes the prompt as finished, and an encoder loses the token that it pools on.
+    Example: `add_eos_token` set for training and saved with the model.
+    Fix: set the reference's value (safe).
+    """
+    yield from _flag_faults(comparison, "eos", "every prompt ends differently from the training data")

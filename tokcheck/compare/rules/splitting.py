@@ -1,0 +1,135 @@
+"""How text is cut into words before merging."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.directed import shape_probes, unmerged_words
+from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.runtimes.gguf_runtime import needs_pre
+from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
+
+# A name that still fails some probes is worth switching to only if it fails this many times fewer.
+_CLEARLY_BETTER = 4
+
+
+def _is_clearly_better(fit: Fit, failures: int) -> bool:
+    return len(fit.failures) * _CLEARLY_BETTER < failures and (not fit.failures or failures > _CLEARLY_BETTER)
+
+
+def _wrong_splits(comparison: Comparison) -> list[str]:
+    reference, candidate = comparison.reference, comparison.repaired
+    if comparison.same_library and reference.pipeline.splitter == candidate.pipeline.splitter:
+        return []
+    whole_words = reference.pipeline.ignore_merges != candidate.pipeline.ignore_merges
+    return comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, whole_words)))
+
+
+@pair_rule(Stage.PIPELINE)
+def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """`tokenizer.ggml.pre` is missing, unknown, or splits text unlike the reference.
+
+    Harm: numbers, code and some words get other ids than in training, which quietly costs accuracy.
+    Example: Llama 3 labelled `smaug-bpe` or `default` instead of `llama-bpe`.
+    Fix: set the name that fits, found by trying them all. Whether BOS is added stays as it was (safe).
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    if not needs_pre(candidate):
+        return
+    if reference.obstacle:
+        raise UncheckedError(f"the reference cannot encode: {reference.obstacle}")
+    pre = candidate.pipeline.pre
+    wrong = [] if pre and pre not in PRE_TOKENIZERS else _wrong_splits(comparison)
+    if pre in PRE_TOKENIZERS and not wrong:
+        return
+    texts = splitting_probes(reference, comparison.probes, whole_words=True)
+    fit = best_fit(reference, candidate, texts)
+    if fit is None or (pre in PRE_TOKENIZERS and not _is_clearly_better(fit, len(comparison.differing(texts)))):
+        return
+    state = "is missing" if not pre else f"is {quote(pre)}, which " + ("splits differently" if wrong else "is unknown")
+    others = f"; so does {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
+    score = f"all but {len(fit.failures):,}" if fit.failures else "all"
+    is_inherited = comparison.same_library and not pre and not reference.pipeline.pre
+    if not is_inherited:
+        yield Fault(
+            f"the pre-tokenizer name {state}; `{fit.names[0]}` fits the reference",
+            candidate.locate("pre"),
+            help=f"set it to {fit.names[0]}",
+            notes=[
+                *([f"other ids on {count(wrong, 'probe')}"] if wrong else []),
+                *(["a newer llama.cpp than ours may know this name"] if pre and pre not in PRE_TOKENIZERS else []),
+                f"{fit.names[0]} matches {score} of {count(fit.probes, 'probe')}{others}",
+            ],
+            evidence={"candidate": pre, "fits": list(fit.names), "exact": not fit.failures},
+            subjects=["pre"],
+            edits=[Edit("pre", fit.names[0], safe=len(fit.failures) * 100 <= fit.probes)],
+            probes=wrong,
+        )
+
+
+@pair_rule(Stage.PIPELINE)
+def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """One side looks a whole word up before merging, and the other does not.
+
+    Harm: tokens that no merge arrives at are produced on one side only.
+    Example: Llama 3's ` Việt` is one token with `ignore_merges` and three without.
+    Fix: copy the flag (safe). In a GGUF it follows the `pre` name, and `pre-mismatch` reports it.
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    expected = reference.pipeline.ignore_merges
+    if candidate.library == "tokenizers" and expected != candidate.pipeline.ignore_merges:
+        yield Fault(
+            f"ignore_merges is {'off' if expected else 'on'} here and {'on' if expected else 'off'} in the reference",
+            candidate.locate("ignore_merges"),
+            help=f"set it to {str(expected).lower()}",
+            subjects=["ignore_merges"],
+            edits=[Edit("ignore_merges", expected)],
+            probes=unmerged_words(candidate.vocab),
+            unproven="note",
+        )
+
+
+@pair_rule(Stage.PIPELINE)
+def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The pre-tokenizer of a tokenizer.json splits text unlike the reference.
+
+    Harm: numbers, code or whole scripts get other ids than in training.
+    Example: a quantized release that lost `\\p{M}` from its pattern when it was saved again.
+    Fix: copy the reference's pre-tokenizer (safe), if that is a tokenizer.json too.
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    if candidate.library != "tokenizers" or reference.pipeline.splitter == candidate.pipeline.splitter:
+        return
+    message, location = "text is split into words differently from the reference", candidate.locate("splitter")
+    if comparison.same_library and reference.pipeline.prefix_scheme == candidate.pipeline.prefix_scheme:
+        patterns = reference.pipeline.patterns, candidate.pipeline.patterns
+        shown = {"here": " then ".join(patterns[1]), "reference": " then ".join(patterns[0])}
+        yield Fault(
+            message,
+            location,
+            help="copy the reference's pre_tokenizer",
+            notes=[f"{side}: {quote(text, 200)}" for side, text in shown.items() if text],
+            subjects=["splitter"],
+            edits=[Edit("splitter", reference.pipeline.splitter)],
+            probes=[*comparison.probes, *shape_probes(reference.vocab, [*patterns[0], *patterns[1]])],
+            unproven="note",
+        )
+    elif not comparison.same_library and reference.pipeline.algorithm == "bpe" and (wrong := _wrong_splits(comparison)):
+        fit = (
+            best_fit(candidate, reference, splitting_probes(candidate, wrong, False)) if needs_pre(reference) else None
+        )
+        if reference.library != "llama.cpp" or (fit and _is_clearly_better(fit, len(wrong))):
+            notes = [f"other ids on {count(wrong, 'probe')}", *([f"it splits as `{fit.names[0]}` does"] if fit else [])]
+            yield Fault(
+                message,
+                location,
+                help="take the pre_tokenizer from the model's original tokenizer.json",
+                notes=notes,
+                subjects=["splitter"],
+                probes=wrong,
+                detour=lambda text: (text,) if comparison.surfaces_differ(text) else (),
+            )

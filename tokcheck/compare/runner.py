@@ -1,0 +1,99 @@
+"""Runs every rule over a pair, and reaches a verdict."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokcheck.compare.catalog import all_rules
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.ledger import Entry, Ledger
+from tokcheck.compare.proof import counterexample, find_witness
+from tokcheck.compare.rule import Fault, Rule, Stage
+from tokcheck.compare.solo import SoloRun, faults_of
+from tokcheck.compare.verdict import judge
+from tokcheck.model.errors import EncodeError
+from tokcheck.model.report import Pair, Skip
+from tokcheck.runtimes.loaded import Loaded
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pair: Pair
+    ledger: Ledger
+
+
+def compare_pair(reference: Loaded, candidate: Loaded, is_ancestor: bool = False) -> Outcome:
+    comparison, ledger = Comparison(reference, candidate, is_ancestor), Ledger()
+    for rule in (rule for rule in all_rules() if rule.paired):
+        if comparison.alignment.is_related or rule.stage <= Stage.TABLE:
+            _run(rule, comparison, ledger)
+        else:
+            ledger.skipped.append(Skip(rule=rule.name, path=candidate.path, reason="the tokenizers are unrelated"))
+    SoloRun(candidate, ledger, reference).run(rule for rule in all_rules() if not rule.paired)
+    _warn_about_reference(reference, ledger)
+    return Outcome(judge(comparison, ledger), ledger)
+
+
+def _run(rule: Rule, comparison: Comparison, ledger: Ledger) -> None:
+    path = comparison.candidate.path
+
+    def skip(reason: str) -> None:
+        ledger.skipped.append(Skip(rule=rule.name, path=path, reason=reason))
+
+    for fault in faults_of(rule, comparison, skip):
+        entry = _settle(Entry(rule, fault, path), comparison)
+        ledger.add(entry, ledger.cause_of(entry))
+
+
+def _settle(entry: Entry, comparison: Comparison) -> Entry:
+    """Proves the fault, then takes it out of the way of the rules that follow."""
+    fault = entry.fault
+    after = comparison.attempt(fault.edits) if fault.edits else None
+    witness, entry.counterexample = _prove(comparison, fault, after)
+    if fault.unproven and witness is None:
+        can_encode = not (comparison.reference.obstacle or comparison.repaired.obstacle)
+        if can_encode:
+            entry.fault = fault = replace(fault, severity=fault.unproven, notes=[*fault.notes, "no probe is affected"])
+        elif not comparison.candidate.obstacle or not after or after.obstacle:
+            entry.fault = fault = replace(fault, severity="warning")
+    if fault.severity == "note":
+        return entry
+    if after is not None:
+        comparison.repaired = after
+        entry.edits = [replace(edit, safe=edit.safe and not comparison.is_ancestor) for edit in fault.edits]
+    elif fault.detour:
+        if not (comparison.reference.obstacle or comparison.repaired.obstacle):
+            comparison.take_detour(fault.detour)
+    elif entry.rule.stage in (Stage.TABLE, Stage.TYPES):
+        comparison.tainted.update(subject for subject in fault.subjects if isinstance(subject, int))
+    if comparison.is_ancestor and entry.rule.may_drift and _concerns_added_tokens(comparison, entry):
+        entry.fault = replace(fault, severity="warning")
+    return entry
+
+
+def _prove(comparison: Comparison, fault: Fault, after: Loaded | None) -> tuple[str | None, dict[str, Any] | None]:
+    try:
+        witness = find_witness(comparison, fault, after) if fault.probes else None
+        if witness is None:
+            return None, None
+        return witness, counterexample(comparison.reference, comparison.candidate, witness, fault.add_special)
+    except EncodeError:
+        return None, None
+
+
+def _concerns_added_tokens(comparison: Comparison, entry: Entry) -> bool:
+    """A descendant may add and rename special tokens, but not ordinary ones."""
+    if entry.rule.stage > Stage.TYPES:
+        return True
+    whole = {*comparison.reference.whole_ids, *comparison.candidate.whole_ids}
+    return all(subject in whole for subject in entry.fault.subjects if isinstance(subject, int))
+
+
+def _warn_about_reference(reference: Loaded, ledger: Ledger) -> None:
+    inherited = {entry.fingerprint for entry in ledger.entries if entry.fault.blame == "reference"}
+    for rule in (rule for rule in all_rules() if rule.on_reference):
+        for fault in faults_of(rule, reference):
+            entry = Entry(rule, replace(fault, severity="warning", blame="reference"), reference.path)
+            if fault.severity != "note" and entry.fingerprint not in inherited:
+                ledger.add(entry, None)

@@ -1,0 +1,91 @@
+"""Runs the rules that judge one artifact alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from tokcheck.compare.catalog import all_rules
+from tokcheck.compare.ledger import Entry, Ledger
+from tokcheck.compare.rule import Fault, Rule, UncheckedError
+from tokcheck.editing.apply import apply
+from tokcheck.model.errors import EditError, EncodeError, UnsupportedError
+from tokcheck.model.report import Skip
+from tokcheck.runtimes.loaded import Loaded
+
+# Each trial loads the vocabulary again, and a file with this many faults gains little from finer blame.
+_MOST_TRIALS = 6
+
+
+def check_alone(model: Loaded) -> Ledger:
+    ledger = Ledger()
+    SoloRun(model, ledger).run(rule for rule in all_rules() if not rule.paired)
+    return ledger
+
+
+def faults_of(rule: Rule, subject: Any, on_skip: Callable[[str], None] = lambda _: None) -> list[Fault]:
+    faults: list[Fault] = []
+    try:
+        for fault in rule.function(subject):
+            faults.append(fault)  # one by one, to keep what was found before a skip
+    except (UncheckedError, EncodeError, UnsupportedError) as error:
+        on_skip(str(error))
+    return faults
+
+
+class SoloRun:
+    def __init__(self, model: Loaded, ledger: Ledger, reference: Loaded | None = None) -> None:
+        self._model, self._ledger, self._reference = model, ledger, reference
+        self._trials: dict[Entry, Loaded | None] = {}
+
+    def run(self, rules: Iterable[Rule]) -> None:
+        for rule in rules:
+            for fault in faults_of(rule, self._model, lambda reason, name=rule.name: self._skip(name, reason)):  # type: ignore[misc]
+                self._record(Entry(rule, fault, self._model.path))
+
+    def _skip(self, rule: str, reason: str) -> None:
+        self._ledger.skipped.append(Skip(rule=rule, path=self._model.path, reason=reason))
+
+    def _record(self, entry: Entry) -> None:
+        cause = self._ledger.cause_of(entry) or self._cured_by(entry)
+        # A cause that has a repair of its own knows better than a guess made from the file alone.
+        if not (cause and cause.edits):
+            entry.edits = list(entry.fault.edits)
+            if entry.edits and self._trial(entry) is None:
+                entry.edits = []
+        if cause is None and self._is_inherited(entry):
+            entry.fault = replace(entry.fault, blame="reference")
+        self._ledger.add(entry, cause)
+
+    def _cured_by(self, entry: Entry) -> Entry | None:
+        """The earlier finding whose repair makes this one go away."""
+        if entry.fault.severity == "note":
+            return None
+        causes = [other for other in self._ledger.entries if other.edits and other.can_be_cause]
+        for cause in causes[:_MOST_TRIALS]:
+            skips: list[str] = []
+            if cause.rule is not entry.rule and (edited := self._trial(cause)):
+                remaining = [fault for fault in faults_of(entry.rule, edited, skips.append) if fault.severity != "note"]
+                if not skips and not any(_is_same(entry.fault, fault) for fault in remaining):
+                    return cause
+        return None
+
+    def _trial(self, entry: Entry) -> Loaded | None:
+        if entry not in self._trials:
+            try:
+                self._trials[entry] = apply(self._model, entry.edits)
+            except EditError:
+                self._trials[entry] = None
+        return self._trials[entry]
+
+    def _is_inherited(self, entry: Entry) -> bool:
+        if self._reference is None or entry.fault.blame != "candidate" or entry.fault.severity == "note":
+            return False
+        return any(set(f.subjects) == set(entry.fault.subjects) for f in faults_of(entry.rule, self._reference))
+
+
+def _is_same(fault: Fault, other: Fault) -> bool:
+    return fault.location == other.location and (
+        not fault.subjects or not set(fault.subjects).isdisjoint(other.subjects)
+    )

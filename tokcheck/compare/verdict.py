@@ -1,0 +1,68 @@
+"""Says whether two tokenizers give the same ids."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.ledger import Ledger
+from tokcheck.compare.proof import counterexample
+from tokcheck.model.errors import EncodeError
+from tokcheck.model.report import SEVERITY_RANK, Pair, Verdict
+from tokcheck.runtimes.loaded import Loaded
+
+
+def judge(comparison: Comparison, ledger: Ledger) -> Pair:
+    reference, candidate = comparison.reference, comparison.candidate
+    example = _best_example(ledger)
+    verdict: Verdict = "different"
+    if example is None:
+        verdict, example = _without_example(comparison)
+    return Pair(
+        reference=reference.path,
+        candidate=candidate.path,
+        runtimes=(reference.runtime, candidate.runtime),
+        verdict=verdict,
+        probes=comparison.probe_count,
+        counterexample=example,
+    )
+
+
+def _best_example(ledger: Ledger) -> dict[str, Any] | None:
+    ranked = [
+        (-SEVERITY_RANK[cause.severity], len(entry.counterexample["text"]), place, entry.counterexample)
+        for place, cause in enumerate(ledger.entries)
+        for entry in (cause, *cause.consequences)
+        if entry.counterexample
+    ]
+    return min(ranked, key=lambda item: item[:3])[3] if ranked else None
+
+
+def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | None]:
+    reference, candidate = comparison.reference, comparison.candidate
+    if reference.obstacle or candidate.obstacle:
+        return "unknown", None
+    if is_identical(reference, candidate):
+        return "identical", None
+    texts = comparison.probes
+    try:
+        results = zip(texts, reference.encode_many(texts), candidate.encode_many(texts), strict=True)
+    except EncodeError:
+        return "unknown", None
+    differing = [text for text, expected, found in results if expected != found]
+    if differing:
+        return "different", counterexample(reference, candidate, min(differing, key=len))
+    return "equivalent", None
+
+
+def is_identical(one: Loaded, other: Loaded) -> bool:
+    """Whether the same code runs over the same tables and settings, so that no input can tell them apart."""
+    return one.library == other.library and _decisive(one) == _decisive(other)
+
+
+def _decisive(model: Loaded) -> tuple[Any, ...]:
+    added = [
+        flag and flag.value and model.id_of(role) for role, flag in (("bos", model.add_bos), ("eos", model.add_eos))
+    ]
+    fallbacks = [model.id_of(role) for role in ("unk", "sep") if model.library == "llama.cpp"]
+    return model.pipeline, model.parses_specials, [str(i) for i in added], fallbacks, model.vocab

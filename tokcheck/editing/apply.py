@@ -1,0 +1,73 @@
+"""Applies edits in memory. The same code serves to test a cause and to repair a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from tokcheck.editing.files import edit_file
+from tokcheck.editing.folder import edit_folder
+from tokcheck.model.artifact import Format
+from tokcheck.model.edit import UNCHECKED, Edit, Row
+from tokcheck.model.errors import EditError
+from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.vocab import Kind, Matching
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.resolve import resolve
+
+
+def apply(model: Loaded, edits: Iterable[Edit]) -> Loaded:
+    """Raises `EditError` if the format cannot hold an edit, or the model is not in the state that it expects."""
+    for edit in edits:
+        if edit.old is not UNCHECKED and (found := current_value(model, edit)) != edit.old:
+            if found == edit.value:
+                continue
+            raise EditError(f"{edit.key or edit.setting} no longer has the value that this edit expects")
+        spell = edit_folder if model.artifact.format is Format.FOLDER else edit_file
+        model = resolve(spell(model, edit))
+    return model
+
+
+def expecting_current(model: Loaded, edit: Edit) -> Edit:
+    return replace(edit, old=current_value(model, edit))
+
+
+def current_value(model: Loaded, edit: Edit) -> Any:
+    """What the model holds where the edit would write, in the form of `edit.value`."""
+    setting, vocab = edit.setting, model.vocab
+    if setting in ROLE_KEYS:
+        return model.id_of(setting)
+    if setting in ("add_bos", "add_eos"):
+        flag = getattr(model, setting)
+        return flag and flag.value
+    if setting == "add_space_prefix":
+        return model.pipeline.prefix_scheme != "never"
+    if setting == "stops":
+        return tuple(model.stops or ())
+    if setting == "tokens":
+        # Texts alone: a type or score may rightly be changed by an edit before this one.
+        return replace(
+            edit.value, rows={i: Row(model.text_of(i), Kind.NORMAL) for i in edit.value.rows}, size=len(vocab)
+        )
+    if setting == "kinds":
+        return {i: Kind(model.declared_kinds[i]) for i in edit.value if vocab.has(i)}
+    if setting == "matching":
+        return {i: vocab.matching.get(i, Matching()) for i in edit.value}
+    if setting in ("scores", "merges"):
+        return getattr(vocab, setting)
+    if setting == "template":
+        found = (model.templates or {}).get(edit.key)
+        return found and found.value
+    return _raw_value(model, edit.key) if setting == "key" else getattr(model.pipeline, setting)
+
+
+def _raw_value(model: Loaded, key: str) -> Any:
+    artifact = model.artifact
+    if artifact.format is Format.GGUF:
+        return artifact.content.metadata.get(key)
+    file, _, path = key.rpartition(":")
+    value = artifact.parts[file].content if file in artifact.parts else artifact.documents.get(file, artifact.content)
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value

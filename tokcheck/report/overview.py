@@ -1,0 +1,73 @@
+"""The text of `tokcheck show`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokcheck.model.display import count, escape, quote
+from tokcheck.report.style import table
+
+_PREFIXES = {
+    "never": "none",
+    "first": "at the start of the text, unless it starts with a space",
+    "always": "at the start and after special tokens, unless a space is there",
+    "fragment": "at the start and after special tokens",
+}
+_UNKNOWN = "not stated by this file"
+
+
+def render_overview(facts: Mapping[str, Any]) -> str:
+    types = ", ".join(f"{number:,} {kind.replace('_', '-')}" for kind, number in facts["types"].items())
+    rows = [
+        ("path", f"{facts['path']} ({facts['format']})"),
+        ("runtime", facts["runtime"]),
+        ("algorithm", facts["algorithm"] + (f", {count(facts['merges'], 'merge')}" if facts["merges"] else "")),
+        ("tokens", f"{facts['tokens']:,}: {types}"),
+        *((name, facts[name]) for name in ("family", "pre") if facts[name]),
+        *(("pattern", quote(pattern, 160)) for pattern in facts["patterns"]),
+        *([("whole words", "looked up before merging")] if facts["ignore_merges"] else []),
+        ("space prefix", _PREFIXES[facts["space_prefix"]]),
+        *((role, _token(token)) for role, token in facts["special"].items()),
+        *((f"adds {role.upper()}", _flag(facts[f"add_{role}"])) for role in ("bos", "eos")),
+        *_listed("stop", facts["stops"] and [_token(stop) for stop in facts["stops"]]),
+        *_listed("template", facts["templates"] and [_template(*item) for item in facts["templates"].items()]),
+    ]
+    return "\n".join([*table([(name, escape(value)) for name, value in rows]), ""])
+
+
+def _listed(name: str, values: Sequence[str] | None) -> list[tuple[str, str]]:
+    return [(name, value) for value in values or [_UNKNOWN if values is None else "none"]]
+
+
+def _origin(found: Mapping[str, Any]) -> str:
+    return {"default": "by default", "name": "by its name"}.get(found["origin"], found["location"])
+
+
+def _token(token: Mapping[str, Any]) -> str:
+    return f"{token['id']} {quote(token['text'])} ({_origin(token)})"
+
+
+def _flag(flag: Mapping[str, Any] | None) -> str:
+    return _UNKNOWN if flag is None else f"{'yes' if flag['value'] else 'no'} ({_origin(flag)})"
+
+
+def _template(name: str, found: Mapping[str, Any]) -> str:
+    return f"{name}, {count(found['value'], 'character')} ({found['location']})"
+
+
+def render_variants(query: str, variants: Sequence[Mapping[str, Any]]) -> str:
+    if not variants:
+        return f"no token is {quote(query)}; `tokcheck encode` shows how that text is split\n"
+    rows = [
+        (
+            str(token["id"]),
+            quote(token["text"]),
+            f'"{escape(token["piece"])}"',
+            token["type"].replace("_", "-"),
+            "" if token["score"] is None else f"{token['score']:g}",
+            " ".join(token["roles"]),
+        )
+        for token in variants
+    ]
+    return "\n".join([*table([("id", "stored as", "stands for", "type", "score", "roles"), *rows]), ""])
