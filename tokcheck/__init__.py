@@ -2,7 +2,7 @@
 
 # Importing a subpackage binds its name here, once. That is done first, so it never replaces the function later.
 import tokcheck.compare
-import tokcheck.fix
+import tokcheck.fix  # noqa: F401
 from tokcheck.version import __version__
 
 del globals()["compare"], globals()["fix"], globals()["tokcheck"]

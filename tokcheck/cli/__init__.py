@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 
 from tokcheck.cli import check, compare, rules, show
 from tokcheck.cli.output import Parser, prepare_streams, report_failure
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
-    wants_json = "--format=json" in words or ("--format", "json") in zip(words, words[1:], strict=False)
+    wants_json = "--format=json" in words or ("--format", "json") in pairwise(words)
     try:
         arguments = build_parser().parse_args(words)
         status: int = arguments.run(arguments)

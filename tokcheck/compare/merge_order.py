@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.loaded import Loaded
@@ -62,7 +63,7 @@ def merges_from_scores(vocab: Vocab, scores: Sequence[float]) -> list[str]:
 def out_of_order(order: Sequence[int], scores: Sequence[float]) -> list[int]:
     """Tokens whose score does not fall below that of the token merged before them."""
     found = []
-    for earlier, later in zip(order, order[1:], strict=False):
+    for earlier, later in pairwise(order):
         if later < len(scores) > earlier and not scores[later] < scores[earlier]:
             found += [earlier, later]
     return list(dict.fromkeys(found))

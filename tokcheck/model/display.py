@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Sized
 
 _NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -30,6 +31,13 @@ def shorten(text: str, longest: int = 60) -> str:
 
 def quote(text: str, longest: int = 60) -> str:
     return f"`{escape(shorten(text, longest))}`"
+
+
+def quote_exactly(text: str, longest: int = 60) -> str:
+    """Adds the code points of a short text that looks like another."""
+    looks_plain = unicodedata.is_normalized("NFKC", text) and not any(map(unicodedata.combining, text))
+    points = " ".join(f"U+{ord(character):04X}" for character in text[:8])
+    return quote(text, longest) if looks_plain or len(text) > 8 else f"{quote(text)} ({points})"
 
 
 def count(things: int | Sized, noun: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tokcheck.model.display import escape, quote
+from tokcheck.model.display import escape, quote_exactly
 from tokcheck.model.report import Finding, Report
 from tokcheck.report import summary, tokens
 from tokcheck.report.style import Style
@@ -38,7 +38,7 @@ def finding_lines(finding: Finding, style: Style, is_about_reference: bool = Fal
     if finding.blame in _BLAME and not is_about_reference:
         yield detail("note", _BLAME[finding.blame])
     if example := example_of(finding):
-        yield detail("proof", quote(example["text"], 200))
+        yield detail("proof", quote_exactly(example["text"], 200))
         yield from (f"     {line}".rstrip() for line in _drawn(example, style))
     yield from (detail("causes", f"{item.message} [{item.rule}]") for item in finding.consequences)
     if finding.help or finding.fix:
@@ -59,7 +59,7 @@ def _closing_lines(report: Report, style: Style, verbose: bool) -> Iterator[str]
     for pair in report.pairs:
         yield escape(f"{pair.candidate} ({pair.runtimes[1]}) against {pair.reference} ({pair.runtimes[0]})")
         example = pair.counterexample
-        detail = f"{quote(example['text'])} gets other ids" if example else summary.verdict_text(pair)
+        detail = f"{quote_exactly(example['text'])} gets other ids" if example else summary.verdict_text(pair)
         yield f"  {style('bold', pair.verdict)}: {detail}"
         if example and not any(example_of(finding) == example for finding in report.findings):
             yield from (f"     {line}".rstrip() for line in _drawn(example, style))

@@ -98,9 +98,12 @@ def relabeller(model: Loaded) -> Callable[[str], LlamaEngine]:
 def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
     is_bpe = loaded.algorithm == "bpe"
     splitter = PRE_TOKENIZERS.get(loaded.pre or "default") if is_bpe else None
+    normalizes = loaded.algorithm in ALGORITHM_NAMES  # the others ignore these keys
     return Pipeline(
         ALGORITHM_NAMES.get(loaded.algorithm, loaded.algorithm),
-        normalizer={name: header.value(key) for name, key in NORMALIZER_KEYS.items() if key in header.metadata},
+        normalizer={
+            name: header.value(key) for name, key in NORMALIZER_KEYS.items() if normalizes and key in header.metadata
+        },
         splitter=splitter.behaviour if splitter else None,
         prefix_scheme="fragment" if loaded.add_space_prefix else "never",
         ignore_merges=loaded.ignore_merges,

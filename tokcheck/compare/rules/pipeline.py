@@ -100,7 +100,8 @@ def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
 
 
 def _is_plain(comparison: Comparison, text: str, whole: set[int]) -> bool:
-    return not _whole_tokens(comparison.repaired, text, whole) and not comparison.surfaces_differ(text)
+    models = (comparison.reference, comparison.repaired)
+    return not any(_whole_tokens(model, text, whole) for model in models) and not comparison.surfaces_differ(text)
 
 
 @pair_rule(Stage.PIPELINE)
