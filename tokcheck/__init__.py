@@ -22,7 +22,7 @@ __all__ = ["CheckError", "Finding", "Report", "TokcheckError", "Tokenizer", "__v
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
-    from tokcheck.api.judging import check, compare  # type: ignore[assignment]
+    from tokcheck.api.judging import check, compare
     from tokcheck.api.tokenizer import Tokenizer, load
     from tokcheck.model.errors import TokcheckError
     from tokcheck.model.report import CheckError, Finding, Report

@@ -33,7 +33,15 @@ def spread(items: Sequence[T], most: int) -> list[T]:
 
 def token_probes(vocab: Vocab, ids: Iterable[int]) -> list[str]:
     """Texts that should reach each token, whether or not a space is put in front."""
-    meanings = [vocab.surface(i).decode("utf-8", "surrogateescape") for i in ids if vocab.has(i)]
+    return _reaching(vocab.surface(i).decode("utf-8", "surrogateescape") for i in ids if vocab.has(i))
+
+
+def merge_probes(vocab: Vocab, merges: Iterable[str]) -> list[str]:
+    """Texts to which each merge applies, even if what it makes is no token."""
+    return _reaching(meaning_of(merge.replace(" ", "", 1), vocab.spelling) for merge in merges)
+
+
+def _reaching(meanings: Iterable[str]) -> list[str]:
     return _typed(form for text in meanings for form in (text, text.removeprefix(" "), "\n" + text, "q" + text))
 
 

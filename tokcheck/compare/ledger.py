@@ -25,9 +25,9 @@ class Entry:
         severities = [self.fault.severity, *(entry.severity for entry in self.consequences)]
         return max(severities, key=SEVERITY_RANK.__getitem__)
 
-    @property
-    def can_be_cause(self) -> bool:
-        return self.fault.severity != "note" and self.fault.blame != "runtime"
+    def can_cause(self, other: Entry) -> bool:
+        """A limit of the runtime must never swallow a real fault."""
+        return self.fault.severity != "note" and (self.fault.blame != "runtime" or other.fault.blame == "runtime")
 
     @property
     def fingerprint(self) -> str:
@@ -71,7 +71,7 @@ class Ledger:
 
     def cause_of(self, entry: Entry) -> Entry | None:
         others = (other for other in self.entries if other.path == entry.path and other.rule is not entry.rule)
-        return next((other for other in others if other.can_be_cause and other.covers(entry.fault)), None)
+        return next((other for other in others if other.can_cause(entry) and other.covers(entry.fault)), None)
 
     def add(self, entry: Entry, cause: Entry | None) -> None:
         if cause is None:

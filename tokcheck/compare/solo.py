@@ -62,7 +62,7 @@ class SoloRun:
         """The earlier finding whose repair makes this one go away."""
         if entry.fault.severity == "note":
             return None
-        causes = [other for other in self._ledger.entries if other.edits and other.can_be_cause]
+        causes = [other for other in self._ledger.entries if other.edits and other.can_cause(entry)]
         for cause in causes[:_MOST_TRIALS]:
             skips: list[str] = []
             if cause.rule is not entry.rule and (edited := self._trial(cause)):

@@ -44,7 +44,8 @@ class SideFiles:
         elif setting == "matching":
             self._added_tokens(replace(vocab, matching={**vocab.matching, **value}), value)
         elif setting == "key":
-            self._set(*edit.key.rsplit(":", 1), value)
+            file, _, key = edit.key.rpartition(":")
+            self._set(file, key, value)
 
     def _role(self, role: str, token_id: int | None) -> None:
         if role not in claims.NAMED_ROLES:
@@ -103,7 +104,7 @@ class SideFiles:
             entries = {key: entry for key, entry in decoder.items() if not key.isdecimal() or int(key) not in ids}
             for i in added:
                 flags = vars(vocab.matching.get(i, Matching()))
-                old = decoder.get(str(i)) if isinstance(decoder.get(str(i)), Mapping) else {}
+                old: Any = decoder.get(str(i)) if isinstance(decoder.get(str(i)), Mapping) else {}
                 entries[str(i)] = {
                     **old,
                     "content": vocab.texts[i],

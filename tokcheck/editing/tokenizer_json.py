@@ -62,7 +62,7 @@ def _with_added_ids(document: Json, vocab: Vocab, edit: Edit) -> Json | None:
     token_id = edit.value if edit.setting == role else vocab.index.get(edit.key)
     if edit.setting != role and not edit.value:
         sides[role] = []
-    elif vocab.has(token_id) and (sides[role] or edit.setting != role):
+    elif token_id is not None and vocab.has(token_id) and (sides[role] or edit.setting != role):
         sides[role] = [token_id]
     elif not sides[role] or edit.setting == role:
         return None

@@ -31,7 +31,7 @@ def id_claims(folder: Artifact, role: str) -> list[Claim]:
     """The ids given for a role, always as a tuple, generation_config.json first."""
     claims = []
     for file, prefix, section in _model_sections(folder):
-        value = section.get(f"{role}_token_id")
+        value: Any = section.get(f"{role}_token_id")
         ids = tuple(int(item) for item in (value if isinstance(value, list) else [value]) if _is_whole(item))
         if ids:
             claims.append(Claim(ids, file, f"{prefix}{role}_token_id"))

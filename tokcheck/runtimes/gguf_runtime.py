@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact
@@ -14,7 +15,7 @@ from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.llamacpp.encoder import Encoder
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION
-from tokcheck.runtimes.loaded import Ids, Loaded, Pipeline, Refusal, Setting
+from tokcheck.runtimes.loaded import Ids, Loaded, Origin, Pipeline, Refusal, Setting
 
 RUNTIME = f"llama.cpp {REVISION}"
 ALGORITHM_NAMES = {"ugm": "unigram", "wpm": "wordpiece"}
@@ -72,7 +73,7 @@ def load(artifact: Artifact) -> Loaded:
         lambda: LlamaEngine(Encoder(loaded)),
         _LOCATIONS,
         {
-            role: Setting(loaded.ids[role], key, loaded.id_origins.get(role, "default"))
+            role: Setting(loaded.ids[role], key, cast(Origin, loaded.id_origins.get(role, "default")))
             for role, key in keys.ROLE_KEYS.items()
         },
         add_bos=_flag(header, "add_bos", loaded.add_bos),

@@ -16,6 +16,7 @@ from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 T = TypeVar("T")
 # None stands for a text on which the runtime fails.
 Ids = list[int] | None
+Origin = Literal["declared", "default", "name"]
 Library = Literal["llama.cpp", "tokenizers", "sentencepiece", "tiktoken", "llama2.c"]
 
 
@@ -28,7 +29,7 @@ class Engine(Protocol):
 class Setting(Generic[T]):
     value: T
     location: str
-    origin: Literal["declared", "default", "name"] = "declared"
+    origin: Origin = "declared"
     # What another file of the folder, or another version of the runtime, would use.
     alternatives: tuple[T, ...] = ()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tokcheck.compare import merge_order
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.directed import rival_probes, spread, token_probes
+from tokcheck.compare.directed import merge_probes, rival_probes, spread, token_probes
 from tokcheck.compare.rule import Fault, Stage, pair_rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -97,7 +97,7 @@ def merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
         evidence={"lost": len(lost), "added": len(added), "samples": {"lost": lost[:4], "added": added[:4]}},
         subjects=[*ids, "merges"],
         edits=[Edit("merges", expected)],
-        probes=_probes(comparison, ids),
+        probes=[*_probes(comparison, ids), *merge_probes(candidate.vocab, spread(added, _PROBED_ALONE))],
         # Merges that we derived from scores may rightly hold more or fewer than a converter's.
         unproven="warning" if expected is comparison.reference.vocab.merges and lost else "note",
     )

@@ -61,7 +61,7 @@ def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-def _scheme_fault(comparison: Comparison, message: str, shown: list[str], subject: str) -> Fault:
+def _scheme_fault(comparison: Comparison, message: str, shown: list[str], detour: detours.Detour) -> Fault:
     reference, candidate = comparison.reference, comparison.repaired
     edits = [Edit("prefix_scheme", reference.pipeline.prefix_scheme)]
     is_fault = comparison.same_library and comparison.mends(edits, shown)
@@ -72,10 +72,10 @@ def _scheme_fault(comparison: Comparison, message: str, shown: list[str], subjec
         "candidate" if is_fault else "runtime",
         help="use the reference's prepend_scheme and `legacy` value" if is_fault else _NO_SETTING,
         evidence={"reference": reference.pipeline.prefix_scheme, "candidate": candidate.pipeline.prefix_scheme},
-        subjects=[subject],
+        subjects=["prefix_scheme"],
         edits=edits if is_fault else [],
         probes=shown,
-        detour=detours.cut_after_tokens(reference) if subject == "space after special" else detours.behind_a_letter,
+        detour=detour,
     )
 
 
@@ -170,7 +170,7 @@ def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     shown, adds = _extra_spaces(comparison, [text for text in comparison.differing() if text.endswith(endings)])
     if shown:
         message = f"a space is put after special tokens {_sides(adds)}"
-        yield _scheme_fault(comparison, message, shown, "space after special")
+        yield _scheme_fault(comparison, message, shown, detours.cut_after_tokens(reference))
 
 
 @pair_rule(Stage.PIPELINE)
@@ -184,7 +184,7 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
     shown, adds = _extra_spaces(comparison, [f" {word}" for word in _WORDS])
     if shown:
         message = f"a second `▁` is put before text that starts with a space {_sides(adds)}"
-        yield _scheme_fault(comparison, message, shown, "space before space")
+        yield _scheme_fault(comparison, message, shown, detours.behind_a_letter)
 
 
 @pair_rule(Stage.PIPELINE)
@@ -203,6 +203,6 @@ def legacy_mismatch(comparison: Comparison) -> Iterator[Fault]:
                 found.location,
                 "warning",
                 help="copy the reference's value: transformers 5 adds spaces according to it",
-                subjects=[key, "add_space_prefix", "space after special"],
+                subjects=[key, "add_space_prefix", "prefix_scheme"],
                 edits=[Edit("key", expected.value, f"{found.file}:{key}")],
             )
