@@ -137,3 +137,17 @@ def test_stop_token_dropped_by_the_converter(healthy, convert, tmp_path, base):
         assert [stop in llama.stops() for stop in stops] == [True, False]
 
     assert new_problems((folder, converted), (edited, reconverted)) == [("stop-token-lost", "error")]
+
+
+def test_legacy_flag_that_only_transformers_reads(healthy, tmp_path):
+    require_modules("transformers")
+    from transformers import AutoTokenizer
+
+    folder, _ = healthy(faults.SPM)
+    planted = copy_folder(folder, tmp_path, {"tokenizer_config.json": lambda settings: settings.update(legacy=False)})
+
+    before, after = (AutoTokenizer.from_pretrained(path).encode("a</s>b") for path in (folder, planted))
+    assert before != after
+
+    # A warning: tokenizer.json, which decides a folder's ids, is the same.
+    assert new_problems((folder, folder), (folder, planted)) == [("legacy-mismatch", "warning")]
