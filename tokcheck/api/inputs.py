@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Folder
@@ -10,6 +11,7 @@ from tokcheck.model.errors import UsageError
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.real_engines import with_real_engine
 from tokcheck.runtimes.resolve import resolve
 from tokcheck.sources.local import open_local
 
@@ -23,5 +25,5 @@ def read(source: object) -> Artifact:
     return read_folder(opened) if isinstance(opened, Folder) else read_file(opened)
 
 
-def open_model(source: object) -> Loaded:
-    return resolve(read(source))
+def open_model(source: object, engines: Collection[str] = ()) -> Loaded:
+    return with_real_engine(resolve(read(source)), engines)

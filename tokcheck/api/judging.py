@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
@@ -11,8 +13,9 @@ from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.runner import compare_pair
 from tokcheck.compare.solo import check_alone
 from tokcheck.model.errors import FileError
-from tokcheck.model.report import Checked, Failure, Pair, Report, Severity
+from tokcheck.model.report import Checked, Failure, Pair, Report, Severity, Skip
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.real_engines import engine_names
 
 
 @public
@@ -24,17 +27,30 @@ def compare(
     ignore: RuleNames = (),
     require: RuleNames = (),
     fail_on: Severity = "error",
+    engine: str | Iterable[str] = (),
+    corpus: str | os.PathLike[str] | None = None,
+    corpus_field: str | None = None,
+    jobs: int = 1,
 ) -> Report:
     """Reports what each candidate gets wrong, taking the reference as right."""
     selection = Selection.of(select, ignore, require, fail_on)
-    source = open_model(reference)
+    engines = engine_names(engine)
+    source = open_model(reference, engines)
     source.warm_up()
 
     def judge(model: Loaded) -> Report:
-        outcome = compare_pair(source, model)
-        return report_of(model, outcome.ledger, outcome.pair)
+        tally = None
+        if corpus is not None and not (source.obstacle or model.obstacle):
+            from tokcheck.api.measuring import measure_corpus
 
-    return selection.apply(_judge_each((candidate, *more), judge))
+            tally = measure_corpus(source, model, corpus, corpus_field, jobs, engines)
+        outcome = compare_pair(source, model, more_probes=tally.probes() if tally else ())
+        if corpus is not None and tally is None:
+            outcome.ledger.skipped.append(Skip(rule="corpus", path=model.path, reason="one side cannot encode"))
+        measured = tally.summary(source, model) if tally else None
+        return report_of(model, outcome.ledger, replace(outcome.pair, corpus=measured))
+
+    return selection.apply(_judge_each((candidate, *more), engines, judge))
 
 
 @public
@@ -45,10 +61,13 @@ def check(
     ignore: RuleNames = (),
     require: RuleNames = (),
     fail_on: Severity = "error",
+    engine: str | Iterable[str] = (),
 ) -> Report:
     """Reports what is wrong with each artifact on its own."""
     selection = Selection.of(select, ignore, require, fail_on)
-    return selection.apply(_judge_each((source, *more), lambda model: report_of(model, check_alone(model))))
+    return selection.apply(
+        _judge_each((source, *more), engine_names(engine), lambda model: report_of(model, check_alone(model)))
+    )
 
 
 def report_of(model: Loaded, ledger: Ledger, pair: Pair | None = None) -> Report:
@@ -60,12 +79,12 @@ def report_of(model: Loaded, ledger: Ledger, pair: Pair | None = None) -> Report
     )
 
 
-def _judge_each(sources: Sequence[object], judge: Callable[[Loaded], Report]) -> Report:
+def _judge_each(sources: Sequence[object], engines: Collection[str], judge: Callable[[Loaded], Report]) -> Report:
     """One unreadable input does not stop the others. It is raised only if it is the only one."""
     reports = []
     for source in sources:
         try:
-            reports.append(judge(open_model(source)))
+            reports.append(judge(open_model(source, engines)))
         except FileError as error:
             if len(sources) == 1:
                 raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tokcheck.compare.pre_for_source import fit_for, needs_a_name
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.knowledge import family_of
@@ -17,12 +18,13 @@ def overview(model: Loaded) -> dict[str, Any]:
         "path": model.path,
         "format": model.artifact.format.value,
         "runtime": model.runtime,
-        "algorithm": pipeline.algorithm,
+        "algorithm": "bpe by rank" if model.library == "tiktoken" else pipeline.algorithm,
         "family": family and family.name,
         "tokens": len(vocab),
         "types": {kind.name.lower(): number for kind in Kind if (number := vocab.kinds.count(kind))},
         "merges": None if vocab.merges is None else len(vocab.merges),
         "pre": pipeline.pre,
+        "pre_that_fits": _fit(model),
         "patterns": list(pipeline.patterns),
         "ignore_merges": pipeline.ignore_merges,
         "space_prefix": pipeline.prefix_scheme,
@@ -32,6 +34,11 @@ def overview(model: Loaded) -> dict[str, Any]:
         "stops": None if model.stops is None else [_token(model, stop) for stop in model.stops.values()],
         "templates": None if model.templates is None else {name: _setting(t) for name, t in model.templates.items()},
     }
+
+
+def _fit(model: Loaded) -> dict[str, Any] | None:
+    fit = fit_for(model) if needs_a_name(model) and not model.obstacle else None
+    return None if fit is None else {"names": list(fit.names), "exact": not fit.failures}
 
 
 def _setting(found: Setting[Any] | None) -> dict[str, Any] | None:

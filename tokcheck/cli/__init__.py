@@ -9,12 +9,12 @@ import sys
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tokcheck.cli import check, compare, rules, show
+from tokcheck.cli import check, compare, encode, rules, show
 from tokcheck.cli.output import Parser, prepare_streams, report_failure
 from tokcheck.model.errors import TokcheckError
 from tokcheck.version import __version__
 
-_COMMANDS = (compare, check, show, rules)
+_COMMANDS = (compare, check, show, encode, rules)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -55,6 +55,9 @@ def _run(words: list[str]) -> int:
     wants_json = "--format=json" in words or ("--format", "json") in pairwise(words)
     try:
         arguments = build_parser().parse_args(words)
+        from tokcheck.cli.progress_bar import show_progress_on_terminal
+
+        show_progress_on_terminal()
         status: int = arguments.run(arguments)
     except BrokenPipeError:
         raise

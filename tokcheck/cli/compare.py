@@ -8,10 +8,16 @@ from tokcheck.cli.reporting import add_report_arguments, print_report, report_op
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("reference", metavar="REFERENCE", help="a model folder, GGUF or tokenizer file")
     parser.add_argument("candidates", metavar="CANDIDATE", nargs="+", help="what was made from it")
+    parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSONL or CSV")
+    parser.add_argument("--corpus-field", metavar="NAME", help="the JSONL key or CSV column that holds the text")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that encode the corpus")
     add_report_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from tokcheck.api.judging import compare
 
-    return print_report(compare(arguments.reference, *arguments.candidates, **report_options(arguments)), arguments)
+    options = report_options(arguments) | {
+        name: getattr(arguments, name) for name in ("corpus", "corpus_field", "jobs")
+    }
+    return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)

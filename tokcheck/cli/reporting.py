@@ -25,10 +25,21 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
         ("--require", "exit 2 if one of these rules is skipped"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar="RULES", help=f"{purpose} (comma-separated)")
+    add_engine_argument(parser)
+
+
+def add_engine_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine",
+        action="append",
+        default=[],
+        choices=("llama.cpp", "transformers"),
+        help="encode GGUFs, or folders, with the real library; give it twice for both",
+    )
 
 
 def report_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("select", "ignore", "require", "fail_on")}
+    return {name: getattr(arguments, name) for name in ("select", "ignore", "require", "fail_on", "engine")}
 
 
 def print_report(report: Report, arguments: argparse.Namespace) -> int:

@@ -18,6 +18,7 @@ _MODULES = (
     "special_ids",
     "stops",
     "splitting",
+    "pre_names",
     "spaces",
     "pipeline",
     "templates",

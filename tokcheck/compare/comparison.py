@@ -12,15 +12,12 @@ from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.sentencepiece_runtime import needs_fairseq_offset, with_fairseq_offset
+from tokcheck.runtimes.sentencepiece_runtime import numbered_alike
 
 
 class Comparison:
     def __init__(self, reference: Loaded, candidate: Loaded, is_ancestor: bool = False) -> None:
-        if needs_fairseq_offset(reference, candidate.vocab):
-            reference = with_fairseq_offset(reference)
-        elif needs_fairseq_offset(candidate, reference.vocab):
-            candidate = with_fairseq_offset(candidate)
+        reference, candidate = numbered_alike(reference, candidate)
         self.reference, self.candidate, self.is_ancestor = reference, candidate, is_ancestor
         # The candidate with the edits of every finding so far. What still differs has another cause.
         self.repaired = candidate

@@ -44,6 +44,8 @@ class Fault:
     add_special: bool = False
     # The severity when none of them does.
     unproven: Severity | None = None
+    # A suspicion from the file alone, which a reference settles better.
+    is_guess: bool = False
     # For a difference that no edit removes: rewrites a probe to avoid it, so that it hides nothing else.
     detour: Callable[[str], Iterable[str]] | None = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,8 +24,12 @@ class Outcome:
     ledger: Ledger
 
 
-def compare_pair(reference: Loaded, candidate: Loaded, is_ancestor: bool = False) -> Outcome:
+def compare_pair(
+    reference: Loaded, candidate: Loaded, is_ancestor: bool = False, more_probes: Sequence[str] = ()
+) -> Outcome:
     comparison, ledger = Comparison(reference, candidate, is_ancestor), Ledger()
+    if more_probes:
+        comparison.add_probes(list(more_probes))
     for rule in (rule for rule in all_rules() if rule.paired):
         if comparison.alignment.is_related or rule.stage <= Stage.TABLE:
             _run(rule, comparison, ledger)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tokcheck.compare.catalog import all_rules
@@ -41,13 +42,15 @@ class SoloRun:
 
     def run(self, rules: Iterable[Rule]) -> None:
         for rule in rules:
-            for fault in faults_of(rule, self._model, lambda reason, name=rule.name: self._skip(name, reason)):  # type: ignore[misc]
+            for fault in faults_of(rule, self._model, partial(self._skip, rule.name)):
                 self._record(Entry(rule, fault, self._model.path))
 
     def _skip(self, rule: str, reason: str) -> None:
         self._ledger.skipped.append(Skip(rule=rule, path=self._model.path, reason=reason))
 
     def _record(self, entry: Entry) -> None:
+        if entry.fault.is_guess and entry.fault.severity != "error" and self._reference is not None:
+            return
         cause = self._ledger.cause_of(entry) or self._cured_by(entry)
         # A cause that has a repair of its own knows better than a guess made from the file alone.
         if not (cause and cause.edits):

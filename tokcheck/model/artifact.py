@@ -15,6 +15,8 @@ class Format(Enum):
     GGUF = "gguf"
     TOKENIZER_JSON = "tokenizer.json"
     SENTENCEPIECE = "sentencepiece"
+    TIKTOKEN = "tiktoken"
+    TEKKEN = "tekken"
     FOLDER = "folder"
 
 
@@ -50,6 +52,9 @@ class Artifact:
 
     # What later layers derive from this artifact. A copy starts without it.
     derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "derived": {}}
 
     @property
     def main_file(self) -> str:

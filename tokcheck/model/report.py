@@ -58,6 +58,7 @@ class Pair:
     verdict: Verdict
     probes: int = 0
     counterexample: dict[str, Any] | None = None
+    corpus: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
-from tokcheck.readers import gguf_header, sentencepiece_model, tokenizer_json, vocab_files
+from tokcheck.readers import gguf_header, ranks, sentencepiece_model, tokenizer_json, vocab_files
 from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
 from tokcheck.readers.text import encoding_of, read_json
 
@@ -23,17 +23,21 @@ def read_file(blob: Blob) -> Artifact:
         return vocab_files.read_vocab_txt(blob, {})
     if text.startswith(("{", "[")):
         return _read_json_file(blob)
+    if ranks.is_tiktoken(text):
+        return ranks.read_tiktoken(blob)
     if text.startswith("#version"):
         raise ReadError(blob.name, "a merges.txt, which is half a tokenizer; name its folder")
     if gguf_header.MAGIC.startswith(head):
         raise ReadError(blob.name, f"truncated GGUF: it ends after {blob.size} bytes")
-    raise ReadError(blob.name, "not a GGUF file, a tokenizer.json or a SentencePiece model")
+    raise ReadError(blob.name, "not a GGUF file, a tokenizer.json, a SentencePiece model or another tokenizer file")
 
 
 def _read_json_file(blob: Blob) -> Artifact:
     parsed = read_json(blob)
     if tokenizer_json.is_tokenizer_json(parsed.value):
         return tokenizer_json.from_document(blob.name, parsed.value, blob, parsed.quirk)
+    if ranks.is_tekken(parsed.value):
+        return ranks.from_tekken(blob, parsed.value, parsed.quirk)
     if isinstance(parsed.value, dict) and parsed.value.keys() == {"error"}:
         raise ReadError(blob.name, "a server's error message, saved by a failed download")
     raise ReadError(blob.name, "JSON, but not a whole tokenizer; if it belongs to a model, name the folder")

@@ -24,7 +24,7 @@ TEMPLATE_FILE = "chat_template.jinja"
 TEMPLATE_FOLDER = "additional_chat_templates/"
 
 _JSON_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON)
-_PREFERRED = ("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+_PREFERRED = ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
 
 
 def read_folder(folder: Folder) -> Artifact:
@@ -76,7 +76,9 @@ def _tokenizer_files(folder: Folder, config: Mapping[str, Any]) -> Iterator[tupl
     if "vocab.txt" in folder.files:
         yield "vocab.txt", lambda: vocab_files.read_vocab_txt(folder.open("vocab.txt"), config), True
     for lower, name in by_lower_name.items():
-        if lower not in _PREFERRED and (lower.endswith((".model", ".spm")) or lower.startswith("tokenizer.model.")):
+        if lower not in _PREFERRED and (
+            lower.endswith((".model", ".spm", ".tiktoken")) or lower.startswith("tokenizer.model.")
+        ):
             yield name, partial(_read_tokenizer, folder, name), True
 
 

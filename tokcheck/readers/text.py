@@ -49,13 +49,14 @@ def read_all(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES) -> bytes:
     return blob.read(0, blob.size)
 
 
-def read_text(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES) -> Parsed:
+def read_text(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES, keep_line_ends: bool = False) -> Parsed:
     """Line ends become `\\n`, as in Python's text mode, which is how transformers reads these files."""
     data = read_all(blob, limit)
     if data.startswith(b"version https://git-lfs"):
         raise ReadError(blob.name, describe_foreign(data[:HEAD_BYTES]) or "a Git LFS pointer")
     encoding, quirk = encoding_of(data)
-    return Parsed(_decode(data, encoding, blob).replace("\r\n", "\n").replace("\r", "\n"), quirk)
+    text = _decode(data, encoding, blob)
+    return Parsed(text if keep_line_ends else text.replace("\r\n", "\n").replace("\r", "\n"), quirk)
 
 
 def read_json(blob: Blob) -> Parsed:

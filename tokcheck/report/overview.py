@@ -25,6 +25,7 @@ def render_overview(facts: Mapping[str, Any]) -> str:
         ("algorithm", facts["algorithm"] + (f", {count(facts['merges'], 'merge')}" if facts["merges"] else "")),
         ("tokens", f"{facts['tokens']:,}: {types}"),
         *((name, facts[name]) for name in ("family", "pre") if facts[name]),
+        *([("pre for a GGUF", _fit(facts["pre_that_fits"]))] if facts["pre_that_fits"] else []),
         *(("pattern", quote(pattern, 160)) for pattern in facts["patterns"]),
         *([("whole words", "looked up before merging")] if facts["ignore_merges"] else []),
         ("space prefix", _PREFIXES[facts["space_prefix"]]),
@@ -34,6 +35,11 @@ def render_overview(facts: Mapping[str, Any]) -> str:
         *_listed("template", facts["templates"] and [_template(*item) for item in facts["templates"].items()]),
     ]
     return "\n".join([*table([(name, escape(value)) for name, value in rows]), ""])
+
+
+def _fit(fit: Mapping[str, Any]) -> str:
+    name: str = fit["names"][0]
+    return name if fit["exact"] else f"none fits exactly; the nearest is {name}"
 
 
 def _listed(name: str, values: Sequence[str] | None) -> list[tuple[str, str]]:

@@ -8,6 +8,7 @@ from typing import Any
 from tokcheck.model.display import escape, quote_exactly
 from tokcheck.model.report import Finding, Report
 from tokcheck.report import summary, tokens
+from tokcheck.report.encodings import corpus_lines
 from tokcheck.report.style import Style
 
 _BLAME = {"reference": "inherited from the reference", "runtime": "a limit of the runtime, not a fault of the file"}
@@ -63,6 +64,7 @@ def _closing_lines(report: Report, style: Style, verbose: bool) -> Iterator[str]
         yield f"  {style('bold', pair.verdict)}: {detail}"
         if example and not any(example_of(finding) == example for finding in report.findings):
             yield from (f"     {line}".rstrip() for line in _drawn(example, style))
+        yield from (f"  {line}" for line in (corpus_lines(pair.corpus) if pair.corpus else ()))
     if not report.pairs:
         yield from (escape(f"{checked.path} ({checked.runtime})") for checked in report.checked)
     yield from (f"{style('warning', 'skipped')} {escape(line)}" for line in summary.skip_lines(report, verbose))

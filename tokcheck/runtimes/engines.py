@@ -18,9 +18,12 @@ class RemoteEngine:
     def __init__(self, library: str, factory: str, *arguments: Any) -> None:
         self._remote = Remote(library, factory, *arguments)
 
+    def ask(self, method: str, *arguments: Any) -> Any:
+        return self._remote.call(method, *arguments, seconds=_LOAD_SECONDS)
+
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
         # An empty call waits out the loading, so the time allowed for the texts can be short.
-        self._remote.call("encode_many", [], False, seconds=_LOAD_SECONDS)
+        self.ask("encode_many", [], False)
         seconds = _BASE_SECONDS + _SECONDS_A_CHARACTER * sum(map(len, texts))
         results: list[Ids] = self._remote.call("encode_many", list(texts), add_special, seconds=seconds)
         return results

@@ -64,6 +64,10 @@ class Family:
     pre: str | None = None
     adds_bos: bool | None = None
     adds_space_prefix: bool | None = None
+    pattern: str | None = None
+
+    def matches(self, vocab: Vocab) -> bool:
+        return all(vocab.has(token_id) and vocab.texts[token_id] == text for token_id, text in self.landmarks.items())
 
 
 FAMILIES = (
@@ -80,8 +84,31 @@ FAMILIES = (
 )
 
 
+_CL100K = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
+    r"|\s+(?!\S)|\s+"
+)
+_O200K_WORD = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]%s[\p{Ll}\p{Lm}\p{Lo}\p{M}]%s(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+)
+_O200K_REST = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+
+# The split patterns that go with published tiktoken files. Llama 3 extends cl100k and keeps its pattern.
+RANK_TABLES = (
+    Family("cl100k", {9906: "Hello", 1917: "Ġworld", 100255: "ĠConveyor"}, pattern=_CL100K),
+    Family("Qwen", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, pattern=_CL100K.replace("{1,3}", "")),
+    Family(
+        "o200k",
+        {13225: "Hello", 2375: "Ġworld"},
+        pattern="|".join([_O200K_WORD % ("*", "+"), _O200K_WORD % ("+", "*"), _O200K_REST]),
+    ),
+    Family(
+        "r50k",
+        {15496: "Hello", 995: "Ġworld", 50255: "Ġgazed"},
+        pattern=r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    ),
+)
+
+
 def family_of(vocab: Vocab) -> Family | None:
-    for family in FAMILIES:
-        if all(vocab.has(token_id) and vocab.texts[token_id] == text for token_id, text in family.landmarks.items()):
-            return family
-    return None
+    return next((family for family in FAMILIES if family.matches(vocab)), None)

@@ -1,10 +1,12 @@
-"""The real `tokenizers` and `sentencepiece`. These classes live in a child process."""
+"""The real `tokenizers`, `sentencepiece` and `tiktoken`. These classes live in a child process."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 
 def each_or_none(encode: Callable[[str], list[int]], texts: Sequence[str]) -> list[list[int] | None]:
@@ -61,3 +63,15 @@ class SentencePiece:
         for special, fragment in zip(pieces[1::2], pieces[2::2], strict=True):
             ids += [self._whole[special][0], *self._later.encode(fragment)]
         return ids
+
+
+class Tiktoken:
+    def __init__(self, pattern: str, ranks: dict[bytes, int], specials: dict[str, int]) -> None:
+        from tiktoken import Encoding
+
+        self._encoding = Encoding("file", pat_str=pattern, mergeable_ranks=ranks, special_tokens=specials)
+        self._allowed: Literal["all"] | set[str] = "all" if specials else set()
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[list[int] | None]:
+        encode = partial(self._encoding.encode, allowed_special=self._allowed, disallowed_special=())
+        return each_or_none(encode, texts)

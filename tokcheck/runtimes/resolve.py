@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.runtimes import folder_runtime, gguf_runtime, sentencepiece_runtime, tokenizers_runtime
+from tokcheck.runtimes import folder_runtime, gguf_runtime, sentencepiece_runtime, tiktoken_runtime, tokenizers_runtime
 from tokcheck.runtimes.loaded import Loaded
 
 _RUNTIMES = {
     Format.GGUF: gguf_runtime.load,
     Format.TOKENIZER_JSON: tokenizers_runtime.load,
     Format.SENTENCEPIECE: sentencepiece_runtime.load,
+    Format.TIKTOKEN: tiktoken_runtime.load,
+    Format.TEKKEN: tiktoken_runtime.load,
 }
 
 

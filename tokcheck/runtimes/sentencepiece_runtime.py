@@ -66,6 +66,12 @@ def _roles(proto: Any, vocab: Vocab) -> dict[str, Setting[int | None]]:
     return roles
 
 
+def numbered_alike(one: Loaded, other: Loaded) -> tuple[Loaded, Loaded]:
+    if needs_fairseq_offset(one, other.vocab):
+        return with_fairseq_offset(one), other
+    return one, with_fairseq_offset(other) if needs_fairseq_offset(other, one.vocab) else other
+
+
 def needs_fairseq_offset(model: Loaded, other: Vocab) -> bool:
     """XLM-R and its kin number a SentencePiece model's tokens one higher, by design."""
     starts = model.vocab.texts[:3] == _SENTENCEPIECE_START and other.texts[:4] == _FAIRSEQ_START

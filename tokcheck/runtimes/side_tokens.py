@@ -10,7 +10,7 @@ from tokcheck.model.artifact import Format
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers import claims, tokenizer_json
 from tokcheck.readers.vocab_files import added_entry
-from tokcheck.runtimes import sentencepiece_runtime, tokenizers_runtime
+from tokcheck.runtimes import sentencepiece_runtime, tiktoken_runtime, tokenizers_runtime
 from tokcheck.runtimes.engines import Rewriting
 from tokcheck.runtimes.loaded import Engine, Loaded, Setting
 
@@ -63,6 +63,8 @@ def _engine(model: Loaded) -> Engine:
         legacy = claims.flag_claim(model.artifact, "legacy")
         whole = {*vocab.matching, *vocab.ids_of(Kind.CONTROL, Kind.UNKNOWN)}
         return sentencepiece_runtime.engine_for(main.content, vocab, whole, legacy is None or legacy.value)
+    if model.library == "tiktoken":
+        return tiktoken_runtime.engine_for(main, vocab)
     entries = [
         added_entry(i, vocab.texts[i], vocab.kinds[i] == Kind.CONTROL, **vars(flags))
         for i, flags in sorted(vocab.matching.items())

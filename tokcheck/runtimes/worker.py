@@ -22,7 +22,7 @@ from tokcheck.model.errors import EncodeError, TokcheckError
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from tokcheck.runtimes.worker_main import serve; serve()"
 _workers: dict[tuple[int, str], _Worker] = {}
 _handles = itertools.count()
-_lock = threading.RLock()
+_locks: dict[str, threading.RLock] = {}
 
 
 class WorkerDiedError(EncodeError):
@@ -39,11 +39,12 @@ class Remote:
     def __init__(self, pool: str, factory: str, *arguments: Any) -> None:
         self._pool, self._recipe, self._handle = pool, (factory, arguments), next(_handles)
         self._worker: _Worker | None = None
-        with _lock:
+        self._lock = _locks.setdefault(pool, threading.RLock())
+        with self._lock:
             self._attach()
 
     def call(self, method: str, *arguments: Any, seconds: float) -> Any:
-        with _lock:
+        with self._lock:
             worker = self._attach()
             worker.send(("call", self._handle, method, arguments))
             return worker.receive(seconds, self._pool)

@@ -31,6 +31,7 @@ def load_refused(model: Loaded) -> Iterator[Fault]:
     Fix: see the runtime's message.
     """
     for refusal in model.refusals:
-        yield Fault(refusal.message, refusal.location, subjects=refusal.ids)
+        if refusal.cause != "unknown-pre":
+            yield Fault(refusal.message, refusal.location, subjects=refusal.ids)
     if not model.refusals and isinstance(model.obstacle, EncodeError):
         yield Fault(f"{model.runtime} refuses it: {shorten(str(model.obstacle), 200)}", model.locate("tokens"))

@@ -1,0 +1,142 @@
+"""Measures how far two tokenizers disagree on a user's own text."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import cycle
+from typing import Any
+
+from tokcheck.compare.directed import is_text
+from tokcheck.compare.proof import encoding
+from tokcheck.model.artifact import Artifact
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.real_engines import with_real_engine
+from tokcheck.runtimes.resolve import resolve
+from tokcheck.runtimes.sentencepiece_runtime import numbered_alike
+from tokcheck.runtimes.worker import Remote
+
+Divergence = tuple[tuple[int, ...], tuple[int, ...]]
+_BATCH_CHARACTERS = 200_000
+_BATCH_SECONDS = 3600.0
+_FURTHEST_RESYNC = 40
+_CONTEXT_TOKENS = 3
+# Rarer divergences are forgotten, which keeps memory constant and can only lower a count.
+_REMEMBERED = 4000
+_SHOWN, _PROBED = 5, 200
+
+
+@dataclass
+class Tally:
+    totals: Counter[str] = field(default_factory=Counter)
+    divergences: Counter[Divergence] = field(default_factory=Counter)
+    contexts: dict[Divergence, str] = field(default_factory=dict)
+
+    def add(self, other: Tally) -> None:
+        self.totals.update(other.totals)
+        self.divergences.update(other.divergences)
+        self.contexts = other.contexts | self.contexts
+        if len(self.divergences) > 2 * _REMEMBERED:
+            self.divergences = Counter(dict(self.divergences.most_common(_REMEMBERED)))
+            self.contexts = {key: self.contexts[key] for key in self.divergences}
+
+    def probes(self) -> list[str]:
+        """Excerpts for the rules to explain."""
+        return [text for key, _ in self.divergences.most_common(_PROBED) if is_text(text := self.contexts[key])]
+
+    def summary(self, reference: Loaded, candidate: Loaded) -> dict[str, Any]:
+        reference, candidate = numbered_alike(reference, candidate)
+        names = ("documents", "documents_differing", "reference_tokens", "candidate_tokens", "tokens_differing")
+        commonest = [
+            {"count": times, "reference": encoding(reference, list(one)), "candidate": encoding(candidate, list(other))}
+            for (one, other), times in self.divergences.most_common(_SHOWN)
+        ]
+        return {**{name: self.totals[name] for name in names}, "commonest": commonest}
+
+
+class Measurer:
+    def __init__(self, reference: Loaded, candidate: Loaded) -> None:
+        self._reference, self._candidate = numbered_alike(reference, candidate)
+
+    def measure(self, texts: Sequence[str]) -> Tally:
+        tally = Tally(Counter(documents=len(texts)))
+        sides = (model.engine.encode_many(texts, False) for model in (self._reference, self._candidate))
+        for text, expected, found in zip(texts, *sides, strict=True):
+            one, other = expected or [], found or []
+            tally.totals.update(
+                reference_tokens=len(one), candidate_tokens=len(other), documents_differing=one != other
+            )
+            for left, right in _stretches(one, other) if one != other else ():
+                tally.totals["tokens_differing"] += len(left)
+                key = (
+                    tuple(one[left.start : left.stop][:_FURTHEST_RESYNC]),
+                    tuple(other[right.start : right.stop][:_FURTHEST_RESYNC]),
+                )
+                tally.divergences[key] += 1
+                if key not in tally.contexts:
+                    tally.contexts[key] = self._excerpt(text, one, left)
+        return tally
+
+    def _excerpt(self, text: str, ids: list[int], stretch: range) -> str:
+        around = ids[max(stretch.start - _CONTEXT_TOKENS, 0) : stretch.stop + _CONTEXT_TOKENS]
+        seen = self._reference.surface(around).encode("utf-8", "surrogateescape").decode("utf-8", "ignore")
+        # What the reference saw has been normalized, so it may no longer show the difference.
+        return seen if seen in text and len(text) > 200 else text[:2000]
+
+
+def measurer_in_child(reference: Artifact, candidate: Artifact, engines: Collection[str]) -> Measurer:
+    return Measurer(with_real_engine(resolve(reference), engines), with_real_engine(resolve(candidate), engines))
+
+
+def measure(reference: Loaded, candidate: Loaded, texts: Iterable[str], jobs: int, engines: Collection[str]) -> Tally:
+    total = Tally()
+    if jobs == 1:
+        tallies: Iterable[Tally] = map(Measurer(reference, candidate).measure, _batches(texts))
+    else:
+        recipe = ("tokcheck.compare.corpus:measurer_in_child", reference.artifact, candidate.artifact, engines)
+        tallies = _in_parallel([Remote(f"corpus job {job}", *recipe).call for job in range(jobs)], _batches(texts))
+    for tally in tallies:
+        total.add(tally)
+    return total
+
+
+def _in_parallel(calls: list[Callable[..., Tally]], batches: Iterable[list[str]]) -> Iterator[Tally]:
+    """Results come in order, so the report does not depend on the number of jobs."""
+    pending: deque[Future[Tally]] = deque()
+    with ThreadPoolExecutor(len(calls)) as threads:
+        for call, batch in zip(cycle(calls), batches):
+            if len(pending) == len(calls):
+                yield pending.popleft().result()
+            pending.append(threads.submit(call, "measure", batch, seconds=_BATCH_SECONDS))
+        yield from (future.result() for future in pending)
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        batch.append(text)
+        size += len(text) + 16
+        if size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _stretches(one: list[int], other: list[int]) -> Iterator[tuple[range, range]]:
+    """Where two sequences part, up to the nearest token on which they meet again."""
+    i = j = 0
+    while i < len(one) or j < len(other):
+        if one[i : i + 1] == other[j : j + 1]:
+            i, j = i + 1, j + 1
+            continue
+        skips = ((left, total - left) for total in range(1, _FURTHEST_RESYNC) for left in range(total + 1))
+        meetings = (
+            skip for skip in skips if one[i + skip[0] : i + skip[0] + 1] == other[j + skip[1] : j + skip[1] + 1]
+        )
+        left, right = next(meetings, (_FURTHEST_RESYNC // 2,) * 2)
+        ends = min(i + left, len(one)), min(j + right, len(other))
+        yield range(i, ends[0]), range(j, ends[1])
+        i, j = ends

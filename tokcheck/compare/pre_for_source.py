@@ -1,0 +1,40 @@
+"""Which `pre` name a GGUF of this tokenizer would need."""
+
+from __future__ import annotations
+
+from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes
+from tokcheck.compare.probe_texts import built_in_probes
+from tokcheck.model import gguf as keys
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.gguf import Field, GgufType, Header
+from tokcheck.model.spelling import Spelling
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.resolve import resolve
+
+
+def needs_a_name(model: Loaded) -> bool:
+    is_byte_level_bpe = model.pipeline.algorithm == "bpe" and model.vocab.spelling is Spelling.BYTE_LEVEL
+    return model.library == "tokenizers" and is_byte_level_bpe
+
+
+def as_gguf(model: Loaded, pre: str = "default") -> Loaded:
+    """The tables alone, as a converter would write them."""
+    vocab = model.vocab
+    metadata = {
+        keys.MODEL_KEY: Field(GgufType.STRING, "gpt2"),
+        keys.PRE_KEY: Field(GgufType.STRING, pre),
+        keys.TOKENS_KEY: Field(GgufType.ARRAY, vocab.texts, GgufType.STRING),
+        keys.TYPES_KEY: Field(GgufType.ARRAY, list(vocab.kinds), GgufType.INT32),
+        keys.MERGES_KEY: Field(GgufType.ARRAY, vocab.merges or [], GgufType.STRING),
+    }
+    return resolve(Artifact(model.path, Format.GGUF, Header(3, metadata)))
+
+
+def fit_for(model: Loaded) -> Fit | None:
+    """Raises `EncodeError` if the tokenizer does not load."""
+    derived = model.artifact.main.derived
+    if "pre fit" not in derived:
+        texts = splitting_probes(model, built_in_probes(), whole_words=True)
+        derived["pre fit"] = best_fit(model, as_gguf(model), texts) if texts else None
+    fit: Fit | None = derived["pre fit"]
+    return fit

@@ -1,0 +1,52 @@
+"""The text of `tokcheck encode`, and of a corpus measurement."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokcheck.model.display import count, escape
+from tokcheck.report import tokens
+from tokcheck.report.style import Style, table
+
+_LONGEST_LABEL = 24
+
+
+def render_encodings(results: Sequence[Mapping[str, Any]], style: Style) -> str:
+    paths = [escape(result["path"]) for result in results]
+    labels = [path if len(path) <= _LONGEST_LABEL else "..." + path[3 - _LONGEST_LABEL :] for path in paths]
+    lines = [*tokens.draw(labels, results, style), ""]
+    lines += table([(path, count(r["ids"], "token"), r["runtime"]) for path, r in zip(paths, results, strict=True)])
+    if len(results) > 1:
+        agree = all(result["ids"] == results[0]["ids"] for result in results)
+        lines.append(style("good", "the ids are the same") if agree else style("error", "the ids differ"))
+    for hint in dict.fromkeys(hint for result in results for hint in result["hints"]):
+        where = [path for path, result in zip(paths, results, strict=True) if hint in result["hints"]]
+        prefix = "" if len(where) == len(paths) else f"{', '.join(where)}: "
+        lines.append(f"{style('warning', 'hint')}: {prefix}{escape(hint)}")
+    return "\n".join([*lines, ""])
+
+
+def corpus_lines(measured: Mapping[str, Any]) -> list[str]:
+    """Escaped."""
+    expected, found = measured["reference_tokens"], measured["candidate_tokens"]
+    lines = [
+        f"corpus: {_share(measured['documents_differing'], measured['documents'], 'document')} and "
+        f"{_share(measured['tokens_differing'], expected, 'token')} differ",
+        f"token count: {found:,} against {expected:,} ({(found - expected) / max(expected, 1):+.2%})",
+    ]
+    rows = [
+        (f"{item['count']:,} times", _pieces(item["reference"]), "->", _pieces(item["candidate"]))
+        for item in measured["commonest"]
+    ]
+    return [*lines, *(f"  {line}" for line in table(rows))]
+
+
+def _share(part: int, whole: int, noun: str) -> str:
+    return f"{part:,} of {count(whole, noun)} ({part / max(whole, 1):.2%})"
+
+
+def _pieces(encoding: Mapping[str, Any]) -> str:
+    shown = "".join(f"│{tokens.shown_piece(piece)}" for piece in encoding["pieces"][:8]) + "│"
+    ids = " ".join(map(str, encoding["ids"][:8]))
+    return f"{shown}{'...' if len(encoding['ids']) > 8 else ''} ({ids})" if ids else "nothing"

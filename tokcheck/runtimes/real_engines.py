@@ -1,0 +1,72 @@
+"""Puts a real library in the place of our model of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.util import find_spec
+
+from tokcheck.model.artifact import Format
+from tokcheck.model.errors import EncodeError, UsageError
+from tokcheck.runtimes.engines import RemoteEngine, runtime_name
+from tokcheck.runtimes.loaded import Engine, Ids, Loaded, Setting
+from tokcheck.runtimes.worker import WorkerDiedError
+
+# The module that each engine imports, and the package that brings it.
+ENGINES = {"llama.cpp": ("llama_cpp", "llama-cpp-python"), "transformers": ("transformers", "transformers")}
+_MOST_ABORTS = 40
+
+
+def engine_names(names: str | Iterable[str]) -> frozenset[str]:
+    chosen = frozenset([names] if isinstance(names, str) else names)
+    for name in chosen:
+        if name not in ENGINES:
+            raise UsageError(f"there is no engine named {name!r}; choose llama.cpp or transformers")
+        module, package = ENGINES[name]
+        if find_spec(module) is None:
+            raise UsageError(f"the {name} engine is not installed; run `pip install {package}`")
+    return chosen
+
+
+def with_real_engine(model: Loaded, names: Collection[str]) -> Loaded:
+    """Edits made in memory are still tried on our own model, since a library loads only files."""
+    artifact = model.artifact
+    name = {Format.GGUF: "llama.cpp", Format.FOLDER: "transformers"}.get(artifact.format)
+    if name is None or name not in names:
+        return model
+    path = artifact.source.local_path if artifact.source else None
+    if path is None:
+        raise UsageError(f"{model.path}: the {name} engine needs a file on this computer")
+    runtime = runtime_name(ENGINES[name][1])
+    # A pipeline of its own keeps two models from being called identical on our word alone.
+    real = replace(model, runtime=runtime, pipeline=replace(model.pipeline, rest=(runtime, model.path)), refusals=())
+    if name == "transformers":
+        engine = RemoteEngine(name, "tokcheck.runtimes.real_libraries:Transformers", str(path.absolute()))
+        return replace(real, make_engine=lambda: engine)
+    llama = RemoteEngine(name, "tokcheck.runtimes.real_libraries:LlamaCpp", os.fsencode(path.absolute()))
+    with suppress(EncodeError):
+        known = model.stops or {}
+        stops = {i: known.get(i, Setting(i, model.locate("tokens"), "name")) for i in llama.ask("stops")}
+        return replace(real, make_engine=lambda: _SurvivingAborts(llama), stops=stops)
+    return replace(real, make_engine=lambda: llama, refusals=model.refusals)
+
+
+class _SurvivingAborts:
+    """llama.cpp aborts on a text that it cannot encode. Halving the batch finds that text and saves the rest."""
+
+    def __init__(self, inner: Engine) -> None:
+        self._inner, self._aborts = inner, 0
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
+        try:
+            return self._inner.encode_many(texts, add_special)
+        except WorkerDiedError as error:
+            self._aborts += 1
+            if error.timed_out or self._aborts > _MOST_ABORTS:
+                raise
+        if len(texts) <= 1:
+            return [None] * len(texts)
+        half = len(texts) // 2
+        return self.encode_many(texts[:half], add_special) + self.encode_many(texts[half:], add_special)
