@@ -11,6 +11,7 @@ from tokcheck.model.errors import UsageError
 
 # Within a stage, rules run in this order and then in the order of their module.
 _MODULES = (
+    "table_health",
     "loading",
     "vocabulary",
     "token_types",
@@ -21,7 +22,13 @@ _MODULES = (
     "pre_names",
     "spaces",
     "pipeline",
+    "folder_files",
+    "transformers_versions",
+    "converter",
+    "generation",
     "templates",
+    "chat_format",
+    "chat_turns",
 )
 
 

@@ -121,13 +121,12 @@ def pre_for_conversion(model: Loaded) -> Iterator[Fault]:
         others = f"; so does {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
         yield Fault(f"as a GGUF this needs pre = {fit.names[0]}{others}", location, "note", evidence=evidence)
         return
+    shortest = quote(min(fit.failures, key=len))
     yield Fault(
         f"no pre-tokenizer name of llama.cpp splits exactly like this; the nearest is `{fit.names[0]}`",
         location,
         "warning",
         "runtime",
-        notes=[
-            f"it differs on {len(fit.failures):,} of {count(fit.probes, 'probe')}, such as {quote(min(fit.failures, key=len))}"
-        ],
+        notes=[f"it differs on {len(fit.failures):,} of {count(fit.probes, 'probe')}, such as {shortest}"],
         evidence=evidence,
     )
