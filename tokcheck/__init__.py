@@ -11,6 +11,7 @@ del globals()["compare"], globals()["fix"], globals()["tokcheck"]
 _HOMES = {
     "compare": "api.judging",
     "check": "api.judging",
+    "guard": "api.hook",
     "load": "api.tokenizer",
     "Tokenizer": "api.tokenizer",
     "Report": "model.report",
@@ -18,10 +19,22 @@ _HOMES = {
     "CheckError": "model.report",
     "TokcheckError": "model.errors",
 }
-__all__ = ["CheckError", "Finding", "Report", "TokcheckError", "Tokenizer", "__version__", "check", "compare", "load"]
+__all__ = [
+    "CheckError",
+    "Finding",
+    "Report",
+    "TokcheckError",
+    "Tokenizer",
+    "__version__",
+    "check",
+    "compare",
+    "guard",
+    "load",
+]
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
+    from tokcheck.api.hook import guard
     from tokcheck.api.judging import check, compare
     from tokcheck.api.tokenizer import Tokenizer, load
     from tokcheck.model.errors import TokcheckError

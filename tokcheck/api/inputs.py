@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Folder
-from tokcheck.model.errors import UsageError
+from tokcheck.readers import live
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
 from tokcheck.runtimes.loaded import Loaded
@@ -20,10 +21,12 @@ def read(source: object) -> Artifact:
     if isinstance(known := getattr(source, "_artifact", None), Artifact):  # what `load` returns
         return known
     if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"expected a path, and got a {type(source).__name__}")
+        return live.read_object(source)
     opened = open_local(os.fsdecode(source))
     return read_folder(opened) if isinstance(opened, Folder) else read_file(opened)
 
 
 def open_model(source: object, engines: Collection[str] = ()) -> Loaded:
-    return with_real_engine(resolve(read(source)), engines)
+    model = with_real_engine(resolve(read(source)), engines)
+    # Stop tokens belong to the model's generation config, which a tokenizer object does not hold.
+    return replace(model, stops=None) if live.is_transformers_tokenizer(source) else model

@@ -9,12 +9,12 @@ import sys
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tokcheck.cli import check, compare, encode, rules, show
+from tokcheck.cli import check, compare, encode, guard, rules, show
 from tokcheck.cli.output import Parser, prepare_streams, report_failure
 from tokcheck.model.errors import TokcheckError
 from tokcheck.version import __version__
 
-_COMMANDS = (compare, check, show, encode, rules)
+_COMMANDS = (compare, check, show, encode, guard, rules)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -52,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
-    wants_json = "--format=json" in words or ("--format", "json") in pairwise(words)
+    own = words[: words.index("--")] if "--" in words else words
+    wants_json = "--format=json" in own or ("--format", "json") in pairwise(own)
     try:
         arguments = build_parser().parse_args(words)
         from tokcheck.cli.progress_bar import show_progress_on_terminal

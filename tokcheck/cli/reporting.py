@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tokcheck.model.report import Report
 
 
-def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+def add_report_arguments(parser: argparse.ArgumentParser, engines: bool = True) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print the report")
     parser.add_argument("-v", "--verbose", action="store_true", help="list notes and every skipped rule too")
     parser.add_argument(
@@ -25,7 +25,8 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
         ("--require", "exit 2 if one of these rules is skipped"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar="RULES", help=f"{purpose} (comma-separated)")
-    add_engine_argument(parser)
+    if engines:
+        add_engine_argument(parser)
 
 
 def add_engine_argument(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +40,8 @@ def add_engine_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def report_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("select", "ignore", "require", "fail_on", "engine")}
+    names = ("select", "ignore", "require", "fail_on", "engine")
+    return {name: getattr(arguments, name) for name in names if name in arguments}
 
 
 def print_report(report: Report, arguments: argparse.Namespace) -> int:

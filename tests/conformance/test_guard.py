@@ -1,0 +1,50 @@
+"""llama.cpp's own converter under `tokcheck guard`, and a live transformers tokenizer."""
+
+import json
+import subprocess
+import sys
+
+from transformers import AutoTokenizer
+
+import tokcheck
+from tests.support import FIXTURES, problems
+
+
+def guarded(llama_source, folder, output, *flags, converter_flags=()):
+    converter = [llama_source / "convert_hf_to_gguf.py", folder, "--outfile", output, *converter_flags]
+    command = [
+        sys.executable,
+        "-m",
+        "tokcheck",
+        "guard",
+        "--format",
+        "json",
+        "--from",
+        folder,
+        *flags,
+        "--",
+        *converter,
+    ]
+    run = subprocess.run(command, capture_output=True, text=True)
+    return run.returncode, json.loads(run.stdout)
+
+
+def test_the_converter_is_stopped_on_llama_3(llama_source, corpus, tmp_path):
+    output = tmp_path / "llama-3.gguf"
+    status, report = guarded(llama_source, corpus / "hf/llama-3-8b", output, converter_flags=["--vocab-only"])
+    assert status == 1
+    assert "pre-mismatch" in [finding["rule"] for finding in report["findings"] if finding["severity"] == "error"]
+    assert not output.exists()
+
+
+def test_the_converter_passes_on_smollm2(llama_source, smollm2, tmp_path):
+    status, report = guarded(llama_source, smollm2, tmp_path / "smollm2.gguf")
+    assert (status, report["ok"]) == (0, True)
+    assert tokcheck.compare(smollm2, tmp_path / "smollm2.gguf").ok
+
+
+def test_a_transformers_tokenizer_is_judged_as_it_is_in_memory():
+    tokenizer = AutoTokenizer.from_pretrained(FIXTURES / "bpe")
+    assert tokcheck.compare(tokenizer, FIXTURES / "bpe.gguf").ok
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<|tool|>"]})
+    assert ("special-token-missing", "error") in problems(tokcheck.compare(tokenizer, FIXTURES / "bpe.gguf"))
