@@ -10,7 +10,7 @@ import sentencepiece
 import tokenizers
 
 import tokcheck
-from tests.support import FIXTURES, problems
+from tests.support import FIXTURES, problems, read_gguf
 
 BPE = FIXTURES / "bpe"
 CONVERTER = """
@@ -39,7 +39,7 @@ def writer_like(source, target):
         if key.startswith("tokenizer."):
             value = field.contents()
             as_converters_do = [text.encode() for text in value] if key.endswith(".tokens") else value
-            writer.add_key_value(key, as_converters_do, field.types[0])
+            writer.add_key_value(key, as_converters_do, *field.types)
     return writer
 
 
@@ -60,6 +60,24 @@ def test_guard_raises_before_a_byte_is_written(tmp_path):
         tokcheck.guard(writer_like("bpe-faulty.gguf", tmp_path / "out.gguf"), reference=BPE)
     assert problems(caught.value.report) == problems(tokcheck.compare(BPE, FIXTURES / "bpe-faulty.gguf"))
     assert not (tmp_path / "out.gguf").exists()
+
+
+def test_guard_corrects_the_writer(tmp_path):
+    writer = writer_like("bpe.gguf", tmp_path / "out.gguf")
+    writer.add_tokenizer_pre("default")
+    writer.add_token_types([1] * len(writer.kv_data[0]["tokenizer.ggml.tokens"].value))
+    report = tokcheck.guard(writer, reference=BPE, fix=True)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    assert {change.rule for change in report.edits} == {"pre-mismatch", "token-type-mismatch"}
+    assert read_gguf(tmp_path / "out.gguf").items() <= read_gguf(FIXTURES / "bpe.gguf").items()
+
+
+def test_guard_does_not_guess(tmp_path):
+    with pytest.raises(tokcheck.CheckError) as caught:
+        tokcheck.guard(writer_like("bpe-faulty.gguf", tmp_path / "out.gguf"), reference=BPE, fix=True)
+    assert problems(caught.value.report) == [("tokens-swapped", "error")]
 
 
 @pytest.mark.parametrize("name", ["bpe", "spm", "unigram", "wordpiece"])

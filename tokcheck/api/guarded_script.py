@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tokcheck.api.judging import merged
+from tokcheck.api.judge import merged
 from tokcheck.model.errors import ReadError, TokcheckError
 from tokcheck.model.report import CheckError, Failure, Report
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from tokcheck.api import judging
 from tokcheck.api.boundary import public
-from tokcheck.api.selection import RuleNames
+from tokcheck.api.inputs import open_model
+from tokcheck.api.judge import Judge
+from tokcheck.api.selection import RuleNames, Selection
+from tokcheck.fix.live_writer import update_writer
 from tokcheck.model.errors import UsageError
-from tokcheck.model.report import Report, Severity
+from tokcheck.model.report import FixReport, Report, Severity
 from tokcheck.readers.live import is_gguf_writer
 
 
@@ -15,6 +17,7 @@ def guard(
     writer: object,
     reference: object = None,
     *,
+    fix: bool = False,
     select: RuleNames = (),
     ignore: RuleNames = (),
     require: RuleNames = (),
@@ -22,13 +25,19 @@ def guard(
 ) -> Report:
     """Checks a `gguf.GGUFWriter` at once, so call it just before `write_header_to_file`.
 
-    Raises `CheckError` unless the report is `ok`.
+    With `fix`, the safe edits go into the writer's metadata first. Raises `CheckError` unless the report is `ok`.
     """
     if not is_gguf_writer(writer):
         raise UsageError(f"guard needs a gguf.GGUFWriter, and got a {type(writer).__name__}")
-    if reference is None:
-        report = judging.check(writer, select=select, ignore=ignore, require=require, fail_on=fail_on)
+    judge = Judge(Selection.of(select, ignore, require, fail_on), None if reference is None else open_model(reference))
+    model = open_model(writer)
+    if fix:
+        plan = judge.plan(model, unsafe=False)
+        update_writer(writer, model.artifact, plan.edited.artifact)
+        report: Report = FixReport(
+            **vars(judge.report(open_model(writer) if plan.changes else model)), edits=plan.changes
+        )
     else:
-        report = judging.compare(reference, writer, select=select, ignore=ignore, require=require, fail_on=fail_on)
+        report = judge.report(model)
     report.raise_for_errors()
     return report

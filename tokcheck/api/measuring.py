@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from tokcheck.compare.corpus import Tally, measure
+from tokcheck.api.judge import Judge
+from tokcheck.compare.corpus import measure
 from tokcheck.model.errors import ReadError, UsageError
 from tokcheck.model.progress import Advance, progress
+from tokcheck.model.report import Report, Skip
 from tokcheck.readers.corpus import Corpus
 from tokcheck.runtimes.loaded import Loaded
 
 
-def measure_corpus(
-    reference: Loaded,
-    candidate: Loaded,
-    path: str | os.PathLike[str],
-    field: str | None,
-    jobs: int,
-    engines: Collection[str],
-) -> Tally:
+def report_with_corpus(judge: Judge, model: Loaded, corpus: Corpus, jobs: int, engines: Collection[str]) -> Report:
+    """Excerpts on which the corpus differs join the probes, so that each difference gets its finding."""
+    reference = judge.reference
+    assert reference is not None
     if jobs < 1:
         raise UsageError("jobs must be 1 or more")
-    corpus = Corpus(os.fspath(path), field)
+    if reference.obstacle or model.obstacle:
+        report = judge.report(model)
+        skip = Skip(rule="corpus", path=model.path, reason="one side cannot encode")
+        return replace(report, skipped=(*report.skipped, skip))
     with progress(f"encoding {corpus.path}", corpus.size) as advance:
-        tally = measure(reference, candidate, _reporting(corpus, advance), jobs, engines)
+        tally = measure(reference, model, _reporting(corpus, advance), jobs, engines)
     if not tally.totals["documents"]:
         raise ReadError(corpus.path, "the corpus holds no text")
-    return tally
+    report = judge.report(model, tally.probes())
+    return replace(report, pairs=tuple(replace(pair, corpus=tally.summary(reference, model)) for pair in report.pairs))
 
 
 def _reporting(corpus: Corpus, advance: Advance) -> Iterator[str]:

@@ -16,6 +16,7 @@ from tokcheck.model.errors import UsageError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--from REFERENCE] [options] -- SCRIPT ARGS..."
     parser.add_argument("--from", dest="reference", metavar="REFERENCE", help="the model that is being converted")
+    parser.add_argument("--fix", action="store_true", help="correct what can safely be corrected, then write")
     add_report_arguments(parser, engines=False)
     parser.add_argument("command", metavar="SCRIPT ARGS", nargs=argparse.REMAINDER, help="a Python script to run")
 
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not command:
         raise UsageError("name the converter: tokcheck guard --from DIR -- convert_hf_to_gguf.py DIR")
     # A mistake in our own arguments should not wait until the converter has read the weights.
-    options = report_options(arguments)
+    options = report_options(arguments) | {"fix": arguments.fix}
     rule_names([*arguments.select, *arguments.ignore, *arguments.require])
     reference = None if arguments.reference is None else load(arguments.reference)
     gc.enable()

@@ -52,5 +52,6 @@ def print_report(report: Report, arguments: argparse.Namespace) -> int:
     if arguments.format == "json":
         print_json(report.to_dict())
     elif report.checked:
-        print(render_text(report, terminal_style(), arguments.verbose), end="")
+        is_plan = "in_place" in arguments and not arguments.in_place and arguments.output is None
+        print(render_text(report, terminal_style(), arguments.verbose, is_plan), end="")
     return report.exit_status

@@ -101,6 +101,29 @@ class Report:
         return {"schema": SCHEMA, "ok": self.ok, **plain_data(self)}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """One value that an edit replaces. Long values are summarised, and None means absent."""
+
+    path: str
+    location: str
+    old: Any
+    new: Any
+    rule: str | None  # None for an edit by hand
+    safe: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixReport(Report):
+    """The findings describe what is on disk afterwards: the output, or the untouched input if nothing was written."""
+
+    edits: tuple[Change, ...] = ()
+    written: tuple[str, ...] = ()
+    # The fingerprints of the findings that the edits leave, whether or not they were written.
+    unfixed: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+
+
 class CheckError(TokcheckError):
     """A report is not `ok`. It is kept in `report`."""
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tokcheck.model.display import escape, quote_exactly
-from tokcheck.model.report import Finding, Report
+from tokcheck.model.report import Finding, FixReport, Report
 from tokcheck.report import summary, tokens
+from tokcheck.report.edits import edit_lines
 from tokcheck.report.encodings import corpus_lines
 from tokcheck.report.style import Style
 
@@ -15,13 +16,15 @@ _BLAME = {"reference": "inherited from the reference", "runtime": "a limit of th
 _STATUS_STYLES = ("good", "error", "error")
 
 
-def render_text(report: Report, style: Style, verbose: bool = False) -> str:
+def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bool = False) -> str:
     shows_notes = verbose or report.fail_on == "note"
     references = {pair.reference for pair in report.pairs} - {pair.candidate for pair in report.pairs}
     lines = []
     for finding in report.findings:
         if shows_notes or finding.severity != "note":
             lines += [*finding_lines(finding, style, finding.path in references), ""]
+    if isinstance(report, FixReport):
+        lines += [*edit_lines(report, style, is_plan), ""]
     lines += _closing_lines(report, style, verbose)
     hint = " (-v lists the notes)" if not shows_notes and any(f.severity == "note" for f in report.findings) else ""
     status = style(_STATUS_STYLES[report.exit_status], summary.status_word(report))

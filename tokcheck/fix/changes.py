@@ -1,0 +1,106 @@
+"""Describes edits as they will stand in the files: each place, with its old and new value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, count
+from operator import ne
+from typing import Any
+
+from tokcheck.model import display
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.gguf import TYPES_KEY, Field
+from tokcheck.model.report import Change
+from tokcheck.model.vocab import Kind
+from tokcheck.runtimes.loaded import Loaded
+
+Difference = tuple[str, Any, Any]
+_MOST_ITEMS = 6
+_LONGEST_TEXT = 80
+
+
+def changes_between(before: Loaded, after: Loaded, rule: str | None, safe: bool) -> list[Change]:
+    return [
+        Change(path=before.path, location=location, old=_brief(old), new=_brief(new), rule=rule, safe=safe)
+        for location, old, new in _in_artifact(before.artifact, after.artifact)
+    ]
+
+
+def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
+    if before is after:
+        return
+    if before.format is Format.GGUF:
+        yield from _in_metadata(before.content.metadata, after.content.metadata)
+    elif before.format is Format.FOLDER:
+        files = [(name, _in_artifact(before.parts[name], part)) for name, part in after.parts.items()]
+        for name in {**before.documents, **after.documents}:
+            files.append((name, _in_value("", before.documents.get(name), after.documents.get(name))))
+        yield from ((f"{name}, {at}" if at else name, *values) for name, found in files for at, *values in found)
+    else:
+        yield from _in_value("", _as_data(before), _as_data(after))
+    for name in before.quirks.keys() - after.quirks.keys():
+        yield name, f"a file that {before.quirks[name]}", "plain UTF-8"
+
+
+def _as_data(artifact: Artifact) -> Any:
+    if artifact.format is not Format.SENTENCEPIECE:
+        return artifact.content
+    proto, vocab = artifact.content, artifact.vocab
+    assert vocab is not None
+    specs = {name: getattr(proto, name).ListFields() for name in ("trainer_spec", "normalizer_spec")}
+    return {
+        "pieces": {"piece": vocab.texts, "type": [Kind(kind).name for kind in vocab.kinds], "score": vocab.scores},
+        **{name: {field.name: str(value) for field, value in fields} for name, fields in specs.items()},
+    }
+
+
+def _in_metadata(before: Mapping[str, Field], after: Mapping[str, Field]) -> Iterator[Difference]:
+    for key in {**before, **after}:
+        old, new = before.get(key), after.get(key)
+        if old is new:
+            continue
+        if old and new and old.type_name != new.type_name:
+            yield f"{key} (type)", old.type_name, new.type_name
+        for at, *values in _in_value(key, old and old.value, new and new.value):
+            named = key == TYPES_KEY and at != key
+            yield at, *(Kind(v).name if named and v in range(len(Kind)) else v for v in values)  # type: ignore[misc]
+
+
+def _in_value(place: str, old: Any, new: Any) -> Iterator[Difference]:
+    if old is new or (old == new and type(old) is type(new)):
+        return
+    if isinstance(new, Mapping) and (isinstance(old, Mapping) or (old is None and not place)):
+        old = old or {}
+        keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+        if len(keys) > _MOST_ITEMS:
+            yield place, display.count(old, "key"), f"{display.count(new, 'key')}, {len(keys):,} changed"
+            return
+        for key in keys:
+            yield from _in_value(f"{place}.{key}" if place else key, old.get(key), new.get(key))
+    elif isinstance(old, list) and isinstance(new, list) and not _is_short(old):
+        yield from _in_list(place, old, new)
+    else:
+        yield place, old, new
+
+
+def _in_list(place: str, old: Sequence[Any], new: Sequence[Any]) -> Iterator[Difference]:
+    changed = [*compress(count(), map(ne, old, new)), *range(min(len(old), len(new)), max(len(old), len(new)))]
+    if len(changed) > _MOST_ITEMS:
+        yield place, display.count(old, "item"), f"{display.count(new, 'item')}, {len(changed):,} changed"
+        return
+    for index in changed:
+        yield from _in_value(f"{place}[{index}]", *(side[index] if index < len(side) else None for side in (old, new)))
+
+
+def _is_short(items: Sequence[Any]) -> bool:
+    return len(items) <= _MOST_ITEMS and not any(isinstance(item, Mapping) for item in items)
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, str) and len(value) > _LONGEST_TEXT:
+        return f"{display.shorten(value, 50)} ({display.count(value, 'character')})"
+    if isinstance(value, list) and not _is_short(value):
+        return display.count(value, "item")
+    if isinstance(value, Mapping):
+        return _brief(str(value.get("content") or value.get("type") or display.count(value, "key")))
+    return value

@@ -1,0 +1,83 @@
+"""Chooses which of the findings' edits to apply, and tries them in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tokcheck.compare.ledger import Entry, Ledger
+from tokcheck.editing.apply import apply, expecting_current
+from tokcheck.fix.changes import changes_between
+from tokcheck.model.edit import Edit
+from tokcheck.model.errors import EditError
+from tokcheck.model.report import Change
+from tokcheck.runtimes.loaded import Loaded
+
+Judge = Callable[[Loaded], Ledger]
+Step = tuple[Entry, list[Edit]]
+# One repair can uncover the next fault: nothing can be said about ids until the file loads.
+_MOST_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    edited: Loaded
+    changes: tuple[Change, ...]
+    remaining: Ledger
+
+
+def plan_fixes(model: Loaded, ledger: Ledger, judge: Judge, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
+    """`ledger` is `judge(model)`."""
+    plan = Plan(model, (), ledger)
+    tried: set[str] = set()
+    for _ in range(_MOST_ROUNDS):
+        steps = [
+            (entry, edits)
+            for entry, edits in _steps(plan)
+            if wanted(entry) and entry.fingerprint not in tried and (unsafe or all(edit.safe for edit in edits))
+        ]
+        if not steps:
+            break
+        tried.update(entry.fingerprint for entry, _ in steps)
+        together = _extended(plan, steps, judge)
+        if together is not None:
+            plan = together
+        elif len(steps) > 1:
+            for step in steps:
+                plan = _extended(plan, [step], judge) or plan
+    return plan
+
+
+def _steps(plan: Plan) -> Iterator[Step]:
+    """Each edit was found with the earlier ones applied. Noting what it replaces stops it if they are left out."""
+    entries = [entry for entry in plan.remaining.entries if entry.edits and entry.severity != "note"]
+    model = plan.edited
+    for entry in entries:
+        edits = []
+        try:
+            for edit in entry.edits:
+                edits.append(expecting_current(model, edit))
+                model = apply(model, edits[-1:]) if len(entries) > 1 or len(entry.edits) > 1 else model
+        except EditError:
+            continue
+        yield entry, edits
+
+
+def _extended(plan: Plan, steps: list[Step], judge: Judge) -> Plan | None:
+    """None if the edits conflict, or bring an error that was not there."""
+    model, changes = plan.edited, list(plan.changes)
+    for entry, edits in steps:
+        try:
+            edited = apply(model, edits)
+        except EditError:
+            return None
+        changes += changes_between(model, edited, entry.rule.name, all(edit.safe for edit in edits))
+        model = edited
+    ledger = judge(model)
+    known = _error_rules(plan.remaining) | {skip.rule for skip in plan.remaining.skipped}
+    return Plan(model, tuple(changes), ledger) if _error_rules(ledger) <= known else None
+
+
+def _error_rules(ledger: Ledger) -> set[str]:
+    entries = (entry for cause in ledger.entries for entry in (cause, *cause.consequences))
+    return {entry.rule.name for entry in entries if entry.fault.severity == "error"}
