@@ -35,7 +35,7 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
         files = [(name, _in_artifact(before.parts[name], part)) for name, part in after.parts.items()]
         for name in {**before.documents, **after.documents}:
             files.append((name, _in_value("", before.documents.get(name), after.documents.get(name))))
-        yield from ((f"{name}, {at}" if at else name, *values) for name, found in files for at, *values in found)
+        yield from ((f"{name}, {at}" if at else name, old, new) for name, found in files for at, old, new in found)
     else:
         yield from _in_value("", _as_data(before), _as_data(after))
     for name in before.quirks.keys() - after.quirks.keys():
@@ -61,9 +61,12 @@ def _in_metadata(before: Mapping[str, Field], after: Mapping[str, Field]) -> Ite
             continue
         if old and new and old.type_name != new.type_name:
             yield f"{key} (type)", old.type_name, new.type_name
-        for at, *values in _in_value(key, old and old.value, new and new.value):
-            named = key == TYPES_KEY and at != key
-            yield at, *(Kind(v).name if named and v in range(len(Kind)) else v for v in values)  # type: ignore[misc]
+        for at, was, now in _in_value(key, old and old.value, new and new.value):
+            yield (at, _type_name(was), _type_name(now)) if key == TYPES_KEY else (at, was, now)
+
+
+def _type_name(value: Any) -> Any:
+    return Kind(value).name if value in range(len(Kind)) else value
 
 
 def _in_value(place: str, old: Any, new: Any) -> Iterator[Difference]:

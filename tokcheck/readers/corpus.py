@@ -124,10 +124,11 @@ def _csv_cells(stream: TextIO, path: str, field: str | None) -> Iterator[str]:
     old_limit = csv.field_size_limit(_LONGEST_RECORD)
     try:
         # Spreadsheets put titles above the header, and use the delimiter of their locale.
-        found = (at for at in layouts if wanted & {c.strip().lower() for c in _rows([start[at[0]]], at[1]).__next__()})
+        found = (at for at in layouts if wanted & _names(start[at[0]], at[1]))
         place, delimiter = next(found, (0, "\t" if path.lower().endswith(".tsv") else ","))
-        rows = _rows(chain(start[place:], lines), delimiter)
-        header = next(rows, [])
+        rows = csv.reader(chain(start[place:], lines), delimiter=delimiter)
+        if not (header := next(rows, [])):
+            return
         column = header.index(_choose(header, field, path, "the header has no"))
         yield from (row[column] for row in rows if column < len(row) and row != header)
     except csv.Error as error:
@@ -136,8 +137,8 @@ def _csv_cells(stream: TextIO, path: str, field: str | None) -> Iterator[str]:
         csv.field_size_limit(old_limit)
 
 
-def _rows(lines: Any, delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter)
+def _names(line: str, delimiter: str) -> set[str]:
+    return {cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter), [])}
 
 
 def _choose(names: list[str], field: str | None, path: str, lacks: str) -> str:
@@ -145,6 +146,4 @@ def _choose(names: list[str], field: str | None, path: str, lacks: str) -> str:
     for wanted in (field.lower(),) if field else _TEXT_FIELDS:
         if wanted in by_plain_name:
             return by_plain_name[wanted]
-    if field is None and len(names) == 1:
-        return names[0]
     raise ReadError(path, f"{lacks} field {field or 'text'!r}, only {listing(names, 8)}; name one with --corpus-field")
