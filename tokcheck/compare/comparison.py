@@ -44,13 +44,13 @@ class Comparison:
         self.probe_count += len(self._probes) - before
         return texts
 
-    def surfaces(self, text: str) -> tuple[str, str]:
+    def surfaces(self, text: str, edited: Loaded | None = None) -> tuple[str, str]:
         """The text as each side hands it to the model, after normalizing and prefixing."""
-        expected, found = (model.surface(model.encode(text) or ()) for model in (self.reference, self.repaired))
+        expected, found = (side.surface(side.encode(text) or ()) for side in (self.reference, edited or self.repaired))
         return expected, found
 
-    def surfaces_differ(self, text: str) -> bool:
-        return len(set(self.surfaces(text))) > 1
+    def surfaces_differ(self, text: str, edited: Loaded | None = None) -> bool:
+        return len(set(self.surfaces(text, edited))) > 1
 
     def involves(self, library: str) -> bool:
         return library in (self.reference.library, self.candidate.library)

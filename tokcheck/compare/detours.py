@@ -47,5 +47,11 @@ def with_leading_spaces(model: Loaded) -> Detour:
     return lambda text: [" " + fragment.removeprefix(" ") for fragment in fragments(text) if fragment]
 
 
+def without_leading_spaces(model: Loaded) -> Detour:
+    """Lets no fragment start with a space, at the start of the text or after a whole token."""
+    cut = cut_after_tokens(model)
+    return lambda text: [probe for piece in cut(text) for probe in behind_a_letter(piece)]
+
+
 def behind_a_letter(text: str) -> list[str]:
     return ["x" + text if text.startswith((" ", "▁")) else text]

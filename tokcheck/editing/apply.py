@@ -15,6 +15,9 @@ from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import Kind, Matching
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.resolve import resolve
+from tokcheck.runtimes.sentencepiece_runtime import has_fairseq_offset
+
+_BY_ID = ("tokens", "kinds", "scores")
 
 
 def apply(model: Loaded, edits: Iterable[Edit]) -> Loaded:
@@ -24,6 +27,8 @@ def apply(model: Loaded, edits: Iterable[Edit]) -> Loaded:
             if found == edit.value:
                 continue
             raise EditError(f"{edit.key or edit.setting} no longer has the value that this edit expects")
+        if has_fairseq_offset(model) and (edit.setting in _BY_ID or model.artifact.format is not Format.FOLDER):
+            raise EditError("the SentencePiece model numbers its tokens one lower than the model does")
         spell = edit_folder if model.artifact.format is Format.FOLDER else edit_file
         model = resolve(spell(model, edit))
     return model

@@ -90,7 +90,8 @@ def _read_as_python_does(data: bytes, encoding: str, blob: Blob) -> Any:
         raise _too_deep(blob) from None
     except json.JSONDecodeError as error:
         place = f"line {error.lineno:,}, column {error.colno:,}"
-        if error.msg.startswith("Unterminated") or (len(text.rstrip()) - error.pos < 6 and text.rstrip()[-1:] != "}"):
+        rest = text[error.pos :].rstrip()
+        if error.msg.startswith("Unterminated") or (len(rest) < 6 and not rest.endswith("}")):
             raise ReadError(blob.name, f"truncated JSON: it breaks off at {place}") from error
         raise ReadError(blob.name, f"invalid JSON at {place}: {error.msg.lower()}") from error
     except ValueError as error:

@@ -12,14 +12,20 @@ from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.knowledge import CLASS_DEFAULT_TOKENS, CLASSES_WITH_FLAGS, FIM_NAMES
 from tokcheck.runtimes.loaded import Loaded, Setting
+from tokcheck.runtimes.sentencepiece_runtime import can_take_fairseq_offset, with_fairseq_offset
 from tokcheck.runtimes.side_tokens import with_side_tokens
+from tokcheck.runtimes.tokenizer_classes import ALWAYS_ADDED, FAIRSEQ_CLASSES
+from tokcheck.runtimes.tokenizer_classes import tokenizer_class as tokenizer_class
 
 Role = Setting[int | None]
+_CLASS_LOCATION = f"{names.TOKENIZER_CONFIG}, tokenizer_class"
 
 
 def load(folder: Artifact, main: Loaded) -> Loaded:
     """`main` is the folder's main tokenizer file, loaded alone."""
     file = folder.main_file
+    if tokenizer_class(folder) in FAIRSEQ_CLASSES and can_take_fairseq_offset(main):
+        main = with_fairseq_offset(main)
     model = replace(
         main,
         artifact=folder,
@@ -38,11 +44,6 @@ def load(folder: Artifact, main: Loaded) -> Loaded:
 def is_written_out(folder: Artifact) -> bool:
     """Whether the folder has a tokenizer.json, and transformers need not build one."""
     return folder.main_file.lower() == "tokenizer.json"
-
-
-def tokenizer_class(folder: Artifact) -> str:
-    declared = [folder.document(file).get("tokenizer_class") for file in (names.TOKENIZER_CONFIG, names.CONFIG)]
-    return next((name.removesuffix("Fast") for name in declared if isinstance(name, str)), "")
 
 
 def _roles(model: Loaded) -> dict[str, Role]:
@@ -65,7 +66,7 @@ def _role(model: Loaded, role: str) -> Role | None:
     stated: list[Role] = [Setting(_find(model, claim.value), claim.location) for claim in named]
     default = CLASS_DEFAULT_TOKENS.get(tokenizer_class(folder), {}).get(role)
     if not named and (default_id := _find(model, default)) is not None:
-        stated.append(Setting(default_id, f"{names.TOKENIZER_CONFIG}, tokenizer_class", "default"))
+        stated.append(Setting(default_id, _CLASS_LOCATION, "default"))
     if role in model.ids and (role == "unk" or model.library != "sentencepiece" or not stated):
         # What the library really emits outranks what the configs call it.
         stated.insert(0 if role == "unk" or not any(s.value is not None for s in stated) else 1, model.ids[role])
@@ -86,6 +87,8 @@ def _find(model: Loaded, text: str | None) -> int | None:
 def _flag(model: Loaded, role: str, written: Setting[bool] | None) -> Setting[bool] | None:
     """transformers 5 follows the post-processor. Version 4 lets some classes rebuild it from the flags."""
     folder = model.artifact
+    if not is_written_out(folder) and tokenizer_class(folder) in ALWAYS_ADDED:
+        return Setting(role in ALWAYS_ADDED[tokenizer_class(folder)], _CLASS_LOCATION, "default")
     claim = claims.flag_claim(folder, f"add_{role}_token")
     class_default = CLASSES_WITH_FLAGS.get(tokenizer_class(folder), {}).get(role)
     if written is not None and (written.value or is_written_out(folder) or not claim):

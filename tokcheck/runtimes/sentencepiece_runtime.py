@@ -8,7 +8,8 @@ from typing import Any
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching, Vocab
-from tokcheck.runtimes.engines import RemoteEngine, Rewriting, runtime_name
+from tokcheck.readers.sentencepiece_model import new_proto
+from tokcheck.runtimes.engines import RemoteEngine, runtime_name
 from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
 
 _ALGORITHMS = {1: "unigram", 2: "spm", 3: "word", 4: "char"}
@@ -72,10 +73,29 @@ def numbered_alike(one: Loaded, other: Loaded) -> tuple[Loaded, Loaded]:
     return one, with_fairseq_offset(other) if needs_fairseq_offset(other, one.vocab) else other
 
 
+def can_take_fairseq_offset(model: Loaded) -> bool:
+    return model.library == "sentencepiece" and model.vocab.texts[:3] == _SENTENCEPIECE_START
+
+
 def needs_fairseq_offset(model: Loaded, other: Vocab) -> bool:
     """XLM-R and its kin number a SentencePiece model's tokens one higher, by design."""
-    starts = model.vocab.texts[:3] == _SENTENCEPIECE_START and other.texts[:4] == _FAIRSEQ_START
-    return model.library == "sentencepiece" and starts
+    return can_take_fairseq_offset(model) and other.texts[:4] == _FAIRSEQ_START
+
+
+def has_fairseq_offset(model: Loaded) -> bool:
+    """Whether the model's ids are not those of its file."""
+    stored = model.artifact.main.vocab
+    is_moved = stored is not None and stored.texts[:3] == _SENTENCEPIECE_START
+    return model.library == "sentencepiece" and is_moved and model.vocab.texts[:4] == _FAIRSEQ_START
+
+
+def in_fairseq_order(proto: Any) -> Any:
+    moved = new_proto()
+    moved.CopyFrom(proto)
+    moved.pieces.insert(0, proto.pieces[0])
+    for piece, text in zip(moved.pieces, _FAIRSEQ_START, strict=False):
+        piece.piece, piece.type = text, int(Kind.UNKNOWN if text == "<unk>" else Kind.CONTROL)
+    return moved
 
 
 def with_fairseq_offset(model: Loaded) -> Loaded:
@@ -83,11 +103,12 @@ def with_fairseq_offset(model: Loaded) -> Loaded:
     kinds = bytes([Kind.CONTROL] * 3 + [Kind.UNKNOWN]) + old.kinds[3:]
     scores = [0.0] * 4 + list((old.scores or [])[3:])
     vocab = Vocab([*_FAIRSEQ_START, *old.texts[3:]], kinds, old.spelling, scores)
-    moved = {0: 3, 1: 0, 2: 2}
     return replace(
         model,
         vocab=vocab,
         declared_kinds=kinds,
-        make_engine=lambda: Rewriting(model.engine, lambda ids, _: [moved.get(i, i + 1) for i in ids]),
+        make_engine=lambda: engine_for(
+            in_fairseq_order(model.artifact.main.content), vocab, vocab.ids_of(*SPECIAL_KINDS), True
+        ),
         ids={role: Setting(token_id, "pieces") for token_id, role in enumerate(("bos", "pad", "eos", "unk"))},
     )

@@ -13,6 +13,7 @@ from tokcheck.readers.vocab_files import added_entry
 from tokcheck.runtimes import sentencepiece_runtime, tiktoken_runtime, tokenizers_runtime
 from tokcheck.runtimes.engines import Rewriting
 from tokcheck.runtimes.loaded import Engine, Loaded, Setting
+from tokcheck.runtimes.tokenizer_classes import class_tokens
 
 FindRole = Callable[[Loaded, str], Setting[int | None] | None]
 
@@ -36,8 +37,12 @@ def _entries(model: Loaded, find_role: FindRole) -> list[dict[str, Any]]:
     entries = sorted((claim.value for claim in claims.added_token_claims(model.artifact)), key=lambda e: e["id"])
     roles = [found.value for role in claims.NAMED_ROLES if (found := find_role(model, role))]
     specials = dict.fromkeys([*claims.special_texts(model.artifact), *filter(None, map(model.text_of, roles))])
-    listed = {entry["content"] for entry in entries}
-    return entries + [{"id": -1, "content": text, "special": True} for text in specials if text not in listed]
+    entries += class_tokens(model.artifact)
+    entries += [{"id": -1, "content": text, "special": True} for text in specials]
+    first: dict[str, dict[str, Any]] = {}
+    for entry in entries:
+        first.setdefault(entry["content"], entry)
+    return list(first.values())
 
 
 def _extended(model: Loaded, entries: list[dict[str, Any]]) -> Vocab:
@@ -62,7 +67,10 @@ def _engine(model: Loaded) -> Engine:
     if main.format is Format.SENTENCEPIECE:
         legacy = claims.flag_claim(model.artifact, "legacy")
         whole = {*vocab.matching, *vocab.ids_of(Kind.CONTROL, Kind.UNKNOWN)}
-        return sentencepiece_runtime.engine_for(main.content, vocab, whole, legacy is None or legacy.value)
+        proto = main.content
+        if sentencepiece_runtime.has_fairseq_offset(model):
+            proto = sentencepiece_runtime.in_fairseq_order(proto)
+        return sentencepiece_runtime.engine_for(proto, vocab, whole, legacy is None or legacy.value)
     if model.library == "tiktoken":
         return tiktoken_runtime.engine_for(main, vocab)
     entries = [

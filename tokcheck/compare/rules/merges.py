@@ -10,6 +10,7 @@ from tokcheck.compare.directed import merge_probes, rival_probes, spread, token_
 from tokcheck.compare.rule import Fault, Stage, pair_rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 
 _PROBED_ALONE = 1500
@@ -50,23 +51,27 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
     expected, found = reference.pipeline.algorithm, candidate.pipeline.algorithm
     relabelled = comparison.alignment.same_spelling and reference.vocab.spelling is not candidate.vocab.spelling
     if expected != found and (relabelled or {expected, found} != _MERGING):
-        wanted = "spm" if relabelled and expected == "bpe" and found == "bpe" else expected
+        # Outside tokenizer.json, a vocabulary that writes spaces as `▁` is merged by score.
+        by_score = expected == "bpe" and reference.vocab.spelling is Spelling.METASPACE and not comparison.same_library
         yield Fault(
             f"the tokenizer runs as {found}, and the reference as {expected}",
             candidate.locate("algorithm"),
             help="name the reference's algorithm, or convert again",
             evidence={"reference": expected, "candidate": found},
             subjects=["algorithm"],
-            edits=[Edit("algorithm", wanted)],
+            edits=[Edit("algorithm", "spm" if by_score else expected)],
             probes=comparison.probes,
             unproven="note",
             detour=lambda _: (),
         )
     elif relabelled and expected == found == "bpe" and candidate.library == "llama.cpp" and candidate.vocab.scores:
-        message = "a SentencePiece vocabulary is labelled as byte-level BPE"
-        edits = [Edit("algorithm", "spm")]
         yield Fault(
-            message, candidate.locate("algorithm"), subjects=["algorithm"], edits=edits, probes=comparison.probes
+            "a SentencePiece vocabulary is labelled as byte-level BPE",
+            candidate.locate("algorithm"),
+            help="set it to llama",
+            subjects=["algorithm"],
+            edits=[Edit("algorithm", "spm")],
+            probes=comparison.probes,
         )
 
 

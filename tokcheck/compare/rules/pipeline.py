@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 from tokcheck.compare import detours
 from tokcheck.compare.comparison import Comparison
@@ -35,31 +37,39 @@ def normalizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: Qwen's NFC step, so that `e` followed by a combining accent stays two characters in llama.cpp.
     Fix: copy the reference's normalizer (safe) where the format has one. Otherwise normalize the input first.
     """
-    reference, candidate = comparison.reference, comparison.repaired
-    unknown = {reference.id_of("unk"), candidate.id_of("unk")}
-    whole = set(reference.whole_ids) - {i for i in unknown if i is not None}
-    shown = [
+    reference = comparison.reference
+    edits = [Edit("normalizer", reference.pipeline.normalizer)]
+    if (shown := _rewritten(comparison)) and comparison.mends(edits, shown):
+        yield _normalizer_fault(comparison, shown, edits)
+        shown = _rewritten(comparison, comparison.attempt(edits))
+    if shown:
+        yield _normalizer_fault(comparison, shown, [])
+
+
+def _matched_whole(comparison: Comparison) -> set[int]:
+    """Without the unknown token, which also stands for any character outside the vocabulary."""
+    models = (comparison.reference, comparison.repaired)
+    return set(comparison.reference.whole_ids).difference(model.id_of("unk") for model in models)
+
+
+def _rewritten(comparison: Comparison, edited: Loaded | None = None) -> list[str]:
+    """The probes that the two sides hand to the model as different texts."""
+    reference, candidate, whole = comparison.reference, edited or comparison.repaired, _matched_whole(comparison)
+    differing = comparison.differing(None, candidate)
+    if comparison.same_library and reference.pipeline.normalizer == candidate.pipeline.normalizer:
+        return []
+    return [
         text
-        for text in comparison.differing()
-        if comparison.surfaces_differ(text)
+        for text in differing
+        if comparison.surfaces_differ(text, candidate)
         and _whole_tokens(reference, text, whole) == _whole_tokens(candidate, text, whole)
     ]
-    if not shown:
-        return
-    edits = [Edit("normalizer", reference.pipeline.normalizer)]
-    edits = edits if comparison.mends(edits, shown) else []
+
+
+def _normalizer_fault(comparison: Comparison, shown: list[str], edits: list[Edit]) -> Fault:
+    reference, candidate = comparison.reference, comparison.repaired
     is_fault = bool(edits) or comparison.same_library
-
-    def normalized(text: str) -> list[str]:
-        """The words as the reference sees them, less those that differ even then."""
-        if not comparison.surfaces_differ(text):
-            return [text]
-        seen = comparison.surfaces(text)[0]
-        seen = seen if reference.pipeline.prefix_scheme == "never" else seen.removeprefix(" ")
-        pieces = [seen] if is_text(seen) and not comparison.surfaces_differ(seen) else text.split()
-        return [piece for piece in pieces if not comparison.surfaces_differ(piece)]
-
-    yield Fault(
+    return Fault(
         "characters are normalized differently from the reference",
         candidate.locate("normalizer"),
         "error" if is_fault else "warning",
@@ -67,11 +77,21 @@ def normalizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
         help="copy the reference's normalizer" if is_fault else "no setting does this; normalize text before encoding",
         notes=[f"normalizer here: {_normalizer_name(candidate)}; in the reference: {_normalizer_name(reference)}"],
         evidence={"probes": len(shown)},
-        subjects=["normalizer"],
+        subjects=["normalizer" if is_fault else "normalizer limit"],
         edits=edits,
         probes=shown,
-        detour=normalized,
+        detour=partial(_normalized, comparison),
     )
+
+
+def _normalized(comparison: Comparison, text: str) -> list[str]:
+    """The words as the reference sees them, less those that differ even then."""
+    if not comparison.surfaces_differ(text):
+        return [text]
+    seen = comparison.surfaces(text)[0]
+    seen = seen if comparison.reference.pipeline.prefix_scheme == "never" else seen.removeprefix(" ")
+    pieces = [seen] if is_text(seen) and not comparison.surfaces_differ(seen) else text.split()
+    return [piece for piece in pieces if not comparison.surfaces_differ(piece)]
 
 
 @pair_rule(Stage.PIPELINE)
@@ -83,7 +103,7 @@ def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
     Fix: none. It is the runtime's own rule.
     """
     reference, candidate = comparison.reference, comparison.repaired
-    whole = set(reference.whole_ids)
+    whole = _matched_whole(comparison)
     differing = [] if comparison.same_library else comparison.differing()
     cuts = {text: (_whole_tokens(reference, text, whole), _whole_tokens(candidate, text, whole)) for text in differing}
     if shown := [text for text, (one, other) in cuts.items() if one != other]:
@@ -102,6 +122,36 @@ def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
 def _is_plain(comparison: Comparison, text: str, whole: set[int]) -> bool:
     models = (comparison.reference, comparison.repaired)
     return not any(_whole_tokens(model, text, whole) for model in models) and not comparison.surfaces_differ(text)
+
+
+@pair_rule(Stage.PIPELINE)
+def score_tie(comparison: Comparison) -> Iterator[Fault]:
+    """Two ways to cut a text have the same score, and the libraries round it differently.
+
+    Harm: small. Both cuts are equally likely to the tokenizer, and it takes a run such as `33333`.
+    Example: T5 gives `333`, `33` in sentencepiece and `33`, `333` in llama.cpp.
+    Fix: none. It is the runtime's own arithmetic.
+    """
+    models = (comparison.reference, comparison.repaired)
+    if comparison.same_library or any(model.pipeline.algorithm != "unigram" for model in models):
+        return
+    if shown := [text for text in comparison.differing() if _is_tie(comparison, text)]:
+        yield Fault(
+            "of two cuts with the same score, the reference takes the other",
+            comparison.candidate.locate("scores"),
+            "warning",
+            "runtime",
+            subjects=["ties"],
+            probes=shown,
+            detour=lambda text: () if _is_tie(comparison, text) else (text,),
+        )
+
+
+def _is_tie(comparison: Comparison, text: str) -> bool:
+    scores = comparison.reference.vocab.scores or ()
+    expected, found = (model.encode(text) or () for model in (comparison.reference, comparison.repaired))
+    totals = [math.fsum(scores[i] for i in ids if i < len(scores)) for ids in (expected, found)]
+    return math.isclose(*totals, rel_tol=1e-6) and not comparison.surfaces_differ(text)
 
 
 @pair_rule(Stage.PIPELINE)
@@ -139,7 +189,7 @@ def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
     """
     if shown := comparison.differing():
         yield Fault(
-            f"{count(shown, 'probe')} with other ids, for a reason that no rule explains",
+            f"the ids differ on {count(shown, 'probe')}, for a reason that no rule explains",
             comparison.candidate.locate("tokens"),
             help="convert again, or copy the reference's tokenizer files",
             subjects=["unexplained"],

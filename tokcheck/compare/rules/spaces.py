@@ -8,7 +8,7 @@ from tokcheck.compare import detours
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes import in_contexts
 from tokcheck.compare.rule import Fault, Stage, pair_rule
-from tokcheck.model.display import SAMPLE_COUNT, count
+from tokcheck.model.display import SAMPLE_COUNT, count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.model.vocab import Matching
@@ -20,10 +20,19 @@ _WORDS = ("Hello", "a", "This")
 _NO_SETTING = "no setting matches the reference here; the effect is usually small"
 
 
+def _differ_in_spaces(one: str, other: str) -> bool:
+    return one.count(" ") != other.count(" ") and one.replace(" ", "") == other.replace(" ", "")
+
+
+def _is_the_normalizers(comparison: Comparison, shown: Sequence[str]) -> bool:
+    """Whether a lost or added normalizer explains these texts, which is another rule's to report."""
+    return comparison.mends([Edit("normalizer", comparison.reference.pipeline.normalizer)], shown)
+
+
 def _extra_spaces(comparison: Comparison, texts: Sequence[str]) -> tuple[list[str], bool]:
     """The texts that the sides see with more or fewer spaces, and whether the candidate sees more."""
     surfaces = {text: comparison.surfaces(text) for text in comparison.differing(texts)}
-    shown = [text for text, (one, other) in surfaces.items() if one.count(" ") != other.count(" ")]
+    shown = [text for text, (one, other) in surfaces.items() if _differ_in_spaces(one, other)]
     return shown, bool(shown) and surfaces[shown[0]][1].count(" ") > surfaces[shown[0]][0].count(" ")
 
 
@@ -46,6 +55,8 @@ def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     scheme = reference.pipeline.prefix_scheme
     options = [[Edit("prefix_scheme", scheme)]] if comparison.same_library else []
     edits = next((e for e in (*options, [Edit("add_space_prefix", not adds)]) if comparison.mends(e, shown)), [])
+    if not edits and _is_the_normalizers(comparison, shown):
+        return
     is_limit = not edits and candidate.library == "llama.cpp"
     yield Fault(
         f"a space is put before the text {_sides(adds)}",
@@ -61,11 +72,13 @@ def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-def _scheme_fault(comparison: Comparison, message: str, shown: list[str], detour: detours.Detour) -> Fault:
+def _scheme_faults(comparison: Comparison, message: str, shown: list[str], detour: detours.Detour) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.repaired
     edits = [Edit("prefix_scheme", reference.pipeline.prefix_scheme)]
     is_fault = comparison.same_library and comparison.mends(edits, shown)
-    return Fault(
+    if not is_fault and _is_the_normalizers(comparison, shown):
+        return
+    yield Fault(
         message,
         candidate.locate("prefix_scheme"),
         "error" if is_fault else "warning",
@@ -96,21 +109,24 @@ def token_matching_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if not (reference.parses_specials and candidate.parses_specials):
         return
     ids = [i for i in reference.whole_ids if candidate.vocab.has(i) and _flags(reference, i) != _flags(candidate, i)]
-    by_flags = {(_flags(reference, i), _flags(candidate, i), reference.vocab.kinds[i]): i for i in reversed(ids)}
-    probed = dict.fromkeys([*ids[:16], *by_flags.values()])
-    texts = {i: in_contexts([reference.vocab.meaning(i)]) for i in probed}
-    shown = [text for i in probed for text in _flag_effects(comparison, i, texts[i])]
+    sorts = {i: (_flags(reference, i), _flags(candidate, i), reference.vocab.kinds[i]) for i in ids}
+    probed = dict.fromkeys([*ids[:16], *{sorts[i]: i for i in reversed(ids)}.values()])
+    effects = {i: _flag_effects(comparison, i, in_contexts([reference.vocab.meaning(i)])) for i in probed}
+    shown = [text for texts in effects.values() for text in texts]
     if not shown:
         return
+    harmful = {sorts[i] for i in probed if effects[i]}
+    ids = [i for i in ids if sorts[i] in harmful]
     edits = _flag_edits(comparison, ids, shown)
     yield Fault(
         f"{count(ids, 'added token')} matched with other flags than in the reference",
         candidate.locate("matching"),
         "error" if edits else "warning",
         "candidate" if edits else "runtime",
-        help="copy the reference's flags" if edits else "llama.cpp has no keys for these flags",
+        help=_flag_help(edits),
         notes=[
-            f"{candidate.describe(i)}: {_named(_flags(candidate, i))} here, {_named(_flags(reference, i))} there"
+            f"{candidate.describe(i)}: {_named(_flags(candidate, i))} here, "
+            f"{_named(_flags(reference, i))} in the reference"
             for i in ids[:SAMPLE_COUNT]
         ],
         subjects=[*ids, "matching"],
@@ -149,6 +165,14 @@ def _flag_edits(comparison: Comparison, ids: list[int], shown: list[str]) -> lis
     return edits if comparison.mends(edits, shown) else []
 
 
+def _flag_help(edits: Sequence[Edit]) -> str:
+    if not edits:
+        return "llama.cpp has no keys for these flags"
+    if edits[0].setting == "matching":
+        return "copy the reference's flags"
+    return f"llama.cpp strips white space by the model's name; set general.name to {quote(edits[0].value.value)}"
+
+
 def _named(flags: Matching) -> str:
     return " and ".join(name for name, is_set in vars(flags).items() if is_set) or "no flags"
 
@@ -166,11 +190,14 @@ def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     reference = comparison.reference
     alike = {(reference.vocab.kinds[i], _flags(reference, i)): reference.vocab.meaning(i) for i in reference.whole_ids}
     tokens = [*alike.values(), *map(reference.text_of, reference.whole_ids[:8])]
-    endings = tuple(f"{token}{after}" for token in tokens if token.strip() for after in ("a", " b", "\nb"))
-    shown, adds = _extra_spaces(comparison, [text for text in comparison.differing() if text.endswith(endings)])
+    endings = tuple(f"{token}{after}" for token in tokens if token.strip() for after in ("a", "\nb"))
+    texts = [text for text in comparison.differing() if text.endswith(endings)]
+    # One that differs even when it ends with the token does so before it.
+    texts = [text for text in texts if not comparison.differing([text[:-1].removesuffix("\n")])]
+    shown, adds = _extra_spaces(comparison, texts)
     if shown:
         message = f"a space is put after special tokens {_sides(adds)}"
-        yield _scheme_fault(comparison, message, shown, detours.cut_after_tokens(reference))
+        yield from _scheme_faults(comparison, message, shown, detours.cut_after_tokens(reference))
 
 
 @pair_rule(Stage.PIPELINE)
@@ -184,7 +211,7 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
     shown, adds = _extra_spaces(comparison, [f" {word}" for word in _WORDS])
     if shown:
         message = f"a second `▁` is put before text that starts with a space {_sides(adds)}"
-        yield _scheme_fault(comparison, message, shown, detours.behind_a_letter)
+        yield from _scheme_faults(comparison, message, shown, detours.without_leading_spaces(comparison.reference))
 
 
 @pair_rule(Stage.PIPELINE)

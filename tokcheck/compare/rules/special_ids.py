@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Severity
@@ -29,23 +30,62 @@ def _is_in_template(model: Loaded, role: str) -> bool:
     return any(f"{role}_token" in template.value for template in (model.templates or {}).values())
 
 
+def _shown(token_id: int | None) -> str:
+    return "none" if token_id is None else str(token_id)
+
+
 def _role_fault(comparison: Comparison, role: str, severity: Severity, effect: str) -> Fault:
     reference, candidate = comparison.reference, comparison.candidate
     expected, found = reference.ids[role], candidate.ids[role]
     origin = {"default": " (not stated, so a default)", "name": " (guessed from its name)"}.get(found.origin, "")
     is_added = _is_added(reference, role) and _is_added(candidate, role)
+    is_added = is_added or (role == "sep" and candidate.pipeline.algorithm == "wordpiece")
     return Fault(
         f"the {role} token is {candidate.describe(found.value)}, and the reference's is "
         f"{reference.describe(expected.value)}",
         found.location,
         severity,
         help=f"set it to {expected.value}" if expected.value is not None else "remove it",
-        notes=[f"{found.value} here{origin}, {expected.value} in {expected.location}", effect],
+        notes=[f"{_shown(found.value)} here{origin}, {_shown(expected.value)} in {expected.location}", effect],
         evidence={"reference": expected.value, "candidate": found.value},
         subjects=[role, *([] if found.value is None else [found.value])],
         edits=[Edit(role, expected.value)] if expected.value is not None else [],
         probes=["a"] if is_added else _UNKNOWN_CHARACTERS if role == "unk" else (),
         add_special=is_added,
+        detour=(lambda text: () if expected.value in (reference.encode(text) or ()) else (text,))
+        if role == "unk"
+        else None,
+    )
+
+
+def _wrapping(model: Loaded, role: str) -> list[int]:
+    """The ids that are really put before a text, or after it."""
+    plain, wrapped = model.encode("a") or [], model.encode("a", add_special=True) or []
+    start = next((at for at in range(len(wrapped)) if wrapped[at : at + len(plain)] == plain), 0)
+    return wrapped[:start] if role == "bos" else wrapped[start + len(plain) :]
+
+
+def _wrapping_faults(comparison: Comparison, role: str) -> Iterator[Fault]:
+    """A post-processor names its own ids, which need not be those that the configs give the role."""
+    reference, candidate = models = comparison.reference, comparison.repaired
+    if not all(_is_added(model, role) and not model.obstacle for model in models):
+        return
+    expected, found = (_wrapping(model, role) for model in models)
+    if expected == found or not (expected and found) or comparison.differing(["a"]):
+        return
+    is_limit = candidate.library == "llama.cpp" and len(expected) > 1
+    here, there = listing(map(candidate.describe, found)), listing(map(reference.describe, expected))
+    yield Fault(
+        f"every prompt {'starts' if role == 'bos' else 'ends'} with {here}, and in the reference with {there}",
+        getattr(candidate, f"add_{role}").location,
+        "warning" if is_limit else "error",
+        "runtime" if is_limit else "candidate",
+        help="llama.cpp adds one token only; write the others in the prompt" if is_limit else "add the reference's ids",
+        evidence={"reference": expected, "candidate": found},
+        subjects=[role],
+        edits=[Edit(role, expected[0])] if expected == [reference.id_of(role)] else [],
+        probes=["a"],
+        add_special=True,
     )
 
 
@@ -58,6 +98,7 @@ def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: set the reference's id (safe).
     """
     if not _role_differs(comparison, "bos"):
+        yield from _wrapping_faults(comparison, "bos")
         return
     reference, candidate = comparison.reference, comparison.candidate
     is_stated = reference.ids["bos"].allows(candidate.id_of("bos"))
@@ -78,20 +119,25 @@ def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: a LoRA merge resets `eos_token` from `<end_of_turn>` to `<eos>`.
     Fix: set the reference's id (safe).
     """
-    if not _role_differs(comparison, "eos"):
-        return
     reference, candidate = comparison.reference, comparison.candidate
-    expected, found = reference.id_of("eos"), candidate.id_of("eos")
+    expected = reference.id_of("eos")
     if reference.pipeline.algorithm == "wordpiece" and comparison.involves("llama.cpp"):
         return  # such a model generates nothing, and llama.cpp closes its input with the separator
-    if _is_added(candidate, "eos") or (_is_in_template(candidate, "eos") and expected is not None):
+    if not _role_differs(comparison, "eos"):
+        yield from _wrapping_faults(comparison, "eos")
+    elif _is_added(candidate, "eos") or (_is_in_template(candidate, "eos") and expected is not None):
         yield _role_fault(comparison, "eos", "error", "prompts hold the wrong token")
     elif candidate.library == "llama.cpp" and _stops_alike(comparison):
         yield _role_fault(comparison, "eos", "warning", "llama.cpp stops on the same tokens; other readers may not")
-    elif reference.stops is None and not reference.parses_specials and found in candidate.whole_ids:
+    elif _is_unstated(reference, candidate) or _is_unstated(candidate, reference):
         yield _role_fault(comparison, "eos", "warning", "a tokenizer.model alone does not say where a chat model stops")
     else:
         yield _role_fault(comparison, "eos", "error", "generation stops on the wrong token")
+
+
+def _is_unstated(alone: Loaded, other: Loaded) -> bool:
+    """Whether a tokenizer.model meets a model whose configs chose another of its markers."""
+    return alone.stops is None and not alone.parses_specials and other.id_of("eos") in other.whole_ids
 
 
 def _stops_alike(comparison: Comparison) -> bool:
@@ -133,6 +179,12 @@ def _effect_of_role(comparison: Comparison, role: str) -> tuple[Severity, str]:
     return "note" if is_default else "warning", "only callers that ask for this token are affected"
 
 
+def _flag_help(candidate: Loaded, location: str, name: str, wanted: bool) -> str:
+    if candidate.library == "tokenizers" and location.endswith("post_processor"):
+        return f"add the {name} token to the post-processor" if wanted else f"take {name} out of the post-processor"
+    return f"set it to {str(wanted).lower()}"
+
+
 def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
     expected, found = getattr(reference, f"add_{role}"), getattr(candidate, f"add_{role}")
@@ -147,7 +199,7 @@ def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault
         else f"no {name} token is added here, and the reference adds one",
         found.location,
         "warning" if by_version else "error",
-        help=f"set it to {str(expected.value).lower()}",
+        help=_flag_help(candidate, found.location, name, expected.value),
         notes=[
             f"{str(found.value).lower()} here{default}, {str(expected.value).lower()} by {expected.location}",
             "transformers 4 and 5 read the folder differently on this" if by_version else harm,

@@ -26,7 +26,9 @@ def _wrong_splits(comparison: Comparison) -> list[str]:
     if comparison.same_library and reference.pipeline.splitter == candidate.pipeline.splitter:
         return []
     whole_words = reference.pipeline.ignore_merges != candidate.pipeline.ignore_merges
-    return comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, whole_words)))
+    wrong = comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, whole_words)))
+    # Splitting keeps every character, so a text that the candidate rewrites has another cause.
+    return [text for text in wrong if not comparison.surfaces_differ(text)]
 
 
 @pair_rule(Stage.PIPELINE)
@@ -51,12 +53,13 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if fit is None or (pre in PRE_TOKENIZERS and not _is_clearly_better(fit, len(comparison.differing(texts)))):
         return
     state = "is missing" if not pre else f"is {quote(pre)}, which " + ("splits differently" if wrong else "is unknown")
-    others = f"; so does {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
+    others = f"; as good: {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
     score = f"all but {len(fit.failures):,}" if fit.failures else "all"
     is_inherited = comparison.same_library and not pre and not reference.pipeline.pre
     if not is_inherited:
         yield Fault(
-            f"the pre-tokenizer name {state}; `{fit.names[0]}` fits the reference",
+            f"the pre-tokenizer name {state}; `{fit.names[0]}` {'comes closest to' if fit.failures else 'fits'} "
+            "the reference",
             candidate.locate("pre"),
             help=f"set it to {fit.names[0]}",
             notes=[

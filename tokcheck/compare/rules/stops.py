@@ -12,6 +12,7 @@ from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.runtimes.loaded import Loaded, Setting
 
 Stops = Mapping[int, Setting[int]]
+_NO_ROOM = "a GGUF has room for three stop tokens (eos, eot and eom); give the others to the server as stop strings"
 
 
 def _both(comparison: Comparison) -> tuple[Stops, Stops] | None:
@@ -22,6 +23,10 @@ def _both(comparison: Comparison) -> tuple[Stops, Stops] | None:
 
 def _named(model: Loaded, ids: Stops | list[int]) -> str:
     return listing(map(model.describe, ids))
+
+
+def _them(ids: list[int]) -> str:
+    return "it" if len(ids) == 1 else "them"
 
 
 def _summary(comparison: Comparison, expected: Stops, found: Stops) -> list[str]:
@@ -48,16 +53,16 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.repaired
     lost = [i for i, stop in expected.items() if i not in found and stop.origin != "name" and reference.vocab.has(i)]
     if lost:
+        edits = [Edit("stops", (*[i for i in expected if i in found or i in lost], *(found.keys() - expected.keys())))]
+        is_full = candidate.library == "llama.cpp" and comparison.attempt(edits) is None
         yield Fault(
             f"generation does not stop on {_named(reference, lost)}",
             next((stop.location for stop in found.values() if stop.origin != "name"), candidate.locate("stops")),
-            help="declare it as a stop token",
+            help=_NO_ROOM if is_full else f"add {_them(lost)} to the stop tokens",
             notes=_summary(comparison, expected, found),
             evidence={"lost": lost, "reference": list(expected), "candidate": list(found)},
             subjects=[*lost, "lost stops"],
-            edits=[
-                Edit("stops", (*[i for i in expected if i in found or i in lost], *(found.keys() - expected.keys())))
-            ],
+            edits=edits,
         )
 
 
@@ -80,10 +85,10 @@ def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
         is_text = any(reference.vocab.has(i) and reference.vocab.kinds[i] not in WHOLE_KINDS for i in added)
         yield Fault(
             f"generation stops on {_named(candidate, added)}, "
-            + ("which is ordinary text" if is_text else "and the reference goes on"),
+            + ("so it breaks off in ordinary text" if is_text else "and the reference goes on"),
             found[added[0]].location,
             "error" if is_text else "warning",
-            help="remove it from the stop tokens",
+            help=f"remove {_them(added)} from the stop tokens",
             notes=_summary(comparison, expected, found),
             evidence={"added": added, "reference": list(expected), "candidate": list(found)},
             subjects=[*added, "added stops"],
@@ -104,7 +109,7 @@ def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
     expected, found = both
     if derived := [i for i in _unexpected(comparison, expected, found) if found[i].origin == "name"]:
         yield Fault(
-            f"llama.cpp also stops on {_named(comparison.repaired, derived)}, going by the name",
+            f"llama.cpp also stops on {_named(comparison.repaired, derived)}, by name",
             comparison.candidate.locate("tokens"),
             "warning",
             "runtime",

@@ -17,7 +17,9 @@ _MOVE_HELP = "put the tokens back at the reference's ids; that is right only if 
 def _of(comparison: Comparison, cause: Cause, message: str, advice: str, moves: bool = False) -> Iterator[Fault]:
     ids: Sequence[int] = comparison.alignment.groups[cause]
     if ids:
-        yield table_fault(comparison, ids, message.format(tokens=count(ids, "token")), advice, moves)
+        words = {"tokens": count(ids, "token"), "specials": count(ids, "special token")}
+        advice = advice.format(them="it" if len(ids) == 1 else "them")
+        yield table_fault(comparison, ids, message.format(**words), advice, moves)
 
 
 @pair_rule(Stage.TABLE)
@@ -71,7 +73,9 @@ def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
     Example: `<|im_start|>` and `<|im_end|>` in each other's places.
     Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
     """
-    yield from _of(comparison, Cause.SPECIAL_MOVED, "special tokens moved: {tokens} misplaced", _MOVE_HELP, True)
+    yield from _of(
+        comparison, Cause.SPECIAL_MOVED, "special tokens have moved: {tokens} at other ids", _MOVE_HELP, True
+    )
 
 
 @pair_rule(Stage.TABLE)
@@ -116,7 +120,9 @@ def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
     Example: `▁This` stripped to `This`.
     Fix: restore the text (safe).
     """
-    yield from _of(comparison, Cause.VARIANTS_MERGED, "a leading space was lost or gained in {tokens}", "restore them")
+    yield from _of(
+        comparison, Cause.VARIANTS_MERGED, "a leading space was lost or gained in {tokens}", "restore {them}"
+    )
 
 
 @pair_rule(Stage.TABLE, may_drift=True)
@@ -127,8 +133,8 @@ def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
     Example: `<|im_start|>` written as `[PAD151644]`.
     Fix: restore its text and type (safe).
     """
-    message = "special tokens turned into padding: {tokens}"
-    yield from _of(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore their text and type")
+    message = "{specials} turned into padding"
+    yield from _of(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore the text and type")
 
 
 @pair_rule(Stage.TABLE, may_drift=True)
@@ -139,7 +145,7 @@ def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
     Example: a fine-tune's `<|im_end|>` left out because the converter read only tokenizer.model.
     Fix: restore it (safe), if the embedding has a row for it.
     """
-    yield from _of(comparison, Cause.SPECIAL_MISSING, "special tokens are missing: {tokens}", "restore them")
+    yield from _of(comparison, Cause.SPECIAL_MISSING, "the vocabulary lacks {specials}", "restore {them}")
 
 
 @pair_rule(Stage.TABLE)
@@ -172,7 +178,7 @@ def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
     Example: a table cut short at a wrong `vocab_size`.
     Fix: restore them (safe), if the embedding has rows for them.
     """
-    yield from _of(comparison, Cause.MISSING, "the vocabulary lacks {tokens} of the reference", "restore them")
+    yield from _of(comparison, Cause.MISSING, "the vocabulary lacks {tokens} of the reference", "restore {them}")
 
 
 @pair_rule(Stage.TABLE, may_drift=True)
@@ -183,7 +189,7 @@ def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
     Example: a pad token added by a trainer, with the embedding left as it was.
     Fix: remove them (safe). If the candidate is a fine-tune that added them, compare with `--base`.
     """
-    advice = "remove them; if they were added on purpose by fine-tuning, compare with --base"
+    advice = "remove {them}; or, if a fine-tune added {them} on purpose, compare with --base"
     yield from _of(comparison, Cause.EXTRA, "the vocabulary has {tokens} that the reference lacks", advice)
     alignment = comparison.alignment
     if harmless := alignment.groups[Cause.HARMLESS]:
