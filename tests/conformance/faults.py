@@ -30,6 +30,8 @@ class Fault:
     rule: str | None
     severity: str
     witness: str = "This is Paris. This is not Berlin.\n"
+    # Another use that shows it, when chat with special tokens printed does not.
+    seen_by: str | None = None
 
     def plant(self, healthy, target):
         return rewrite_gguf(healthy, target, self.changes(read_gguf(healthy)))
@@ -177,7 +179,8 @@ FAULTS = [
     Fault("stop-as-normal", (BPE,), retype("<|im_end|>", NORMAL), TYPE, "warning", "a<|im_end|>b"),
     Fault("stop-as-normal", (SPM,), retype("</s>", NORMAL), TYPE, "warning", "a</s>b"),
     Fault("control-as-user-defined", TUNED, retype("<|tool|>", USER_DEFINED), TYPE, "warning", "a<|tool|>b"),
-    Fault("user-defined-as-control", TUNED, retype("<think>", CONTROL), TYPE, "warning", "a<think>b"),
+    Fault("user-defined-as-control", TUNED, retype("<think>", CONTROL), TYPE, "error", "a<think>b",
+          seen_by="plain text"),
     Fault("user-defined-as-normal", TUNED, retype("<think>", NORMAL), TYPE, "error", "a<think>b"),
     Fault("normal-as-control", PLAIN, retype(" Paris", CONTROL), TYPE, "error"),
     Fault("normal-as-user-defined", PLAIN, retype("is", USER_DEFINED), TYPE, "error"),
@@ -187,7 +190,7 @@ FAULTS = [
     Fault("unk-id", TUNED, point("unknown", "<|tool|>"), ROLE, "warning"),
     Fault("sep-id", TUNED, point("seperator", "<|tool|>"), ROLE, "warning"),
     Fault("mask-id", TUNED, point("mask", "<|tool|>"), ROLE, "warning"),
-    Fault("fim-prefix-id", TUNED, point("fim_pre", "<|tool|>"), ROLE, "warning"),
+    Fault("fim-prefix-id", TUNED, point("fim_pre", "<|tool|>"), ROLE, "error", seen_by="infill"),
 
     Fault("variants-swapped", PLAIN, swap("This", " This"), "space-variants-swapped", "error"),
     Fault("variants-merged", PLAIN, rename(" This", "This"), "space-variants-merged", "error"),

@@ -64,12 +64,16 @@ def chat_prompt(path, llama):
 
 
 @functools.cache
-def behaviour(path, texts):
-    """What llama.cpp does for a caller that parses and prints special tokens."""
+def behaviour(path, texts, use):
+    """What llama.cpp does for a caller that parses and prints special tokens, and in one other use if named."""
     try:
         with RealLlama(path) as llama:
             ids = llama.encode_many([chat_prompt(path, llama), *texts], add_special=True)
-            return {"ids": ids, "text": llama.decode_many(ids), "stops": llama.stops()}
+            uses = {
+                "plain text": llama.decode_many(ids, special=False),
+                "infill": [llama.special_ids()[role] for role in ("fim_pre", "fim_suf", "fim_mid")],
+            }
+            return {"ids": ids, "text": llama.decode_many(ids), "stops": llama.stops(), "use": use and uses[use]}
     except Refused:
         return "refused"
 
@@ -95,7 +99,7 @@ def test_fault_in_gguf(healthy, tmp_path, base, fault):
     assert planted.read_bytes() != converted.read_bytes()
 
     texts = (fault.witness,) if fault.severity == "error" else (fault.witness, *PROBES)
-    before, after = behaviour(converted, texts), behaviour(planted, texts)
+    before, after = behaviour(converted, texts, fault.seen_by), behaviour(planted, texts, fault.seen_by)
     assert before != "refused"
     assert (after != before) == (fault.severity == "error"), "llama.cpp warrants another severity"
 
