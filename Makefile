@@ -8,7 +8,7 @@ CACHE := $(TOKCHECK_DEV_CACHE)
 # Every checkout shares this environment, so tokcheck is not installed in it.
 CONFORMANCE_PYTHON := PYTHONPATH="$(CURDIR)" "$(CACHE)/venv/bin/python"
 
-.PHONY: demo test lint conformance conformance-setup fixtures bench
+.PHONY: demo test lint conformance conformance-setup fixtures bench docs
 
 # The GGUF is faulty, so the demo succeeds only on status 1. A crash exits with 1 too, hence the first line.
 demo: .venv/.test
@@ -23,6 +23,10 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/tokcheck rules --format markdown | diff -u docs/rules.md - || { echo "Run make docs."; exit 1; }
+
+docs: .venv/.test
+	$(BIN)/tokcheck rules --format markdown >docs/rules.md
 
 conformance: conformance-setup
 	$(CONFORMANCE_PYTHON) -m pytest -q -n 2 tests/conformance $(ARGS)
