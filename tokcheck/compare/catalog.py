@@ -11,8 +11,11 @@ from tokcheck.model.errors import UsageError
 
 # Within a stage, rules run in this order and then in the order of their module.
 _MODULES = (
+    "container",
     "table_health",
+    "merge_health",
     "loading",
+    "id_ranges",
     "vocabulary",
     "token_types",
     "merges",
@@ -28,6 +31,7 @@ _MODULES = (
     "generation",
     "templates",
     "chat_format",
+    "chat_tokens",
     "chat_turns",
 )
 

@@ -1,0 +1,118 @@
+"""The tensor headers of a folder's safetensors files. Only headers are read, each when it is first needed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tokcheck.model import limits
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.errors import ReadError
+from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
+from tokcheck.readers.text import read_json_object
+
+SINGLE_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+NO_SUCH_FILE = "no such file"
+_LENGTH_BYTES = 8
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    file: str
+    blob: Blob
+    dtype: str  # as the format spells it: F32, BF16, ...
+    shape: tuple[int, ...]
+    offset: int  # from the start of the file
+    size: int  # in bytes
+
+
+def read_tensors(blob: Blob, file: str = "") -> dict[str, Tensor]:
+    """The data need not be there: a caller compares `offset + size` with the size of the blob."""
+    head = blob.read(0, HEAD_BYTES)
+    length = int.from_bytes(head[:_LENGTH_BYTES], "little")
+    if length > _MAX_HEADER_BYTES or head[_LENGTH_BYTES : _LENGTH_BYTES + 1] != b"{":
+        raise ReadError(blob.name, describe_foreign(head) or "not a safetensors file")
+    start = _LENGTH_BYTES + length
+    if start > blob.size:
+        raise ReadError(blob.name, f"truncated: it ends after {blob.size:,} bytes, inside its header")
+    try:
+        entries = json.loads(blob.read(_LENGTH_BYTES, length).decode())
+        entries.pop("__metadata__", None)
+        return {name: _tensor(name, file, blob, entry, start) for name, entry in entries.items()}
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise ReadError(blob.name, "its safetensors header is damaged") from error
+
+
+def _tensor(name: str, file: str, blob: Blob, entry: Any, start: int) -> Tensor:
+    dtype, shape, (begin, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
+    are_sizes = all(type(number) is int and 0 <= number < 1 << 64 for number in (*shape, begin, end))
+    if not isinstance(dtype, str) or not are_sizes or end < begin:
+        raise ValueError(name)
+    return Tensor(name, file, blob, dtype, shape, start + begin, end - begin)
+
+
+class Weights:
+    """The files that transformers would load."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._read: dict[str, dict[str, Tensor]] = {}
+        self.unreadable: dict[str, str] = {}  # the cause by file name, of those asked for so far
+
+    @cached_property
+    def files(self) -> list[str]:
+        if SINGLE_FILE in self._folder.files:
+            return [SINGLE_FILE]
+        unlisted = [name for name in self._folder.files if name.startswith("model") and name.endswith(".safetensors")]
+        return sorted(set(self._index.values())) or unlisted
+
+    @cached_property
+    def _index(self) -> dict[str, str]:
+        if SINGLE_FILE in self._folder.files or INDEX_FILE not in self._folder.files:
+            return {}
+        try:
+            places = read_json_object(self._folder.open(INDEX_FILE)).value.get("weight_map")
+            if not isinstance(places, dict) or not all(isinstance(file, str) for file in places.values()):
+                raise ReadError(INDEX_FILE, "it has no weight_map from tensors to files")
+            limits.refuse_above(limits.MAX_TOKENS, len(places), "tensors", INDEX_FILE)
+        except ReadError as error:
+            self.unreadable[INDEX_FILE] = error.cause
+            return {}
+        return places
+
+    def in_file(self, file: str) -> dict[str, Tensor]:
+        if file not in self._read:
+            try:
+                self._read[file] = read_tensors(self._open(file), file)
+            except ReadError as error:
+                self._read[file], self.unreadable[file] = {}, error.cause
+        return self._read[file]
+
+    def find(self, wanted: Callable[[str], object]) -> Iterator[Tensor]:
+        """With an index, only the files that hold a wanted name are opened."""
+        listed = sorted({file for name, file in self._index.items() if wanted(name)})
+        for file in listed if self._index else self.files:
+            yield from (tensor for name, tensor in self.in_file(file).items() if wanted(name))
+
+    def _open(self, file: str) -> Blob:
+        """A name is only ever looked up in the folder's listing, so an index cannot lead elsewhere."""
+        if file in self._folder.files:
+            return self._folder.open(file)
+        steps = file.replace("\\", "/").split("/")
+        leaves = ".." in steps or not steps[0] or ":" in steps[0]
+        raise ReadError(file, "the index names a path outside the folder" if leaves else NO_SUCH_FILE)
+
+
+def weights_of(artifact: Artifact) -> Weights:
+    if "weights" not in artifact.derived:
+        source = artifact.source
+        artifact.derived["weights"] = Weights(source if isinstance(source, Folder) else Folder(artifact.path, {}))
+    weights: Weights = artifact.derived["weights"]
+    return weights

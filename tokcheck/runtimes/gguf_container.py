@@ -1,0 +1,71 @@
+"""What ggml demands of a GGUF's tensor list, before llama.cpp looks at any value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+
+from tokcheck.model.display import quote
+from tokcheck.model.gguf import Header, TensorInfo
+
+# Elements and bytes in one block, by ggml type. Importing `gguf` for this would load numpy.
+# fmt: off
+BLOCK_SIZES = {
+    0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 9: (32, 40),
+    10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210), 15: (256, 292), 16: (256, 66),
+    17: (256, 74), 18: (256, 98), 19: (256, 50), 20: (32, 18), 21: (256, 110), 22: (256, 82), 23: (256, 136),
+    24: (1, 1), 25: (1, 2), 26: (1, 4), 27: (1, 8), 28: (1, 8), 29: (256, 56), 30: (1, 2), 34: (256, 54),
+    35: (256, 66), 39: (32, 17), 40: (64, 36), 41: (128, 18), 42: (64, 18), 43: (1, 1),
+}
+# fmt: on
+ALIGNMENT_KEY = "general.alignment"
+_MOST_DIMENSIONS = 4
+_LONGEST_NAME = 63
+
+
+def byte_size(tensor: TensorInfo) -> int | None:
+    """None for a type that llama.cpp does not know."""
+    if tensor.ggml_type not in BLOCK_SIZES:
+        return None
+    elements, size = BLOCK_SIZES[tensor.ggml_type]
+    return prod(tensor.dims) // elements * size
+
+
+def data_end(header: Header, tensor: TensorInfo) -> int:
+    return header.data_start + tensor.offset + (byte_size(tensor) or 0)
+
+
+def has_valid_alignment(header: Header) -> bool:
+    declared = header.value(ALIGNMENT_KEY)
+    return declared is None or (type(declared) is int and declared > 0 and declared.bit_count() == 1)
+
+
+def entry_faults(tensors: list[TensorInfo]) -> Iterator[str]:
+    seen = set()
+    for tensor in tensors:
+        if fault := "is listed twice" if tensor.name in seen else _entry_fault(tensor):
+            yield f"{quote(tensor.name)} {fault}"
+        seen.add(tensor.name)
+
+
+def _entry_fault(tensor: TensorInfo) -> str | None:
+    if len(tensor.name.encode("utf-8", "surrogateescape")) > _LONGEST_NAME:
+        return f"has a name of more than {_LONGEST_NAME} bytes"
+    if len(tensor.dims) > _MOST_DIMENSIONS:
+        return f"has {len(tensor.dims)} dimensions, and {_MOST_DIMENSIONS} is the most"
+    if tensor.ggml_type not in BLOCK_SIZES:
+        return f"has the type {tensor.ggml_type}, which is retired, newer or a fork's own"
+    row, block = tensor.dims[0] if tensor.dims else 1, BLOCK_SIZES[tensor.ggml_type][0]
+    return f"has rows of {row:,}, which its blocks of {block} do not fill" if row % block else None
+
+
+def first_misplaced(header: Header) -> tuple[TensorInfo, int] | None:
+    """The first tensor that does not follow the one before it, and the offset at which it would."""
+    expected = 0
+    for tensor in header.tensors:
+        if tensor.offset != expected:
+            return tensor, expected
+        if (size := byte_size(tensor)) is None:
+            break
+        expected += size + -size % header.alignment
+    return None
