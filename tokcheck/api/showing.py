@@ -5,8 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tokcheck.compare.pre_for_source import fit_for, needs_a_name
+from tokcheck.model.display import escape
+from tokcheck.model.errors import UsageError
 from tokcheck.model.spelling import spell
-from tokcheck.model.vocab import Kind
+from tokcheck.model.vocab import WHOLE_KINDS, Kind
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS
+from tokcheck.runtimes.chat.prompts import prompt_ids
+from tokcheck.runtimes.chat.rendering import render
+from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, main_name, sources
 from tokcheck.runtimes.knowledge import family_of
 from tokcheck.runtimes.loaded import Loaded, Setting
 
@@ -71,3 +77,34 @@ def token_variants(model: Loaded, query: str) -> list[dict[str, Any]]:
         }
         for i in dict.fromkeys(found)
     ]
+
+
+def chat(model: Loaded, conversation: str = "") -> dict[str, Any]:
+    """A conversation as the model receives it. By default, the fullest ordinary one that the template takes."""
+    name = main_name(model)
+    if name is None:
+        raise UsageError(f"{model.path} has no chat template")
+    if conversation and CONVERSATIONS[conversation].tools and TOOL_TEMPLATE in sources(model):
+        name = TOOL_TEMPLATE
+    rendered = render(model, name)
+    conversation = conversation or next((key for key in ("system-turns", "turns") if key in rendered.texts), "question")
+    if failure := rendered.fatal or rendered.failures.get(conversation):
+        raise UsageError(f"the chat template fails on {CONVERSATIONS[conversation].title}: {escape(failure.message)}")
+    text = rendered.texts[conversation]
+    return {
+        "path": model.path,
+        "runtime": model.runtime,
+        "template": name,
+        "conversation": conversation,
+        "text": text,
+        "tokens": [_chat_token(model, token_id) for token_id in prompt_ids(model, text)],
+    }
+
+
+def _chat_token(model: Loaded, token_id: int) -> dict[str, Any]:
+    return {
+        "id": token_id,
+        "piece": model.surface([token_id]).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace"),
+        "whole": model.vocab.has(token_id) and model.vocab.kinds[token_id] in WHOLE_KINDS,
+        "stop": token_id in (model.stops or ()),
+    }

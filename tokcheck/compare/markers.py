@@ -9,6 +9,7 @@ from tokcheck.runtimes.loaded import Loaded
 
 # One bar may be missing, since that is the commonest typo.
 MARKER = re.compile(r"<[|｜][^<>\s]{1,48}>|</?[A-Za-z_][\w:▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")
+BARRED = re.compile(r"<[|｜][^<>\s]{1,48}>")
 _SIMILAR_ENOUGH = 0.86
 _LOOK_ALIKES = str.maketrans("｜▁-", "|__")
 

@@ -77,3 +77,13 @@ def render_variants(query: str, variants: Sequence[Mapping[str, Any]]) -> str:
         for token in variants
     ]
     return "\n".join([*table([("id", "stored as", "stands for", "type", "score", "roles"), *rows]), ""])
+
+
+def render_chat(facts: Mapping[str, Any]) -> str:
+    """A line of the prompt is a line here, and a dot parts its tokens."""
+    tokens = facts["tokens"]
+    body = "".join(escape(token["piece"]) + ("\n" if token["piece"].endswith("\n") else "·") for token in tokens)
+    markers = {token["id"]: token for token in tokens if token["stop"] or (token["whole"] and token["piece"].strip())}
+    rows = [(str(i), quote(token["piece"]), "stop" if token["stop"] else "") for i, token in markers.items()]
+    heading = f"template {quote(facts['template'])}, {count(tokens, 'token')} by {facts['runtime']}"
+    return "\n".join([heading, "", body[:-1], "", *table(rows), ""] if rows else [heading, "", body[:-1], ""])

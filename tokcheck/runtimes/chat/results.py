@@ -1,0 +1,31 @@
+"""What comes back from the sandbox."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+# "declined" is the template's own `raise_exception`; "forbidden" is the sandbox's refusal.
+FailureKind = Literal["syntax", "runaway", "declined", "forbidden", "crashed"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FailureKind
+    message: str
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """One template over all conversations, which are keyed by name."""
+
+    texts: Mapping[str, str] = field(default_factory=dict)
+    failures: Mapping[str, Failure] = field(default_factory=dict)
+    # Why nothing at all was rendered.
+    fatal: Failure | None = None
+    # The Python attributes and the files that it reaches for.
+    internals: tuple[str, ...] = ()
+    # It renders only when tools are passed, so they were passed throughout.
+    needs_tools: bool = False
+    seconds: float = 0.0

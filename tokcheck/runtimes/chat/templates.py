@@ -1,0 +1,55 @@
+"""Which template a runtime uses, and the special tokens that it hands to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tokcheck.model.artifact import Format
+from tokcheck.readers import claims
+from tokcheck.readers import folder as names
+from tokcheck.runtimes.loaded import Loaded
+
+TOOL_TEMPLATE = "tool_use"
+# Formats that llama.cpp has in its code (src/llama-chat.cpp). A GGUF may name one in place of a template.
+_BUILT_IN_NAMES = """
+    bailing bailing-think bailing2 chatglm3 chatglm4 chatml command-r deepseek deepseek-ocr deepseek2 deepseek3
+    exaone-moe exaone3 exaone4 falcon3 gemma gigachat glmedge gpt-oss granite granite-4.0 granite-4.1 grok-2
+    hunyuan-dense hunyuan-moe hunyuan-vl kimi-k2 llama2 llama2-sys llama2-sys-bos llama2-sys-strip llama3 llama4 megrez
+    minicpm mistral-v1 mistral-v3 mistral-v3-tekken mistral-v7 mistral-v7-tekken monarch openchat orion pangu-embedded
+    phi3 phi4 rwkv-world seed_oss smolvlm solar-open vicuna vicuna-orca yandex zephyr
+"""
+BUILT_IN = frozenset(_BUILT_IN_NAMES.split())
+
+
+def sources(model: Loaded) -> dict[str, str]:
+    """The templates by name, the main one first. An empty one counts as none."""
+    found = {name: template.value for name, template in (model.templates or {}).items() if template.value}
+    return {name: found[name] for name in (claims.DEFAULT_TEMPLATE, TOOL_TEMPLATE, *found) if name in found}
+
+
+def main_name(model: Loaded) -> str | None:
+    """The template for ordinary chat. The others serve tasks of their own, such as retrieval or speech."""
+    return next((name for name in sources(model) if name in (claims.DEFAULT_TEMPLATE, TOOL_TEMPLATE)), None)
+
+
+def is_built_in(model: Loaded, name: str) -> bool:
+    return model.library == "llama.cpp" and sources(model).get(name) in BUILT_IN
+
+
+def special_tokens(model: Loaded) -> dict[str, str]:
+    """The variables such as `bos_token`."""
+    if model.artifact.format is not Format.FOLDER:
+        return {f"{role}_token": model.text_of(model.id_of(role)) for role in ("bos", "eos")}
+    extra = model.artifact.document(names.TOKENIZER_CONFIG).get("extra_special_tokens")
+    found = {key: claims.token_text(value) for key, value in extra.items()} if isinstance(extra, Mapping) else {}
+    found |= {f"{role}_token": _named_token(model, role) for role in claims.NAMED_ROLES}
+    return {key: text for key, text in found.items() if text}
+
+
+def _named_token(model: Loaded, role: str) -> str | None:
+    """The tokenizer knows nothing of the ids in the model's configs, and makes up a token that it lacks."""
+    found = model.ids.get(role)
+    if found is None or found.location.startswith((names.CONFIG, names.GENERATION_CONFIG)):
+        return None
+    stated = (claim.value for claim in claims.name_claims(model.artifact, role) if claim.location == found.location)
+    return next(stated, model.text_of(found.value))
