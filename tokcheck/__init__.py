@@ -11,6 +11,7 @@ del globals()["compare"], globals()["fix"], globals()["tokcheck"]
 _HOMES = {
     "compare": "api.judging",
     "check": "api.judging",
+    "fix": "api.fixing",
     "guard": "api.hook",
     "load": "api.tokenizer",
     "Tokenizer": "api.tokenizer",
@@ -34,6 +35,7 @@ __all__ = [
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
+    from tokcheck.api.fixing import fix
     from tokcheck.api.hook import guard
     from tokcheck.api.judging import check, compare
     from tokcheck.api.tokenizer import Tokenizer, load

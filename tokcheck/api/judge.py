@@ -36,13 +36,10 @@ class Judge:
         return self.selection.apply(report)
 
     def plan(self, model: Loaded, unsafe: bool) -> Plan:
-        return plan_fixes(
-            model,
-            self._run(model)[0],
-            lambda edited: self._run(edited)[0],
-            lambda entry: self.selection.keeps(entry.finding()),
-            unsafe,
-        )
+        return plan_fixes(model, self.ledger, lambda entry: self.selection.keeps(entry.finding()), unsafe)
+
+    def ledger(self, model: Loaded) -> Ledger:
+        return self._run(model)[0]
 
     def _run(self, model: Loaded, more_probes: Sequence[str] = ()) -> tuple[Ledger, Pair | None]:
         if self._last is None or self._last[0] is not model:

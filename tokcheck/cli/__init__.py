@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import argparse
 import gc
+import importlib
 import os
 import sys
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tokcheck.cli import check, compare, encode, guard, rules, show
 from tokcheck.cli.output import Parser, prepare_streams, report_failure
 from tokcheck.model.errors import TokcheckError
 from tokcheck.version import __version__
 
-_COMMANDS = (compare, check, show, encode, guard, rules)
+_COMMANDS = ("compare", "check", "fix", "set", "undo", "show", "encode", "guard", "rules")
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -26,10 +26,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tokcheck {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        command = commands.add_parser(
-            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
-        )
+    for name in _COMMANDS:
+        module = importlib.import_module(f"tokcheck.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser

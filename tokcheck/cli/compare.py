@@ -17,7 +17,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tokcheck.api.judging import compare
 
-    options = report_options(arguments) | {
-        name: getattr(arguments, name) for name in ("corpus", "corpus_field", "jobs")
-    }
+    options = report_options(arguments, "corpus", "corpus_field", "jobs")
     return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from tokcheck.cli.output import print_json, terminal_style
+from tokcheck.cli.output import as_typed, print_json, terminal_style
 from tokcheck.cli.reporting import add_engine_argument
 
 
@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     from tokcheck.report.encodings import render_encodings
     from tokcheck.runtimes.real_engines import engine_names
 
-    text = _read(arguments.file) if arguments.text is None else _as_typed(arguments.text)
+    text = _read(arguments.file) if arguments.text is None else as_typed(arguments.text)
     engines = engine_names(arguments.engine)
     results = encode_with_each([open_model(path, engines) for path in arguments.paths], text, not arguments.no_special)
     if arguments.format == "json":
@@ -32,11 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(render_encodings(results, terminal_style()), end="")
     return 0
-
-
-def _as_typed(argument: str) -> str:
-    """Under an ASCII locale, Python hands over UTF-8 arguments as escaped bytes."""
-    return argument.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
 
 
 def _read(file: str) -> str:

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not command:
         raise UsageError("name the converter: tokcheck guard --from DIR -- convert_hf_to_gguf.py DIR")
     # A mistake in our own arguments should not wait until the converter has read the weights.
-    options = report_options(arguments) | {"fix": arguments.fix}
+    options = report_options(arguments, "fix")
     rule_names([*arguments.select, *arguments.ignore, *arguments.require])
     reference = None if arguments.reference is None else load(arguments.reference)
     gc.enable()

@@ -40,6 +40,11 @@ def _plain_stand_in(error: UnicodeError) -> tuple[str, int]:
     return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
+def as_typed(argument: str) -> str:
+    """Under an ASCII locale, Python hands over UTF-8 arguments as escaped bytes."""
+    return argument.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
+
+
 def terminal_style() -> Style:
     from tokcheck.report.style import Style
 

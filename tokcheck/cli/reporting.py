@@ -39,8 +39,16 @@ def add_engine_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def report_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("select", "ignore", "require", "fail_on", "engine")
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "-o", "--output", metavar="OUT", help="write a copy; a folder for folders, splits or many inputs"
+    )
+    where.add_argument("--in-place", action="store_true", help="rewrite the input; `tokcheck undo` takes it back")
+
+
+def report_options(arguments: argparse.Namespace, *own: str) -> dict[str, Any]:
+    names = ("select", "ignore", "require", "fail_on", "engine", *own)
     return {name: getattr(arguments, name) for name in names if name in arguments}
 
 

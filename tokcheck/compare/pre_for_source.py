@@ -35,6 +35,10 @@ def fit_for(model: Loaded) -> Fit | None:
     derived = model.artifact.main.derived
     if "pre fit" not in derived:
         texts = splitting_probes(model, built_in_probes(), whole_words=True)
-        derived["pre fit"] = best_fit(model, as_gguf(model), texts) if texts else None
+        gguf = as_gguf(model)
+        # llama.cpp cuts these out by name, whatever the `pre`.
+        by_name = [gguf.text_of(i) for i in set(gguf.whole_ids) - set(model.whole_ids)]
+        texts = [text for text in texts if not any(name in text for name in by_name)]
+        derived["pre fit"] = best_fit(model, gguf, texts) if texts else None
     fit: Fit | None = derived["pre fit"]
     return fit

@@ -26,9 +26,8 @@ class Plan:
     remaining: Ledger
 
 
-def plan_fixes(model: Loaded, ledger: Ledger, judge: Judge, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
-    """`ledger` is `judge(model)`."""
-    plan = Plan(model, (), ledger)
+def plan_fixes(model: Loaded, judge: Judge, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
+    plan = Plan(model, (), judge(model))
     tried: set[str] = set()
     for _ in range(_MOST_ROUNDS):
         steps = [
@@ -64,7 +63,7 @@ def _steps(plan: Plan) -> Iterator[Step]:
 
 
 def _extended(plan: Plan, steps: list[Step], judge: Judge) -> Plan | None:
-    """None if the edits conflict, or bring an error that was not there."""
+    """None if the edits conflict, or bring a new error, or a new finding whose own edit would take them back."""
     model, changes = plan.edited, list(plan.changes)
     for entry, edits in steps:
         try:
@@ -74,10 +73,15 @@ def _extended(plan: Plan, steps: list[Step], judge: Judge) -> Plan | None:
         changes += changes_between(model, edited, entry.rule.name, all(edit.safe for edit in edits))
         model = edited
     ledger = judge(model)
-    known = _error_rules(plan.remaining) | {skip.rule for skip in plan.remaining.skipped}
-    return Plan(model, tuple(changes), ledger) if _error_rules(ledger) <= known else None
+    known = _rules_to_mend(plan.remaining, with_warnings=True) | {skip.rule for skip in plan.remaining.skipped}
+    return Plan(model, tuple(changes), ledger) if _rules_to_mend(ledger, with_warnings=False) <= known else None
 
 
-def _error_rules(ledger: Ledger) -> set[str]:
+def _rules_to_mend(ledger: Ledger, with_warnings: bool) -> set[str]:
     entries = (entry for cause in ledger.entries for entry in (cause, *cause.consequences))
-    return {entry.rule.name for entry in entries if entry.fault.severity == "error"}
+    return {
+        entry.rule.name
+        for entry in entries
+        if entry.fault.severity == "error"
+        or (entry.edits and entry.fault.severity == "warning" and (with_warnings or entry.rule.paired))
+    }

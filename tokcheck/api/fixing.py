@@ -1,0 +1,80 @@
+"""`fix`, and `set`, which writes in the same way."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import cast
+
+from tokcheck.api.boundary import public
+from tokcheck.api.destination import Destination
+from tokcheck.api.inputs import open_model
+from tokcheck.api.judge import Judge, merged, report_on_each
+from tokcheck.api.selection import RuleNames, Selection
+from tokcheck.fix.by_hand import plan_assignments
+from tokcheck.fix.live_writer import update_writer
+from tokcheck.fix.plan import Plan
+from tokcheck.model.report import FixReport, Report, Severity
+from tokcheck.readers.live import is_gguf_writer
+from tokcheck.runtimes.loaded import Loaded
+
+
+@public
+def fix(
+    source: object,
+    *more: object,
+    reference: object = None,
+    output: str | os.PathLike[str] | None = None,
+    in_place: bool = False,
+    unsafe: bool = False,
+    select: RuleNames = (),
+    ignore: RuleNames = (),
+    require: RuleNames = (),
+    fail_on: Severity = "error",
+) -> FixReport:
+    """Applies the findings' edits. With neither `output` nor `in_place` it only plans them.
+
+    The report describes what is on disk afterwards.
+    """
+    judge = Judge(Selection.of(select, ignore, require, fail_on), None if reference is None else open_model(reference))
+    return _edit_each((source, *more), output, in_place, judge, lambda model: judge.plan(model, unsafe))
+
+
+@public
+def set_values(
+    source: str, assignments: Sequence[str], output: str | None, in_place: bool, selection: Selection
+) -> FixReport:
+    judge = Judge(selection)
+    return _edit_each([source], output, in_place, judge, lambda m: plan_assignments(m, assignments, judge.ledger))
+
+
+def _edit_each(
+    sources: Sequence[object],
+    output: str | os.PathLike[str] | None,
+    in_place: bool,
+    judge: Judge,
+    make_plan: Callable[[Loaded], Plan],
+) -> FixReport:
+    destination = Destination(None if output is None else Path(output), in_place, sources, judge.reference)
+
+    def edit(source: object) -> Report:
+        model = open_model(source)
+        before = judge.report(model) if destination.is_plan else None
+        plan = make_plan(model)
+        left = tuple(entry.fingerprint for entry in plan.remaining.entries)
+        if before is not None:
+            return FixReport(**vars(before), edits=plan.changes, unfixed=left)
+        if in_place and is_gguf_writer(source):
+            update_writer(source, model.artifact, plan.edited.artifact)
+            return FixReport(**vars(judge.report(open_model(source))), edits=plan.changes, unfixed=left)
+        path, written = destination.store(model.artifact, plan)
+        # What counts is what was stored, so it is read back.
+        after = judge.report(open_model(path) if written.paths else model)
+        left = tuple(finding.fingerprint for finding in after.findings)
+        return FixReport(
+            **vars(after), edits=plan.changes, written=written.paths, unfixed=left, notices=written.notices
+        )
+
+    report = merged([FixReport(), *report_on_each(sources, edit)], judge.selection)
+    return cast(FixReport, report)

@@ -1,0 +1,94 @@
+"""Turns the `KEY=VALUE` words of `tokcheck set` into edits."""
+
+from __future__ import annotations
+
+import difflib
+
+from tokcheck.compare.markers import nearest_token
+from tokcheck.fix.raw_values import parse_bool, raw_edit
+from tokcheck.model import limits
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import listing, quote
+from tokcheck.model.edit import Edit, Row, TableChange
+from tokcheck.model.errors import UsageError
+from tokcheck.model.gguf import FLAG_KEYS, PRE_KEY, ROLE_KEYS, TEMPLATE_KEY
+from tokcheck.model.spelling import spell
+from tokcheck.model.vocab import Kind
+from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.readers.text import read_text
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.sources.local import FileBlob
+
+_FLAGS = ("add_bos", "add_eos", "add_space_prefix", "ignore_merges")
+_SHORT_NAMES = (*ROLE_KEYS, *_FLAGS, "pre", "stops", "chat_template")
+# A raw key that has a short name gets the same checks.
+_BY_RAW_KEY = {key: name for name, key in (ROLE_KEYS | FLAG_KEYS | {"pre": PRE_KEY}).items() if name in _SHORT_NAMES}
+_KINDS = {kind.name.lower(): kind for kind in Kind if kind}
+
+
+def parse_assignment(model: Loaded, word: str) -> Edit:
+    key, has_value, text = word.partition("=")
+    if not has_value or not key:
+        raise UsageError(f"expected KEY=VALUE, and got {quote(word)}")
+    is_gguf = model.artifact.format is Format.GGUF
+    name = _BY_RAW_KEY.get(key, key.replace(TEMPLATE_KEY, "chat_template", 1) if is_gguf else key)
+    head, _, rest = name.partition(".")
+    if name in ROLE_KEYS:
+        return Edit(name, token_id(model, text) if text else None)
+    if name in _FLAGS:
+        return Edit(name, parse_bool(key, text), model.text_of(model.id_of(name.removeprefix("add_"))))
+    if name == "pre":
+        return Edit("pre", text) if text or not is_gguf else Edit("key", None, PRE_KEY)
+    if name == "stops":
+        return Edit("stops", tuple(dict.fromkeys(token_id(model, item) for item in text.split(","))))
+    if head == "chat_template" and ":" not in name:
+        return Edit("template", _text_or_file(text) or None, rest or DEFAULT_TEMPLATE)
+    if head == "token" and rest:
+        return _rename(model, token_id(model, rest), text)
+    if head == "type" and rest:
+        return Edit("kinds", {token_id(model, rest): _kind(text)})
+    if "." not in key:
+        close = difflib.get_close_matches(key, _SHORT_NAMES, 1)
+        hint = f"did you mean {close[0]}?" if close else "`tokcheck set --help` lists them"
+        raise UsageError(f"there is no setting named {quote(key)}; {hint}")
+    return raw_edit(model, key, _text_or_file(text))
+
+
+def token_id(model: Loaded, text: str) -> int:
+    """Digits are an id, and anything else a token's text."""
+    vocab = model.vocab
+    if text.isascii() and text.removeprefix("-").isdecimal():
+        if len(text) > 12 or not vocab.has(int(text)):
+            raise UsageError(f"{quote(text)} is not a token id: {model.path} has 0 to {len(vocab) - 1}")
+        return int(text)
+    found = vocab.index.get(text, vocab.index.get(spell(text, vocab.spelling)))
+    if found is None:
+        nearest = nearest_token(model, text)
+        raise UsageError(
+            f"{model.path} has no token {quote(text)}" + (f"; did you mean {quote(nearest)}?" if nearest else "")
+        )
+    return found
+
+
+def _rename(model: Loaded, target: int, text: str) -> Edit:
+    if not text:
+        raise UsageError("a token's text cannot be empty")
+    score = model.vocab.scores[target] if model.vocab.scores else 0.0
+    return Edit("tokens", TableChange({target: Row(text, Kind(model.declared_kinds[target]), score)}))
+
+
+def _kind(text: str) -> Kind:
+    name = text.lower().replace("-", "_")
+    if name not in _KINDS:
+        raise UsageError(f"{quote(text)} is not a token type; choose from {listing(_KINDS, len(_KINDS))}")
+    return _KINDS[name]
+
+
+def _text_or_file(text: str) -> str:
+    """`@FILE` is the file's text, and `@@` a literal `@`."""
+    if text.startswith("@@") or not text.startswith("@"):
+        return text.removeprefix("@")
+    content: str = read_text(FileBlob(text[1:]), limits.MAX_TEXT_BYTES).value
+    if not content:
+        raise UsageError(f"{text[1:]} is empty; to delete a value, leave it out after the `=`")
+    return content
