@@ -8,6 +8,9 @@ import tokcheck
 from tests.compare.expecting import assert_edits_mend, assert_finds, assert_proofs_hold
 from tests.compare.planting import NORMAL, healthy, id_of, replacing
 from tests.support import FIXTURES, problems
+from tokcheck.api.inputs import open_model
+from tokcheck.compare.runner import compare_pair
+from tokcheck.editing.apply import apply
 
 
 def exchange(base, one, other):
@@ -81,3 +84,11 @@ def test_runtime_limit_hides_no_fault(plant, base, limit, edit, fault):
     assert problems(tokcheck.compare(source, healthy(base, "gguf"))) == [(limit, "warning")]
     planted, fix = plant.gguf(base, **FAULTS[base][fault]), "unsafe" if fault == "tokens-swapped" else "safe"
     assert_finds(source, planted, fault, proof=fault != "eos-mismatch", fix=fix, besides=[limit])
+
+
+def test_bos_forced_by_a_wrong_pre_goes_with_it(plant):
+    source = plant.gguf("bpe", add_bos_token=False)
+    reference, model = map(open_model, (source, plant.gguf(source, pre="granite-embed-multi-311m")))
+    assert model.add_bos.value
+    edits = [edit for entry in compare_pair(reference, model).ledger.entries for edit in entry.edits]
+    assert compare_pair(reference, apply(model, edits)).pair.verdict == "identical"

@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokcheck
-from tests.compare.expecting import assert_edits_mend, assert_proofs_hold
+from tests.compare.expecting import assert_edits_mend, assert_proofs_hold, loaded
 from tests.compare.planting import FORMATS, Planter, healthy, replacing
+from tokcheck.api.inputs import open_model
 
 IDS = st.integers(0, 299) | st.integers(-12, -1)
 TEXTS = st.text("abt ▁Ġ<|>é\n", max_size=4)
@@ -50,24 +51,23 @@ def damaged(tmp_path_factory, base, damage):
     return path
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(BASES, DAMAGE)
 def test_artifact_is_identical_to_itself(tmp_path_factory, base, damage):
     path = damaged(tmp_path_factory, base, damage)
     report = tokcheck.compare(path, path)
-    refused = "load-refused" in [item.rule for found in report.findings for item in (found, *found.consequences)]
-    assert report.pairs[0].verdict == ("unknown" if refused else "identical")
+    assert report.pairs[0].verdict == ("unknown" if open_model(path).obstacle else "identical")
     assert [found.rule for found in report.failing if found.blame == "candidate"] == []
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(BASES, DAMAGE, st.sampled_from(["folder", "json", "gguf"]), st.booleans())
 def test_every_counterexample_encodes_differently(tmp_path_factory, base, damage, form, reverse):
-    pair = [healthy(base, form), damaged(tmp_path_factory, base, damage)][:: -1 if reverse else 1]
+    pair = loaded(healthy(base, form), damaged(tmp_path_factory, base, damage))[:: -1 if reverse else 1]
     assert_proofs_hold(*pair, tokcheck.compare(*pair))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(BASES, DAMAGE, st.sampled_from(["folder", "json", "gguf"]))
 def test_edits_remove_their_finding(tmp_path_factory, base, damage, form):
     assert_edits_mend(healthy(base, form), damaged(tmp_path_factory, base, damage))

@@ -43,7 +43,8 @@ def test_misspelled_rule_is_refused():
 def test_ignoring_a_cause_does_not_bring_its_effects_back(plant):
     planted = plant.renamed("bpe", "gguf", {"ĠParis": "boat"})
     assert problems(tokcheck.compare(BPE, planted, ignore="tokens-duplicated")) == []
-    assert not tokcheck.compare(BPE, planted, select="load-refused").ok
+    effect = tokcheck.compare(BPE, planted).findings[0].consequences[0]
+    assert not tokcheck.compare(BPE, planted, select=effect.rule).ok
 
 
 def test_required_rule_that_is_skipped_gives_status_2():

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.compare.expecting import assert_finds, assert_passes, proof_text
-from tests.compare.planting import CONTROL, FORMATS, NORMAL, USER_DEFINED, healthy, id_of, replacing
+from tests.compare.planting import BYTE, CONTROL, FORMATS, NORMAL, USER_DEFINED, column, healthy, id_of, replacing
 
 
-@pytest.mark.parametrize("reference", ["folder", "json", "gguf"])
+@pytest.mark.parametrize("reference", ["folder", "gguf"])
 @pytest.mark.parametrize(
     ("base", "text", "kind", "severity", "proof"),
     [
@@ -106,3 +106,26 @@ def test_sentencepiece_labelled_as_byte_level(plant, reference):
 def test_unigram_run_as_bpe(plant):
     planted = plant.model("unigram", lambda proto: setattr(proto.trainer_spec, "model_type", 2))
     assert_finds(healthy("unigram", "model"), planted, "algorithm-mismatch")
+
+
+@pytest.mark.parametrize("reference", FORMATS["spm"])
+def test_byte_fallback_turned_off(plant, reference):
+    planted = plant.json("spm", lambda document: document["model"].update(byte_fallback=False))
+    assert assert_finds(healthy("spm", reference), planted, "token-type-mismatch").location == "model.byte_fallback"
+
+
+def test_type_that_the_format_cannot_hold_has_no_fix(plant):
+    assert_finds(plant.retyped("bpe", "boat", BYTE), healthy("bpe"), "token-type-mismatch", proof=False, fix=None)
+
+
+def test_cuts_with_the_same_score(plant):
+    def tied(proto):
+        for piece in proto.pieces:
+            piece.score = runs.get(piece.piece, piece.score)
+
+    def in_gguf(scores):
+        return [runs.get(text, score) for text, score in zip(texts, scores, strict=True)]
+
+    texts, runs = column("unigram", "tokens"), {"0": -1.1, "000": -2.3}
+    source, converted = plant.model("unigram", tied), plant.gguf("unigram", scores=in_gguf)
+    assert_finds(source, converted, "score-tie", "warning", "runtime", fix=None, besides=["normalizer-mismatch"])

@@ -34,7 +34,8 @@ def original(hub_folder, convert):
 def test_relabelled(original, tmp_path, name):
     source, converted, ids = original
     relabelled = rewrite_gguf(converted, tmp_path / "relabelled.gguf", {"tokenizer.ggml.pre": name})
-    failing = tokcheck.compare(source, relabelled).failing
+    # A few names also force a BOS.
+    failing = tokcheck.compare(source, relabelled, ignore="add-bos-mismatch").failing
     changed = real_ids(relabelled, TEXTS) != ids
     if failing and not changed:
         # The probes may reach further than the seeded texts, but then llama.cpp must bear them out.

@@ -24,8 +24,12 @@ class Fit:
 
 def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool) -> list[str]:
     """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
-    extra = shape_probes(reference.vocab, reference.pipeline.patterns)
-    texts = list(dict.fromkeys([*texts, *extra, *(unmerged_words(reference.vocab) if whole_words else ())]))
+    known = reference.artifact.derived  # each takes a pass over the table, and a reference meets many candidates
+    if "shape probes" not in known:
+        known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
+    if whole_words and "unmerged words" not in known:
+        known["unmerged words"] = unmerged_words(reference.vocab)
+    texts = list(dict.fromkeys([*texts, *known["shape probes"], *(known["unmerged words"] if whole_words else ())]))
     whole = set(reference.whole_ids)
     encoded = zip(texts, reference.encode_many(texts), strict=True)
     return [text for text, ids in encoded if ids and whole.isdisjoint(ids) and reference.surface(ids) == text]
@@ -37,7 +41,9 @@ def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str]) -> Fit | Non
     cases = list(zip(texts, reference.encode_many(texts), strict=True))
     results: dict[object, list[str] | None] = {}
     fewest = len(cases)
-    names = [name for name in _by_preference(reference) if PRE_TOKENIZERS[name].spelling is gguf.vocab.spelling]
+    # A wrong name can also bring the wrong spelling.
+    spellings = (reference.vocab.spelling, gguf.vocab.spelling)
+    names = [name for name in _by_preference(reference) if PRE_TOKENIZERS[name].spelling in spellings]
     for name in names:
         if (behaviour := PRE_TOKENIZERS[name].behaviour) in results:
             continue

@@ -113,7 +113,9 @@ def _normalizer(model: Loaded, edit: Edit) -> Changes | None:
 def _kept_defaults(before: Loaded, after: Loaded) -> Changes:
     changes: Changes = {}
     for name in ("add_bos", "add_eos"):
-        if getattr(before, name).value != getattr(after, name).value:
+        # A stated flag that the old name overrode takes effect now.
+        is_stated = keys.FLAG_KEYS[name] in before.artifact.content.metadata
+        if not is_stated and getattr(before, name).value != getattr(after, name).value:
             changes[keys.FLAG_KEYS[name]] = Field(GgufType.BOOL, getattr(before, name).value)
     return changes
 

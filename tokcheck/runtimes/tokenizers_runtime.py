@@ -18,6 +18,7 @@ _LOCATIONS = {
     "scores": "model.vocab",
     "merges": "model.merges",
     "ignore_merges": "model.ignore_merges",
+    "byte_fallback": "model.byte_fallback",
     "algorithm": "model.type",
     "kinds": "added_tokens",
     "matching": "added_tokens",

@@ -16,6 +16,9 @@ from tokcheck.model.edit import Edit
 from tokcheck.readers.tokenizer_json import steps
 from tokcheck.runtimes.loaded import Loaded
 
+# With one of these a tokenizer.json merges in another way, however it splits.
+_MERGE_OPTIONS = frozenset({"dropout", "continuing_subword_prefix", "end_of_word_suffix"})
+
 
 def _whole_tokens(model: Loaded, text: str, whole: set[int]) -> list[int]:
     return [token_id for token_id in model.encode(text) or () if token_id in whole]
@@ -164,6 +167,9 @@ def split_approximated(comparison: Comparison) -> Iterator[Fault]:
     """
     models = (comparison.reference, comparison.repaired)
     if comparison.same_library or not any(m.library == "llama.cpp" and m.pipeline.algorithm == "bpe" for m in models):
+        return
+    options = comparison.repaired.pipeline.rest
+    if isinstance(options, dict) and not _MERGE_OPTIONS.isdisjoint(options):
         return
     if shown := comparison.differing():
         yield Fault(

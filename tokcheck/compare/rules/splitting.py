@@ -27,8 +27,8 @@ def _wrong_splits(comparison: Comparison) -> list[str]:
         return []
     whole_words = reference.pipeline.ignore_merges != candidate.pipeline.ignore_merges
     wrong = comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, whole_words)))
-    # Splitting keeps every character, so a text that the candidate rewrites has another cause.
-    return [text for text in wrong if not comparison.surfaces_differ(text)]
+    # A text that the candidate rewrites is its normalizer's doing, except in a GGUF, where `pre` does that too.
+    return wrong if needs_pre(candidate) else [text for text in wrong if not comparison.surfaces_differ(text)]
 
 
 @pair_rule(Stage.PIPELINE)

@@ -112,11 +112,13 @@ def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     ids = [token_id for effect in effects for token_id in groups[effect]]
     unproven = max((effect.unproven for effect in effects), key=SEVERITY_RANK.__getitem__)
     probed = spread(ids, 16)
+    # A tokenizer.json types all its byte tokens with one flag.
+    is_flag = effects[0] is _BYTES and candidate.library == "tokenizers" and Kind.BYTE not in candidate.vocab.kinds
     yield Fault(
         f"wrong type for {display.count(ids, 'token')}: {effects[0].text}",
-        candidate.locate("kinds"),
+        candidate.locate("byte_fallback" if is_flag else "kinds"),
         effects[0].severity,
-        help="copy the reference's token types",
+        help="set it to true" if is_flag else "copy the reference's token types",
         notes=_samples(comparison, ids, candidate.declared_kinds),
         evidence={"count": len(ids), "ids": ids[:16]},
         subjects=frozenset(ids),
