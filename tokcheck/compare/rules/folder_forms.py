@@ -1,0 +1,100 @@
+"""Files that some readers cannot read, or do not look at."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.model.artifact import Artifact, Claim, Format
+from tokcheck.model.display import quote
+from tokcheck.model.edit import Edit
+from tokcheck.readers import claims
+from tokcheck.readers import folder as names
+from tokcheck.readers.text import PYTHON_ONLY_JSON
+from tokcheck.runtimes.loaded import Loaded
+
+
+def _is_needed(artifact: Artifact, file: str) -> bool:
+    """Whether `AutoTokenizer` reads the file, and cannot do without it."""
+    if file in (names.SPECIAL_TOKENS_MAP, names.ADDED_TOKENS):
+        return "added_tokens_decoder" not in artifact.document(names.TOKENIZER_CONFIG)
+    return file in (artifact.main_file, names.TOKENIZER_CONFIG, names.CONFIG) or file.endswith(".jinja")
+
+
+@solo_rule(Stage.CONTAINER, on_reference=True)
+def file_encoding(model: Loaded) -> Iterator[Fault]:
+    """A file has a byte-order mark, is not UTF-8, or is not standard JSON.
+
+    Harm: transformers and `tokenizers` fail on it, or put the mark into every prompt. NaN is harmless in a config.
+    Example: tokenizer_config.json saved by Notepad or PowerShell.
+    Fix: save it as UTF-8 without a mark.
+    """
+    artifact = model.artifact
+    for file, quirk in artifact.quirks.items():
+        part = artifact.parts.get(file) if file else artifact
+        is_native = part is not None and part.format is Format.TOKENIZER_JSON and not file.startswith("vocab.")
+        if quirk == PYTHON_ONLY_JSON and not is_native:
+            continue
+        # Any edit has the file written afresh.
+        rewrite = [Edit("key", part.content.get("version", "1.0"), f"{file}:version")] if part and is_native else []
+        yield Fault(
+            f"{file or 'the file'} {quirk}",
+            file or "encoding",
+            "error" if _is_needed(artifact, file) and (is_native or part is None) else "warning",
+            help="remove those values" if quirk == PYTHON_ONLY_JSON else "save it as UTF-8 without a byte-order mark",
+            subjects=[f"file {file}", *(["loading"] if quirk == PYTHON_ONLY_JSON else [])],
+            edits=[] if quirk == PYTHON_ONLY_JSON else rewrite,
+        )
+
+
+def _templates_by_name(model: Loaded) -> dict[str, list[Claim]]:
+    found = defaultdict(list)
+    for name, claim in claims.template_claims(model.artifact):
+        found[name].append(claim)
+    return found
+
+
+@solo_rule(Stage.CHAT)
+def template_copies_disagree(model: Loaded) -> Iterator[Fault]:
+    """A folder holds different chat templates under one name.
+
+    Harm: transformers takes the .jinja file, older servers tokenizer_config.json, and processors chat_template.json.
+    Example: a corrected chat_template.jinja beside the old inline template.
+    Fix: write the one that transformers uses to every place (unsafe).
+    """
+    for name, copies in _templates_by_name(model).items():
+        # Jinja drops one final line break.
+        if len({claim.value.removesuffix("\n") for claim in copies}) > 1:
+            yield Fault(
+                f"the {quote(name)} template differs between {' and '.join(claim.file for claim in copies)}",
+                copies[-1].location,
+                "warning",
+                help=f"transformers uses the one in {copies[0].file}; make the others equal, or remove them",
+                subjects=[f"copies of template {name}"],
+                edits=[Edit("template", copies[0].value, name, safe=False)],
+            )
+
+
+@solo_rule(Stage.CHAT)
+def template_hidden(model: Loaded) -> Iterator[Fault]:
+    """The chat template is kept where some readers do not look.
+
+    Harm: they find no template. Only older servers miss chat_template.jinja, so that is a note.
+    Example: a template in chat_template.json alone, which `AutoTokenizer` ignores.
+    Fix: copy it to chat_template.jinja, and for older servers to tokenizer_config.json.
+    """
+    found = _templates_by_name(model)
+    copies = found.get(claims.DEFAULT_TEMPLATE, [])
+    files = {claim.file for claim in copies}
+    has_named_files = any(claim.file.startswith(names.TEMPLATE_FOLDER) for same in found.values() for claim in same)
+    advice = f"copy it to {names.TEMPLATE_FILE}"
+    if files == {names.TEMPLATE_JSON}:
+        message = f"the template is only in {names.TEMPLATE_JSON}, which processors read and tokenizers do not"
+        yield Fault(message, copies[0].location, "warning", help=advice)
+    elif files and has_named_files and names.TEMPLATE_FILE not in files:
+        message = f"transformers discards this template, because {names.TEMPLATE_FOLDER} holds others"
+        yield Fault(message, copies[0].location, "warning", help=advice)
+    elif files == {names.TEMPLATE_FILE}:
+        message = f"the template is only in {names.TEMPLATE_FILE}, which older servers do not read"
+        yield Fault(message, names.TEMPLATE_FILE, "note", help=f"for them, copy it to {names.TOKENIZER_CONFIG}")
