@@ -29,6 +29,7 @@ __all__ = [
     "__version__",
     "check",
     "compare",
+    "fix",
     "guard",
     "load",
 ]
