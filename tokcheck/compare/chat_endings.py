@@ -9,7 +9,9 @@ from tokcheck.compare.chat_view import Chat
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP
 
-_ENDER_NAME = re.compile(r"(?i)eo[st]|im_end|end.of.(turn|sentence|text)|turn.?end|turn\||^<\|end\|>$|^</s>$")
+_ENDER_NAME = re.compile(
+    r"(?i)eo[st]|(im|assistant)_end|end.of.(turn|sentence|text)|turn.?end|turn\||^<\|end\|>$|^</s>$"
+)
 
 
 @dataclass(frozen=True)

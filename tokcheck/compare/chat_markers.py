@@ -11,7 +11,7 @@ from tokcheck.compare.chat_view import Chat, chat_of
 from tokcheck.compare.markers import MARKER
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.chat.rendering import render_each
+from tokcheck.runtimes.chat.rendering import render
 from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, sources
 from tokcheck.runtimes.loaded import Loaded
 
@@ -34,7 +34,7 @@ def chats_of(model: Loaded) -> Iterator[Chat]:
     if main := chat_of(model):
         yield main
         if main.name != TOOL_TEMPLATE and TOOL_TEMPLATE in sources(model):
-            yield next(Chat(model, name, rendered) for name, rendered in render_each(model) if name == TOOL_TEMPLATE)
+            yield Chat(model, TOOL_TEMPLATE, render(model, TOOL_TEMPLATE))
 
 
 def broken_markers(model: Loaded) -> Iterator[Broken]:

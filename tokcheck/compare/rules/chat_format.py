@@ -20,6 +20,8 @@ from tokcheck.runtimes.loaded import Loaded
 _GO_SYNTAX = re.compile(r"\{\{-?\s*(?:(?:if|range|with)\s|end\s*-?\}\}|\.[A-Z]|\$\w)")
 # Servers pass these to the templates that want them.
 _CALLER_VARIABLE = re.compile(r"'(functions|datetime|date_string|documents|controls)' is undefined")
+# llama.cpp has a Jinja of its own, in which lists and messages can be changed and filters give lists.
+_ONLY_IN_PYTHON = re.compile("non-namespace object|generator")
 _REPLACE = "take the template from the model's publisher"
 
 
@@ -135,7 +137,9 @@ def _weigh(model: Loaded, rendered: Rendered, conversation: Conversation, failur
         return None
     if not conversation.is_common:
         return "warning" if conversation.name == "system" else "note"
-    works_elsewhere = failure.kind == "forbidden" and model.library == "llama.cpp"  # its Jinja lets lists change
+    works_elsewhere = model.library == "llama.cpp" and (
+        failure.kind == "forbidden" or _ONLY_IN_PYTHON.search(failure.message)
+    )
     wants_system = failure.kind == "declined" and "system" in rendered.texts
     is_up_to_caller = wants_system or _wants_parts(rendered) or _CALLER_VARIABLE.match(failure.message)
     return "warning" if works_elsewhere or is_up_to_caller else "error"

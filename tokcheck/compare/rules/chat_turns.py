@@ -71,7 +71,7 @@ def _runs_on(model: Loaded, ender: int) -> Fault:
             *["no config.json or generation_config.json lists the stops; the model's own may hold it"] * is_partial,
         ],
         evidence={"turn_end": ender, "stops": list(stops)},
-        subjects=[ender, "lost stops"],
+        subjects=[ender],
         edits=[] if is_base else edits,
     )
 
@@ -128,7 +128,7 @@ def stop_token_opens_turn(model: Loaded) -> Iterator[Fault]:
             "error" if found[0] in written else "warning",
             help="remove it from the stop tokens",
             evidence={"ids": found},
-            subjects=[*found, "added stops"],
+            subjects=found,
             edits=[Edit("stops", kept, safe=False)] if kept else [],
         )
 

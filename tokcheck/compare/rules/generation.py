@@ -63,7 +63,7 @@ def stop_token_ordinary(model: Loaded) -> Iterator[Fault]:
         help="name the token that ends the model's text as EOS" if is_eos else "remove it from the stop tokens",
         notes=["no valid id is stated, so this is the runtime's default"] * (stops[found[0]].origin == "default"),
         evidence={"ids": found},
-        subjects=[*found, "added stops", *["eos"] * is_eos],
+        subjects=[*found, *["eos"] * is_eos],
         edits=edits,
     )
 

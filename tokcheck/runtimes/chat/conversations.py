@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,8 +45,8 @@ class Conversation:
     @property
     def variables(self) -> dict[str, Any]:
         return {
-            "messages": list(self.messages),
-            "tools": list(self.tools) or None,
+            "messages": deepcopy(list(self.messages)),
+            "tools": deepcopy(list(self.tools)) or None,
             "documents": None,
             "add_generation_prompt": self.add_generation_prompt,
         }

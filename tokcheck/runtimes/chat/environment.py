@@ -30,6 +30,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
         self.filters["tojson"] = _to_json
         self.globals.update(raise_exception=_decline, strftime_now=TODAY.strftime, namespace=_PublicNamespace)
+        self.globals["dict"] = _DictMaker()
         self.reached: list[str] = []
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
@@ -64,6 +65,16 @@ class _GenerationTag(Extension):
 
     def _body(self, caller: Callable[[], str]) -> str:
         return caller()
+
+
+class _DictMaker:
+    """The class itself would lend out methods such as `update`, which change what they are given."""
+
+    def __call__(self, /, *pairs: Any, **values: Any) -> dict[Any, Any]:
+        return dict(*pairs, **values)
+
+    def fromkeys(self, keys: Any, value: Any = None) -> dict[Any, Any]:
+        return dict.fromkeys(keys, value)
 
 
 class _PublicNamespace(Namespace):
