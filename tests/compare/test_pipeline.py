@@ -49,7 +49,8 @@ def test_ignore_merges_where_merging_reaches_every_token_passes(plant):
     def edit(ignore):
         def without_whole_words(document):
             vocab = document["model"]["vocab"]
-            del vocab["ĠZanzibar"], vocab["Quixote"]
+            vocab["ĠParish"], vocab["ĠParisq"] = vocab.pop("ĠZanzibar"), vocab.pop("Quixote")
+            document["model"]["merges"] += [["ĠParis", "h"], ["ĠParis", "q"]]
             document["model"]["ignore_merges"] = ignore
 
         return without_whole_words
