@@ -8,10 +8,12 @@ from tokcheck.model.errors import ReadError
 from tokcheck.readers import gguf_header, ranks, sentencepiece_model, tokenizer_json, vocab_files
 from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
 from tokcheck.readers.text import encoding_of, read_json
+from tokcheck.sources.interrupted import refuse_interrupted_file
 
 
 def read_file(blob: Blob) -> Artifact:
     head = blob.read(0, HEAD_BYTES)
+    refuse_interrupted_file(blob, head)
     if head.startswith(gguf_header.MAGIC):
         return Artifact(blob.name, Format.GGUF, gguf_header.read_header(blob), source=blob)
     if sentencepiece_model.is_sentencepiece(head):

@@ -13,6 +13,7 @@ from tokcheck.model.errors import ReadError
 from tokcheck.readers import vocab_files
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.text import read_json_object, read_text
+from tokcheck.sources.interrupted import refuse_interrupted_folder
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS_MAP = "special_tokens_map.json"
@@ -28,6 +29,7 @@ _PREFERRED = ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model"
 
 
 def read_folder(folder: Folder) -> Artifact:
+    refuse_interrupted_folder(folder)
     unreadable: dict[str, str] = {}
     documents, quirks = _read_documents(folder, unreadable)
     parts: dict[str, Artifact] = {}

@@ -1,0 +1,64 @@
+"""Where tokcheck will not write."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.errors import WriteError
+
+# Files there are found by their hash, and shared between models.
+_STORES = {
+    "the Hugging Face cache": r"/blobs/([0-9a-f]{40}|[0-9a-f]{64})$|/(models|datasets|spaces)--[^/]+/snapshots/",
+    "Ollama's store": r"/sha256[-:][0-9a-f]{64}$",
+    "a store that names files by their hash": r"/[0-9a-f]{64}$|/annex/objects/|/files/md5/[0-9a-f]{2}/|^/nix/store/",
+}
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def local_path(artifact: Artifact) -> Path:
+    if artifact.source is None or artifact.source.local_path is None:
+        raise WriteError(artifact.path, "only a GGUF, tokenizer.json, SentencePiece model or folder on disk is written")
+    return artifact.source.local_path
+
+
+def refuse_store(path: Path, advice: str = "use -o to write a repaired copy", follow: bool = True) -> None:
+    spellings = [real(path.parent) / path.name, *([real(path)] if follow else [])]
+    for store, pattern in _STORES.items():
+        if any(re.search(pattern, spelling.as_posix()) for spelling in spellings):
+            raise WriteError(str(path), f"it belongs to {store}, which a changed file would corrupt; {advice}")
+
+
+def refuse_read_only(path: Path, advice: str = "make it writable, or use -o") -> None:
+    # Root may write anything, but the mode still says what the owner wants.
+    if path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise WriteError(str(path), f"it is read-only; {advice}")
+
+
+def refuse_escape(folder: Path, name: str) -> None:
+    if name and not real((folder / name).parent).is_relative_to(folder):
+        raise WriteError(str(folder / name), "it lies outside the folder, behind a link; use -o")
+
+
+def refuse_overlap(output: Path, inputs: Iterable[Path]) -> None:
+    around = [*real(output).parents, *real(output.parent).parents, real(output.parent)]
+    for path in inputs:
+        if _is_same(output, path):
+            raise WriteError(str(output), f"the output is the input {path}; choose another name, or use --in-place")
+        if path.is_dir() and any(_is_same(folder, path) for folder in around):
+            raise WriteError(str(output), f"the output lies inside the input {path}; choose another place")
+        if path.is_dir() and output.is_file() and any(_is_same(output, inner) for inner in path.iterdir()):
+            raise WriteError(str(output), f"the output is a file of the input {path}; choose another name")
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    try:
+        return os.path.samefile(one, other)
+    except OSError:
+        return False

@@ -1,0 +1,40 @@
+"""The signs that an in-place write leaves until it is complete, and where its undo file lies."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.errors import ReadError
+
+SPOILED_MAGIC = b"UNDO"  # stands in for a GGUF's own, so that no runtime loads half a header
+FOLDER_MARKER = ".tokcheck-writing"
+UNDO_SUFFIX = ".tokcheck-undo"
+
+
+def undo_path(path: Path) -> Path:
+    """Beside what `path` resolves to, but inside a folder whose parent takes no new file."""
+    real = Path(os.path.realpath(path))
+    beside, inside = real.parent / (real.name + UNDO_SUFFIX), real / UNDO_SUFFIX
+    if not os.path.isdir(real) or os.path.exists(beside):
+        return beside
+    return inside if os.path.exists(inside) or not os.access(real.parent, os.W_OK) else beside
+
+
+def refuse_interrupted_file(blob: Blob, head: bytes) -> None:
+    if head.startswith(SPOILED_MAGIC) and head[4:8] in (b"\2\0\0\0", b"\3\0\0\0"):
+        raise ReadError(blob.name, _advice(blob, "convert or download the model again"))
+
+
+def refuse_interrupted_folder(folder: Folder) -> None:
+    if FOLDER_MARKER in folder.files:
+        last_resort = f"delete {FOLDER_MARKER} from the folder and check it again: each file in it is whole"
+        raise ReadError(folder.name, _advice(folder, last_resort))
+
+
+def _advice(source: Blob | Folder, last_resort: str) -> str:
+    advice = f"half-written: a fix was interrupted or is still running; run `tokcheck undo {source.name}`"
+    if source.local_path is None or os.path.exists(journal := undo_path(source.local_path)):
+        return advice
+    return f"{advice} once its undo file is back at {journal}; if that is lost, {last_resort}"
