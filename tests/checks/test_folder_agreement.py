@@ -1,3 +1,4 @@
+import base64
 import codecs
 import json
 
@@ -6,8 +7,10 @@ from sentencepiece import sentencepiece_model_pb2
 
 import tokcheck
 from tests.checks.damage import assert_mends, finding, found
-from tests.compare.planting import USER_DEFINED, healthy, id_of
+from tests.compare.planting import USER_DEFINED, column, healthy, id_of
 from tests.support import problems
+from tokcheck.model.spelling import from_byte_level
+from tokcheck.runtimes.converter_facts import HASH_DIGITS, PRE_BY_HASH
 
 JSON, SETTINGS, CONFIG, MODEL = "tokenizer.json", "tokenizer_config.json", "config.json", "tokenizer.model"
 LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
@@ -168,7 +171,7 @@ def test_an_unknown_hash_comes_with_the_name_that_fits():
 
 
 def test_two_tokens_at_one_id(plant):
-    path = plant.json("bpe", lambda document: document["model"]["vocab"].update(Quixote=5))
+    path = plant.json("bpe", lambda document: document["model"]["vocab"].update({"ĠZanzibar": 5}))
     assert finding(path, "id-repeated").severity == "error"
 
 
@@ -206,3 +209,36 @@ def test_added_tokens_after_filler(plant):
     start = id_of("bpe", "<|begin_of_text|>")
     shifted = plant.spliced("bpe", start, start, ("[PAD1]", 5), ("[PAD2]", 5))
     assert ("ids-shifted", "error") in problems(tokcheck.compare(healthy("bpe"), shifted))
+
+
+def tekken(digits):
+    """The BPE fixture as a tekken.json that splits runs of digits as given."""
+    document = json.loads(healthy("bpe", "json").read_text())
+    pattern = document["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"].replace(r"\p{N}{1,3}", digits)
+    texts = column("bpe", "tokens")[: id_of("bpe", "<|begin_of_text|>")]
+    ranks = [{"rank": i, "token_bytes": base64.b64encode(from_byte_level(t)).decode()} for i, t in enumerate(texts)]
+    config = {"pattern": pattern, "default_vocab_size": len(ranks), "default_num_special_tokens": 0, "version": "v3"}
+    return {"tekken.json": json.dumps({"config": config, "vocab": ranks, "special_tokens": []})}
+
+
+def test_a_pattern_unlike_tekkens(plant):
+    assert found(plant.folder("bpe", tekken(r"\p{N}"))) == [("split-unusual", "warning")]
+    assert found(plant.folder("bpe", tekken(r"\p{N}{1,3}"))) == []
+
+
+def test_another_family_is_not_held_to_mistrals_pattern(plant):
+    folder = plant.folder("bpe", {CONFIG: setting(model_type="mistral", transformers_version="4.50.0")})
+    assert found(folder) == []
+
+
+def test_a_template_in_its_own_file_is_a_note(plant):
+    edits = {SETTINGS: lambda settings: settings.pop("chat_template"), "chat_template.jinja": TEMPLATE}
+    assert finding(plant.folder("bpe", edits), "template-hidden").severity == "note"
+
+
+def test_the_converters_name_is_held_to_the_one_that_fits(monkeypatch):
+    digest = finding(healthy("bpe"), "converter-stops").evidence["hash"][:HASH_DIGITS]
+    monkeypatch.setitem(PRE_BY_HASH, digest, "smaug-bpe")
+    assert found(healthy("bpe")) == [("converter-picks-wrong-pre", "warning")]
+    monkeypatch.setitem(PRE_BY_HASH, digest, "llama-bpe")
+    assert problems(tokcheck.check(healthy("bpe"))) == []

@@ -128,3 +128,16 @@ print(json.dumps(list(map(loads, sys.argv[1:]))))
 """
     done = subprocess.run([transformers4_python, "-c", script, *folders], capture_output=True, check=True)
     assert json.loads(done.stdout) == [False] * len(names) + [True]
+
+
+def converted(name, convert, tmp_path):
+    base, edits = FAULTS[name][2:]
+    return read_gguf(convert(copy_folder(FIXTURES / base, tmp_path / "model", edits), "--vocab-only"))
+
+
+def test_the_converter_flattens_scores(convert, tmp_path):
+    assert set(converted("no tokenizer.model", convert, tmp_path)["tokenizer.ggml.scores"]) == {-1000}
+
+
+def test_the_converter_drops_a_token_that_only_tokenizer_json_has(convert, tmp_path):
+    assert converted("token in tokenizer.json alone", convert, tmp_path)["tokenizer.ggml.tokens"][704] == "[PAD704]"
