@@ -10,6 +10,8 @@ from tokcheck.api.inputs import open_model
 from tokcheck.compare.runner import compare_pair
 from tokcheck.editing.apply import apply
 
+# A Llama folder with another space prefix than its class builds rightly gets this warning too.
+CLASS_REBUILD = "class-replaces-pipeline"
 _load_fixture = cache(tokcheck.load)
 
 

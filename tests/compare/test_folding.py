@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 
 import tokcheck
-from tests.compare.expecting import assert_edits_mend, assert_finds, assert_proofs_hold
+from tests.compare.expecting import CLASS_REBUILD, assert_edits_mend, assert_finds, assert_proofs_hold
 from tests.compare.planting import NORMAL, healthy, id_of, replacing
 from tests.support import FIXTURES, problems
 from tokcheck.api.inputs import open_model
@@ -81,9 +81,9 @@ def test_default_that_comes_with_a_wrong_pre_is_reported_once(plant):
 )
 def test_runtime_limit_hides_no_fault(plant, base, limit, edit, fault):
     source = plant.json(base, edit, "folder")
-    assert problems(tokcheck.compare(source, healthy(base, "gguf"))) == [(limit, "warning")]
+    assert problems(tokcheck.compare(source, healthy(base, "gguf"), ignore=CLASS_REBUILD)) == [(limit, "warning")]
     planted, fix = plant.gguf(base, **FAULTS[base][fault]), "unsafe" if fault == "tokens-swapped" else "safe"
-    assert_finds(source, planted, fault, proof=fault != "eos-mismatch", fix=fix, besides=[limit])
+    assert_finds(source, planted, fault, proof=fault != "eos-mismatch", fix=fix, besides=[limit, CLASS_REBUILD])
 
 
 def test_bos_forced_by_a_wrong_pre_goes_with_it(plant):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.compare.expecting import assert_finds, assert_passes, proof_text
+from tests.compare.expecting import CLASS_REBUILD, assert_finds, assert_passes, proof_text
 from tests.compare.planting import FORMATS, USER_DEFINED, healthy
 
 
@@ -86,8 +86,8 @@ def test_space_prefix_lost(plant, reference, candidate):
         planted = plant.model("spm", lambda proto: setattr(proto.normalizer_spec, "add_dummy_prefix", False))
     else:
         planted = plant.json("spm", lambda document: document["normalizer"]["normalizers"].pop(0), candidate)
-    assert_finds(healthy("spm", reference), planted, "space-prefix-mismatch")
-    assert_finds(planted, healthy("spm", reference), "space-prefix-mismatch")
+    assert_finds(healthy("spm", reference), planted, "space-prefix-mismatch", besides=[CLASS_REBUILD])
+    assert_finds(planted, healthy("spm", reference), "space-prefix-mismatch", besides=[CLASS_REBUILD])
 
 
 def test_space_prefix_on_byte_level_bpe(plant):
@@ -124,7 +124,7 @@ def test_normalized_flag_without_a_normalizer_passes(plant):
 def test_legacy_flag(plant):
     planted = plant.folder("spm", {"tokenizer_config.json": lambda settings: settings.update(legacy=False)})
     assert_finds(healthy("spm"), planted, "legacy-mismatch", "warning", proof=False)
-    assert_passes(planted, healthy("spm", "json"))
+    assert_passes(planted, healthy("spm", "json"), besides=[CLASS_REBUILD])
 
 
 @pytest.mark.parametrize("kind", ["NFC", "NFKC", "Lowercase"])

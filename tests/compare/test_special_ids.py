@@ -84,7 +84,7 @@ def test_flag_on_which_transformers_versions_disagree(plant):
 
 
 def test_tokenizer_model_alone_states_no_flags(plant):
-    assert_passes(healthy("spm", "model"), plant.gguf("spm", add_bos_token=False, add_eos_token=True))
+    assert_passes(healthy("spm", "model"), plant.gguf("spm", add_bos_token=False))
 
 
 def test_stop_token_lost(plant):

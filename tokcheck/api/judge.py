@@ -13,6 +13,7 @@ from tokcheck.compare.solo import check_alone
 from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.errors import FileError
 from tokcheck.model.report import Checked, Failure, Pair, Report
+from tokcheck.runtimes.chat import rendering
 from tokcheck.runtimes.loaded import Loaded
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Judge:
     def _run(self, model: Loaded, more_probes: Sequence[str] = ()) -> tuple[Ledger, Pair | None]:
         if self._last is None or self._last[0] is not model:
             model.warm_up()
+            rendering.warm_up(model)
             if self.reference is None:
                 self._last = model, check_alone(model), None
             else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise
 from typing import TypeVar
 
 from tokcheck.compare.probe_texts import mixtures
@@ -14,8 +14,9 @@ from tokcheck.model.vocab import Kind, Vocab
 
 T = TypeVar("T")
 _NOT_TEXT = re.compile(f"[\ud800-\udfff{UNREACHABLE}\0]")
-_LONG_RUN = re.compile(r"(.)\1{4,}", re.DOTALL)
+_LONG_RUN = re.compile(r"([^\0])(?=\1{4})")
 _PATTERN_LITERAL = re.compile(r"[^\x00-\x7f]")
+_IS_NORMAL = bytes(kind == Kind.NORMAL for kind in range(256))
 _MOST_SHAPES = 4000
 
 
@@ -105,11 +106,11 @@ def shape_probes(vocab: Vocab, patterns: Iterable[str] = ()) -> list[str]:
 
     Two ways of splitting give other ids only where one of them cuts through a token, so these find it.
     """
-    texts = [vocab.texts[i] for i in range(len(vocab)) if vocab.kinds[i] == Kind.NORMAL]
+    texts = list(compress(vocab.texts, vocab.kinds.translate(_IS_NORMAL)))
     raw = from_byte_level(to_byte_level(b"\0").join(texts)) if vocab.spelling is Spelling.BYTE_LEVEL else None
     joined = raw.decode("utf-8", "surrogateescape") if raw else "\0".join(meaning_of(t, vocab.spelling) for t in texts)
-    shapes = _LONG_RUN.sub(r"\1\1\1\1", joined.translate(_Classes()).replace("\0\0\0\0", "\0\1\0\1\0\1\0"))
-    by_shape = dict(zip(reversed(shapes.split("\0")), reversed(joined.split("\0")), strict=True))
+    by_classes = dict(zip(joined.translate(_Classes()).split("\0")[::-1], joined.split("\0")[::-1], strict=True))
+    by_shape = dict(zip(_LONG_RUN.sub("", "\0".join(by_classes)).split("\0"), by_classes.values(), strict=True))
     tokens = spread(_typed(by_shape.values()), _MOST_SHAPES)
     named = spread(sorted({character for text in patterns for character in _PATTERN_LITERAL.findall(text)}), 200)
     return _typed([*tokens, *mixtures(tokens, 300), *(f"a{c}{c} {c}1{c}\n" for c in named)])

@@ -69,6 +69,9 @@ def _table(model: Loaded, edit: Edit) -> Changes:
         changes[keys.TYPES_KEY] = _types(vocab.kinds)
     if keys.SCORES_KEY in header.metadata and vocab.scores is not None:
         changes[keys.SCORES_KEY] = _array(GgufType.FLOAT32, vocab.scores)
+    size_key = f"{header.value('general.architecture', str)}.vocab_size"
+    if len(texts) != len(model.vocab) and size_key in header.metadata:
+        changes[size_key] = Field(GgufType.UINT32, len(texts))
     return changes
 
 

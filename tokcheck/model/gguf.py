@@ -51,6 +51,11 @@ class Field:
     item_type: GgufType | None = None
     # Where the key and its value lie in the file; None once edited.
     span: tuple[int, int] | None = field(default=None, compare=False)
+    # What a runtime has built from this value, for edited copies of the file that keep it.
+    derived: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "derived": {}}
 
     @property
     def type_name(self) -> str:

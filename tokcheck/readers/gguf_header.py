@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
+from operator import itemgetter, ne
 from typing import Any
 
 from tokcheck.model import limits
@@ -15,6 +17,9 @@ _CHUNK_BYTES = 2 * limits.MIB
 _MAX_ARRAY_DEPTH = 16
 _MAX_ENTRIES = 1 << 20
 _MAX_DIMENSIONS = 8
+_FAST_WINDOW = 1 << 16
+_SLOW_STRETCH = 16
+_last, _without_last = itemgetter(-1), itemgetter(slice(-1))
 _unpack_length = struct.Struct("<Q").unpack_from
 
 
@@ -83,7 +88,35 @@ class _Walker:
         return Field(value_type, list(self._numbers(STRUCT_CODES[item_type], count)), item_type)
 
     def _strings(self, count: int) -> list[str]:
-        """The hot loop: locals only, and the slow path just where the buffer ends."""
+        texts: list[str] = []
+        while len(texts) < count:
+            texts += self._short_strings(count - len(texts))
+            texts += self._any_strings(min(count - len(texts), _SLOW_STRETCH))
+        return texts
+
+    def _short_strings(self, most: int) -> list[str]:
+        """As many as can be had without a step of Python for each.
+
+        A length under 256 is one byte and seven zeros, so splitting at those leaves each text with the next length.
+        """
+        window = bytes(self._buffer[self._position : self._position + min(_FAST_WINDOW, 300 * most)])
+        parts = window.split(bytes(7), most + 1)[:-1]
+        if len(parts) < 2 or len(parts[0]) != 1 or not parts[1]:
+            return []
+        if b"" in parts:
+            del parts[parts.index(b"") :]
+        texts = list(map(_without_last, parts[1:]))
+        stated, found = list(map(_last, parts[:-1])), list(map(len, texts))
+        if stated != found:
+            del texts[next(itertools.compress(itertools.count(), map(ne, stated, found))) :]
+        joined = b"\0".join(texts)
+        decoded = joined.decode("utf-8", "surrogateescape").split("\0")
+        if len(decoded) != len(texts):  # a text holds a zero, or there is none
+            decoded = [text.decode("utf-8", "surrogateescape") for text in texts]
+        self._position += len(joined) + 7 * len(texts) + 1 if texts else 0
+        return decoded
+
+    def _any_strings(self, count: int) -> list[str]:
         texts: list[str] = []
         append, buffer, position, longest = texts.append, self._buffer, self._position, limits.MAX_TEXT_BYTES
         available = len(buffer)

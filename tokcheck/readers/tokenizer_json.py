@@ -98,9 +98,9 @@ def _add_tokens(entries: list[Json], texts: list[str], kinds: bytearray, ids: Ma
         if not (text := str.__str__(entry["content"])):
             continue
         token_id = ids[text] if text in ids else new_ids.setdefault(text, len(ids) + len(new_ids))
-        if token_id >= len(texts):
-            texts.append(text)
-            kinds.append(0)
+        if room := max(token_id + 1 - len(texts), 0):
+            texts += [""] * room
+            kinds += bytes([Kind.UNUSED]) * room
         texts[token_id] = text
         kinds[token_id] = Kind.CONTROL if entry.get("special") else Kind.USER_DEFINED
         matching[token_id] = matching_of(entry)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
@@ -12,6 +13,7 @@ from tokcheck.model.errors import EncodeError
 from tokcheck.model.gguf import Header
 from tokcheck.model.vocab import Matching, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.runtimes.llamacpp.bpe import MergeTable
 from tokcheck.runtimes.llamacpp.encoder import Encoder
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION
@@ -27,6 +29,7 @@ NORMALIZER_KEYS = {
     "strip_accents": "tokenizer.ggml.normalizer.strip_accents",
     "nfc": "tokenizer.ggml.normalizer.nfc",
 }
+_TABLE_INPUTS = (keys.MODEL_KEY, keys.TYPES_KEY, keys.SCORES_KEY, keys.MERGES_KEY, keys.ROLE_KEYS["unk"])
 _LOCATIONS = {
     "tokens": keys.TOKENS_KEY,
     "kinds": keys.TYPES_KEY,
@@ -58,7 +61,7 @@ class LlamaEngine:
 
 def load(artifact: Artifact) -> Loaded:
     header: Header = artifact.content
-    loaded = load_vocab(header.metadata)
+    loaded, merges = _load_sharing_tables(header.metadata)
     matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
     vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
     if not loaded.refusals:
@@ -70,7 +73,7 @@ def load(artifact: Artifact) -> Loaded:
         vocab,
         loaded.declared_kinds,
         _pipeline(header, loaded),
-        lambda: LlamaEngine(Encoder(loaded)),
+        lambda: LlamaEngine(Encoder(loaded, merges)),
         _LOCATIONS,
         {
             role: Setting(loaded.ids[role], key, cast(Origin, loaded.id_origins.get(role, "default")))
@@ -84,6 +87,18 @@ def load(artifact: Artifact) -> Loaded:
     )
 
 
+def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTable]:
+    """An edit of a small key leaves the columns, the merge ranks and the words encoded so far as they were."""
+    shared = metadata[keys.TOKENS_KEY].derived if keys.TOKENS_KEY in metadata else {}
+    inputs = [metadata.get(key) for key in _TABLE_INPUTS]
+    if "tables" in shared and all(map(operator.is_, inputs, shared["tables"][0])):
+        return load_vocab(metadata, shared["tables"][1]), shared["tables"][2]
+    loaded = load_vocab(metadata)
+    merges = MergeTable(loaded.merges or ())
+    shared.setdefault("tables", (inputs, loaded.table, merges))
+    return loaded, merges
+
+
 def needs_pre(model: Loaded) -> bool:
     """Whether `tokenizer.ggml.pre` decides how this model splits text."""
     return model.library == "llama.cpp" and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
@@ -92,7 +107,7 @@ def needs_pre(model: Loaded) -> bool:
 def relabeller(model: Loaded) -> Callable[[str], LlamaEngine]:
     """Gives the engine that the file would have under another `pre`. All of them share one set of tables."""
     metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
-    encoder = Encoder(load_vocab(metadata))
+    encoder = Encoder(*_load_sharing_tables(metadata))
     return lambda name: LlamaEngine(encoder.with_pre(name))
 
 

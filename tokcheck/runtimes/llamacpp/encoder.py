@@ -31,10 +31,10 @@ _ALGORITHMS: dict[str, type[Spm | WordPiece | Unigram | Rwkv | Plamo]] = {
 class Encoder:
     """Gives the ids that llama.cpp gives. Invalid UTF-8 is written with surrogate escapes."""
 
-    def __init__(self, vocab: LlamaVocab) -> None:
+    def __init__(self, vocab: LlamaVocab, merges: MergeTable | None = None) -> None:
         _check(vocab)
         self.vocab = vocab
-        self._merges = MergeTable(vocab.merges or ())
+        self._merges = merges or MergeTable(vocab.merges or ())
         self._partitioners: dict[bool, Partitioner] = {}
 
     def encode(self, text: str, *, add_special: bool = False, parse_special: bool = True) -> list[int]:
@@ -53,8 +53,7 @@ class Encoder:
 
     def with_pre(self, name: str) -> Encoder:
         """The encoder of the same file, relabelled."""
-        other = Encoder(self.vocab.with_pre(name))
-        other._merges = self._merges
+        other = Encoder(self.vocab.with_pre(name), self._merges)
         if _partitioning(other.vocab) == _partitioning(self.vocab):
             other._partitioners = self._partitioners
         return other

@@ -55,7 +55,7 @@ class LlamaVocab:
 
     def with_pre(self, name: str) -> LlamaVocab:
         """The same file relabelled, without loading its columns again."""
-        return _load({**self.metadata, PRE_KEY: Field(GgufType.STRING, name)}, self.table)
+        return load_vocab({**self.metadata, PRE_KEY: Field(GgufType.STRING, name)}, self.table)
 
     def unknown_id(self) -> int:
         """The id for text that no token covers."""
@@ -65,11 +65,8 @@ class LlamaVocab:
         return token_id
 
 
-def load_vocab(metadata: Metadata) -> LlamaVocab:
-    return _load(metadata, None)
-
-
-def _load(metadata: Metadata, table: TokenTable | None) -> LlamaVocab:
+def load_vocab(metadata: Metadata, table: TokenTable | None = None) -> LlamaVocab:
+    """`table` saves reading the columns again, if they are those of a vocabulary already loaded."""
     keys = KeyReader(metadata)
     name, model = _read_model(keys)
     declared_pre = keys.string(PRE_KEY)
