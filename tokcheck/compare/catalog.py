@@ -14,6 +14,7 @@ _MODULES = (
     "container",
     "table_health",
     "merge_health",
+    "llama2c",
     "loading",
     "id_ranges",
     "vocabulary",

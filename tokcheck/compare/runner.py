@@ -31,7 +31,7 @@ def compare_pair(
     if more_probes:
         comparison.add_probes(list(more_probes))
     for rule in (rule for rule in all_rules() if rule.paired):
-        if comparison.alignment.is_related or rule.stage <= Stage.TABLE:
+        if reference.partial or candidate.partial or comparison.alignment.is_related or rule.stage <= Stage.TABLE:
             _run(rule, comparison, ledger)
         else:
             ledger.skipped.append(Skip(rule=rule.name, path=candidate.path, reason="the tokenizers are unrelated"))

@@ -28,11 +28,18 @@ def check_alone(model: Loaded) -> Ledger:
 def faults_of(rule: Rule, subject: Any, on_skip: Callable[[str], None] = lambda _: None) -> list[Fault]:
     faults: list[Fault] = []
     try:
+        _need_enough(rule, (subject.reference, subject.candidate) if rule.paired else (subject,))
         for fault in rule.function(subject):
             faults.append(fault)  # one by one, to keep what was found before a skip
     except (UncheckedError, EncodeError, UnsupportedError) as error:
         on_skip(str(error))
     return faults
+
+
+def _need_enough(rule: Rule, models: Iterable[Loaded]) -> None:
+    for model in models:
+        if model.partial and model.partial.enough_for.isdisjoint((rule.name, rule.stage.name)):
+            raise UncheckedError(model.partial.reason)
 
 
 class SoloRun:

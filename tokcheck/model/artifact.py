@@ -17,6 +17,8 @@ class Format(Enum):
     SENTENCEPIECE = "sentencepiece"
     TIKTOKEN = "tiktoken"
     TEKKEN = "tekken"
+    LLAMA2C_TOKENIZER = "llama2.c tokenizer"
+    LLAMA2C_MODEL = "llama2.c model"
     FOLDER = "folder"
 
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
-from tokcheck.readers import gguf_header, ranks, sentencepiece_model, tokenizer_json, vocab_files
+from tokcheck.readers import (
+    gguf_header,
+    llama2c_model,
+    llama2c_tokenizer,
+    ranks,
+    sentencepiece_model,
+    tokenizer_json,
+    vocab_files,
+)
 from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
 from tokcheck.readers.text import encoding_of, read_json
 from tokcheck.sources.interrupted import refuse_interrupted_file
@@ -18,6 +26,10 @@ def read_file(blob: Blob) -> Artifact:
         return Artifact(blob.name, Format.GGUF, gguf_header.read_header(blob), source=blob)
     if sentencepiece_model.is_sentencepiece(head):
         return sentencepiece_model.read_sentencepiece(blob)
+    if llama2c_tokenizer.is_llama2c_tokenizer(head):
+        return llama2c_tokenizer.read_llama2c_tokenizer(blob)
+    if llama2c_model.is_llama2c_model(head):
+        return llama2c_model.read_llama2c_model(blob)
     if foreign := describe_foreign(head):
         raise ReadError(blob.name, foreign)
     text = head.decode(encoding_of(head)[0], "ignore").lstrip()

@@ -63,6 +63,14 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class Partial:
+    """Marks an artifact that holds too little for most rules."""
+
+    reason: str
+    enough_for: frozenset[str]  # the names of rules, and of whole stages
+
+
+@dataclass(frozen=True)
 class Loaded:
     """A value that the artifact cannot state is None, or missing from its mapping: unknown, never a mismatch."""
 
@@ -84,6 +92,7 @@ class Loaded:
     # Whether the artifact says how special tokens are cut out of text.
     parses_specials: bool = True
     refusals: tuple[Refusal, ...] = ()
+    partial: Partial | None = None
 
     @property
     def path(self) -> str:

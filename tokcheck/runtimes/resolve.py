@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.runtimes import folder_runtime, gguf_runtime, sentencepiece_runtime, tiktoken_runtime, tokenizers_runtime
+from tokcheck.runtimes import (
+    folder_runtime,
+    gguf_runtime,
+    llama2c_runtime,
+    sentencepiece_runtime,
+    tiktoken_runtime,
+    tokenizers_runtime,
+)
 from tokcheck.runtimes.loaded import Loaded
 
 _RUNTIMES = {
@@ -11,6 +18,8 @@ _RUNTIMES = {
     Format.TOKENIZER_JSON: tokenizers_runtime.load,
     Format.SENTENCEPIECE: sentencepiece_runtime.load,
     Format.TIKTOKEN: tiktoken_runtime.load,
+    Format.LLAMA2C_TOKENIZER: llama2c_runtime.load_tokenizer,
+    Format.LLAMA2C_MODEL: llama2c_runtime.load_model,
     Format.TEKKEN: tiktoken_runtime.load,
 }
 

@@ -1,0 +1,114 @@
+"""llama2.c's model files, versions 0 to 2. Seven numbers decide where every tensor lies."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tokcheck.model import limits
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.blob import Blob
+from tokcheck.model.errors import ReadError
+
+MAGIC = b"24ka"
+_NUMBERS = struct.Struct("<7i")
+_HEADER_BYTES = 256
+_MOST_LAYERS = 1024
+_ATTENTION = ("attn_q", "attn_k", "attn_v", "attn_output")
+_FEED_FORWARD = ("ffn_gate", "ffn_down", "ffn_up")
+# Kinds of tensor under GGUF's names. Each covers all layers before the next begins.
+_LEGACY_ORDER = ("token_embd", "attn_norm", *_ATTENTION, "ffn_norm", *_FEED_FORWARD, "output_norm", "rope", "output")
+_ORDER = ("attn_norm", "ffn_norm", "output_norm", "token_embd", *_ATTENTION, *_FEED_FORWARD, "output")
+
+
+@dataclass(frozen=True)
+class Placed:
+    name: str
+    shape: tuple[int, ...]
+    offset: int
+    group_size: int  # 0 for float32; else int8 values, followed by a float32 scale for each group
+
+    @property
+    def end(self) -> int:
+        count = math.prod(self.shape)
+        return self.offset + (count + 4 * (count // self.group_size) if self.group_size else 4 * count)
+
+
+@dataclass(frozen=True)
+class Layout:
+    version: int
+    hidden: int
+    feed_forward: int
+    layers: int
+    heads: int
+    kv_heads: int
+    vocab_size: int
+    context: int
+    tied: bool
+    group_size: int = 0
+
+    @property
+    def is_sane(self) -> bool:
+        sizes = (self.hidden, self.feed_forward, self.layers, self.heads, self.kv_heads, self.vocab_size, self.context)
+        if min(sizes) < 1 or max(sizes) > 1 << 24 or self.layers > _MOST_LAYERS or self.group_size < 0:
+            return False
+        return not (self.hidden % self.heads or self.heads % self.kv_heads or self.hidden % (self.group_size or 1))
+
+    def tensors(self) -> Iterator[Placed]:
+        offset = _HEADER_BYTES if self.version else _NUMBERS.size
+        for kind in _ORDER if self.version else _LEGACY_ORDER:
+            prefixes = [f"blk.{layer}." for layer in range(self.layers)] if kind.startswith(("attn", "ffn")) else [""]
+            shape = self._shape(kind)
+            for prefix in prefixes if kind != "output" or not self.tied else ():
+                placed = Placed(f"{prefix}{kind}.weight", shape, offset, self.group_size if len(shape) > 1 else 0)
+                offset = placed.end
+                yield placed
+
+    def _shape(self, kind: str) -> tuple[int, ...]:
+        head_size = self.hidden // self.heads
+        if kind.endswith("norm"):
+            return (self.hidden,)
+        if kind == "rope":  # a cosine and a sine table, which today's runner skips
+            return 2 * self.context, head_size // 2
+        if kind == "ffn_down":
+            return self.hidden, self.feed_forward
+        rows = {
+            **dict.fromkeys(("token_embd", "output"), self.vocab_size),
+            **dict.fromkeys(("attn_k", "attn_v"), self.kv_heads * head_size),
+            **dict.fromkeys(("ffn_gate", "ffn_up"), self.feed_forward),
+        }
+        return rows.get(kind, self.hidden), self.hidden
+
+
+def is_llama2c_model(head: bytes) -> bool:
+    return head.startswith(MAGIC) or (len(head) >= _NUMBERS.size and _legacy_layout(head).is_sane)
+
+
+def read_llama2c_model(blob: Blob) -> Artifact:
+    head = blob.read(0, _HEADER_BYTES)
+    layout = _layout(head, blob) if head.startswith(MAGIC) else _legacy_layout(head.ljust(_NUMBERS.size, b"\0"))
+    if not layout.is_sane:
+        raise ReadError(blob.name, "damaged llama2.c model: the sizes in its header make no model")
+    limits.refuse_above(limits.MAX_TOKENS, layout.vocab_size, "tokens", blob.name)
+    expected = max(tensor.end for tensor in layout.tensors())
+    if blob.size != expected:
+        state = "truncated" if blob.size < expected else "damaged"
+        raise ReadError(blob.name, f"{state} llama2.c model: {blob.size:,} bytes, and its header needs {expected:,}")
+    return Artifact(blob.name, Format.LLAMA2C_MODEL, layout, source=blob)
+
+
+def _legacy_layout(head: bytes) -> Layout:
+    """Version 0 has no magic number. A negative vocabulary size says that the classifier is stored apart."""
+    hidden, feed_forward, layers, heads, kv_heads, vocab_size, context = _NUMBERS.unpack_from(head)
+    return Layout(0, hidden, feed_forward, layers, heads, kv_heads, abs(vocab_size), context, vocab_size > 0)
+
+
+def _layout(head: bytes, blob: Blob) -> Layout:
+    if len(head) < _HEADER_BYTES:
+        raise ReadError(blob.name, "truncated llama2.c model: it ends inside its header")
+    version, *numbers, tied, group_size = struct.unpack_from("<8i?i", head, len(MAGIC))
+    if version not in (1, 2):
+        raise ReadError(blob.name, f"llama2.c model version {version} is unknown; versions 0 to 2 can be read")
+    return Layout(version, *numbers, tied, (group_size or -1) if version == 2 else 0)  # type: ignore[call-arg]
