@@ -8,10 +8,12 @@ from typing import Any
 
 from tokcheck.editing.files import edit_file
 from tokcheck.editing.folder import edit_folder
+from tokcheck.editing.tensors import earlier_changes, edit_tensors
 from tokcheck.model.artifact import Format
 from tokcheck.model.edit import UNCHECKED, Edit, Row
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.tensor_edit import TENSOR_SETTINGS
 from tokcheck.model.vocab import Kind, Matching
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.resolve import resolve
@@ -27,6 +29,9 @@ def apply(model: Loaded, edits: Iterable[Edit]) -> Loaded:
             if found == edit.value:
                 continue
             raise EditError(f"{edit.key or edit.setting} no longer has the value that this edit expects")
+        if edit.setting in TENSOR_SETTINGS:
+            model = resolve(edit_tensors(model, edit))
+            continue
         if has_fairseq_offset(model) and (edit.setting in _BY_ID or model.artifact.format is not Format.FOLDER):
             raise EditError("the SentencePiece model numbers its tokens one lower than the model does")
         spell = edit_folder if model.artifact.format is Format.FOLDER else edit_file
@@ -41,6 +46,8 @@ def expecting_current(model: Loaded, edit: Edit) -> Edit:
 def current_value(model: Loaded, edit: Edit) -> Any:
     """What the model holds where the edit would write, in the form of `edit.value`."""
     setting, vocab = edit.setting, model.vocab
+    if setting in TENSOR_SETTINGS:
+        return earlier_changes(model, edit)
     if setting in ROLE_KEYS:
         return model.id_of(setting)
     if setting in ("add_bos", "add_eos"):

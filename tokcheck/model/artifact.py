@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.tensor_edit import TensorChange
 from tokcheck.model.vocab import Vocab
 
 
@@ -51,6 +52,9 @@ class Artifact:
     parts: Mapping[str, Artifact] = field(default_factory=dict)  # tokenizer files, the one that decides first
     documents: Mapping[str, Any] = field(default_factory=dict)  # parsed configs, and templates as text
     unreadable: Mapping[str, str] = field(default_factory=dict)
+
+    # By tensor name, in order. They are seen by whoever reads the tensors, and stored only in a copy.
+    tensor_edits: tuple[tuple[str, TensorChange], ...] = ()
 
     # What later layers derive from this artifact. A copy starts without it.
     derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)

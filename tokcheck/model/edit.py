@@ -61,6 +61,8 @@ class Edit:
     | `normalizer`, `splitter` | what `Pipeline` holds under that name |
     | `template` | the text, or None; `key` is its name |
     | `key` | a raw value, or None to delete it; `key` is a GGUF key, or `FILE:dotted.path` in a folder |
+    | `tensor` | a `TensorChange`; `key` is the tensor's stored name |
+    | `tensors` | a `TensorChange` by stored name |
     """
 
     setting: str

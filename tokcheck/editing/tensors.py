@@ -1,0 +1,52 @@
+"""Notes edits of tensors on the artifact. The data stays where it is until a copy is written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.display import quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.errors import EditError
+from tokcheck.model.tensor_edit import AddToValues, SetValues, TensorChange
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.weights.decoding import FLOAT_SIZES
+from tokcheck.runtimes.weights.tensors import StoredTensor, tensors_of
+
+_LARGEST_FLOAT = 3.4e38
+
+
+def changes_of(edit: Edit) -> Mapping[str, TensorChange]:
+    changes: Mapping[str, TensorChange] = {edit.key: edit.value} if edit.setting == "tensor" else edit.value
+    return changes
+
+
+def earlier_changes(model: Loaded, edit: Edit) -> tuple[tuple[str, TensorChange], ...]:
+    return tuple(item for item in model.artifact.tensor_edits if item[0] in changes_of(edit))
+
+
+def edit_tensors(model: Loaded, edit: Edit) -> Artifact:
+    artifact, tensors = model.artifact, tensors_of(model)
+    if artifact.format not in (Format.GGUF, Format.FOLDER) or not tensors:
+        raise EditError("only the tensors of a GGUF or safetensors file can be rewritten")
+    if not all(tensor.is_whole for tensor in tensors.values()):
+        raise EditError("the tensor data is cut short")
+    for name, change in changes_of(edit).items():
+        if not _can_hold(artifact, tensors.get(name), change):
+            raise EditError(f"{quote(name)} cannot be rewritten in this way")
+    return replace(artifact, tensor_edits=(*artifact.tensor_edits, *changes_of(edit).items()))
+
+
+def _can_hold(artifact: Artifact, tensor: StoredTensor | None, change: TensorChange) -> bool:
+    if isinstance(change, SetValues):
+        fits = tensor is None or (tensor.type_name, tensor.shape) == ("F32", (len(change.values),))
+        are_floats = bool(change.values) and all(abs(value) < _LARGEST_FLOAT for value in change.values)
+        return artifact.format is Format.GGUF and fits and are_floats
+    if tensor is None:
+        return False
+    is_float_vector = len(tensor.shape) == 1 and tensor.type_name in FLOAT_SIZES
+    if isinstance(change, AddToValues):
+        return is_float_vector and (change.exact is None or len(change.exact) == tensor.width)
+    is_matrix = len(tensor.shape) == 2 and bool(tensor.planes)
+    return (is_float_vector or is_matrix) and sorted(change.order) == list(range(tensor.shape[0]))

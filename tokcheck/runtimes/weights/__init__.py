@@ -1,0 +1,1 @@
+"""Tensor data, read by the row."""

@@ -1,0 +1,130 @@
+"""One tensor in a file: where its rows lie, and how they become numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING
+
+from tokcheck.model.blob import Blob
+from tokcheck.model.display import quote
+from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.tensor_edit import AddToValues, ReorderRows
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Bytes = NDArray[np.uint8]
+    Floats = NDArray[np.float32]
+
+# Reading across a gap this small costs less than another request.
+_BRIDGED_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Rows of equal size, one after another. Some formats keep codes and scales in planes of their own."""
+
+    blob: Blob
+    offset: int
+    row_bytes: int
+
+    def read(self, rows: list[int]) -> Bytes:
+        """`rows` ascend, without repeats."""
+        import numpy as np
+
+        parts = []
+        for run in self._runs(rows):
+            count = run[-1] + 1 - run[0]
+            data = self.blob.read(self.offset + run[0] * self.row_bytes, count * self.row_bytes)
+            if len(data) < count * self.row_bytes:
+                raise UnsupportedError("the tensor data is cut short")
+            block = np.frombuffer(data, np.uint8).reshape(count, self.row_bytes)
+            parts.append(block if count == len(run) else block[np.array(run) - run[0]])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _runs(self, rows: list[int]) -> Iterator[list[int]]:
+        start = 0
+        for end in range(1, len(rows)):
+            if (rows[end] - rows[end - 1] - 1) * self.row_bytes > _BRIDGED_BYTES:
+                yield rows[start:end]
+                start = end
+        yield rows[start:]
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTensor:
+    """A row runs along the last dimension, so a vector is one row. Reading may raise `UnsupportedError`."""
+
+    name: str
+    shape: tuple[int, ...]  # slowest-varying first, as in numpy
+    type_name: str
+    planes: tuple[Plane, ...]
+    # From the rows' bytes in each plane. None for a type that we cannot decode.
+    decode: Callable[..., Floats] | None
+    file: str = ""  # within a folder or a split GGUF
+    changes: tuple[ReorderRows | AddToValues, ...] = ()
+
+    @property
+    def location(self) -> str:
+        return f"{self.file}, {self.name}" if self.file else self.name
+
+    @property
+    def width(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def row_count(self) -> int:
+        return prod(self.shape[:-1])
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(plane.row_bytes for plane in self.planes)
+
+    @property
+    def is_whole(self) -> bool:
+        return all(plane.offset + plane.row_bytes * self.row_count <= plane.blob.size for plane in self.planes)
+
+    def values(self) -> Floats:
+        self.require_readable()
+        return self.rows(range(self.row_count)).reshape(self.shape)
+
+    def rows(self, indices: Iterable[int]) -> Floats:
+        import numpy as np
+
+        self.require_readable()
+        wanted = np.fromiter(indices, np.int64)
+        if not wanted.size or not self.width:
+            return np.zeros((wanted.size, self.width), np.float32)
+        if wanted.min() < 0 or wanted.max() >= self.row_count:
+            raise IndexError(f"{self.name} has {self.row_count} rows")
+        for change in reversed(self.changes):
+            if isinstance(change, ReorderRows) and len(self.shape) > 1:
+                wanted = np.array(change.order)[wanted]
+        distinct = sorted(set(wanted.tolist()))
+        return self._changed(self._decoded(distinct))[np.searchsorted(distinct, wanted)]
+
+    def require_readable(self) -> None:
+        if self.decode is None:
+            raise UnsupportedError(f"{quote(self.name)} has the type {quote(self.type_name)}, which cannot be decoded")
+        if not self.is_whole:
+            raise UnsupportedError("the tensor data is cut short")
+
+    def _decoded(self, rows: list[int]) -> Floats:
+        import numpy as np
+
+        assert self.decode is not None
+        with np.errstate(all="ignore"):
+            return self.decode(*(plane.read(rows) for plane in self.planes)).reshape(len(rows), self.width)
+
+    def _changed(self, rows: Floats) -> Floats:
+        import numpy as np
+
+        for change in self.changes:
+            if isinstance(change, AddToValues):
+                rows = rows + np.float32(change.amount) if change.exact is None else np.array([change.exact], "f4")
+            elif len(self.shape) == 1:
+                rows = rows[:, list(change.order)]
+        return rows
