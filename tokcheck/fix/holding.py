@@ -33,7 +33,7 @@ class Holder(ExitStack):
         super().__init__()
         self._open: dict[Path, int] = {}
         self._reserved: set[Path] = set()
-        self.callback(lambda: [self._close(path) for path in list(self._open)])
+        self.callback(self._close_all)
 
     def hold(self, path: Path) -> None:
         if sys.platform == "win32":
@@ -95,6 +95,10 @@ class Holder(ExitStack):
             else:
                 path.unlink()
         self._close(path)
+
+    def _close_all(self) -> None:
+        for path in list(self._open):
+            self._close(path)
 
     def _close(self, path: Path) -> None:
         if path in self._open:

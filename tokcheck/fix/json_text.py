@@ -52,7 +52,8 @@ class _Splicer:
     def __init__(self, text: str) -> None:
         self._text = text
         indented = re.search(r"[{\[][ \t]*(\r?\n)([ \t]*)", text)
-        self._newline, self._indent = (indented[1], indented[2]) if indented else ("\n", None)
+        self._newline: str = indented[1] if indented else "\n"
+        self._indent: str | None = indented[2] if indented else None
         colon = re.match(r'\s*\{\s*"(?:[^"\\]|\\.)*"([ \t]*:[ \t]*)', text)
         self._colon = colon[1] if colon else ": "
         self._comma = ", " if self._colon.endswith(" ") else ","
