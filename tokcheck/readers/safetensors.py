@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,8 @@ from tokcheck.readers.text import read_json_object
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 NO_SUCH_FILE = "no such file"
+_EXL2_FILE = re.compile(r"output(-\d+-of-\d+)?\.safetensors")
+_MOST_PARTS = 1000
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
@@ -31,6 +34,7 @@ class Tensor:
     shape: tuple[int, ...]
     offset: int  # from the start of the file
     size: int  # in bytes
+    saved_by: str = ""  # the file's own word: pt, mlx, ...
 
 
 def read_tensors(blob: Blob, file: str = "") -> dict[str, Tensor]:
@@ -44,22 +48,23 @@ def read_tensors(blob: Blob, file: str = "") -> dict[str, Tensor]:
         raise ReadError(blob.name, f"truncated: it ends after {blob.size:,} bytes, inside its header")
     try:
         entries = json.loads(blob.read(_LENGTH_BYTES, length).decode())
-        entries.pop("__metadata__", None)
-        return {name: _tensor(name, file, blob, entry, start) for name, entry in entries.items()}
+        metadata = entries.pop("__metadata__", None)
+        saved_by = str(metadata.get("format", "")) if isinstance(metadata, dict) else ""
+        return {name: _tensor(name, file, blob, entry, start, saved_by) for name, entry in entries.items()}
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise ReadError(blob.name, "its safetensors header is damaged") from error
 
 
-def _tensor(name: str, file: str, blob: Blob, entry: Any, start: int) -> Tensor:
+def _tensor(name: str, file: str, blob: Blob, entry: Any, start: int, saved_by: str) -> Tensor:
     dtype, shape, (begin, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
     are_sizes = all(type(number) is int and 0 <= number < 1 << 64 for number in (*shape, begin, end))
     if not isinstance(dtype, str) or not are_sizes or end < begin:
         raise ValueError(name)
-    return Tensor(name, file, blob, dtype, shape, start + begin, end - begin)
+    return Tensor(name, file, blob, dtype, shape, start + begin, end - begin, saved_by)
 
 
 class Weights:
-    """The files that transformers would load."""
+    """The files that transformers would load, or exllamav2 in a folder of its own."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -67,15 +72,37 @@ class Weights:
         self.unreadable: dict[str, str] = {}  # the cause by file name, of those asked for so far
 
     @cached_property
+    def _exl2_files(self) -> list[str]:
+        """Every part that the names promise, so that a missing one is noticed."""
+        names = [name for name in self._folder.files if _EXL2_FILE.fullmatch(name)]
+        totals = {int(found[1]) for name in names if (found := re.search(r"-of-(\d{5})\.", name))}
+        total = min(max(totals, default=0), _MOST_PARTS)
+        return sorted({*names, *(f"output-{part:05}-of-{total:05}.safetensors" for part in range(1, total + 1))})
+
+    @property
+    def is_exl2(self) -> bool:
+        """exllamav2's converter copies the source's index, which names files that are no longer there."""
+        return bool(self._exl2_files) and not self._model_files
+
+    @property
+    def _model_files(self) -> list[str]:
+        return [name for name in self._folder.files if name.startswith("model") and name.endswith(".safetensors")]
+
+    @property
+    def saved_by(self) -> str:
+        return next((tensor.saved_by for file in self.files[:1] for tensor in self.in_file(file).values()), "")
+
+    @cached_property
     def files(self) -> list[str]:
+        if self.is_exl2:
+            return self._exl2_files
         if SINGLE_FILE in self._folder.files:
             return [SINGLE_FILE]
-        unlisted = [name for name in self._folder.files if name.startswith("model") and name.endswith(".safetensors")]
-        return sorted(set(self._index.values())) or unlisted
+        return sorted(set(self._index.values())) or self._model_files
 
     @cached_property
     def _index(self) -> dict[str, str]:
-        if SINGLE_FILE in self._folder.files or INDEX_FILE not in self._folder.files:
+        if self.is_exl2 or SINGLE_FILE in self._folder.files or INDEX_FILE not in self._folder.files:
             return {}
         try:
             places = read_json_object(self._folder.open(INDEX_FILE)).value.get("weight_map")

@@ -1,0 +1,1 @@
+"""The shape and position settings of a model, whichever format states them."""

@@ -1,0 +1,45 @@
+"""The part of config.json that describes the text model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tokcheck.model.artifact import Artifact
+from tokcheck.readers.folder import CONFIG
+from tokcheck.runtimes.loaded import Setting
+
+_NESTINGS = (("text_config",), ("llm_config",), ("language_config",), ("thinker_config", "text_config"))
+_PREFIX = f"{CONFIG}, "
+
+
+@dataclass(frozen=True)
+class Section:
+    values: Mapping[str, Any]
+    path: tuple[str, ...] = ()
+
+    def locate(self, key: str) -> str:
+        return _PREFIX + ".".join((*self.path, key))
+
+    def get(self, *keys: str) -> Setting[Any] | None:
+        """The first of these keys that is not null."""
+        found = (Setting(self.values[key], self.locate(key)) for key in keys if self.values.get(key) is not None)
+        return next(found, None)
+
+    def child(self, *path: str) -> Section:
+        """Empty if there is no such object."""
+        values: Any = self.values
+        for key in path:
+            values = values[key] if isinstance(values.get(key), Mapping) else {}
+        return Section(values, (*self.path, *path))
+
+
+def text_section(folder: Artifact) -> Section:
+    root = Section(folder.document(CONFIG))
+    return next((nested for path in _NESTINGS if (nested := root.child(*path)).values), root)
+
+
+def edit_key(location: str) -> str:
+    """The `key` of an `Edit` that writes there."""
+    return f"{CONFIG}:{location.removeprefix(_PREFIX)}"
