@@ -101,6 +101,27 @@ def test_full_disk(tmp_path, monkeypatch, kind):
         write_copy(*edit(path), tmp_path / "new" / "out")
 
 
+@pytest.mark.parametrize("kind", ["insert", "folder"])
+def test_the_system_stops_a_write_part_way(tmp_path, kind):
+    import resource
+
+    path, limits = make_model(tmp_path, kind), resource.getrlimit(resource.RLIMIT_FSIZE)
+    models = edit(path)
+    for write in (write_in_place, lambda *pair: write_copy(*pair, tmp_path / "out")):
+        with refused(tmp_path, "too large"):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
+            try:
+                write(*models)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_no_insert_where_a_lease_does_not_see_mappings(tmp_path, monkeypatch):
+    path, overlayfs = make_model(tmp_path, "insert"), 0x794C7630
+    monkeypatch.setattr(kernel, "_file_system", lambda fd: overlayfs)
+    assert "copied and renamed" in fix(path).notices[0]
+
+
 @pytest.mark.parametrize("alias", [None, os.symlink, os.link])
 def test_output_equal_to_an_input(tmp_path, alias):
     path, reference = make_model(tmp_path, "overwrite"), make_model(tmp_path, "folder")

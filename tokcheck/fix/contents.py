@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -74,13 +75,19 @@ def _holds(blob: MemoryBlob, value: Any) -> bool:
     if isinstance(value, str):
         return bool(read_text(blob).value == value)
     if isinstance(value, dict):
-        return _is_same_json(read_json(blob).value, value)
+        return _holds_json(blob, value)
     return bool(read_sentencepiece(blob).content.SerializeToString() == value.SerializeToString())
 
 
-def _is_same_json(one: Any, other: Any) -> bool:
+def _holds_json(blob: MemoryBlob, value: Any) -> bool:
+    import orjson
+
+    # The usual file needs none of the reader's care, which takes twice as long.
+    with suppress(orjson.JSONDecodeError):
+        if orjson.loads(blob.read(0, blob.size)) == value:
+            return True
     # As text, a NaN equals itself and a tuple equals a list.
-    return bool(one == other) or json.dumps(one) == json.dumps(other)
+    return json.dumps(read_json(blob).value) == json.dumps(value)
 
 
 def _template(blob: MemoryBlob, old: str | None, new: str) -> str:

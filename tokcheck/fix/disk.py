@@ -102,7 +102,7 @@ def _data_ranges(fd: int, position: int, end: int) -> Iterator[tuple[int, int]]:
 
 
 def _copy_some(source: int, offset: int, target: int, target_offset: int, length: int) -> int:
-    if hasattr(os, "copy_file_range"):
+    if sys.platform == "linux" and hasattr(os, "copy_file_range"):
         # Its failures are many and mostly mean "not here". A real one comes again from the plain write.
         with suppress(OSError):
             if copied := os.copy_file_range(source, target, length, offset, target_offset):

@@ -7,11 +7,14 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 if sys.platform != "win32":
     import fcntl
 
 _COLLAPSE_RANGE, _INSERT_RANGE = 0x08, 0x20
+# ext4, XFS and F2FS. Not overlayfs: a mapping there holds the file underneath, which a lease on ours does not see.
+_SHIFTING_FILE_SYSTEMS = (0xEF53, 0x58465342, 0xF2F52010)
 
 
 def try_lock(fd: int) -> bool:
@@ -53,20 +56,37 @@ def lease(fd: int) -> Iterator[bool]:
 
 
 def block_size(fd: int) -> int | None:
-    """The unit in which `shift` works; None where the system has no such call."""
-    if sys.platform == "linux":
+    """The unit in which `shift` works; None where it is not to be tried."""
+    if sys.platform == "linux" and _file_system(fd) in _SHIFTING_FILE_SYSTEMS:
         return os.fstatvfs(fd).f_bsize or None
     return None
 
 
 def shift(fd: int, offset: int, distance: int) -> bool:
     """Inserts a hole at `offset`, or for a negative distance cuts a range out. False if the file system will not."""
-    try:
-        import ctypes
-
-        library = ctypes.CDLL(None)
-        fallocate = getattr(library, "fallocate64", None) or library.fallocate
-    except (ImportError, OSError, AttributeError):
+    if (fallocate := _c_function("fallocate")) is None:
         return False
-    mode = _INSERT_RANGE if distance > 0 else _COLLAPSE_RANGE
-    return not fallocate(fd, mode, ctypes.c_int64(offset), ctypes.c_int64(abs(distance)))
+    from ctypes import c_int64
+
+    return not fallocate(
+        fd, _INSERT_RANGE if distance > 0 else _COLLAPSE_RANGE, c_int64(offset), c_int64(abs(distance))
+    )
+
+
+def _file_system(fd: int) -> int | None:
+    if (fstatfs := _c_function("fstatfs")) is None:
+        return None
+    from ctypes import c_ulong
+
+    status = (c_ulong * 64)()  # more than any struct statfs, which starts with the type
+    return None if fstatfs(fd, status) else status[0] & 0xFFFFFFFF
+
+
+def _c_function(name: str) -> Any:
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            library = ctypes.CDLL(None)
+            return getattr(library, f"{name}64", None) or getattr(library, name)
+    return None
