@@ -78,3 +78,13 @@ def test_every_family_is_recognised_in_a_real_file(corpus, smollm2):
     found = {f.name for f in FAMILIES for t in tables if all(t[i : i + 1] == [x] for i, x in f.landmarks.items())}
     # No file of the first Gemma vocabulary is at hand.
     assert found >= {family.name for family in FAMILIES} - {"Gemma"}
+
+
+def test_llama2cs_real_tokenizer_files_pass_against_their_source(corpus):
+    source, *exports = (
+        corpus / "llama2c" / name for name in ("tokenizer.model", "tokenizer.bin", "tokenizer-mojo.bin")
+    )
+    assert tokcheck.compare(source, *exports).ok
+    # As run.c gives them: it knows no special tokens in text, and no `▁`.
+    assert tokcheck.load(exports[0]).encode("<s>a</s>") == [1, 529, 29879, 29958, 29874, 829, 29879, 29958]
+    assert tokcheck.load(exports[0]).encode("a▁b") == [1, 263, 229, 153, 132, 29890]

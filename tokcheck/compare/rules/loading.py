@@ -11,8 +11,10 @@ from tokcheck.model.artifact import Format
 from tokcheck.model.display import shorten
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.errors import EncodeError
+from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.gguf_shards import shard_number
+from tokcheck.runtimes.llamacpp.keys import PREPEND_SCHEME_KEY
 from tokcheck.runtimes.loaded import Loaded, Refusal
 
 _CAUSES_WITH_A_RULE = {"unknown-pre", "missing-key", "wrong-type", "duplicate-token", "short-array"}
@@ -114,7 +116,10 @@ def load_refused(model: Loaded) -> Iterator[Fault]:
     """
     for refusal in model.refusals:
         if refusal.cause not in _CAUSES_WITH_A_RULE:
-            yield Fault(refusal.message, refusal.location, subjects=refusal.ids)
+            # A byte-level vocabulary has no `▁` to prepend, so there the key has one right value: none.
+            is_spare = refusal.location == PREPEND_SCHEME_KEY and model.vocab.spelling is Spelling.BYTE_LEVEL
+            edits = [Edit("key", None, refusal.location)] if is_spare else []
+            yield Fault(refusal.message, refusal.location, subjects=refusal.ids, edits=edits)
     if not model.refusals and isinstance(model.obstacle, EncodeError):
         message = f"{model.runtime} refuses it: {shorten(str(model.obstacle), 200)}"
         yield Fault(message, model.locate("tokens"), subjects=["loading"])

@@ -8,10 +8,12 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.model_config.from_folder import folder_config
 from tokcheck.runtimes.model_config.from_gguf import gguf_config
+from tokcheck.runtimes.model_config.from_llama2c import llama2c_config
 from tokcheck.runtimes.model_config.values import ModelConfig
 
 _BUILDERS: dict[Format, Callable[[Artifact], ModelConfig | None]] = {
     Format.GGUF: gguf_config,
+    Format.LLAMA2C_MODEL: llama2c_config,
     Format.FOLDER: folder_config,
 }
 

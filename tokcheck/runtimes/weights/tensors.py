@@ -10,6 +10,7 @@ from tokcheck.model.tensor_edit import SetValues
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.weights.in_folder import folder_tensors
 from tokcheck.runtimes.weights.in_gguf import gguf_tensors
+from tokcheck.runtimes.weights.in_llama2c import llama2c_tensors
 from tokcheck.runtimes.weights.layouts import vector_in_memory
 from tokcheck.runtimes.weights.stored import StoredTensor
 
@@ -17,6 +18,7 @@ __all__ = ["StoredTensor", "tensors_in", "tensors_of"]
 
 _BUILDERS: dict[Format, Callable[[Artifact], Iterable[StoredTensor]]] = {
     Format.GGUF: gguf_tensors,
+    Format.LLAMA2C_MODEL: llama2c_tensors,
     Format.FOLDER: folder_tensors,
 }
 
