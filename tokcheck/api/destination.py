@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tokcheck.fix.plan import Plan
 from tokcheck.fix.store import Written, write_copy, write_in_place
+from tokcheck.fix.tensor_changes import PLACE_PREFIX
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UsageError, WriteError
 from tokcheck.readers.gguf_shards import shard_count
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.resolve import resolve
 
 
 class Destination:
@@ -30,6 +33,15 @@ class Destination:
             raise UsageError(f"two inputs are called {repeated}, so they cannot share one output folder")
         source = reference.artifact.source if reference else None
         self._protected = [*paths, *([source.local_path] if source and source.local_path else [])]
+
+    def storable(self, plan: Plan) -> tuple[Plan, tuple[str, ...]]:
+        """The part of a plan that can go here, and a notice about the rest."""
+        artifact = plan.edited.artifact
+        if self._output is not None or not artifact.tensor_edits:
+            return plan, ()
+        changes = tuple(change for change in plan.changes if not change.location.startswith(PLACE_PREFIX))
+        notice = f"{artifact.path}: tensors are rewritten only in a new file, so those edits need -o"
+        return replace(plan, edited=resolve(replace(artifact, tensor_edits=())), changes=changes), (notice,)
 
     def store(self, original: Artifact, plan: Plan) -> tuple[str, Written]:
         """Returns the path under which the result is read."""

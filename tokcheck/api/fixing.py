@@ -12,6 +12,7 @@ from tokcheck.api.destination import Destination
 from tokcheck.api.inputs import open_model
 from tokcheck.api.judge import Judge, merged, report_on_each
 from tokcheck.api.selection import RuleNames, Selection
+from tokcheck.compare.weight_depth import reading
 from tokcheck.fix.by_hand import plan_assignments
 from tokcheck.fix.live_writer import update_writer
 from tokcheck.fix.plan import Plan
@@ -38,7 +39,9 @@ def fix(
     The report describes what is on disk afterwards.
     """
     judge = Judge(Selection.of(select, ignore, require, fail_on), None if reference is None else open_model(reference))
-    return _edit_each((source, *more), output, in_place, judge, lambda model: judge.plan(model, unsafe))
+    # Tensors may be rewritten, and none is on the word of a sample.
+    with reading(every_layer=unsafe):
+        return _edit_each((source, *more), output, in_place, judge, lambda model: judge.plan(model, unsafe))
 
 
 @public
@@ -68,12 +71,13 @@ def _edit_each(
         if in_place and is_gguf_writer(source):
             update_writer(source, model.artifact, plan.edited.artifact)
             return FixReport(**vars(judge.report(open_model(source))), edits=plan.changes, unfixed=left)
+        plan, notices = destination.storable(plan)
         path, written = destination.store(model.artifact, plan)
         # What counts is what was stored, so it is read back.
         after = judge.report(open_model(path) if written.paths else model)
         left = tuple(finding.fingerprint for finding in after.findings)
         return FixReport(
-            **vars(after), edits=plan.changes, written=written.paths, unfixed=left, notices=written.notices
+            **vars(after), edits=plan.changes, written=written.paths, unfixed=left, notices=(*written.notices, *notices)
         )
 
     report = merged([FixReport(), *report_on_each(sources, edit)], judge.selection)

@@ -9,6 +9,7 @@ from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
 from tokcheck.api.judge import Judge, merged, report_on_each
 from tokcheck.api.selection import RuleNames, Selection
+from tokcheck.compare.weight_depth import reading
 from tokcheck.model.report import Report, Severity
 from tokcheck.readers.corpus import Corpus
 from tokcheck.runtimes.real_engines import engine_names
@@ -27,6 +28,7 @@ def compare(
     corpus: str | os.PathLike[str] | None = None,
     corpus_field: str | None = None,
     jobs: int = 1,
+    scan_weights: bool = False,
 ) -> Report:
     """Reports what each candidate gets wrong, taking the reference as right."""
     engines = engine_names(engine)
@@ -40,7 +42,8 @@ def compare(
 
         return report_with_corpus(judge, model, Corpus(os.fspath(corpus), corpus_field), jobs, engines)
 
-    return merged(report_on_each((candidate, *more), report_on), judge.selection)
+    with reading(every_value=scan_weights):
+        return merged(report_on_each((candidate, *more), report_on), judge.selection)
 
 
 @public
@@ -52,8 +55,11 @@ def check(
     require: RuleNames = (),
     fail_on: Severity = "error",
     engine: str | Iterable[str] = (),
+    scan_weights: bool = False,
 ) -> Report:
     """Reports what is wrong with each artifact on its own."""
     engines = engine_names(engine)
     judge = Judge(Selection.of(select, ignore, require, fail_on))
-    return merged(report_on_each((source, *more), lambda one: judge.report(open_model(one, engines))), judge.selection)
+    with reading(every_value=scan_weights):
+        reports = report_on_each((source, *more), lambda one: judge.report(open_model(one, engines)))
+    return merged(reports, judge.selection)

@@ -2,11 +2,12 @@
 
 import argparse
 
-from tokcheck.cli.reporting import add_report_arguments, print_report, report_options
+from tokcheck.cli.reporting import add_report_arguments, add_scan_argument, print_report, report_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF or tokenizer file")
+    add_scan_argument(parser)
     add_report_arguments(parser)
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tokcheck.cli.reporting import add_report_arguments, print_report, report_options
+from tokcheck.cli.reporting import add_report_arguments, add_scan_argument, print_report, report_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSONL or CSV")
     parser.add_argument("--corpus-field", metavar="NAME", help="the JSONL key or CSV column that holds the text")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that encode the corpus")
+    add_scan_argument(parser)
     add_report_arguments(parser)
 
 

@@ -39,6 +39,10 @@ def add_engine_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_scan_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scan-weights", action="store_true", help="read every tensor for NaN and Inf, not a sample")
+
+
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
@@ -48,7 +52,7 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def report_options(arguments: argparse.Namespace, *own: str) -> dict[str, Any]:
-    names = ("select", "ignore", "require", "fail_on", "engine", *own)
+    names = ("select", "ignore", "require", "fail_on", "engine", "scan_weights", *own)
     return {name: getattr(arguments, name) for name in names if name in arguments}
 
 

@@ -37,6 +37,10 @@ _MODULES = (
     "chat_format",
     "chat_tokens",
     "chat_turns",
+    "attention_order",
+    "norms",
+    "embeddings",
+    "weight_values",
 )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.directed import rival_probes, spread, token_probes
+from tokcheck.compare.embedding_match import rows_of_moved
 from tokcheck.compare.merge_order import reference_scores
 from tokcheck.compare.rule import Fault
 from tokcheck.model.display import SAMPLE_COUNT, quote
@@ -15,6 +16,12 @@ from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.shapes import embedding_rows
 
 _PROBED_TOKENS = 24
+ROWS_KEY = "embedding_rows"
+_ADVICE_BY_ROWS = {
+    "stayed": "put the tokens back at the reference's ids, where their embedding rows still are",
+    "moved": "the embedding rows moved with the tokens, so putting the tokens back would break the model; "
+    "use it with its own tokenizer only, or convert again",
+}
 
 
 def table_fault(comparison: Comparison, ids: Sequence[int], message: str, advice: str, moves: bool) -> Fault:
@@ -29,14 +36,16 @@ def table_fault(comparison: Comparison, ids: Sequence[int], message: str, advice
         notes.append(f"and {len(ids) - SAMPLE_COUNT:,} more, up to id {ids[-1]}")
     change = _restoring(comparison, ids)
     probed = spread(ids, _PROBED_TOKENS)
+    rows = rows_of_moved(comparison, ids) if moves else None
+    advice = _ADVICE_BY_ROWS.get(rows or "", advice)
     return Fault(
         message,
         comparison.candidate.locate("tokens"),
         help=advice if change else "the embedding has no rows for them: convert again",
         notes=notes,
-        evidence={"count": len(ids), "samples": samples},
+        evidence={"count": len(ids), "samples": samples, **({ROWS_KEY: rows} if rows else {})},
         subjects=frozenset(ids),
-        edits=[Edit("tokens", change, safe=not moves)] if change else [],
+        edits=[Edit("tokens", change, safe=rows in (None, "stayed"))] if change else [],
         probes=[*token_probes(reference, probed), *token_probes(candidate, probed), *rival_probes(reference, ids[:2])],
     )
 

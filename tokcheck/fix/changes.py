@@ -7,6 +7,7 @@ from itertools import compress, count
 from operator import ne
 from typing import Any
 
+from tokcheck.fix.tensor_changes import in_tensors
 from tokcheck.model import display
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.gguf import TYPES_KEY, Field
@@ -38,6 +39,7 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
         yield from ((f"{name}, {at}" if at else name, old, new) for name, found in files for at, old, new in found)
     else:
         yield from _in_value("", _as_data(before), _as_data(after))
+    yield from in_tensors(before, after)
     for name in before.quirks.keys() - after.quirks.keys():
         yield name, f"a file that {before.quirks[name]}", "plain UTF-8"
 

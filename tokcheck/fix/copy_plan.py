@@ -13,6 +13,7 @@ from tokcheck.fix import disk, places
 from tokcheck.fix.contents import changed_documents, new_bytes
 from tokcheck.fix.gguf_bytes import new_header, read_unchanged_head
 from tokcheck.fix.holding import PARTIAL_SUFFIX, set_mode
+from tokcheck.fix.tensor_bytes import with_added_tensors
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import WriteError
 from tokcheck.model.progress import Advance
@@ -27,6 +28,7 @@ class Piece:
     head: bytes = b""
     tail_start: int = 0  # in the source
     fd: int | None = None  # of the source, where the head was made from this very file
+    appendix: bytes = b""
 
     @property
     def is_folder(self) -> bool:
@@ -58,6 +60,9 @@ class Piece:
             disk.write_at(target, offset - self.tail_start + len(self.head), data)
 
     def finish(self, path: Path) -> None:
+        if self.appendix:
+            with disk.opened(path, os.O_WRONLY) as target:
+                disk.write_at(target, len(self.head) + self.tail_size, self.appendix)
         if self.head:
             with disk.opened(path, os.O_WRONLY) as target:
                 disk.write_at(target, 0, self.head)
@@ -85,9 +90,10 @@ def _gguf(path: Path, original: Artifact, edited: Artifact, sources: ExitStack) 
     # While we have it open, no other fixer shifts its data.
     fd = sources.enter_context(disk.opened(path))
     head = read_unchanged_head(fd, original)
+    edited, appendix = with_added_tensors(original, edited, disk.size_of(fd) - len(head))
     header = new_header(original, edited, head)
-    new_head = header.compact(len(head) == original.content.data_start) if header else head
-    return Piece(path, os.fstat(fd), new_head, len(head), fd)
+    new_head = header.compact(bool(appendix) or len(head) == original.content.data_start) if header else head
+    return Piece(path, os.fstat(fd), new_head, len(head), fd, appendix)
 
 
 def _other_shards(original: Artifact) -> dict[str, Piece]:

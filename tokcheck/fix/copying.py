@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 from tokcheck.fix import disk, places
 from tokcheck.fix.copy_plan import Piece, pieces_of
 from tokcheck.fix.file_swap import mark, unmark
 from tokcheck.fix.holding import PARTIAL_SUFFIX, Holder, partial_path, set_mode
+from tokcheck.fix.tensor_bytes import tensor_patches
 from tokcheck.fix.written import Written, as_write_error
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
@@ -26,6 +28,7 @@ def write_copy(
 ) -> Written:
     """`output` is the file itself for a lone file, and a folder for a folder or a split GGUF."""
     inputs = [places.local_path(original), *protected]
+    patches = chain(patches, tensor_patches(original, edited))
     with as_write_error(output), ExitStack() as sources, Holder() as holder:
         places.refuse_overlap(output, inputs)
         pieces = pieces_of(original, edited, sources)

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tokcheck.compare.ledger import Entry, Ledger
+from tokcheck.compare.table_faults import ROWS_KEY
 from tokcheck.editing.apply import apply, expecting_current
 from tokcheck.fix.changes import changes_between
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
+from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Change
 from tokcheck.runtimes.loaded import Loaded
 
@@ -17,6 +19,7 @@ Judge = Callable[[Loaded], Ledger]
 Step = tuple[Entry, list[Edit]]
 # One repair can uncover the next fault: nothing can be said about ids until the file loads.
 _MOST_ROUNDS = 4
+_ABOUT_IDS = {"tokens", "kinds", "scores", "matching", "stops", *ROLE_KEYS}
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ def plan_fixes(model: Loaded, judge: Judge, wanted: Callable[[Entry], bool], uns
 def _steps(plan: Plan) -> Iterator[Step]:
     """Each edit was found with the earlier ones applied. Noting what it replaces stops it if they are left out."""
     entries = [entry for entry in plan.remaining.entries if entry.edits and entry.severity != "note"]
+    # Such an edit serves to explain other findings. Storing it would part the tokens from their embedding rows.
+    if any(entry.fault.evidence.get(ROWS_KEY) == "moved" for entry in entries):
+        entries = [entry for entry in entries if not any(edit.setting in _ABOUT_IDS for edit in entry.edits)]
     model = plan.edited
     for entry in entries:
         edits = []

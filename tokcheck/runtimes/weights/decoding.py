@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.runtimes.weights.gguf_parts import gguf_module
 
 if TYPE_CHECKING:
     from tokcheck.runtimes.weights.stored import Bytes, Floats
@@ -26,13 +27,12 @@ def to_floats(type_name: str, values: Floats) -> bytes:
 
 
 def from_ggml(ggml_type: int, data: Bytes) -> Floats:
-    from gguf.constants import GGMLQuantizationType
-    from gguf.quants import dequantize
-
+    quants = gguf_module("quants")
     try:
-        return dequantize(data, GGMLQuantizationType(ggml_type))
+        values: Floats = quants.dequantize(data, quants.GGMLQuantizationType(ggml_type))
     except (ValueError, NotImplementedError) as error:
         raise UnsupportedError(f"the gguf package cannot decode tensors of type {ggml_type}") from error
+    return values
 
 
 def from_affine(bits: int, scale_type: str, codes: Bytes, scales: Bytes, biases: Bytes) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Reading across a gap this small costs less than another request.
 _BRIDGED_BYTES = 16 << 10
+# Several rules sample the same rows.
+_REMEMBERED_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,9 @@ class StoredTensor:
     decode: Callable[..., Floats] | None
     file: str = ""  # within a folder or a split GGUF
     changes: tuple[ReorderRows | AddToValues, ...] = ()
+    # Of the rows read so far, by whichever rule.
+    non_finite_rows: set[int] = field(default_factory=set, init=False, repr=False)
+    _remembered: dict[int, Floats] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def location(self) -> str:
@@ -103,8 +108,11 @@ class StoredTensor:
         for change in reversed(self.changes):
             if isinstance(change, ReorderRows) and len(self.shape) > 1:
                 wanted = np.array(change.order)[wanted]
-        distinct = sorted(set(wanted.tolist()))
-        return self._changed(self._decoded(distinct))[np.searchsorted(distinct, wanted)]
+        known = self._remembered
+        if new := sorted(set(wanted.tolist()).difference(known)):
+            known = known if (len(known) + len(new)) * self.width <= _REMEMBERED_VALUES else dict(known)
+            known.update(zip(new, self.decoded(new), strict=True))
+        return self._changed(np.stack([known[row] for row in wanted.tolist()]))
 
     def require_readable(self) -> None:
         if self.decode is None:
@@ -112,12 +120,15 @@ class StoredTensor:
         if not self.is_whole:
             raise UnsupportedError("the tensor data is cut short")
 
-    def _decoded(self, rows: list[int]) -> Floats:
+    def decoded(self, rows: list[int]) -> Floats:
+        """As stored, without the changes. `rows` ascend, without repeats."""
         import numpy as np
 
         assert self.decode is not None
         with np.errstate(all="ignore"):
-            return self.decode(*(plane.read(rows) for plane in self.planes)).reshape(len(rows), self.width)
+            values = self.decode(*(plane.read(rows) for plane in self.planes)).reshape(len(rows), self.width)
+        self.non_finite_rows.update(rows[place] for place in np.flatnonzero(~np.isfinite(values).all(1)))
+        return values
 
     def _changed(self, rows: Floats) -> Floats:
         import numpy as np
