@@ -4,7 +4,7 @@ import re
 
 from tests.support import FIXTURES, copy_folder, read_gguf, rewrite_gguf
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.solo import check_alone
+from tokcheck.compare.runner import judge_model
 from tokcheck.editing.apply import apply
 
 FOLDER, GGUF = FIXTURES / "bpe", FIXTURES / "bpe.gguf"
@@ -38,7 +38,9 @@ def flagged(tmp_path, token_id, **flags):
 
 
 def chat_entries(path):
-    found = (entry for cause in check_alone(open_model(path)).entries for entry in (cause, *cause.consequences))
+    found = (
+        entry for cause in judge_model(None, open_model(path)).ledger.entries for entry in (cause, *cause.consequences)
+    )
     return [entry for entry in found if re.search(r"\.(chat_\w+|generation)$", entry.rule.function.__module__)]
 
 
@@ -54,5 +56,5 @@ def repaired(path, rule):
     """The model after the rule's own edits, which must cure it."""
     (entry,) = entries(path, rule)
     model = apply(open_model(path), entry.fault.edits)
-    assert rule not in [other.rule.name for other in check_alone(model).entries]
+    assert rule not in [other.rule.name for other in judge_model(None, model).ledger.entries]
     return model

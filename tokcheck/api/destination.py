@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tokcheck.fix import places
+from tokcheck.fix.modelfile import modelfile_beside, modelfile_text, write_modelfile
 from tokcheck.fix.plan import Plan
 from tokcheck.fix.store import Written, write_copy, write_in_place
 from tokcheck.fix.tensor_changes import PLACE_PREFIX
@@ -21,11 +24,11 @@ class Destination:
     """`output` is a folder for a folder, a split GGUF or several inputs, and otherwise a file."""
 
     def __init__(
-        self, output: Path | None, in_place: bool, sources: Sequence[object], reference: Loaded | None
+        self, output: Path | None, in_place: bool, sources: Sequence[object], reference: Loaded | None, is_many: bool
     ) -> None:
         if output is not None and in_place:
             raise UsageError("give either an output or in_place, not both")
-        self._output, self._is_shared = output, len(sources) > 1
+        self._output, self._is_shared = output, is_many
         self.is_plan = output is None and not in_place
         paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
         names = [path.absolute().name for path in paths]
@@ -48,6 +51,8 @@ class Destination:
         local = original.source.local_path if original.source else None
         if local is None:
             raise WriteError(original.path, "only a file or folder on this computer can be written")
+        if original.modelfile is not None:
+            return self._store_for_ollama(original, plan.edited.artifact)
         if self._output is None:
             return original.path, write_in_place(original, plan.edited.artifact)
         output, is_folder = self._output, original.format is Format.FOLDER
@@ -58,6 +63,21 @@ class Destination:
             _make_folder(output)
         protected = [path for path in self._protected if path != local]
         return str(result), write_copy(original, plan.edited.artifact, output if is_split else result, protected)
+
+    def _store_for_ollama(self, original: Artifact, edited: Artifact) -> tuple[str, Written]:
+        if self._output is None or edited.modelfile is None:
+            raise WriteError(original.path, "an Ollama model is not changed in place; -o writes a GGUF and a Modelfile")
+        if shard_count(original.content) > 1:
+            raise WriteError(original.path, "its GGUF is split; repair that by its own name")
+        gguf = self._output
+        if self._is_shared or gguf.is_dir():
+            gguf /= re.sub(r"[^\w.-]+", "-", os.path.basename(original.path).removeprefix("ollama:")) + ".gguf"
+        target, text = modelfile_beside(gguf), modelfile_text(edited.modelfile, gguf)
+        places.refuse_overlap(target, self._protected)
+        written = write_copy(original, edited, gguf, self._protected)
+        write_modelfile(text, target)
+        notice = f"import it with: ollama create NAME -f {target}"
+        return str(target), Written((*written.paths, str(target)), (*written.notices, notice))
 
 
 def _make_folder(folder: Path) -> None:

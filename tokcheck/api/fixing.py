@@ -11,6 +11,7 @@ from tokcheck.api.boundary import public
 from tokcheck.api.destination import Destination
 from tokcheck.api.inputs import open_model
 from tokcheck.api.judge import Judge, merged, report_on_each
+from tokcheck.api.release import expand
 from tokcheck.api.selection import RuleNames, Selection
 from tokcheck.compare.weight_depth import reading
 from tokcheck.fix.by_hand import plan_assignments
@@ -26,6 +27,7 @@ def fix(
     source: object,
     *more: object,
     reference: object = None,
+    base: bool = False,
     output: str | os.PathLike[str] | None = None,
     in_place: bool = False,
     unsafe: bool = False,
@@ -38,7 +40,9 @@ def fix(
 
     The report describes what is on disk afterwards.
     """
-    judge = Judge(Selection.of(select, ignore, require, fail_on), None if reference is None else open_model(reference))
+    judge = Judge(
+        Selection.of(select, ignore, require, fail_on), None if reference is None else open_model(reference), base
+    )
     # Tensors may be rewritten, and none is on the word of a sample.
     with reading(every_layer=unsafe):
         return _edit_each((source, *more), output, in_place, judge, lambda model: judge.plan(model, unsafe))
@@ -59,7 +63,9 @@ def _edit_each(
     judge: Judge,
     make_plan: Callable[[Loaded], Plan],
 ) -> FixReport:
-    destination = Destination(None if output is None else Path(output), in_place, sources, judge.reference)
+    named, sources = sources, expand(sources)
+    is_many = len(named) > 1 or list(named) != sources
+    destination = Destination(None if output is None else Path(output), in_place, sources, judge.reference, is_many)
 
     def edit(source: object) -> Report:
         model = open_model(source)

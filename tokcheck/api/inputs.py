@@ -6,24 +6,34 @@ import os
 from collections.abc import Collection
 from dataclasses import replace
 
+from tokcheck.api.release import Member, stand_in
 from tokcheck.model.artifact import Artifact
-from tokcheck.model.blob import Folder
+from tokcheck.model.blob import Blob, Folder
 from tokcheck.readers import live
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
+from tokcheck.readers.ollama import read_stored
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.real_engines import with_real_engine
 from tokcheck.runtimes.resolve import resolve
-from tokcheck.sources.local import open_local
+from tokcheck.sources import ollama_store
+from tokcheck.sources.names import open_source
 
 
 def read(source: object) -> Artifact:
     if isinstance(known := getattr(source, "_artifact", None), Artifact):  # what `load` returns
         return known
-    if not isinstance(source, str | os.PathLike):
-        return live.read_object(source)
-    opened = open_local(os.fsdecode(source))
-    return read_folder(opened) if isinstance(opened, Folder) else read_file(opened)
+    if isinstance(source, str) and source.startswith(ollama_store.PREFIX) and not os.path.lexists(source):
+        return read_stored(source.removeprefix(ollama_store.PREFIX))
+    if isinstance(source, str | os.PathLike):
+        source = open_source(source)
+    if isinstance(source, Folder):
+        source = stand_in(source) or source
+    if isinstance(source, Member):
+        source = source.open()
+    if isinstance(source, Folder):
+        return read_folder(source)
+    return read_file(source) if isinstance(source, Blob) else live.read_object(source)
 
 
 def open_model(source: object, engines: Collection[str] = ()) -> Loaded:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tokcheck.api.selection import Selection
 from tokcheck.compare.ledger import Ledger
-from tokcheck.compare.runner import compare_pair
-from tokcheck.compare.solo import check_alone
+from tokcheck.compare.reuse import tokenizer_inputs
+from tokcheck.compare.runner import Outcome, judge_model
 from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.errors import FileError
-from tokcheck.model.report import Checked, Failure, Pair, Report
+from tokcheck.model.report import Checked, Failure, Report, Skip
+from tokcheck.readers.gguf_header import sharing_arrays
+from tokcheck.readers.gguf_purpose import accessory_kind
 from tokcheck.runtimes.chat import rendering
 from tokcheck.runtimes.loaded import Loaded
 
@@ -22,48 +24,55 @@ T = TypeVar("T")
 class Judge:
     def __init__(self, selection: Selection, reference: Loaded | None = None, is_ancestor: bool = False) -> None:
         self.selection, self.reference, self._is_ancestor = selection, reference, is_ancestor
-        self._last: tuple[Loaded, Ledger, Pair | None] | None = None
+        self._last: tuple[Loaded, Outcome] | None = None
+        # Each distinct tokenizer so far, with what was found about its first file.
+        self._tokenizers: list[tuple[Any, Outcome]] = []
         if reference is not None:
             reference.warm_up()
 
     def report(self, model: Loaded, more_probes: Sequence[str] = ()) -> Report:
-        ledger, pair = self._run(model, more_probes)
+        if kind := accessory_kind(model.artifact):
+            return Report(skipped=(Skip(rule="all", path=model.path, reason=f"it is {kind}, which has no tokenizer"),))
+        outcome = self._run(model, more_probes)
         report = Report(
-            pairs=(pair,) if pair else (),
-            checked=(Checked(path=model.path, runtime=model.runtime),),
-            findings=tuple(ledger.findings()),
-            skipped=tuple(ledger.skipped),
+            pairs=(outcome.pair,) if outcome.pair else (),
+            checked=(Checked(path=model.path, runtime=model.runtime, same_as=outcome.same_as),),
+            findings=tuple(outcome.ledger.findings()),
+            skipped=tuple(outcome.ledger.skipped),
         )
         return self.selection.apply(report)
 
     def plan(self, model: Loaded, unsafe: bool) -> Plan:
+        if accessory_kind(model.artifact):
+            return Plan(model, (), Ledger())
         return plan_fixes(model, self.ledger, lambda entry: self.selection.keeps(entry.finding()), unsafe)
 
     def ledger(self, model: Loaded) -> Ledger:
-        return self._run(model)[0]
+        return Ledger() if accessory_kind(model.artifact) else self._run(model).ledger
 
-    def _run(self, model: Loaded, more_probes: Sequence[str] = ()) -> tuple[Ledger, Pair | None]:
+    def _run(self, model: Loaded, more_probes: Sequence[str] = ()) -> Outcome:
         if self._last is None or self._last[0] is not model:
             model.warm_up()
             rendering.warm_up(model)
-            if self.reference is None:
-                self._last = model, check_alone(model), None
-            else:
-                outcome = compare_pair(self.reference, model, self._is_ancestor, more_probes)
-                self._last = model, outcome.ledger, outcome.pair
-        return self._last[1:]
+            inputs = tokenizer_inputs(model)
+            twin = next((outcome for seen, outcome in self._tokenizers if seen == inputs), None)
+            self._last = model, judge_model(self.reference, model, self._is_ancestor, more_probes, twin)
+            if inputs is not None and twin is None:
+                self._tokenizers.append((inputs, self._last[1]))
+        return self._last[1]
 
 
 def report_on_each(sources: Sequence[T], report_on: Callable[[T], Report]) -> list[Report]:
     """One unreadable input does not stop the others. Its error is raised only if it is the only input."""
+    if len(sources) == 1:
+        return [report_on(sources[0])]
     reports = []
-    for source in sources:
-        try:
-            reports.append(report_on(source))
-        except FileError as error:
-            if len(sources) == 1:
-                raise
-            reports.append(Report(errors=(Failure(path=error.path, message=error.cause),)))
+    with sharing_arrays():
+        for source in sources:
+            try:
+                reports.append(report_on(source))
+            except FileError as error:
+                reports.append(Report(errors=(Failure(path=error.path, message=error.cause),)))
     return reports
 
 
@@ -72,7 +81,8 @@ def merged(reports: Iterable[Report], selection: Selection | None = None) -> Rep
     reports = list(reports)
     kind = next((type(report) for report in reports if type(report) is not Report), Report)
     names = [item.name for item in fields(kind) if item.name != "fail_on"]
-    joined = kind(**{name: tuple(item for report in reports for item in getattr(report, name, ())) for name in names})  # type: ignore[arg-type]
+    lists: dict[str, Any] = {name: tuple(item for one in reports for item in getattr(one, name, ())) for name in names}
+    joined = kind(**lists)
     # A warning about the reference comes once for each candidate.
     findings = {(finding.path, finding.fingerprint, finding.message): finding for finding in joined.findings}
     return replace(joined, findings=tuple(findings.values()), fail_on=selection.fail_on if selection else "error")

@@ -6,10 +6,12 @@ import os
 from collections.abc import Iterable
 
 from tokcheck.api.boundary import public
-from tokcheck.api.inputs import open_model
+from tokcheck.api.inputs import open_model, read
 from tokcheck.api.judge import Judge, merged, report_on_each
+from tokcheck.api.release import expand
 from tokcheck.api.selection import RuleNames, Selection
 from tokcheck.compare.weight_depth import reading
+from tokcheck.model.errors import UsageError
 from tokcheck.model.report import Report, Severity
 from tokcheck.readers.corpus import Corpus
 from tokcheck.runtimes.real_engines import engine_names
@@ -18,8 +20,9 @@ from tokcheck.runtimes.real_engines import engine_names
 @public
 def compare(
     reference: object,
-    candidate: object,
+    candidate: object = None,
     *more: object,
+    base: bool = False,
     select: RuleNames = (),
     ignore: RuleNames = (),
     require: RuleNames = (),
@@ -30,9 +33,19 @@ def compare(
     jobs: int = 1,
     scan_weights: bool = False,
 ) -> Report:
-    """Reports what each candidate gets wrong, taking the reference as right."""
+    """Reports what each candidate gets wrong, taking the reference as right.
+
+    With `base` the reference is an ancestor, and a model named alone is compared with the ancestor that it names.
+    """
+    candidates = more if candidate is None else (candidate, *more)
+    if not candidates and not base:
+        raise UsageError("name a reference and at least one candidate")
+    if not candidates:
+        from tokcheck.api.ancestry import find_ancestor
+
+        reference, candidates = find_ancestor(read(reference)), (reference,)
     engines = engine_names(engine)
-    judge = Judge(Selection.of(select, ignore, require, fail_on), open_model(reference, engines))
+    judge = Judge(Selection.of(select, ignore, require, fail_on), open_model(reference, engines), base)
 
     def report_on(source: object) -> Report:
         model = open_model(source, engines)
@@ -43,7 +56,7 @@ def compare(
         return report_with_corpus(judge, model, Corpus(os.fspath(corpus), corpus_field), jobs, engines)
 
     with reading(every_value=scan_weights):
-        return merged(report_on_each((candidate, *more), report_on), judge.selection)
+        return merged(report_on_each(expand(candidates), report_on), judge.selection)
 
 
 @public
@@ -61,5 +74,5 @@ def check(
     engines = engine_names(engine)
     judge = Judge(Selection.of(select, ignore, require, fail_on))
     with reading(every_value=scan_weights):
-        reports = report_on_each((source, *more), lambda one: judge.report(open_model(one, engines)))
+        reports = report_on_each(expand((source, *more)), lambda one: judge.report(open_model(one, engines)))
     return merged(reports, judge.selection)

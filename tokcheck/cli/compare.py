@@ -7,7 +7,12 @@ from tokcheck.cli.reporting import add_report_arguments, add_scan_argument, prin
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("reference", metavar="REFERENCE", help="a model folder, GGUF or tokenizer file")
-    parser.add_argument("candidates", metavar="CANDIDATE", nargs="+", help="what was made from it")
+    parser.add_argument(
+        "candidates", metavar="CANDIDATE", nargs="*", help="what was made from it; a folder or glob of quants too"
+    )
+    parser.add_argument(
+        "--base", action="store_true", help="the reference is an ancestor; a model named alone is held to its own"
+    )
     parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSONL or CSV")
     parser.add_argument("--corpus-field", metavar="NAME", help="the JSONL key or CSV column that holds the text")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that encode the corpus")
@@ -18,5 +23,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tokcheck.api.judging import compare
 
-    options = report_options(arguments, "corpus", "corpus_field", "jobs")
+    options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
     return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tokcheck.compare.chat_view import Chat
 from tokcheck.compare.rule import UncheckedError
-from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP
+from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP, QUESTION
 
 _ENDER_NAME = re.compile(
     r"(?i)eo[st]|(im|assistant)_end|end.of.(turn|sentence|text)|turn.?end|turn\||^<\|end\|>$|^</s>$"
@@ -39,3 +39,9 @@ def ending_of(chat: Chat) -> Ending:
     named = [token_id for token_id in last if _ENDER_NAME.search(chat.model.text_of(token_id))]
     is_known = not last and inner and _ENDER_NAME.search(chat.model.text_of(inner[0]))
     return Ending(last, inner, next(iter(inner if is_known else named or last), None))
+
+
+def before_answer(chat: Chat, conversation: str) -> str:
+    """What the model itself must write between the generation prompt and its answer."""
+    prompt, lead = chat.between("question", QUESTION), chat.between(conversation, QUESTION, ANSWER)
+    return lead[len(prompt) :] if lead.startswith(prompt) else ""

@@ -1,4 +1,4 @@
-"""Runs every rule over a pair, and reaches a verdict."""
+"""Runs every rule over a model and its reference, if it has one."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.proof import counterexample, find_witness
+from tokcheck.compare.reuse import concerns_the_file, shared_part
 from tokcheck.compare.rule import Fault, Rule, Stage
 from tokcheck.compare.solo import SoloRun, faults_of
 from tokcheck.compare.verdict import judge
@@ -20,24 +21,43 @@ from tokcheck.runtimes.loaded import Loaded
 
 @dataclass(frozen=True)
 class Outcome:
-    pair: Pair
+    path: str
+    pair: Pair | None
     ledger: Ledger
+    same_as: str | None = None  # an earlier file with the same tokenizer
 
 
-def compare_pair(
-    reference: Loaded, candidate: Loaded, is_ancestor: bool = False, more_probes: Sequence[str] = ()
+def judge_model(
+    reference: Loaded | None,
+    model: Loaded,
+    is_ancestor: bool = False,
+    more_probes: Sequence[str] = (),
+    twin: Outcome | None = None,
 ) -> Outcome:
-    comparison, ledger = Comparison(reference, candidate, is_ancestor), Ledger()
+    """`twin` is the outcome for a file with the same tokenizer, whose findings need not be sought again."""
+    shared = shared_part(twin.ledger, twin.path, model.path) if twin else None
+    rules = [rule for rule in all_rules() if shared is None or concerns_the_file(rule)]
+    ledger, comparison = shared or Ledger(), None
+    if reference is not None:
+        comparison = Comparison(reference, model, is_ancestor)
+        _run_pair_rules([rule for rule in rules if rule.paired], comparison, ledger, more_probes)
+    SoloRun(model, ledger, reference).run(rule for rule in rules if not rule.paired)
+    if twin and shared is not None:
+        return Outcome(model.path, twin.pair and replace(twin.pair, candidate=model.path), ledger, twin.path)
+    if reference is not None:
+        _warn_about_reference(reference, ledger)
+    return Outcome(model.path, judge(comparison, ledger) if comparison else None, ledger, twin.path if twin else None)
+
+
+def _run_pair_rules(rules: list[Rule], comparison: Comparison, ledger: Ledger, more_probes: Sequence[str]) -> None:
+    reference, candidate = comparison.reference, comparison.candidate
     if more_probes:
         comparison.add_probes(list(more_probes))
-    for rule in (rule for rule in all_rules() if rule.paired):
-        if reference.partial or candidate.partial or comparison.alignment.is_related or rule.stage <= Stage.TABLE:
+    for rule in rules:
+        if rule.stage <= Stage.TABLE or reference.partial or candidate.partial or comparison.alignment.is_related:
             _run(rule, comparison, ledger)
         else:
             ledger.skipped.append(Skip(rule=rule.name, path=candidate.path, reason="the tokenizers are unrelated"))
-    SoloRun(candidate, ledger, reference).run(rule for rule in all_rules() if not rule.paired)
-    _warn_about_reference(reference, ledger)
-    return Outcome(judge(comparison, ledger), ledger)
 
 
 def _run(rule: Rule, comparison: Comparison, ledger: Ledger) -> None:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.rule import Fault, Rule, UncheckedError
 from tokcheck.editing.apply import apply
@@ -17,12 +16,6 @@ from tokcheck.runtimes.loaded import Loaded
 
 # Each trial loads the vocabulary again, and a file with this many faults gains little from finer blame.
 _MOST_TRIALS = 6
-
-
-def check_alone(model: Loaded) -> Ledger:
-    ledger = Ledger()
-    SoloRun(model, ledger).run(rule for rule in all_rules() if not rule.paired)
-    return ledger
 
 
 def faults_of(rule: Rule, subject: Any, on_skip: Callable[[str], None] = lambda _: None) -> list[Fault]:

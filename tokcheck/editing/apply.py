@@ -55,6 +55,8 @@ def current_value(model: Loaded, edit: Edit) -> Any:
         return flag and flag.value
     if setting == "add_space_prefix":
         return model.pipeline.prefix_scheme != "never"
+    if setting == "modelfile":
+        return model.artifact.modelfile
     if setting == "stops":
         return tuple(model.stops or ())
     if setting == "tokens":

@@ -26,6 +26,8 @@ _TEMPLATE_NAMES_KEY = "tokenizer.chat_templates"
 
 
 def edit_gguf(model: Loaded, edit: Edit) -> Artifact | None:
+    if edit.setting == "modelfile":
+        return replace(model.artifact, modelfile=edit.value)
     changes = _changes(model, edit)
     if changes is None:
         return None

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.ollama import Modelfile
 from tokcheck.model.tensor_edit import TensorChange
 from tokcheck.model.vocab import Vocab
 
@@ -36,6 +37,15 @@ class Claim:
         return f"{self.file}, {self.key}" if self.key else self.file
 
 
+@dataclass(frozen=True)
+class Logged:
+    """What a load log says beside the values of its metadata dump."""
+
+    is_whole: bool  # every line of the dump is there
+    unread: frozenset[str]  # keys that are there, without a usable value
+    stops: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Artifact:
     path: str
@@ -47,6 +57,9 @@ class Artifact:
     source: Blob | Folder | None = None
     # Forms that we read but a runtime may not, such as a byte-order mark, by file name.
     quirks: Mapping[str, str] = field(default_factory=dict)
+    # A GGUF may have been met through Ollama, or rebuilt from a load log.
+    modelfile: Modelfile | None = None
+    logged: Logged | None = None
 
     # The rest belongs to folders. Everything is keyed by file name.
     parts: Mapping[str, Artifact] = field(default_factory=dict)  # tokenizer files, the one that decides first

@@ -67,6 +67,7 @@ class Checked:
 
     path: str
     runtime: str
+    same_as: str | None = None  # an earlier file of this run with the same tokenizer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,9 @@ from tokcheck.readers import (
     gguf_header,
     llama2c_model,
     llama2c_tokenizer,
+    load_log,
+    modelfile,
+    ollama,
     ranks,
     sentencepiece_model,
     tokenizer_json,
@@ -17,6 +20,9 @@ from tokcheck.readers import (
 from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
 from tokcheck.readers.text import encoding_of, read_json
 from tokcheck.sources.interrupted import refuse_interrupted_file
+
+# A log or a Modelfile may open with much else.
+_TEXT_HEAD_BYTES = 1 << 20
 
 
 def read_file(blob: Blob) -> Artifact:
@@ -35,6 +41,11 @@ def read_file(blob: Blob) -> Artifact:
     text = head.decode(encoding_of(head)[0], "ignore").lstrip()
     if text.startswith(("[PAD]", "[UNK]")):
         return vocab_files.read_vocab_txt(blob, {})
+    longer = text if text.startswith("{") else blob.read(0, _TEXT_HEAD_BYTES).decode(encoding_of(head)[0], "ignore")
+    if modelfile.is_modelfile(longer):
+        return ollama.read_modelfile(blob)
+    if load_log.SIGNATURE in longer:
+        return load_log.read_load_log(blob)
     if text.startswith(("{", "[")):
         return _read_json_file(blob)
     if ranks.is_tiktoken(text):

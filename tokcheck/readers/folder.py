@@ -42,7 +42,15 @@ def read_folder(folder: Folder) -> Artifact:
     quirks.update({name: part.quirks[""] for name, part in parts.items() if part.quirks})
     if not parts:
         raise ReadError(folder.name, _why_no_tokenizer(unreadable))
-    return Artifact(folder.name, Format.FOLDER, None, None, folder, quirks, parts, documents, unreadable)
+    return Artifact(
+        folder.name,
+        Format.FOLDER,
+        source=folder,
+        quirks=quirks,
+        parts=parts,
+        documents=documents,
+        unreadable=unreadable,
+    )
 
 
 def holds_tokenizer(folder: Folder) -> bool:

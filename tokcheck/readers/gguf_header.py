@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import itertools
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from operator import itemgetter, ne
 from typing import Any
 
@@ -21,6 +24,20 @@ _FAST_WINDOW = 1 << 16
 _SLOW_STRETCH = 16
 _last, _without_last = itemgetter(-1), itemgetter(slice(-1))
 _unpack_length = struct.Struct("<Q").unpack_from
+
+
+# By key: the bytes of the last such array read, and its value.
+_recent_arrays: ContextVar[dict[str, tuple[bytearray, Field]] | None] = ContextVar("arrays", default=None)
+
+
+@contextmanager
+def sharing_arrays() -> Iterator[None]:
+    """Within this, a table with the same bytes as in the file before is not parsed again."""
+    token = _recent_arrays.set({})
+    try:
+        yield
+    finally:
+        _recent_arrays.reset(token)
 
 
 def read_header(blob: Blob) -> Header:
@@ -66,8 +83,24 @@ class _Walker:
         start = self._position
         self._place = "a metadata key"
         key = self._place = self._string()
+        value = self._shared_value(key)
+        placed = Field(value.type, value.value, value.item_type, (start, self._position))
+        vars(placed)["derived"] = value.derived
+        return key, placed
+
+    def _shared_value(self, key: str) -> Field:
+        recent, start = _recent_arrays.get(), self._position
+        if recent is not None and key in recent:
+            raw, value = recent[key]
+            # The type and count come first, and spare a long read of another table.
+            fits = start + len(raw) <= self._blob.size
+            if fits and self._take(16) == raw[:16] and self._take(len(raw) - 16) == raw[16:]:
+                return value
+            self._position = start
         value = self._value(self._type(), 0)
-        return key, Field(value.type, value.value, value.item_type, (start, self._position))
+        if recent is not None and value.type is GgufType.ARRAY:
+            recent[key] = self._buffer[start : self._position], value
+        return value
 
     def _value(self, value_type: GgufType, depth: int) -> Field:
         if value_type is GgufType.STRING:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
@@ -91,7 +90,7 @@ def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTabl
     """An edit of a small key leaves the columns, the merge ranks and the words encoded so far as they were."""
     shared = metadata[keys.TOKENS_KEY].derived if keys.TOKENS_KEY in metadata else {}
     inputs = [metadata.get(key) for key in _TABLE_INPUTS]
-    if "tables" in shared and all(map(operator.is_, inputs, shared["tables"][0])):
+    if "tables" in shared and inputs == shared["tables"][0]:
         return load_vocab(metadata, shared["tables"][1]), shared["tables"][2]
     loaded = load_vocab(metadata)
     merges = MergeTable(loaded.merges or ())

@@ -12,6 +12,7 @@ from tokcheck.runtimes import (
     tokenizers_runtime,
 )
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.log_runtime import as_logged
 
 _RUNTIMES = {
     Format.GGUF: gguf_runtime.load,
@@ -28,6 +29,8 @@ def resolve(artifact: Artifact) -> Loaded:
     if "loaded" not in artifact.derived:
         if artifact.format is Format.FOLDER:
             artifact.derived["loaded"] = folder_runtime.load(artifact, resolve(artifact.main))
+        elif artifact.logged:
+            artifact.derived["loaded"] = as_logged(gguf_runtime.load(artifact), artifact.logged)
         else:
             artifact.derived["loaded"] = _RUNTIMES[artifact.format](artifact)
     loaded: Loaded = artifact.derived["loaded"]

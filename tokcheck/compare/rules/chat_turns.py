@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tokcheck.compare.chat_endings import ending_of
-from tokcheck.compare.chat_view import Chat, chat_of, title
+from tokcheck.compare.chat_endings import before_answer, ending_of
+from tokcheck.compare.chat_view import chat_of, title
 from tokcheck.compare.markers import BARRED
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.artifact import Format
@@ -42,6 +42,9 @@ def turn_end_not_stop(model: Loaded) -> Iterator[Fault]:
     ending = ending_of(chat)
     if any(token_id in model.stops for token_id in ending.stoppers):
         return
+    modelfile = model.artifact.modelfile
+    if modelfile and any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in modelfile.stops):
+        return  # Ollama stops on the text
     if ending.ender is not None:
         yield _runs_on(model, ending.ender)
     else:
@@ -115,7 +118,7 @@ def stop_token_opens_turn(model: Loaded) -> Iterator[Fault]:
     if not model.stops or not (chat := chat_of(model)):
         return
     stops, ending = model.stops, ending_of(chat)
-    written = [i for name in ("answer", "reasoning") for i in chat.markers(_before_answer(chat, name))]
+    written = [i for name in ("answer", "reasoning") for i in chat.markers(before_answer(chat, name))]
     opener = chat.between("question", QUESTION).removeprefix(chat.between("unprompted", QUESTION))
     prompted = [i for i in chat.markers(opener) if i not in chat.markers(chat.between("unprompted", QUESTION))]
     candidates = dict.fromkeys([*written, *prompted])
@@ -133,12 +136,6 @@ def stop_token_opens_turn(model: Loaded) -> Iterator[Fault]:
         )
 
 
-def _before_answer(chat: Chat, conversation: str) -> str:
-    """What the model itself must write between the generation prompt and its answer."""
-    prompt, lead = chat.between("question", QUESTION), chat.between(conversation, QUESTION, ANSWER)
-    return lead[len(prompt) :] if lead.startswith(prompt) else ""
-
-
 @solo_rule(Stage.CHAT)
 def generation_prompt_ignored(model: Loaded) -> Iterator[Fault]:
     """A chat template renders the same whether or not `add_generation_prompt` is set.
@@ -154,7 +151,7 @@ def generation_prompt_ignored(model: Loaded) -> Iterator[Fault]:
     if _ASSISTANT.search(chat.between("question", QUESTION)):
         message = f"{title(chat.name)} opens the assistant's turn even when `add_generation_prompt` is off"
         yield Fault(message, chat.location, "note" if model.library == "llama.cpp" else "warning", help=advice)
-    elif _ASSISTANT.search(missing := _before_answer(chat, "answer")):
+    elif _ASSISTANT.search(missing := before_answer(chat, "answer")):
         yield Fault(
             f"{title(chat.name)} never opens the assistant's turn with {quote(missing)}",
             chat.location,

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.directed import shape_probes, unmerged_words
 from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes
+from tokcheck.compare.pre_for_source import fit_for, needs_a_name
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.runtimes.gguf_runtime import needs_pre
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
+from tokcheck.runtimes.loaded import Loaded
 
 # A name that still fails some probes is worth switching to only if it fails this many times fewer.
 _CLEARLY_BETTER = 4
@@ -31,6 +33,16 @@ def _wrong_splits(comparison: Comparison) -> list[str]:
     return wrong if needs_pre(candidate) else [text for text in wrong if not comparison.surfaces_differ(text)]
 
 
+def _by_name_alone(reference: Loaded, candidate: Loaded) -> Iterator[Fault]:
+    """For a candidate whose tables are unknown: its name is tried on the reference's."""
+    if not (needs_a_name(reference) or needs_pre(reference)) or not (fit := fit_for(reference)):
+        raise UncheckedError("the reference is not a byte-level BPE")
+    if (pre := candidate.pipeline.pre) not in fit.names and not fit.failures:
+        message = f"the pre-tokenizer name is {quote(pre) if pre else 'missing'}; `{fit.names[0]}` fits the reference"
+        edits = [Edit("pre", fit.names[0])]
+        yield Fault(message, candidate.locate("pre"), help=f"set it to {fit.names[0]}", subjects=["pre"], edits=edits)
+
+
 @pair_rule(Stage.PIPELINE)
 def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """`tokenizer.ggml.pre` is missing, unknown, or splits text unlike the reference.
@@ -45,6 +57,9 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if reference.obstacle:
         raise UncheckedError(f"the reference cannot encode: {reference.obstacle}")
     pre = candidate.pipeline.pre
+    if candidate.partial:
+        yield from _by_name_alone(reference, candidate)
+        return
     wrong = [] if pre and pre not in PRE_TOKENIZERS else _wrong_splits(comparison)
     if pre in PRE_TOKENIZERS and not wrong:
         return

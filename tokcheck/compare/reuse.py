@@ -1,0 +1,44 @@
+"""The quants of a release differ only in their tensors, so what was found about one's tokenizer holds for the next."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from tokcheck.compare.catalog import rule_named
+from tokcheck.compare.ledger import Entry, Ledger
+from tokcheck.compare.rule import Rule, Stage
+from tokcheck.model.artifact import Format
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.shapes import embedding_rows, is_vocabulary_only
+
+_PER_QUANT = ("general.file_type", "general.quantization_version", "quantize.", "split.", "tokcheck.padding")
+
+
+def concerns_the_file(rule: Rule) -> bool:
+    return rule.stage in (Stage.CONTAINER, Stage.ARCHITECTURE, Stage.WEIGHTS)
+
+
+def tokenizer_inputs(model: Loaded) -> Any:
+    """All that the other rules read. None for a model that is never treated as a copy of another."""
+    artifact = model.artifact
+    if artifact.format is not Format.GGUF or model.partial:
+        return None
+    metadata = {key: value for key, value in artifact.content.metadata.items() if not key.startswith(_PER_QUANT)}
+    return metadata, embedding_rows(model), is_vocabulary_only(artifact), artifact.modelfile, model.runtime
+
+
+def shared_part(ledger: Ledger, old_path: str, new_path: str) -> Ledger | None:
+    """None if a finding ties the tokenizer to the file: whether tokens may move depends on the embedding."""
+    entries = [entry for entry in ledger.entries if entry.path == old_path]
+    for entry in entries:
+        is_mixed = len({concerns_the_file(item.rule) for item in (entry, *entry.consequences)}) > 1
+        if is_mixed or (entry.rule.stage <= Stage.TABLE and entry.rule.paired and entry.severity != "note"):
+            return None
+    skipped = [replace(skip, path=new_path) for skip in ledger.skipped if not concerns_the_file(rule_named(skip.rule))]
+    return Ledger([_moved(entry, new_path) for entry in entries if not concerns_the_file(entry.rule)], skipped)
+
+
+def _moved(entry: Entry, path: str) -> Entry:
+    consequences = [_moved(item, path) for item in entry.consequences]
+    return replace(entry, path=path, edits=list(entry.edits), consequences=consequences)

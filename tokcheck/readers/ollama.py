@@ -1,0 +1,99 @@
+"""An Ollama model, from the store or from a Modelfile: a GGUF with settings laid over it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tokcheck.model import limits
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.blob import Blob
+from tokcheck.model.errors import ReadError
+from tokcheck.model.ollama import Command, Modelfile
+from tokcheck.readers.gguf_header import read_header
+from tokcheck.readers.gguf_purpose import accessory_kind
+from tokcheck.readers.modelfile import parse_modelfile
+from tokcheck.readers.text import read_json, read_json_object, read_text
+from tokcheck.sources import ollama_store
+from tokcheck.sources.interrupted import refuse_interrupted_file
+from tokcheck.sources.local import FileBlob
+
+_LAYER = "application/vnd.ollama.image."
+_TEXT_LAYERS = {"template": "TEMPLATE", "prompt": "TEMPLATE", "system": "SYSTEM", "license": "LICENSE"}
+_FILE_LAYERS = {"projector": "FROM", "adapter": "ADAPTER", "draft": "DRAFT"}
+
+
+def read_stored(name: str) -> Artifact:
+    shown, manifest = ollama_store.PREFIX + name, ollama_store.manifest_of(name)
+    document = read_json_object(manifest).value
+    try:
+        layers = [(layer["mediaType"].removeprefix(_LAYER), layer["digest"]) for layer in document["layers"]]
+        blobs = [(kind, ollama_store.blob_of(manifest, digest, shown)) for kind, digest in layers]
+        commands = [command for kind, blob in blobs for command in _commands(kind, blob)]
+        if digest := (document.get("config") or {}).get("digest"):
+            config = read_json_object(ollama_store.blob_of(manifest, digest, shown)).value
+            commands += [Command(key.upper(), str(config[key])) for key in ("renderer", "parser") if config.get(key)]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ReadError(shown, "its manifest or one of its layers has the wrong shape") from error
+    model = next((blob for kind, blob in blobs if kind == "model"), None)
+    if model is None:
+        raise ReadError(shown, "it has no GGUF layer; it may be a cloud or a safetensors model")
+    return replace(_read_gguf(model), path=shown, modelfile=Modelfile(tuple(commands)))
+
+
+def _commands(kind: str, blob: FileBlob) -> Iterator[Command]:
+    if kind in _TEXT_LAYERS:
+        yield Command(_TEXT_LAYERS[kind], read_text(blob, limits.MAX_TEXT_BYTES, keep_line_ends=True).value)
+    elif kind in _FILE_LAYERS:
+        yield Command(_FILE_LAYERS[kind], str(blob.local_path.absolute()))
+    elif kind == "messages":
+        yield from (Command("MESSAGE", str(item["content"]), str(item["role"])) for item in read_json(blob).value)
+    elif kind == "params":
+        yield from _parameters(read_json_object(blob).value)
+
+
+def _parameters(parameters: Mapping[str, Any]) -> Iterator[Command]:
+    for key, values in parameters.items():
+        for value in values if isinstance(values, list) else [values]:
+            yield Command("PARAMETER", value if isinstance(value, str) else json.dumps(value), key)
+
+
+def read_modelfile(blob: Blob) -> Artifact:
+    if blob.local_path is None:
+        raise ReadError(blob.name, "a Modelfile names other files, so it must be on this computer")
+    folder, model, commands = os.path.dirname(blob.name), None, []
+    for command in parse_modelfile(read_text(blob, 16 * limits.MAX_TEXT_BYTES).value, blob.name):
+        if command.name == "FROM":
+            found = _read_from(command.value, folder, blob.name)
+            if model is None and not accessory_kind(found):
+                model = found
+                continue
+        if command.name in _FILE_LAYERS.values():
+            command = replace(command, value=os.path.abspath(_beside(folder, command.value)))
+        commands.append(command)
+    if model is None:
+        raise ReadError(blob.name, "the Modelfile has no FROM line that names a model")
+    return replace(model, path=blob.name, modelfile=Modelfile(tuple(commands)).over(model.modelfile or Modelfile(())))
+
+
+def _beside(folder: str, name: str) -> str:
+    return os.path.join(folder, os.path.expanduser(name))
+
+
+def _read_from(value: str, folder: str, modelfile: str) -> Artifact:
+    path = _beside(folder, value)
+    if os.path.isdir(path):
+        raise ReadError(modelfile, f"FROM names the folder {value}, which Ollama converts itself; check that folder")
+    is_stored = not os.path.exists(path) and ollama_store.is_model_name(value) and not value.lower().endswith(".gguf")
+    try:
+        return read_stored(value) if is_stored else _read_gguf(FileBlob(path))
+    except ReadError as error:
+        raise ReadError(modelfile, f"FROM {value}: {error.cause}") from error
+
+
+def _read_gguf(blob: Blob) -> Artifact:
+    refuse_interrupted_file(blob, blob.read(0, 4))
+    return Artifact(blob.name, Format.GGUF, read_header(blob), source=blob)
