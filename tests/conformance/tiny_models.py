@@ -33,7 +33,7 @@ _RECIPES = {
     "granite": ("spm", {}),
     "arcee": ("spm", {}),
     "nemotron": ("spm", {}),
-    "qwen2": ("bpe", {}),
+    "qwen2": ("spm", {}),  # its class would change the hash of a borrowed BPE
     "qwen2_moe": ("bpe", {**_EXPERTS, "shared_expert_intermediate_size": 32}),
     "qwen3": ("bpe", _HEAD),
     "qwen3_moe": ("bpe", {**_HEAD, **_EXPERTS}),
@@ -44,7 +44,6 @@ _RECIPES = {
     "cohere": ("bpe", {}),
     "stablelm": ("bpe", {}),
     "starcoder2": ("bpe", {}),
-    "glm4": ("bpe", _HEAD),
 }
 ARCHITECTURES = list(_RECIPES)
 # The converter knows a byte-level BPE only by the hash of a published one.

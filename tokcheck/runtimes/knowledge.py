@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from tokcheck.model.vocab import Vocab
 
@@ -65,11 +66,14 @@ class Family:
     adds_bos: bool | None = None
     adds_space_prefix: bool | None = None
     pattern: str | None = None
+    # Its chat models open a turn with this token, and are not known to be trained on markers in plain text.
+    turn_marker: str | None = None
 
     def matches(self, vocab: Vocab) -> bool:
         return all(vocab.has(token_id) and vocab.texts[token_id] == text for token_id, text in self.landmarks.items())
 
 
+_GEMMA: dict[str, Any] = {"adds_bos": True, "adds_space_prefix": False, "turn_marker": "<start_of_turn>"}
 FAMILIES = (
     Family("Llama 3", {9906: "Hello", 101798: "ĠViá»ĩt", 128000: "<|begin_of_text|>"}, "llama-bpe", adds_bos=True),
     Family("Qwen 2", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, "qwen2"),
@@ -79,8 +83,8 @@ FAMILIES = (
     Family("Tekken", {22177: "Hello", 4304: "Ġworld", 3: "[INST]"}, "tekken", adds_bos=True),
     Family("SmolLM", {19556: "Hello", 905: "Ġworld", 3: "<repo_name>"}, "smollm"),
     Family("Llama 2", {15043: "▁Hello", 3186: "▁world", 31999: "给"}, adds_space_prefix=True),
-    Family("Gemma", {4521: "Hello", 2134: "▁world", 2: "<bos>"}, adds_bos=True, adds_space_prefix=False),
-    Family("Gemma 3", {9259: "Hello", 1902: "▁world", 2: "<bos>"}, adds_bos=True, adds_space_prefix=False),
+    Family("Gemma", {4521: "Hello", 2134: "▁world", 2: "<bos>"}, **_GEMMA),
+    Family("Gemma 3", {9259: "Hello", 1902: "▁world", 2: "<bos>"}, **_GEMMA),
 )
 
 

@@ -12,22 +12,30 @@ LEGACY = "rope_scaling"
 _SYNONYMS = {"su": "longrope", "default": NO_SCALING}
 
 
-def rope_of(section: Section, head_size: Setting[int] | None) -> Rope:
-    """As transformers 5 reads it: `rope_scaling` wins over `rope_parameters`, and either over the loose keys."""
-    nested = section.child(NESTED)
-    is_split = bool(nested.child("full_attention").values)
-    nested_full = nested.child("full_attention") if is_split else nested
-    block = section.child(LEGACY) if section.child(LEGACY).values else nested_full
+def nested_block(section: Section) -> Section:
+    """transformers 5's settings for the layers that see the whole context."""
+    full = section.child(NESTED, "full_attention")
+    return full if full.values else section.child(NESTED)
+
+
+def scaling_block(section: Section) -> Section:
+    """Where a config has both, every version of transformers follows `rope_scaling`."""
+    return section.child(LEGACY) if section.child(LEGACY).values else nested_block(section)
+
+
+def rope_of(section: Section, head_size: Setting[int] | None = None, rotates_part: bool = True) -> Rope:
+    block, sliding = scaling_block(section), section.child(NESTED, "sliding_attention")
     share = real(block.get("partial_rotary_factor") or section.get("partial_rotary_factor"))
+    if share is None and not rotates_part:
+        share = Setting(1.0, section.locate("partial_rotary_factor"))
+    dimensions = None
+    if head_size and share and share.value <= 1:
+        dimensions = Setting(int(head_size.value * share.value), share.location, "default")
     original = "original_max_position_embeddings"
     return Rope(
-        theta=real(block.get("rope_theta") or section.get("rope_theta") or nested_full.get("rope_theta"))
-        if block is not nested_full
-        else real(block.get("rope_theta") or section.get("rope_theta")),
-        sliding_theta=real(nested.child("sliding_attention").get("rope_theta") or section.get("rope_local_base_freq")),
-        dimensions=Setting(int(head_size.value * share.value), share.location, "default")
-        if head_size and share and share.value <= 1
-        else None,
+        theta=real(block.get("rope_theta") or section.get("rope_theta") or nested_block(section).get("rope_theta")),
+        sliding_theta=real(sliding.get("rope_theta") or section.get("rope_local_base_freq")),
+        dimensions=dimensions,
         scaling=_scaling(section, block),
         factor=real(block.get("factor")),
         original_context=integer(section.get(original) or block.get(original), least=2),

@@ -45,7 +45,7 @@ def folder_config(folder: Artifact) -> ModelConfig | None:
         context=integer(section.get("max_position_embeddings", "n_positions")),
         sliding_window=_sliding_window(section),
         tied=tied if tied and isinstance(tied.value, bool) else None,
-        rope=rope_of(section, head_size),
+        rope=rope_of(section, head_size, known is None or known.rotates_part),
         tool_version=text(root.child("quantization_config").get("version")),
     )
 
@@ -53,6 +53,8 @@ def folder_config(folder: Artifact) -> ModelConfig | None:
 def _sliding_window(section: Section) -> Setting[int] | None:
     if section.values.get("use_sliding_window") is False:
         return Setting(0, section.locate("use_sliding_window"))
+    if section.values.get("sliding_window_pattern") == 1:
+        return Setting(0, section.locate("sliding_window_pattern"))
     if section.values.get("sliding_window", 0) is None:
         return Setting(0, section.locate("sliding_window"))
     return integer(section.get("sliding_window"))

@@ -41,13 +41,14 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
     if not name:
         return None
     keys, label = _Keys(artifact.content, name), Setting(name, ARCHITECTURE_KEY)
+    known = ARCHITECTURES.get(name)
     hidden, heads = integer(keys.get("embedding_length")), integer(keys.get("attention.head_count"))
     head_size = integer(keys.get("attention.key_length")) or share_of(
         hidden, heads, keys.locate("attention.key_length")
     )
     return ModelConfig(
         flavour="gguf",
-        architecture=label if name in ARCHITECTURES else None,
+        architecture=label if known else None,
         model_type=label,
         layers=_layers(keys),
         hidden=hidden,
@@ -58,7 +59,8 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
         head_size=head_size,
         epsilon=real(keys.get("attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon")),
         context=integer(keys.get("context_length")),
-        sliding_window=integer(keys.get("attention.sliding_window")),
+        sliding_window=integer(keys.get("attention.sliding_window"))
+        or keys.default("attention.sliding_window", known.default_window if known else None),
         tied=_tied(artifact),
         rope=_rope(keys, head_size),
     )
@@ -67,7 +69,11 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
 def _layers(keys: _Keys) -> Setting[int] | None:
     """Without the layers that predict further tokens, which a config counts apart."""
     blocks, extra = integer(keys.get("block_count")), integer(keys.get("nextn_predict_layers"))
-    return replace(blocks, value=blocks.value - extra.value, origin="default") if blocks and extra else blocks
+    return (
+        replace(blocks, value=blocks.value - extra.value, origin="default")
+        if blocks and extra and extra.value
+        else blocks
+    )
 
 
 def _tied(artifact: Artifact) -> Setting[bool] | None:
