@@ -22,7 +22,7 @@ RowsOfMoved = Literal["stayed", "moved", "unknown"]
 # Cosines after centring: 0.78 for the worst row at two bits, and 0.02 between neighbours.
 _ALIKE, _LEAD = 0.5, 0.25
 _SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4)
-_MOVED_BYTES = 512 << 10
+_MOVED_BYTES = 256 << 10
 _TWINS = 0.05  # rows this near, as a share of a usual row's length, serve equally well
 
 

@@ -70,8 +70,9 @@ def _measured(pair: WeightPair, name: str, reference: StoredTensor, candidate: S
         Layout(pair.convention.is_interleaved_in(side.config.flavour), heads)
         for side in (pair.reference, pair.candidate)
     )
-    rows = range(min(affordable(reference, _SAMPLE_BYTES, 12, 2 * size // heads), size))
-    values, scores, seen = finite_rows(candidate, rows), {}, set()
+    rows = range(min(affordable(reference, _SAMPLE_BYTES, 4, 2 * size // heads), size))
+    values, seen = finite_rows(candidate, rows), set()
+    scores: dict[Layout, float] = {}
     for layout in _rivals(pair, expected, size):
         predicted = tuple(stored.row_of(layout.source_row(row, size), size) for row in rows)
         if predicted not in seen and scores.get(expected, 0.0) < _CERTAIN:

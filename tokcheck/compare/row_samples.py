@@ -13,7 +13,7 @@ from tokcheck.runtimes.weights.tensors import StoredTensor
 if TYPE_CHECKING:
     from tokcheck.runtimes.weights.stored import Floats
 
-_TABLE_BYTES = 1 << 20
+_TABLE_BYTES = 512 << 10
 _WIDEST_ROW = 1 << 17
 _RUNS = 12
 
@@ -29,7 +29,8 @@ def runs_across(tensor: StoredTensor, size: int) -> list[range]:
     """Runs of neighbouring rows, from the first to the last of `size`."""
     size = min(size, tensor.row_count)
     length = min(affordable(tensor, _TABLE_BYTES // _RUNS, 3, 20), size)
-    return [range(start, start + length) for start in spread(range(size - length + 1), _RUNS)]
+    runs = affordable(tensor, _TABLE_BYTES // max(length, 1), 4, _RUNS)
+    return [range(start, start + length) for start in spread(range(size - length + 1), runs)]
 
 
 def rows_across(tensor: StoredTensor, size: int) -> list[int]:

@@ -23,7 +23,7 @@ from tokcheck.runtimes.weights.tensors import StoredTensor
 _EMPTY, _TWIN = 0.01, 0.05
 # Of a usual row's distance from the average.
 _AVERAGE = 0.25
-_SPECIAL_BYTES = 512 << 10
+_SPECIAL_BYTES = 256 << 10
 # Distances between two copies of a row that rounding, or quantizing each in its own way, can explain.
 _ROUNDED, _QUANTIZED = 2**-6, 0.6
 
@@ -102,7 +102,7 @@ def _specials_near(model: Loaded, embedding: StoredTensor, ids: list[int]) -> li
     """These ids, and the special tokens closest to them."""
     near = {j for i in ids for j in range(i - 64, i + 65)}.intersection(model.whole_ids)
     ranked = sorted((j for j in near if j < embedding.row_count), key=lambda j: (min(abs(j - i) for i in ids), j))
-    return sorted({*ids, *ranked[: affordable(embedding, _SPECIAL_BYTES, 16, 64)]})
+    return sorted({*ids, *ranked[: affordable(embedding, _SPECIAL_BYTES, 8, 64)]})
 
 
 @solo_rule(Stage.WEIGHTS, on_reference=True)

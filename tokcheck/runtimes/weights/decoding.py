@@ -15,7 +15,8 @@ FLOAT_SIZES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
 
 def from_floats(type_name: str, data: Bytes) -> Floats:
     if type_name == "BF16":
-        return (data.view("<u2").astype("u4") << 16).view("f4")
+        widened: Floats = (data.view("<u2").astype("u4") << 16).view("f4")
+        return widened
     return data.view(f"<f{FLOAT_SIZES[type_name]}").astype("f4")
 
 
