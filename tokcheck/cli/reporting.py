@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from tokcheck.cli.output import print_error, print_json, terminal_style
+from tokcheck.cli.formats import FORMATS, print_formatted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def add_report_arguments(parser: argparse.ArgumentParser, engines: bool = True) -> None:
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print the report")
+    parser.add_argument("--format", choices=FORMATS, default="text", help="how to print the report")
     parser.add_argument("-v", "--verbose", action="store_true", help="list notes and every skipped rule too")
     parser.add_argument(
         "--fail-on", choices=("error", "warning", "note"), default="error", help="the lowest severity that exits 1"
@@ -57,13 +57,6 @@ def report_options(arguments: argparse.Namespace, *own: str) -> dict[str, Any]:
 
 
 def print_report(report: Report, arguments: argparse.Namespace) -> int:
-    from tokcheck.report.text import render_text
-
-    for failure in report.errors:
-        print_error(failure.path, failure.message)
-    if arguments.format == "json":
-        print_json(report.to_dict())
-    elif report.checked:
-        is_plan = "in_place" in arguments and not arguments.in_place and arguments.output is None
-        print(render_text(report, terminal_style(), arguments.verbose, is_plan), end="")
+    is_plan = "in_place" in arguments and not arguments.in_place and arguments.output is None
+    print_formatted(report, arguments.format, arguments.verbose, is_plan)
     return report.exit_status
