@@ -26,9 +26,9 @@ _RECIPES = {
     "llama": ("spm", {}),
     "mistral": ("spm", {"sliding_window": 128}),
     "mixtral": ("spm", {"num_local_experts": 2}),
-    "gemma": ("spm", {"head_dim": 32}),
-    "gemma2": ("spm", {"head_dim": 32, "sliding_window": 128}),
-    "gemma3_text": ("spm", {"head_dim": 32, "sliding_window": 128, "num_hidden_layers": 6}),
+    "gemma": ("gemma", {"head_dim": 32}),
+    "gemma2": ("gemma", {"head_dim": 32, "sliding_window": 128}),
+    "gemma3_text": ("gemma", {"head_dim": 32, "sliding_window": 128, "num_hidden_layers": 6}),
     "phi3": ("spm", {"original_max_position_embeddings": 512}),
     "granite": ("spm", {}),
     "arcee": ("spm", {}),
@@ -49,6 +49,7 @@ ARCHITECTURES = list(_RECIPES)
 # The converter knows a byte-level BPE only by the hash of a published one.
 _PUBLISHED_BPE = "HuggingFaceTB/SmolLM2-135M"
 _TOKEN_IDS = {
+    "gemma": {"vocab_size": 704, "bos_token_id": 2, "eos_token_id": 1, "pad_token_id": 0},
     "spm": {"vocab_size": 704, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None},
     "bpe": {"vocab_size": 49152, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None},
 }
@@ -107,8 +108,34 @@ def _save(model_type, settings, tokenizer, target):
 
 
 def _tokenizer_files(kind):
-    folder = FIXTURES / "spm" if kind == "spm" else cached(Path("tiny", "published-bpe"), _download_bpe)
+    makers = {"bpe": ("published-bpe", _download_bpe), "gemma": ("gemma-like", _train_like_gemma)}
+    folder = cached(Path("tiny", makers[kind][0]), makers[kind][1]) if kind in makers else FIXTURES / kind
     return sorted(folder.glob("tokenizer*"))
+
+
+def _train_like_gemma(target):
+    """Gemma's converter takes for granted that no space is prefixed, and which tokens lie at 67 to 70 and 107."""
+    import sentencepiece
+
+    named = {67: "fim_prefix", 68: "fim_middle", 69: "fim_suffix", 70: "file_separator"}
+    markers = [f"<|{named[i]}|>" if i in named else f"<unused{i}>" for i in range(4, 106)]
+    target.mkdir()
+    with open(target / "tokenizer.model", "wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            input=str(FIXTURES / "text.txt"),
+            model_writer=file,
+            model_type="bpe",
+            vocab_size=704,
+            byte_fallback=True,
+            add_dummy_prefix=False,
+            remove_extra_whitespaces=False,
+            normalization_rule_name="identity",
+            control_symbols=[*markers, "<start_of_turn>", "<end_of_turn>"],
+            minloglevel=2,
+            **{f"{role}_id": i for i, role in enumerate(("pad", "eos", "bos", "unk"))},
+            **{f"{role}_piece": f"<{role}>" for role in ("pad", "eos", "bos", "unk")},
+        )
+    (target / "tokenizer_config.json").write_text('{"tokenizer_class": "GemmaTokenizer", "add_bos_token": true}')
 
 
 def _download_bpe(target):

@@ -63,7 +63,8 @@ def architecture_mislabelled(model: Loaded) -> Iterator[Fault]:
     if not (config and config.flavour == "gguf" and config.architecture and config.architecture.value == "llama"):
         return
     layout, family = layout_of(model.artifact), family_of(model.vocab)
-    signs, is_sure = [], False
+    signs: list[str] = []
+    is_sure = False
     if family and family.name in PUBLISHED_SHAPES:
         signs, is_sure = _signs_of_gemma(family.name, config, layout)
     if foreign := [quote(part) for part in FOREIGN_TO_LLAMA if layout and part in layout.parts]:

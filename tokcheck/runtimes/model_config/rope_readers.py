@@ -19,7 +19,9 @@ _QWEN_3_5 = ("qwen3_5", "qwen3_5_text")
 _TRANSFORMERS_THETAS = {"mixtral": 1e6, "smollm3": 2e6, "ernie4_5": 5e5, **dict.fromkeys(_GEMMA_3, 1e6)}
 _MLX_THETAS = {
     **dict.fromkeys(("mixtral", "qwen2", "qwen2_moe", *_GEMMA_3), 1e6),
-    "cohere": 8e6, "cohere2": 5e4, "starcoder2": 1e5,
+    "cohere": 8e6,
+    "cohere2": 5e4,
+    "starcoder2": 1e5,
     **dict.fromkeys(("granite", "qwen3_moe", "qwen3_next", "olmo3", "stablelm", "glm4", "ernie4_5", "exaone4")),
 }
 # mlx-lm's classes for these apply no rope scaling of any type.
