@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import log
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.row_samples import affordable, are_floats, cosines, finite_rows
@@ -17,6 +18,7 @@ _SAMPLE_BYTES = 96 << 10
 # Mean cosines. The true order scores 0.91 or more even at two bits, and its best rival about 0.5.
 _CERTAIN, _LIKELY, _LEAD, _SAME_FLOATS = 0.9, 0.8, 0.25, 0.9995
 _MOST_ROWS = 1 << 20
+_MOST_HEAD_COUNTS = 7
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ def _rivals(pair: WeightPair, expected: Layout, size: int) -> Iterator[Layout]:
     configs = pair.reference.config, pair.candidate.config
     counts = [found.value for config in configs for found in (config.heads, config.kv_heads) if found]
     ratios = [many // few for many in counts for few in counts if 0 < few < many]
-    for heads in (*counts, *ratios, 1):
-        if heads > 0 and size % (2 * heads) == 0:
-            yield Layout(1, heads)
+    others = sorted(range(1, min(4 * expected.heads, 512) + 1), key=lambda heads: abs(log(heads / expected.heads)))
+    possible = [
+        heads for heads in dict.fromkeys((*counts, *ratios, 1, *others)) if heads > 0 and size % (2 * heads) == 0
+    ]
+    yield from (Layout(1, heads) for heads in possible[:_MOST_HEAD_COUNTS])
