@@ -15,6 +15,10 @@ _ABOUT_VALUES = {
     *("key-mistyped", "id-out-of-range", "pre-unknown", "pre-unusual", "pre-recent", "bos-ordinary", "eos-appended"),
     *("bos-mismatch", "eos-mismatch", "special-id-mismatch", "add-bos-mismatch", "add-eos-mismatch", "pad-is-eos"),
 }
+_ABOUT_SETTINGS = {
+    *("architecture-mismatch", "shape-mismatch", "epsilon-mismatch", "context-mismatch", "sliding-window-mismatch"),
+    *("rope-theta-mismatch", "rope-scaling-mismatch"),
+}
 _ABOUT_STOPS = {"stop-token-lost", "stop-token-added", "stop-token-derived", "stop-token-ordinary"}
 
 
@@ -31,7 +35,7 @@ def as_logged(model: Loaded, logged: Logged) -> Loaded:
     if knows_absence:
         rules |= {"pre-missing", "pre-mismatch", "template-lost"}
     if logged.is_whole and all(key.startswith(("tokenizer.", "general.")) for key in logged.unread):
-        rules |= {"ARCHITECTURE", "WEIGHTS"}
+        rules |= _ABOUT_SETTINGS
     modelled = model.stops or {}
     stops = {i: modelled.get(i, Setting(i, model.locate("tokens"), "name")) for i in logged.stops}
     return replace(

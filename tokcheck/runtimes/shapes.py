@@ -19,8 +19,9 @@ _EMBEDDING_NAME = re.compile(
 
 
 def is_vocabulary_only(artifact: Artifact) -> bool:
-    """The first file of a split may hold no tensors either."""
-    return artifact.format is Format.GGUF and not artifact.content.tensors and shard_count(artifact.content) == 1
+    """The first file of a split may hold no tensors either, and a load log lists none."""
+    is_file = artifact.format is Format.GGUF and not artifact.logged
+    return is_file and not artifact.content.tensors and shard_count(artifact.content) == 1
 
 
 def embedding_rows(model: Loaded) -> Setting[int] | None:
