@@ -50,7 +50,8 @@ def test_gemma_converted_as_llama_has_each_cause_named(gemma, tmp_path):
         finding = report.findings[0]
         assert (finding.rule, finding.severity, finding.fix) == (first, "error", None)
         assert "convert again" in finding.help
-    assert {"add-bos-mismatch", "scores-mismatch", "template-foreign"} <= dict(problems(compared)).keys()
+    assert {"add-bos-mismatch", "scores-mismatch", "template-mismatch"} <= dict(problems(compared)).keys()
+    assert "template-foreign" in [effect.rule for finding in compared.findings for effect in finding.consequences]
     assert {"bos-not-added", "scores-flat", "template-foreign"} <= dict(problems(alone)).keys()
 
 
