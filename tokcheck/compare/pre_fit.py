@@ -27,18 +27,29 @@ def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool)
     known = reference.artifact.derived  # each takes a pass over the table, and a reference meets many candidates
     if "shape probes" not in known:
         known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
-    if whole_words and "unmerged words" not in known:
+    texts = list(
+        dict.fromkeys([*texts, *known["shape probes"], *(whole_word_probes(reference) if whole_words else ())])
+    )
+    is_plain: dict[str, bool] = known.setdefault("plain probes", {})
+    new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
+    for text, ids in zip(new, reference.encode_many(new), strict=True):
+        is_plain[text] = bool(ids and whole.isdisjoint(ids) and reference.surface(ids) == text)
+    return list(filter(is_plain.__getitem__, texts))
+
+
+def whole_word_probes(reference: Loaded) -> list[str]:
+    known = reference.artifact.derived
+    if "unmerged words" not in known:
         known["unmerged words"] = unmerged_words(reference.vocab)
-    texts = list(dict.fromkeys([*texts, *known["shape probes"], *(known["unmerged words"] if whole_words else ())]))
-    whole = set(reference.whole_ids)
-    encoded = zip(texts, reference.encode_many(texts), strict=True)
-    return [text for text, ids in encoded if ids and whole.isdisjoint(ids) and reference.surface(ids) == text]
+    words: list[str] = known["unmerged words"]
+    return words
 
 
 def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str]) -> Fit | None:
     """Tries every way of splitting over the tables of `gguf`."""
     relabel = relabeller(gguf)
-    cases = list(zip(texts, reference.encode_many(texts), strict=True))
+    # The last texts are the whole words, which rule out the most names.
+    cases = list(zip(texts, reference.encode_many(texts), strict=True))[::-1]
     results: dict[object, list[str] | None] = {}
     fewest = len(cases)
     # A wrong name can also bring the wrong spelling.

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, cast
 
-from tokcheck.model.artifact import Artifact
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import EncodeError
 from tokcheck.readers.tokenizer_json import Json, model_type, steps
 from tokcheck.runtimes.engines import RemoteEngine, runtime_name
 from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
 
+_FACTORY = "tokcheck.runtimes.native:Tokenizers"
 _LOCATIONS = {
     "tokens": "model.vocab",
     "scores": "model.vocab",
@@ -106,14 +108,25 @@ def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragm
     return "never"
 
 
+def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
+    """Has the library load a tokenizer.json in its child process while `read` parses it here."""
+    engine = RemoteEngine("tokenizers", _FACTORY, path.absolute())
+    artifact = read()
+    main = artifact.main
+    if main.format is Format.TOKENIZER_JSON and main.source and main.source.local_path == path and not main.quirks:
+        main.derived["engine"] = engine
+    return artifact
+
+
 def _engine(artifact: Artifact) -> Engine:
     import orjson
 
     source = artifact.source
-    factory = "tokcheck.runtimes.native:Tokenizers"
+    if started := artifact.derived.get("engine"):
+        return cast(Engine, started)
     if isinstance(source, Blob) and source.local_path and not artifact.quirks:
-        return RemoteEngine("tokenizers", factory, source.local_path.absolute())
+        return RemoteEngine("tokenizers", _FACTORY, source.local_path.absolute())
     try:
-        return RemoteEngine("tokenizers", factory, orjson.dumps(artifact.content))
+        return RemoteEngine("tokenizers", _FACTORY, orjson.dumps(artifact.content))
     except orjson.JSONEncodeError as error:
         raise EncodeError(f"it is not standard JSON: {error}") from error

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.directed import shape_probes, unmerged_words
-from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes
+from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes
 from tokcheck.compare.pre_for_source import fit_for, needs_a_name
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
 from tokcheck.model.display import count, listing, quote
@@ -31,6 +31,17 @@ def _wrong_splits(comparison: Comparison) -> list[str]:
     wrong = comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, whole_words)))
     # A text that the candidate rewrites is its normalizer's doing, except in a GGUF, where `pre` does that too.
     return wrong if needs_pre(candidate) else [text for text in wrong if not comparison.surfaces_differ(text)]
+
+
+def _first_wrong_splits(comparison: Comparison) -> list[str]:
+    """Words that only a lookup reaches settle it quickly. Merging every probe under a wrong name is slow."""
+    reference = comparison.reference
+    if reference.pipeline.ignore_merges and not comparison.repaired.pipeline.ignore_merges:
+        texts = splitting_probes(reference, comparison.probes, whole_words=True)
+        if wrong := comparison.differing([text for text in whole_word_probes(reference) if text in texts]):
+            comparison.add_probes(texts)
+            return wrong
+    return _wrong_splits(comparison)
 
 
 def _by_name_alone(reference: Loaded, candidate: Loaded) -> Iterator[Fault]:
@@ -60,12 +71,14 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if candidate.partial:
         yield from _by_name_alone(reference, candidate)
         return
-    wrong = [] if pre and pre not in PRE_TOKENIZERS else _wrong_splits(comparison)
+    wrong = [] if pre and pre not in PRE_TOKENIZERS else _first_wrong_splits(comparison)
     if pre in PRE_TOKENIZERS and not wrong:
         return
     texts = splitting_probes(reference, comparison.probes, whole_words=True)
     fit = best_fit(reference, candidate, texts)
-    if fit is None or (pre in PRE_TOKENIZERS and not _is_clearly_better(fit, len(comparison.differing(texts)))):
+    if fit is None:
+        return
+    if pre in PRE_TOKENIZERS and fit.failures and not _is_clearly_better(fit, len(comparison.differing(texts))):
         return
     state = "is missing" if not pre else f"is {quote(pre)}, which " + ("splits differently" if wrong else "is unknown")
     others = f"; as good: {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
@@ -78,7 +91,6 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
             candidate.locate("pre"),
             help=f"set it to {fit.names[0]}",
             notes=[
-                *([f"other ids on {count(wrong, 'probe')}"] if wrong else []),
                 *(["a newer llama.cpp than ours may know this name"] if pre and pre not in PRE_TOKENIZERS else []),
                 f"{fit.names[0]} matches {score} of {count(fit.probes, 'probe')}{others}",
             ],
