@@ -2,9 +2,59 @@
 
 from __future__ import annotations
 
-from tokcheck.model.artifact import Artifact
+import re
+
+from tokcheck.model import limits
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.blob import MODEL_CARD, Blob, Folder
+from tokcheck.model.display import listing, quote
 from tokcheck.model.errors import ReadError
+from tokcheck.sources.hub_names import SCHEME, repository_in
+
+_BASE_KEY = re.compile(r"general\.base_model\.\d+\.repo_url")
+_ADVICE = "name the ancestor before it"
 
 
 def find_ancestor(artifact: Artifact) -> str:
-    raise ReadError(artifact.path, "it does not name its base model")
+    """Always a repository on the Hub: a file must not send us to a local path or to another host."""
+    stated = _in_metadata(artifact)
+    if not any(map(repository_in, stated)):
+        stated += _in_card(artifact)
+    repositories = list(dict.fromkeys(filter(None, map(repository_in, stated))))
+    if len(repositories) == 1:
+        return SCHEME + repositories[0]
+    if repositories:
+        raise ReadError(artifact.path, f"it names several base models ({listing(repositories)}); {_ADVICE}")
+    if stated:
+        raise ReadError(artifact.path, f"its base model {quote(stated[0])} is not a repository on the Hub; {_ADVICE}")
+    raise ReadError(artifact.path, f"it does not name its base model, in its metadata or a model card; {_ADVICE}")
+
+
+def _in_metadata(artifact: Artifact) -> list[str]:
+    if artifact.format is not Format.GGUF:
+        return []
+    header = artifact.content
+    return [url for key in header.metadata if _BASE_KEY.fullmatch(key) and (url := header.value(key, str))]
+
+
+def _in_card(artifact: Artifact) -> list[str]:
+    card = _card(artifact.source)
+    if card is None:
+        return []
+    from huggingface_hub.repocard import RepoCard
+
+    from tokcheck.sources.hub_cache import quietly
+
+    text = card.read(0, limits.MAX_TEXT_BYTES).decode("utf-8-sig", "replace")
+    try:
+        with quietly():
+            named = RepoCard(text).data.get("base_model")
+    except Exception as error:  # YAML's own errors, and whatever its values provoke
+        raise ReadError(card.name, f"the metadata at its top is not valid YAML; {_ADVICE}") from error
+    return [name for name in (named if isinstance(named, list) else [named]) if isinstance(name, str)]
+
+
+def _card(source: Blob | Folder | None) -> Blob | None:
+    if isinstance(source, Folder):
+        return source.open(MODEL_CARD) if MODEL_CARD in source.files else None
+    return source.model_card() if source else None

@@ -9,6 +9,12 @@ from pathlib import Path
 
 from tokcheck.model.errors import ReadError
 
+MODEL_CARD = "README.md"
+
+
+class FetchError(ReadError):
+    """A server did not deliver. This says nothing about the file."""
+
 
 class Blob(ABC):
     name: str  # as shown to the user
@@ -22,6 +28,9 @@ class Blob(ABC):
     def sibling(self, file_name: str) -> Blob | None:
         """The file of that name beside this one, such as the next shard."""
         return None
+
+    def model_card(self) -> Blob | None:
+        return self.sibling(MODEL_CARD)
 
 
 class MemoryBlob(Blob):

@@ -5,8 +5,15 @@ from __future__ import annotations
 import os
 
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.sources.hub_names import parse_remote
 from tokcheck.sources.local import open_local
 
 
 def open_source(name: str | os.PathLike[str]) -> Blob | Folder:
-    return open_local(os.fsdecode(name))
+    """A path object is always local."""
+    remote = parse_remote(name) if isinstance(name, str) else None
+    if remote is None:
+        return open_local(os.fsdecode(name))
+    from tokcheck.sources.hub import open_remote
+
+    return open_remote(remote)

@@ -1,0 +1,92 @@
+"""Opens a repository, a folder, a file or a quant on the Hub."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from tokcheck.model.blob import MODEL_CARD, Blob, FetchError, Folder
+from tokcheck.model.display import escape, listing
+from tokcheck.model.errors import ReadError
+from tokcheck.sources import hub_cache
+from tokcheck.sources.hub_blob import HubBlob
+from tokcheck.sources.hub_http import NO_REPOSITORY
+from tokcheck.sources.hub_listing import ALWAYS_READ, INDEX_FILE, Listing, commit_with, list_files
+from tokcheck.sources.hub_names import Remote, stays_inside
+from tokcheck.sources.hub_pins import pinned
+
+# As in a local folder: its own files, further templates, and split quants in a folder each.
+_IN_FOLDER = re.compile(r"[^/]+|additional_chat_templates/[^/]+|[^/]+/[^/]+\.(?i:gguf)")
+_NOT_A_MODEL = re.compile(r"(?i)mmproj|imatrix\.gguf$|-(?!00001)\d{5}-of-\d{5}\.gguf$")
+_DEFAULT_TAG = "latest"  # Ollama's
+_DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
+_MOST_SHARDS = 1000
+
+
+def open_remote(remote: Remote) -> Blob | Folder:
+    found = _listing(remote)
+    if remote.path in found.files and not remote.quant:
+        return HubBlob(remote.at(remote.path), found)
+    prefix = remote.path and f"{remote.path}/"
+    paths = {path.removeprefix(prefix): path for path in sorted(found.files) if path.startswith(prefix)}
+    if not paths:
+        cause = hub_cache.NOT_CACHED if hub_cache.is_offline() else "no such file or folder in the repository"
+        raise ReadError(str(remote), cause)
+    if remote.quant:
+        return HubBlob(remote.at(paths[_quant(remote, list(paths), found)]), found)
+    if not found.is_whole and INDEX_FILE in paths:
+        paths.update(_shards(HubBlob(remote.at(paths[INDEX_FILE]), found), remote, found))
+    if MODEL_CARD in found.files:
+        paths.setdefault(MODEL_CARD, MODEL_CARD)
+    return _folder(remote, {name: path for name, path in paths.items() if _IN_FOLDER.fullmatch(name)}, found)
+
+
+def _listing(remote: Remote) -> Listing:
+    listings, key = pinned(), (remote.repo, remote.revision)
+    known = listings.get(key)
+    try:
+        if known is None:
+            return listings.setdefault(key, list_files(remote))
+        return known if known.is_whole else list_files(replace(remote, revision=known.commit))
+    except ReadError as error:
+        if not remote.bare:
+            raise
+        if error.cause.startswith(NO_REPOSITORY):
+            cause = error.cause.replace("no such repository", "neither a path on this computer nor a repository")
+        else:
+            cause = f"no such file or folder, and as a Hub repository: {error.cause}"
+        raise FetchError(remote.bare, cause) from error
+
+
+def _folder(remote: Remote, paths: dict[str, str], found: Listing) -> Folder:
+    folder = Folder(str(remote), {name: partial(HubBlob, remote.at(path), found) for name, path in paths.items()})
+    # A refusal must stop the run here: later it would pass for a fault of the model.
+    weights = [name for name in paths if name.startswith("model") and name.endswith(".safetensors")]
+    for name in [*(name for name in paths if name in ALWAYS_READ), *weights[:1]]:
+        folder.open(name)
+    return folder
+
+
+def _quant(remote: Remote, names: list[str], found: Listing) -> str:
+    """As llama.cpp chooses: by a whole word of the name, in any case, and the first shard."""
+    models = [name for name in names if name.lower().endswith(".gguf") and not _NOT_A_MODEL.search(name)]
+    is_default = remote.quant == _DEFAULT_TAG
+    for tag in _DEFAULT_QUANTS if is_default else [remote.quant]:
+        word = re.compile(rf"(?i)(?<![a-z0-9]){re.escape(tag)}(?:[.-]|$)")
+        if matches := [name for name in models if word.search(name)]:
+            return min(matches, key=len)  # `Q4_K_M` before `UD-Q4_K_M`
+    if is_default and models:
+        return models[0]
+    if not found.is_whole:
+        raise ReadError(str(remote), "this server lists no files, so a GGUF needs its full name")
+    place = "the Hub cache" if hub_cache.is_offline() else "the repository"
+    raise ReadError(str(remote), f"no such quant in {place}; its GGUF models: {listing(map(escape, models), 30)}")
+
+
+def _shards(index: Blob, remote: Remote, found: Listing) -> dict[str, str]:
+    """Where there is no listing, the index says what to look for."""
+    text = index.read(0, index.size).decode(errors="replace")
+    names = sorted(filter(stays_inside, set(re.findall(r'"([^"/]+\.safetensors)"', text))))
+    paths = {name: f"{remote.path}/{name}".lstrip("/") for name in names[:_MOST_SHARDS]}
+    return {name: path for name, path in paths.items() if commit_with(remote.at(path), found.commit)}

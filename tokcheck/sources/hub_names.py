@@ -1,0 +1,103 @@
+"""The spellings of a place on the Hub. Nothing here touches the network."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, replace
+from urllib.parse import parse_qs, quote, unquote
+
+from tokcheck.model.errors import ReadError
+
+SCHEME = "hf://"
+MAIN = "main"
+_WORD = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
+_REPO = rf"(?P<repo>{_WORD}/{_WORD})"
+_REVISION = r"(?P<revision>refs/(?:pr|convert)/[\w.-]+|[^/:]+)"
+_QUANT = r"(?::(?P<quant>[\w.-]+))?"
+_BARE = re.compile(rf"{_REPO}(?:@{_REVISION})?{_QUANT}")
+_URI = re.compile(rf"(?:models/)?{_REPO}(?:@{_REVISION})?(?:/(?P<path>.*?))?{_QUANT}")
+_PAGE = re.compile(rf"{_REPO}/(?:blob|resolve|raw|tree|commit)/{_REVISION}(?:/(?P<path>.*))?")
+_SITE = re.compile(r"(?i)(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/")
+_OTHER_KINDS = ("datasets/", "spaces/", "buckets/", "collections/")
+_MODEL_FILE = re.compile(
+    r"(?i)\.(gguf|ggml|safetensors|json|jsonl|model|spm|tiktoken|bin|txt|log|jinja|pth?|onnx|modelfile)$|/modelfile$"
+)
+
+
+@dataclass(frozen=True)
+class Remote:
+    repo: str
+    revision: str = MAIN
+    path: str = ""
+    quant: str = ""
+    bare: str = ""  # as typed, if it could as well be a mistyped path
+
+    def __str__(self) -> str:
+        revision = "" if self.revision == MAIN else "@" + quote(self.revision, safe="")
+        return SCHEME + self.repo + revision + (self.path and f"/{self.path}") + (self.quant and f":{self.quant}")
+
+    def at(self, path: str) -> Remote:
+        return Remote(self.repo, self.revision, path)
+
+
+def parse_remote(name: str) -> Remote | None:
+    """None for a local name."""
+    if name.startswith(SCHEME):
+        return _parse(name, name.removeprefix(SCHEME), _URI)
+    if "://" not in name and os.path.lexists(name):
+        return None
+    if (address := _within_site(name)) is not None:
+        return _parse_address(name, address)
+    if re.match(r"(?i)https?://", name):
+        raise ReadError(name, "not an address on the Hugging Face Hub; download the file and name the copy")
+    match = _BARE.fullmatch(name)
+    if match is None or os.path.lexists(name.partition("/")[0]) or _MODEL_FILE.search(name):
+        return None
+    remote = _remote(match)
+    return remote and replace(remote, bare=name)
+
+
+def repository_in(text: str) -> str | None:
+    """The id in `org/repo` or in that repository's address, and nothing else: for names that a file supplies."""
+    site = _SITE.match(text)
+    match = re.fullmatch(_REPO, text[site.end() :].rstrip("/") if site else text)
+    return match["repo"] if match and _remote(match) and not match["repo"].startswith(_OTHER_KINDS) else None
+
+
+def stays_inside(path: str) -> bool:
+    return path.isprintable() and "\\" not in path and not {"", ".", ".."} & set(path.split("/"))
+
+
+def _within_site(name: str) -> str | None:
+    if site := _SITE.match(name):
+        return name[site.end() :]
+    mirror = os.environ.get("HF_ENDPOINT", "").rstrip("/") + "/"
+    return name.removeprefix(mirror) if "://" in mirror and name.startswith(mirror) else None
+
+
+def _parse_address(name: str, address: str) -> Remote:
+    address, _, query = address.partition("#")[0].partition("?")
+    remote = _parse(name, address, _PAGE, _URI)
+    # The site's viewer of a GGUF's metadata keeps the file in the query.
+    path = parse_qs(query).get("show_file_info", [unquote(remote.path)])[0]
+    if path and not stays_inside(path):
+        raise ReadError(name, "the file's name leads outside the repository")
+    return replace(remote, path=path)
+
+
+def _parse(name: str, text: str, *patterns: re.Pattern[str]) -> Remote:
+    if text.startswith(_OTHER_KINDS):
+        raise ReadError(name, "only model repositories can be read")
+    match = next(filter(None, (pattern.fullmatch(text.rstrip("/")) for pattern in patterns)), None)
+    if match is None or (remote := _remote(match)) is None:
+        raise ReadError(name, f"not a name on the Hub, which reads {SCHEME}org/repo[@revision][/file][:quant]")
+    return remote
+
+
+def _remote(match: re.Match[str]) -> Remote | None:
+    parts = match.groupdict("")
+    repo, revision, path = parts["repo"], unquote(parts.get("revision") or MAIN), parts.get("path", "")
+    if "--" in repo or ".." in repo or not stays_inside(revision) or (path and not stays_inside(path)):
+        return None
+    return Remote(repo, revision, path, parts.get("quant", ""))
