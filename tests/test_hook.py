@@ -34,7 +34,7 @@ writer.close()
 
 
 def writer_like(source, target):
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, read_gguf(FIXTURES / source)["general.architecture"])
     for key, field in gguf.GGUFReader(FIXTURES / source).fields.items():
         if key.startswith("tokenizer."):
             value = field.contents()
