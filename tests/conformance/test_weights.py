@@ -10,6 +10,7 @@ import gguf
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import tokcheck
 from tests.conformance.conftest import cached, digest, require_modules, run
@@ -84,11 +85,15 @@ def test_smollm2_in_mlx_passes_with_its_own_tokenizer(smollm2, tmp_path):
     folder = to_mlx(smollm2, "-q")
     report = tokcheck.compare(smollm2, folder, scan_weights=True)
     assert_clean(report)
-    assert [finding.rule for finding in report.findings if finding.severity == "error"] == ["split-mismatch"]
+    assert report.ok
+    assert ("split-mismatch", "warning") in [(finding.rule, finding.severity) for finding in report.findings]
+    as_mlx_loads = [AutoTokenizer.from_pretrained(side).encode(".  1") for side in (smollm2, folder)]
+    assert as_mlx_loads[0] == as_mlx_loads[1]
     before, after = (Tokenizer.from_file(str(side / "tokenizer.json")) for side in (smollm2, folder))
     assert before.encode(".  1").ids != after.encode(".  1").ids
-    mended = copy_folder(folder, tmp_path, {"tokenizer.json": (smollm2 / "tokenizer.json").read_bytes()})
-    assert tokcheck.compare(smollm2, mended).ok
+    # The same file in a folder that other runtimes load is a fault.
+    resaved = copy_folder(smollm2, tmp_path, {"tokenizer.json": (folder / "tokenizer.json").read_bytes()})
+    assert [finding.rule for finding in tokcheck.compare(smollm2, resaved).failing] == ["split-mismatch"]
 
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES)

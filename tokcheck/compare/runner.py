@@ -16,7 +16,11 @@ from tokcheck.compare.solo import SoloRun, faults_of
 from tokcheck.compare.verdict import judge
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import Pair, Skip
+from tokcheck.runtimes.class_rebuild import rebuilt
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.model_config.resolve import model_config
+
+_MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ def _settle(entry: Entry, comparison: Comparison) -> Entry:
             entry.fault = fault = replace(fault, severity="warning")
     if fault.severity == "note":
         return entry
+    if entry.rule.stage is Stage.PIPELINE and fault.severity == "error" and _is_as_mlx_runs_it(comparison, fault):
+        entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, _MLX_NOTE])
     if after is not None:
         comparison.repaired = after
         entry.edits = [replace(edit, safe=edit.safe and not comparison.is_ancestor) for edit in fault.edits]
@@ -105,6 +111,17 @@ def _prove(comparison: Comparison, fault: Fault, after: Loaded | None) -> tuple[
         return witness, counterexample(comparison.reference, comparison.candidate, witness, fault.add_special)
     except EncodeError:
         return None, None
+
+
+def _is_as_mlx_runs_it(comparison: Comparison, fault: Fault) -> bool:
+    """mlx-lm loads and saves a tokenizer through transformers 5, which builds this pipeline from the reference too."""
+    config = model_config(comparison.candidate)
+    if not fault.probes or config is None or config.flavour != "mlx" or comparison.candidate.obstacle:
+        return False
+    as_run = rebuilt(comparison.reference.artifact)
+    if as_run is None or as_run.obstacle:
+        return False
+    return as_run.encode_many(fault.probes) == comparison.candidate.encode_many(fault.probes)
 
 
 def _concerns_added_tokens(comparison: Comparison, entry: Entry) -> bool:
