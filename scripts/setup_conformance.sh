@@ -57,6 +57,15 @@ install_old_llama() {
     micromamba create -q -y -p "$cache/old-llama.cpp" --override-channels -c conda-forge "llama.cpp=$old_llama_build=cpu*"
 }
 
+install_pipeline_tools() {
+    [ -x "$cache/pipeline-tools/bin/actionlint" ] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "micromamba is not installed, so the tests that need actionlint, zsh and fish cannot run." >&2
+        return
+    fi
+    micromamba create -q -y -p "$cache/pipeline-tools" --override-channels -c conda-forge actionlint fish shellcheck zsh
+}
+
 mkdir -p "$cache"
 [ -x "$cache/venv/bin/pip" ] || "$python" -m venv "$cache/venv"
 unpack_llama_source
@@ -64,3 +73,4 @@ build_llama_wheel
 install_packages
 install_transformers4
 install_old_llama
+install_pipeline_tools

@@ -12,7 +12,7 @@ from tokcheck.api.destination import Destination
 from tokcheck.api.inputs import open_model
 from tokcheck.api.judge import Judge, merged, report_on_each
 from tokcheck.api.release import expand
-from tokcheck.api.selection import RuleNames, Selection
+from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.compare.weight_depth import reading
 from tokcheck.fix.by_hand import plan_assignments
 from tokcheck.fix.live_writer import update_writer
@@ -34,14 +34,18 @@ def fix(
     select: RuleNames = (),
     ignore: RuleNames = (),
     require: RuleNames = (),
-    fail_on: Severity = "error",
+    fail_on: Severity | None = None,
+    config: OptionalPath = None,
+    baseline: OptionalPath = None,
 ) -> FixReport:
     """Applies the findings' edits. With neither `output` nor `in_place` it only plans them.
 
     The report describes what is on disk afterwards.
     """
     judge = Judge(
-        Selection.of(select, ignore, require, fail_on), None if reference is None else open_model(reference), base
+        Selection.of(select, ignore, require, fail_on, config, baseline),
+        None if reference is None else open_model(reference),
+        base,
     )
     # Tensors may be rewritten, and none is on the word of a sample.
     with reading(every_layer=unsafe):
@@ -87,4 +91,4 @@ def _edit_each(
         )
 
     report = merged([FixReport(), *report_on_each(sources, edit)], judge.selection)
-    return cast(FixReport, report)
+    return cast(FixReport, hidden_once(report))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
 from tokcheck.api.judge import Judge
-from tokcheck.api.selection import RuleNames, Selection
+from tokcheck.api.selection import OptionalPath, RuleNames, Selection
 from tokcheck.fix.live_writer import update_writer
 from tokcheck.model.errors import UsageError
 from tokcheck.model.report import FixReport, Report, Severity
@@ -21,7 +21,9 @@ def guard(
     select: RuleNames = (),
     ignore: RuleNames = (),
     require: RuleNames = (),
-    fail_on: Severity = "error",
+    fail_on: Severity | None = None,
+    config: OptionalPath = None,
+    baseline: OptionalPath = None,
 ) -> Report:
     """Checks a `gguf.GGUFWriter` at once, so call it just before `write_header_to_file`.
 
@@ -29,7 +31,10 @@ def guard(
     """
     if not is_gguf_writer(writer):
         raise UsageError(f"guard needs a gguf.GGUFWriter, and got a {type(writer).__name__}")
-    judge = Judge(Selection.of(select, ignore, require, fail_on), None if reference is None else open_model(reference))
+    judge = Judge(
+        Selection.of(select, ignore, require, fail_on, config, baseline),
+        None if reference is None else open_model(reference),
+    )
     model = open_model(writer)
     if fix:
         plan = judge.plan(model, unsafe=False)

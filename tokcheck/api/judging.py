@@ -9,7 +9,7 @@ from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model, read
 from tokcheck.api.judge import Judge, merged, report_on_each
 from tokcheck.api.release import expand
-from tokcheck.api.selection import RuleNames, Selection
+from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.compare.weight_depth import reading
 from tokcheck.model.errors import UsageError
 from tokcheck.model.report import Report, Severity
@@ -26,7 +26,9 @@ def compare(
     select: RuleNames = (),
     ignore: RuleNames = (),
     require: RuleNames = (),
-    fail_on: Severity = "error",
+    fail_on: Severity | None = None,
+    config: OptionalPath = None,
+    baseline: OptionalPath = None,
     engine: str | Iterable[str] = (),
     corpus: str | os.PathLike[str] | None = None,
     corpus_field: str | None = None,
@@ -45,7 +47,9 @@ def compare(
 
         reference, candidates = find_ancestor(read(reference)), (reference,)
     engines = engine_names(engine)
-    judge = Judge(Selection.of(select, ignore, require, fail_on), open_model(reference, engines), base)
+    judge = Judge(
+        Selection.of(select, ignore, require, fail_on, config, baseline), open_model(reference, engines), base
+    )
 
     def report_on(source: object) -> Report:
         model = open_model(source, engines)
@@ -56,7 +60,7 @@ def compare(
         return report_with_corpus(judge, model, Corpus(os.fspath(corpus), corpus_field), jobs, engines)
 
     with reading(every_value=scan_weights):
-        return merged(report_on_each(expand(candidates), report_on), judge.selection)
+        return hidden_once(merged(report_on_each(expand(candidates), report_on), judge.selection))
 
 
 @public
@@ -66,13 +70,15 @@ def check(
     select: RuleNames = (),
     ignore: RuleNames = (),
     require: RuleNames = (),
-    fail_on: Severity = "error",
+    fail_on: Severity | None = None,
+    config: OptionalPath = None,
+    baseline: OptionalPath = None,
     engine: str | Iterable[str] = (),
     scan_weights: bool = False,
 ) -> Report:
     """Reports what is wrong with each artifact on its own."""
     engines = engine_names(engine)
-    judge = Judge(Selection.of(select, ignore, require, fail_on))
+    judge = Judge(Selection.of(select, ignore, require, fail_on, config, baseline))
     with reading(every_value=scan_weights):
         reports = report_on_each(expand((source, *more)), lambda one: judge.report(open_model(one, engines)))
     return merged(reports, judge.selection)

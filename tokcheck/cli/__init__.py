@@ -8,13 +8,13 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from itertools import pairwise
 
-from tokcheck.cli.output import Parser, prepare_streams, report_failure
+from tokcheck.cli.formats import format_named_in, report_failure
+from tokcheck.cli.output import Parser, prepare_streams
 from tokcheck.model.errors import TokcheckError
 from tokcheck.version import __version__
 
-_COMMANDS = ("compare", "check", "fix", "set", "undo", "show", "encode", "guard", "rules")
+_COMMANDS = ("compare", "check", "fix", "set", "undo", "show", "encode", "guard", "pre-commit", "rules", "completion")
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -27,7 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tokcheck {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name in _COMMANDS:
-        module = importlib.import_module(f"tokcheck.cli.{name}")
+        module = importlib.import_module(f"tokcheck.cli.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
@@ -40,19 +40,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         gc.disable()  # the process is short, and its million strings hold no cycles
     try:
-        status = _run(words)
-        sys.stdout.flush()
+        try:
+            return _run(words)
+        finally:
+            sys.stdout.flush()  # also after --help and --version, which leave by SystemExit
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush complains too
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the last flush complains too
         return _PIPE_CLOSED
-    return status
 
 
 def _run(words: list[str]) -> int:
-    own = words[: words.index("--")] if "--" in words else words
-    wants_json = "--format=json" in own or ("--format", "json") in pairwise(own)
+    report_format = format_named_in(words)
     try:
         arguments = build_parser().parse_args(words)
         from tokcheck.cli.progress_bar import show_progress_on_terminal
@@ -62,10 +63,10 @@ def _run(words: list[str]) -> int:
     except BrokenPipeError:
         raise
     except TokcheckError as error:
-        return report_failure(error, wants_json)
+        return report_failure(error, report_format)
     except Exception as error:  # status 1 means findings, so a crash must not end with it
         internal = TokcheckError(f"internal error, please report it: {type(error).__name__}: {error}")
         if os.environ.get("TOKCHECK_TRACEBACK"):
             raise
-        return report_failure(internal, wants_json)
+        return report_failure(internal, report_format)
     return status

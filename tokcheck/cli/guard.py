@@ -26,20 +26,23 @@ def run(arguments: argparse.Namespace) -> int:
 
     from tokcheck.api.guarded_script import run_guarded
     from tokcheck.api.hook import guard
-    from tokcheck.api.selection import rule_names
+    from tokcheck.api.selection import Selection
     from tokcheck.api.tokenizer import load
 
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise UsageError("name the converter: tokcheck guard --from DIR -- convert_hf_to_gguf.py DIR")
     # A mistake in our own arguments should not wait until the converter has read the weights.
-    options = report_options(arguments, "fix")
-    rule_names([*arguments.select, *arguments.ignore, *arguments.require])
+    options = report_options(arguments)
+    fail_on = Selection.of(**options).fail_on
+    # The script may change the working directory.
+    options |= {name: os.path.abspath(options[name]) for name in ("config", "baseline") if options[name]}
+    options["fix"] = arguments.fix
     reference = None if arguments.reference is None else load(arguments.reference)
     gc.enable()
     with nullcontext() if arguments.format == "text" else _stdout_to_stderr():
         report = run_guarded(command[0], command[1:], lambda writer: guard(writer, reference, **options))
-    return print_report(replace(report, fail_on=arguments.fail_on), arguments)
+    return print_report(replace(report, fail_on=fail_on), arguments)
 
 
 @contextmanager

@@ -16,15 +16,17 @@ if TYPE_CHECKING:
 def add_report_arguments(parser: argparse.ArgumentParser, engines: bool = True) -> None:
     parser.add_argument("--format", choices=FORMATS, default="text", help="how to print the report")
     parser.add_argument("-v", "--verbose", action="store_true", help="list notes and every skipped rule too")
-    parser.add_argument(
-        "--fail-on", choices=("error", "warning", "note"), default="error", help="the lowest severity that exits 1"
-    )
+    parser.add_argument("--fail-on", choices=("error", "warning", "note"), help="the lowest severity that exits 1")
     for flag, purpose in (
         ("--select", "report only these rules"),
         ("--ignore", "leave these rules out"),
         ("--require", "exit 2 if one of these rules is skipped"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar="RULES", help=f"{purpose} (comma-separated)")
+    parser.add_argument("--baseline", metavar="REPORT", help="a saved JSON report: fail only on what is new")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--config", metavar="FILE", help="read this, not the nearest tokcheck.toml or pyproject.toml")
+    source.add_argument("--no-config", action="store_true", help="read no configuration")
     if engines:
         add_engine_argument(parser)
 
@@ -52,8 +54,11 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def report_options(arguments: argparse.Namespace, *own: str) -> dict[str, Any]:
-    names = ("select", "ignore", "require", "fail_on", "engine", "scan_weights", *own)
-    return {name: getattr(arguments, name) for name in names if name in arguments}
+    from tokcheck.api.configuration import find_configuration
+
+    config = find_configuration() if arguments.config is None and not arguments.no_config else arguments.config
+    names = ("select", "ignore", "require", "fail_on", "baseline", "engine", "scan_weights", *own)
+    return {name: getattr(arguments, name) for name in names if name in arguments} | {"config": config}
 
 
 def print_report(report: Report, arguments: argparse.Namespace) -> int:

@@ -36,6 +36,15 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Hidden:
+    """A finding that does not count towards the exit status, and what excuses it."""
+
+    by: Literal["configuration", "baseline"]
+    reason: str
+    finding: Finding
+
+
+@dataclass(frozen=True, kw_only=True)
 class Skip:
     rule: str
     path: str
@@ -75,6 +84,7 @@ class Report:
     pairs: tuple[Pair, ...] = ()
     checked: tuple[Checked, ...] = ()
     findings: tuple[Finding, ...] = ()
+    hidden: tuple[Hidden, ...] = ()
     skipped: tuple[Skip, ...] = ()
     errors: tuple[Failure, ...] = ()
     fail_on: Severity = "error"

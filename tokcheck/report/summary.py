@@ -3,40 +3,109 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
-from tokcheck.model.display import count, listing
+from tokcheck.model.display import count, listing, quote_exactly
 from tokcheck.model.report import Pair, Report
+from tokcheck.report.cards import Example, cards, example_of, shows_notes
+from tokcheck.report.encodings import corpus_lines
+from tokcheck.report.release import WHOLE_FILE, Release
+
+_SKIP_LINES = 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What was judged and, if it was compared, the verdict."""
+
+    heading: str
+    verdict: str = ""
+    reason: str = ""
+    example: Example | None = None  # unless a finding has drawn it
+    corpus: tuple[str, ...] = ()
 
 
 def verdict_text(pair: Pair) -> str:
+    if pair.counterexample:
+        return f"{quote_exactly(pair.counterexample['text'])} gets other ids"
     return {
         "identical": "tables and pipeline are the same, so every input gives the same ids",
-        "equivalent": f"spelled differently, and none of {count(pair.probes, 'probe')} told them apart",
+        "equivalent": f"stored differently, but the ids are the same on {count(pair.probes, 'probe')}",
         "different": "some text gets other ids",
         "unknown": "one side cannot encode",
     }[pair.verdict]
 
 
-def tally(report: Report) -> str:
-    counts = Counter(finding.severity for finding in report.findings)
+def outcomes(report: Report) -> list[Outcome]:
+    """For a release, only what its table has no room for."""
+    release = Release(report)
+    if not release.is_several:
+        compared = [
+            _outcome(f"{p.candidate} ({p.runtimes[1]}) against {p.reference} ({p.runtimes[0]})", p, report)
+            for p in report.pairs
+        ]
+        return compared or [Outcome(f"{checked.path} ({checked.runtime})") for checked in report.checked]
+    groups: dict[str, list[Pair]] = defaultdict(list)
+    for pair in report.pairs:
+        if (outcome := _outcome("", pair, report)).example or outcome.corpus:
+            groups[repr(outcome)].append(pair)
+    return [_outcome(release.names([p.candidate for p in pairs]), pairs[0], report) for pairs in groups.values()]
+
+
+def _outcome(heading: str, pair: Pair, report: Report) -> Outcome:
+    is_drawn = any(example_of(finding) == pair.counterexample for finding in report.findings)
+    corpus = tuple(corpus_lines(pair.corpus)) if pair.corpus else ()
+    return Outcome(heading, pair.verdict, verdict_text(pair), None if is_drawn else pair.counterexample, corpus)
+
+
+def tally(report: Report, verbose: bool = True) -> str:
+    counts = Counter(card.finding.severity for card in cards(report))
     parts = [count(counts[severity], severity) for severity in ("error", "warning", "note") if counts[severity]]
-    text = ", ".join(parts) or "no findings"
-    return f"{text}; {count(report.skipped, 'check')} skipped" if report.skipped else text
+    hint = " (-v lists the notes)" if counts["note"] and not shows_notes(report, verbose) else ""
+    checked = {item.path for item in report.checked}
+    extras = (
+        ({failure.path for failure in report.errors} - checked - {""}, "file", "not checked"),
+        ({skip.path for skip in report.skipped if skip.rule == WHOLE_FILE}, "file", "skipped"),
+        ({skip.rule for skip in report.skipped} - {WHOLE_FILE}, "rule", "skipped"),
+    )
+    found = [", ".join(parts) or "no findings"] if checked or parts else []
+    clauses = [*found, *(f"{count(things, noun)} {fate}" for things, noun, fate in extras if things)]
+    return ("; ".join(clauses) or "no model was read") + hint
 
 
 def status_word(report: Report) -> str:
+    if report.ok and not report.checked:
+        return "nothing was checked"
     return ("passed", "failed", "could not finish")[report.exit_status]
 
 
+def status_tone(report: Report) -> str:
+    return "error" if not report.ok else "good" if report.checked else "warning"
+
+
+def error_lines(report: Report) -> list[str]:
+    return [": ".join(filter(None, (failure.path, failure.message))) for failure in report.errors]
+
+
+def skipped_files(report: Report) -> list[str]:
+    return [f"{skip.path}: {skip.reason}" for skip in report.skipped if skip.rule == WHOLE_FILE]
+
+
 def skip_lines(report: Report, verbose: bool) -> list[str]:
-    """One line for each reason."""
+    """The skipped rules: a line for each reason, and two at most unless `verbose`."""
     groups: dict[str, tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
     for skip in report.skipped:
-        rules, paths = groups[skip.reason]
-        rules[skip.rule] = paths[skip.path] = None
-    most = len(report.skipped) if verbose else 3
-    several = len(report.checked) > 1
-    return [
-        f"{listing(rules, most)}{f' for {listing(paths, most)}' if several else ''}: {reason}"
-        for reason, (rules, paths) in groups.items()
-    ]
+        if skip.rule != WHOLE_FILE:
+            rules, paths = groups[skip.reason]
+            rules[skip.rule] = paths[skip.path] = None
+    release, lines = Release(report), []
+    reasons = sorted(groups, key=lambda reason: -len(groups[reason][0]))
+    for reason in reasons:
+        rules, paths = groups[reason]
+        is_some = release.is_several and set(paths) != {checked.path for checked in report.checked}
+        files = f" for {release.names(paths, verbose)}" if is_some else ""
+        lines.append(f"{listing(rules, len(rules) if verbose else 2)}{files}: {reason}")
+    if verbose or len(lines) <= _SKIP_LINES:
+        return lines
+    rest = dict.fromkeys(rule for reason in reasons[1:] for rule in groups[reason][0])
+    return [lines[0], f"{listing(rest, 2)}: for {len(reasons) - 1} other reasons, which -v lists"]

@@ -1,0 +1,46 @@
+"""From the files of a commit to the models that they belong to."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+
+from tokcheck.api.release import expand
+from tokcheck.model.blob import Folder
+from tokcheck.readers.folder import TEMPLATE_FOLDER
+from tokcheck.sources.local import open_local
+
+_SHARD_NUMBER = re.compile(r"(?i)-\d{5}(?=-of-\d{5}\.gguf$)")
+# Stricter than the folder reader, since nobody named this folder: a `.model` or a vocab.txt can be anything.
+_TOKENIZER_FILE = re.compile(
+    r"(?i)(tokenizer|tokenizer_config|tekken)\.json|(tokenizer|spiece|sentencepiece\.bpe)\.model(\.v.*)?|.*\.tiktoken"
+)
+_TOKENIZER_PAIRS = ({"vocab.json", "merges.txt"}, {"vocab.txt", "config.json"})
+
+
+def models_of(files: Iterable[str]) -> list[str]:
+    """Each model once. A file with no tokenizer beside it belongs to none."""
+    paths = [os.path.normpath(file) for file in files]
+    ggufs = [path for path in paths if path.lower().endswith(".gguf")]
+    folders = list(filter(_is_model, dict.fromkeys(_folder_of(path) for path in paths if path not in ggufs)))
+    # Checking a folder can take in the quants that it holds.
+    covered = {os.path.normpath(item) for item in expand(folders) if isinstance(item, str)}
+    return [*folders, *(path for path in dict.fromkeys(map(_first_shard, ggufs)) if path not in covered)]
+
+
+def _folder_of(path: str) -> str:
+    folder = os.path.dirname(path)
+    is_template = os.path.basename(folder) == TEMPLATE_FOLDER.rstrip("/")
+    return (os.path.dirname(folder) if is_template else folder) or "."
+
+
+def _is_model(path: str) -> bool:
+    folder = open_local(path)
+    names = set(folder.files) if isinstance(folder, Folder) else set()
+    return any(map(_TOKENIZER_FILE.fullmatch, names)) or any(pair <= names for pair in _TOKENIZER_PAIRS)
+
+
+def _first_shard(path: str) -> str:
+    first = _SHARD_NUMBER.sub("-00001", path)
+    return first if os.path.exists(first) else path
