@@ -8,7 +8,7 @@ import io
 import os
 import sys
 
-from tokcheck.model.errors import FileError, TokcheckError, UsageError
+from tokcheck.model.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,23 +60,22 @@ def print_json(document: object) -> None:
     import json
 
     from tokcheck.model.report import plain_data
+    from tokcheck.report.style import COMMAND_BRACKET
 
-    print(json.dumps(plain_data(document), indent=2))
+    print(COMMAND_BRACKET.sub(r"\\u005b", json.dumps(plain_data(document), indent=2)))
+
+
+def print_utf8(document: str) -> None:
+    """For a document that is saved or parsed, whose encoding must not depend on the console."""
+    if not isinstance(sys.stdout, io.TextIOWrapper):
+        print(document, end="")
+        return
+    sys.stdout.flush()
+    sys.stdout.buffer.write(document.encode("utf-8", "backslashreplace"))
 
 
 def print_error(path: str, message: str) -> None:
     from tokcheck.model.display import escape
+    from tokcheck.report.style import inert
 
-    print(escape(f"tokcheck: {path}: {message}" if path else f"tokcheck: {message}"), file=sys.stderr)
-
-
-def report_failure(error: TokcheckError, as_json: bool) -> int:
-    from tokcheck.model.report import Failure, Report
-
-    if os.environ.get("TOKCHECK_TRACEBACK") and error.__cause__:
-        raise error
-    path, message = (error.path, error.cause) if isinstance(error, FileError) else ("", str(error))
-    print_error(path, message)
-    if as_json:
-        print_json(Report(errors=(Failure(path=path, message=message),)).to_dict())
-    return 2
+    print(inert(escape(f"tokcheck: {path}: {message}" if path else f"tokcheck: {message}")), file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokcheck.model.display import count, escape
 from tokcheck.report import tokens
-from tokcheck.report.style import Style, table
+from tokcheck.report.style import Style, inert, table
 
 _LONGEST_LABEL = 24
 
@@ -24,7 +24,7 @@ def render_encodings(results: Sequence[Mapping[str, Any]], style: Style) -> str:
         where = [path for path, result in zip(paths, results, strict=True) if hint in result["hints"]]
         prefix = "" if len(where) == len(paths) else f"{', '.join(where)}: "
         lines.append(f"{style('warning', 'hint')}: {prefix}{escape(hint)}")
-    return "\n".join([*lines, ""])
+    return inert("\n".join([*lines, ""]))
 
 
 def corpus_lines(measured: Mapping[str, Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ _CODES = {
     "reference": "32",
     "candidate": "31",
 }
+# GitHub's runner obeys a line that starts with `::`, and `##[` anywhere; Azure's obeys `##vso[`.
+_COMMAND_START = re.compile(r"^((?:[^\S\n]|\x1b\[[\d;]*m)*):(?=:)", re.MULTILINE)
+COMMAND_BRACKET = re.compile(r"(?:(?<=##)|(?<=##vso))\[", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,11 @@ class Style:
     def __call__(self, name: str, text: str) -> str:
         """`text` must already be escaped."""
         return f"\x1b[{_CODES[name]}m{text}\x1b[0m" if self.colour and text else text
+
+
+def inert(text: str) -> str:
+    """Spells out one character of whatever a CI runner would take for a command."""
+    return COMMAND_BRACKET.sub(r"\\x5b", _COMMAND_START.sub(r"\1\\x3a", text))
 
 
 def width(text: str) -> int:
@@ -40,5 +49,6 @@ def pad(text: str, columns: int) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    rows = [[inert(cell) for cell in row] for row in rows]
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(pad, row, widths)).rstrip() for row in rows]

@@ -69,8 +69,14 @@ def tally(report: Report, verbose: bool = True) -> str:
         ({skip.rule for skip in report.skipped} - {WHOLE_FILE}, "rule", "skipped"),
     )
     found = [", ".join(parts) or "no findings"] if checked or parts else []
-    clauses = [*found, *(f"{count(things, noun)} {fate}" for things, noun, fate in extras if things)]
+    clauses = [*found, *_excused(report), *(f"{count(things, noun)} {fate}" for things, noun, fate in extras if things)]
     return ("; ".join(clauses) or "no model was read") + hint
+
+
+def _excused(report: Report) -> list[str]:
+    fates = Counter(f"hidden by the {item.by}" for item in report.hidden)
+    fates.update("regraded by the configuration" for c in cards(report) if "original_severity" in c.finding.evidence)
+    return [f"{number:,} {fate}" for fate, number in fates.items()]
 
 
 def status_word(report: Report) -> str:
@@ -85,6 +91,13 @@ def status_tone(report: Report) -> str:
 
 def error_lines(report: Report) -> list[str]:
     return [": ".join(filter(None, (failure.path, failure.message))) for failure in report.errors]
+
+
+def hidden_lines(report: Report) -> list[str]:
+    return [
+        f"{item.finding.rule} in {item.finding.path}, by the {item.by}{item.reason and f': {item.reason}'}"
+        for item in report.hidden
+    ]
 
 
 def skipped_files(report: Report) -> list[str]:
