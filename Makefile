@@ -16,7 +16,7 @@ demo: .venv/.test
 	$(BIN)/tokcheck compare fixtures/bpe fixtures/bpe-faulty.gguf; test $$? -eq 1
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q --ignore tests/conformance $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --ignore tests/conformance $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -37,8 +37,8 @@ conformance-setup:
 fixtures: conformance-setup
 	$(CONFORMANCE_PYTHON) -m fixtures.make_fixtures "$(CACHE)/llama.cpp" "$(CACHE)/transformers4/bin/python"
 
-bench: .venv/.test
-	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
+bench: conformance-setup
+	for script in benchmarks/bench_*.py; do $(CONFORMANCE_PYTHON) $$script || exit; done
 
 .venv/.test: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -80,7 +80,7 @@ def test_smollm2_passes(smollm2, smollm2_f16, quantize, kind):
     assert_clean(report)
 
 
-def test_smollm2_in_mlx_passes_with_its_own_tokenizer(smollm2, tmp_path):
+def test_smollm2_in_mlx_passes(smollm2, tmp_path):
     """mlx-lm saves the tokenizer through transformers 5, which drops the step that splits digits."""
     folder = to_mlx(smollm2, "-q")
     report = tokcheck.compare(smollm2, folder, scan_weights=True)

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
+from functools import cached_property
 from itertools import compress, count, groupby
 from operator import ne
 
-from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name
-from tokcheck.model.vocab import WHOLE_KINDS
+from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name, spell
+from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.runtimes.knowledge import DROPPED_BY_DESIGN
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.loaded import Loaded, Setting
 from tokcheck.runtimes.shapes import embedding_rows
 
 _SPACE_MARKS = str.maketrans({"▁": " ", "Ġ": " ", UNREACHABLE: None})
 _SHORTEST_TELLING_RUN = 8
+_SAMPLED = 4000
 
 
 class Cause(Enum):
@@ -42,7 +44,8 @@ class Alignment:
         stored = _unequal(left.texts, right.texts)
         # Equal stored texts under two spellings mean a wrong label, not another vocabulary.
         self.same_spelling = left.spelling is right.spelling or len(stored) < self.common / 20
-        changed = [i for i in (stored if self.same_spelling else range(self.common)) if not self._is_same(i)]
+        unequal = stored if self.same_spelling else range(self.common)
+        changed = [i for i in unequal if self._keys[0][i] != self._keys[1][i] and not self._is_alike(i)]
         self.differing = {*changed, *range(self.common, max(len(left), len(right)))}
         self.moved = self._find_moved()
         self.runs = _runs(self.moved)
@@ -54,26 +57,49 @@ class Alignment:
     def shared_count(self) -> int:
         return self.common - sum(i < self.common for i in self.differing) + len(self.moved)
 
-    def _is_same(self, i: int) -> bool:
-        left, right = self.reference, self.candidate
-        if left.meaning(i) == right.meaning(i) or (left.is_placeholder(i) and right.is_placeholder(i)):
-            return True
+    @cached_property
+    def _keys(self) -> list[list[str]]:
+        """For each side, what its tokens stand for, in the reference's spelling: most are then as they are stored."""
+        spelling, columns = self.reference.spelling, []
+        for vocab in (self.reference, self.candidate):
+            keys = list(vocab.texts)
+            is_as_stored = self.same_spelling or vocab is self.reference
+            for i in vocab.ids_of(*WHOLE_KINDS, Kind.BYTE) if is_as_stored else range(len(vocab)):
+                keys[i] = spell(vocab.meaning(i), spelling)
+            columns.append(keys)
+        return columns
+
+    @cached_property
+    def _rows(self) -> Setting[int] | None:
+        return embedding_rows(self._models[0])
+
+    def _is_alike(self, i: int) -> bool:
+        """Other texts that are no difference."""
+        left, right = self.reference.texts[i], self.candidate.texts[i]
+        if left[-1:] not in "]" or right[-1:] not in "]":
+            return False
         is_bert = "wordpiece" in (model.pipeline.algorithm for model in self._models)
-        return is_bert and same_bracketed_name(left.texts[i], right.texts[i])
+        are_filler = self.reference.is_placeholder(i) and self.candidate.is_placeholder(i)
+        return are_filler or (is_bert and same_bracketed_name(left, right))
 
     def _find_moved(self) -> dict[int, int]:
         """Where the candidate keeps each reference token that is not at its own id."""
-        left, right = self.reference, self.candidate
         ids = sorted(self.differing)
-        places = {right.meaning(i): i for i in reversed(ids) if i < len(right) and not right.is_placeholder(i)}
-        found = ((i, places.get(left.meaning(i))) for i in ids if i < len(left))
-        return {i: place for i, place in found if place is not None}
+        if not ids or ids[0] >= self.common:
+            return {}
+        left, right = self._keys
+        places = {right[i]: i for i in reversed(ids) if i < len(right)}
+        found = ((i, places.get(left[i])) for i in ids if i < len(left))
+        return {i: place for i, place in found if place is not None and not self.candidate.is_placeholder(place)}
 
     def _is_related(self, changed: list[int]) -> bool:
         if len(changed) <= self.common / 2:
             return True
         in_runs = sum(len(run) for run in self.runs if len(run) >= _SHORTEST_TELLING_RUN)
-        respelled = sum(self._is_respelled(i) or self._is_variant(i) for i in changed)
+        if len(changed) - in_runs <= self.common / 2:
+            return True
+        sample = changed[:: len(changed) // _SAMPLED + 1]
+        respelled = sum(self._is_respelled(i) or self._is_variant(i) for i in sample) * len(changed) / len(sample)
         return len(changed) - in_runs - respelled <= self.common / 2
 
     def _sort_by_cause(self) -> None:
@@ -83,11 +109,15 @@ class Alignment:
         def claim(cause: Cause, ids: Iterable[int]) -> None:
             taken = remaining.intersection(ids)
             remaining.difference_update(taken)
-            self.groups[cause] += sorted(taken)
+            self.groups[cause] += taken
 
+        targets = set(self.moved.values())
         for run in self.runs:
             places = range(self.moved[run[0]], self.moved[run[-1]] + 1)
-            claim(Cause.SHIFTED, [*run, *places, *self._touching(run, places)])
+            # The inserted or deleted tokens lie between a run's old and new place, unless it was exchanged.
+            is_exchanged = abs(places.start - run.start) > len(run) and run.start in targets
+            between = () if is_exchanged else range(min(run.start, places.start), max(run.stop, places.stop))
+            claim(Cause.SHIFTED, [*run, *places, *between])
         tests: list[tuple[Cause, Callable[[int, int], bool]]] = [
             (Cause.SPECIAL_MOVED, lambda i, _: left.kinds[i] in WHOLE_KINDS),
             (Cause.VARIANTS_SWAPPED, lambda i, j: self.moved.get(j) == i and self._is_variant(i)),
@@ -102,12 +132,8 @@ class Alignment:
         for i, cause in causes.items():
             is_part_of_cut = cut_short and i >= self.common and cause is Cause.SPECIAL_MISSING
             self.groups[Cause.MISSING if is_part_of_cut else cause].append(i)
-
-    def _touching(self, run: range, places: range) -> Iterable[int]:
-        """The inserted or deleted tokens between a run's old and new start, and likewise at its end."""
-        if abs(places.start - run.start) > len(run) and run.start in self.moved.values():
-            return ()
-        return range(min(run.start, places.start), max(run.stop, places.stop))
+        for ids in self.groups.values():
+            ids.sort()
 
     def _cause(self, i: int) -> Cause:
         left, right = self.reference, self.candidate
@@ -142,7 +168,7 @@ class Alignment:
         return False
 
     def _is_rowless(self, model: Loaded, i: int) -> bool:
-        rows = embedding_rows(model) if model is self._models[0] else None
+        rows = self._rows if model is self._models[0] else None
         return model.vocab.texts[i] in DROPPED_BY_DESIGN or (rows is not None and i >= rows.value)
 
     def _is_respelled(self, i: int) -> bool:

@@ -66,16 +66,16 @@ def _restoring(comparison: Comparison, ids: Sequence[int]) -> TableChange | None
     scores = reference_scores(comparison.reference) if candidate.vocab.scores is not None else None
     own_scores, places = candidate.vocab.scores or (), comparison.alignment.moved
     is_gguf = candidate.library == "llama.cpp"
-    rows = {}
+    # Scores derived from merges are on a scale of their own, so a token keeps its own where it has one.
+    keeps_own = reference.scores is None and not comparison.reference.artifact.parts.keys() - {"tokenizer.json"}
+    rows, kinds = {}, list(Kind)
     for i in (i for i in ids if i < size):
         if not reference.has(i) or not reference.texts[i]:
             rows[i] = Row(f"[PAD{i}]" if is_gguf else "", Kind.UNUSED, -10000.0)
             continue
-        # Scores derived from merges are on a scale of their own, so a token keeps its own where it has one.
-        keeps_own = reference.scores is None and not comparison.reference.artifact.parts.keys() - {"tokenizer.json"}
         place = places.get(i, i)
         score = own_scores[place] if keeps_own and place < len(own_scores) else scores[i] if scores else 0.0
-        rows[i] = Row(_respelled(comparison, i), Kind(comparison.reference.declared_kinds[i]), score)
+        rows[i] = Row(_respelled(comparison, i), kinds[comparison.reference.declared_kinds[i]], score)
     return TableChange(rows, size)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tokcheck.model.vocab import Kind, Vocab
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     text: str  # in the spelling of the table that receives it
     kind: Kind
