@@ -46,7 +46,8 @@ def read_baseline(file: str | os.PathLike[str]) -> Baseline:
         raise ReadError(path, f"a report of schema {document['schema']!r}, and this tokcheck reads schema {SCHEMA}")
     # A report that was made against a baseline can take its place.
     inherited = [item.get("finding") for item in hidden if isinstance(item, dict) and item.get("by") == "baseline"]
-    for number, record in enumerate(records := [*findings, *inherited], 1):
+    records: list[Any] = [*findings, *inherited]
+    for number, record in enumerate(records, 1):
         if not _is_finding(record):
             raise ReadError(path, f"finding {number} is damaged; save the report again with `--format json`")
     return Baseline(records)
