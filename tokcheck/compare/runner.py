@@ -16,7 +16,9 @@ from tokcheck.compare.solo import SoloRun, faults_of
 from tokcheck.compare.verdict import judge
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import Pair, Skip
+from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.class_rebuild import rebuilt
+from tokcheck.runtimes.knowledge import MARKER_SHAPE
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.model_config.resolve import model_config
 
@@ -128,8 +130,17 @@ def _concerns_added_tokens(comparison: Comparison, entry: Entry) -> bool:
     """A descendant may add and rename special tokens, but not ordinary ones."""
     if entry.rule.stage > Stage.TYPES:
         return True
-    whole = {*comparison.reference.whole_ids, *comparison.candidate.whole_ids}
-    return all(subject in whole for subject in entry.fault.subjects if isinstance(subject, int))
+    inherited, own = set(comparison.reference.whole_ids), set(comparison.candidate.whole_ids)
+    ids = (subject for subject in entry.fault.subjects if isinstance(subject, int))
+    return all(i in inherited or (i in own and _is_spare(comparison.reference.vocab, i)) for i in ids)
+
+
+def _is_spare(vocab: Vocab, token_id: int) -> bool:
+    """An added token may take a new id, or a reserved one such as `<unused0>`, but not a word's."""
+    if token_id >= len(vocab.texts) or vocab.is_placeholder(token_id):
+        return True
+    kind = vocab.kind(token_id)
+    return kind == Kind.UNUSED or (kind != Kind.BYTE and bool(MARKER_SHAPE.fullmatch(vocab.texts[token_id])))
 
 
 def _warn_about_reference(reference: Loaded, ledger: Ledger) -> None:

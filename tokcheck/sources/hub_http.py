@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -92,10 +92,9 @@ def _identity(url: str) -> dict[str, str]:
     return {**headers, "Accept-Encoding": "identity"}
 
 
-def _send(method: str, url: str, headers: dict[str, str]) -> AbstractContextManager[Any]:
+def _send(method: str, url: str, headers: dict[str, str]) -> Any:
     session: Any = huggingface_hub.get_session()
     options = {"headers": headers, "timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT}
-    response: AbstractContextManager[Any]
     if hasattr(session, "build_request"):
         response = session.stream(method, url, follow_redirects=False, **options)
     else:
