@@ -24,7 +24,6 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16", "is saved as UTF-16"),
 )
 _BARE_UTF16 = ((re.compile(rb"(?:[\t-~]\0){2}"), "utf-16-le"), (re.compile(rb"(?:\0[\t-~]){2}"), "utf-16-be"))
-_MANY = 4096
 PYTHON_ONLY_JSON = "holds values that only Python's JSON reader accepts, such as NaN"
 
 
@@ -117,17 +116,17 @@ def _too_deep(blob: Blob) -> ReadError:
 def _is_too_deep(value: Any) -> bool:
     level = [value] if isinstance(value, list | dict) else []
     for _ in range(limits.MAX_JSON_DEPTH):
-        # One pass at C speed settles the usual case: half a million pairs of leaves.
-        if not level or (len(level) > _MANY and {list, dict}.isdisjoint(map(type, _children(level)))):
+        if not level:
             return False
         level = [child for parent in level for child in _containers_in(parent)]
     return bool(level)
 
 
 def _containers_in(parent: Any) -> Iterable[Any]:
+    """Passes at C speed settle the usual cases: a long column of leaves, or of pairs, for which one can stand."""
     kinds = set(map(type, _children([parent])))
-    if kinds <= {list, dict}:
-        return _children([parent])
+    if kinds == {list} and {list, dict}.isdisjoint(map(type, chain.from_iterable(_children([parent])))):
+        return [[]]
     return () if kinds.isdisjoint((list, dict)) else [c for c in _children([parent]) if type(c) in (list, dict)]
 
 
