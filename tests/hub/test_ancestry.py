@@ -5,7 +5,7 @@ from tests.hub.server import REPO
 from tests.support import FIXTURES, copy_folder, problems, read_gguf, rewrite_gguf
 from tokcheck.api.ancestry import find_ancestor
 from tokcheck.api.inputs import read
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import FileError
 
 BASE, GOOD = FIXTURES / "bpe", FIXTURES / "bpe.gguf"
 URL_KEY, TOKENS, TYPES = "general.base_model.0.repo_url", "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
@@ -38,7 +38,7 @@ def test_the_card_names_the_ancestor(derived, tmp_path, card):
 
 @pytest.mark.parametrize("name", ["/srv/model", "../model", "a/b/c", "http://127.0.0.1/a/b", "hf.co.test/a/b", "a/b@c"])
 def test_a_file_can_name_only_a_repository(derived, name):
-    with pytest.raises(ReadError, match="not a repository on the Hub"):
+    with pytest.raises(FileError, match="not a repository on the Hub"):
         find_ancestor(read(derived({URL_KEY: name}, f"base_model: {name}")))
 
 
@@ -47,7 +47,7 @@ def test_a_file_can_name_only_a_repository(derived, name):
     [(None, "does not name"), ("base_model: 3", "does not name"), ("base_model: [a/b, c/d]", "several"), ("[", "YAML")],
 )
 def test_no_single_ancestor(derived, card, cause):
-    with pytest.raises(ReadError, match=cause):
+    with pytest.raises(FileError, match=cause):
         find_ancestor(read(derived(card=card)))
 
 

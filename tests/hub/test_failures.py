@@ -9,10 +9,10 @@ from tests.weights.models import random_weights, write_folder
 NAME = f"hf://{REPO}"
 OPEN = """
 import sys, tokcheck
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import FileError
 try:
     tokcheck.check(sys.argv[1])
-except ReadError as error:
+except FileError as error:
     print(error)
 """
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import FIXTURES
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import FileError
 from tokcheck.sources.hub_names import Remote, parse_remote
 from tokcheck.sources.names import open_source
 
@@ -40,7 +40,7 @@ def test_spellings(name, parts):
     ["hf://a", "hf://a/b/../c", "hf://a/b@..%2Fx", "hf://datasets/a/b", "hf.co/a/b/blob/main/%2E%2E/x", "http://a/b"],
 )
 def test_a_malformed_name_is_refused(name):
-    with pytest.raises(ReadError):
+    with pytest.raises(FileError):
         parse_remote(name)
 
 
@@ -56,7 +56,7 @@ def test_a_bare_name_is_remote_only_without_such_a_folder():
 
 
 def test_a_path_object_is_local():
-    with pytest.raises(ReadError, match="no such file or folder"):
+    with pytest.raises(FileError, match="no such file or folder"):
         open_source(Path("a/b"))
 
 

@@ -83,7 +83,6 @@ def test_other_commands(cli, tmp_path, words, name):
     assert_inert(run.out)
 
 
-@pytest.mark.xfail(strict=True, reason="`show` does not pass its text through `inert`")
 def test_a_line_of_a_chat_is_no_command(cli):
     changes = {
         "tokenizer.ggml.tokens": lambda tokens: [*tokens[:-1], "::error::planted"],

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from tokcheck.model.errors import TokcheckError
+from tokcheck.sources.hub_pins import pinning
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,7 +22,8 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return function(*arguments, **options)
+            with pinning():
+                return function(*arguments, **options)
         except TokcheckError:
             raise
         except MemoryError as error:

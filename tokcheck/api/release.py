@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tokcheck.model.blob import Blob, Folder
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import FileError
 from tokcheck.readers.folder import holds_tokenizer
 from tokcheck.sources.local import FileBlob
 from tokcheck.sources.names import open_source
@@ -51,7 +51,7 @@ def _matches(source: object) -> list[object]:
 def _members(source: object) -> Iterator[object]:
     try:
         opened = open_source(source) if isinstance(source, str | os.PathLike) else None
-    except ReadError:
+    except FileError:
         opened = None  # reported when its turn comes
     quants = _quants(opened) if isinstance(opened, Folder) else []
     # A converter leaves its output beside the source's weights, and then the folder is what is meant.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from tokcheck.compare.pre_for_source import fit_for, needs_a_name
 from tokcheck.model.display import escape
 from tokcheck.model.errors import UsageError
 from tokcheck.model.spelling import spell
@@ -43,6 +42,10 @@ def overview(model: Loaded) -> dict[str, Any]:
 
 
 def _fit(model: Loaded) -> dict[str, Any] | None:
+    if model.library != "tokenizers":
+        return None  # before the import, which brings the probes
+    from tokcheck.compare.pre_for_source import fit_for, needs_a_name
+
     fit = fit_for(model) if needs_a_name(model) and not model.obstacle else None
     return None if fit is None else {"names": list(fit.names), "exact": not fit.failures}
 

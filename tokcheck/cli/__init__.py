@@ -44,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(words)
         finally:
             sys.stdout.flush()  # also after --help and --version, which leave by SystemExit
+            if argv is None:
+                gc.freeze()  # or leaving frees every token, one by one
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:

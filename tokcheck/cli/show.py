@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     from tokcheck.api.inputs import open_model
     from tokcheck.model.report import SCHEMA
     from tokcheck.report.overview import render_chat, render_overview, render_variants
+    from tokcheck.report.style import inert
 
     model = open_model(arguments.path)
     if arguments.chat is not None:
@@ -40,5 +41,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format == "json":
         print_json({"schema": SCHEMA, **facts})
     else:
-        print(text, end="")
+        print(inert(text), end="")
     return 0

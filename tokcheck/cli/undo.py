@@ -14,11 +14,12 @@ def run(arguments: argparse.Namespace) -> int:
     from tokcheck.fix.store import undo
     from tokcheck.model.display import escape, listing
     from tokcheck.model.report import SCHEMA
+    from tokcheck.report.style import inert
 
     written = undo(arguments.path)
     if arguments.format == "json":
         print_json({"schema": SCHEMA, "ok": True, "written": written.paths, "notices": written.notices})
     else:
         for line in (*written.notices, f"restored {listing(written.paths or [arguments.path], 8)}"):
-            print(escape(line))
+            print(inert(escape(line)))
     return 0

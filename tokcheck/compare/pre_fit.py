@@ -45,8 +45,8 @@ def whole_word_probes(reference: Loaded) -> list[str]:
     return words
 
 
-def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str]) -> Fit | None:
-    """Tries every way of splitting over the tables of `gguf`."""
+def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str], every_name: bool = True) -> Fit | None:
+    """Tries every way of splitting over the tables of `gguf`, or without `every_name`, until one is exact."""
     relabel = relabeller(gguf)
     # The last texts are the whole words, which rule out the most names.
     cases = list(zip(texts, reference.encode_many(texts), strict=True))[::-1]
@@ -63,7 +63,9 @@ def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str]) -> Fit | Non
         except UnsupportedError:
             results[behaviour] = failures = None
         fewest = fewest if failures is None else len(failures)
-    outcomes = {name: results[PRE_TOKENIZERS[name].behaviour] for name in names}
+        if failures == [] and not every_name:
+            break
+    outcomes = {name: results.get(PRE_TOKENIZERS[name].behaviour) for name in names}
     best = {name: failures for name, failures in outcomes.items() if failures is not None and len(failures) == fewest}
     return Fit(tuple(best), tuple(next(iter(best.values()))), len(cases)) if best else None
 

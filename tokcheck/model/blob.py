@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import FileError, ReadError
 
 MODEL_CARD = "README.md"
 
 
-class FetchError(ReadError):
+class FetchError(FileError):
     """A server did not deliver. This says nothing about the file."""
 
 

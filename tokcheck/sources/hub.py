@@ -8,7 +8,7 @@ from functools import partial
 
 from tokcheck.model.blob import MODEL_CARD, Blob, FetchError, Folder
 from tokcheck.model.display import escape, listing
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import FileError, ReadError
 from tokcheck.sources import hub_cache
 from tokcheck.sources.hub_blob import HubBlob
 from tokcheck.sources.hub_http import NO_REPOSITORY
@@ -49,7 +49,7 @@ def _listing(remote: Remote) -> Listing:
         if known is None:
             return listings.setdefault(key, list_files(remote))
         return known if known.is_whole else list_files(replace(remote, revision=known.commit))
-    except ReadError as error:
+    except FileError as error:
         if not remote.bare:
             raise
         if error.cause.startswith(NO_REPOSITORY):

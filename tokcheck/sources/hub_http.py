@@ -14,7 +14,7 @@ from huggingface_hub import constants
 
 from tokcheck.model.blob import FetchError
 from tokcheck.model.display import escape, shorten
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import FileError
 from tokcheck.version import __version__
 
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -106,7 +106,7 @@ def _send(method: str, url: str, headers: dict[str, str]) -> Any:
 def explaining(name: str) -> Iterator[None]:
     try:
         yield
-    except (ReadError, MemoryError):
+    except (FileError, MemoryError):
         raise
     except Exception as error:  # the HTTP libraries share no base class
         raise FetchError(name, _describe_failure(error)) from error

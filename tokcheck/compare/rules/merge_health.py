@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import filterfalse
+from operator import methodcaller
 
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.display import count, listing, quote
@@ -28,13 +29,14 @@ def _affix(model: Loaded, name: str) -> str:
     return affix if isinstance(affix, str) else ""
 
 
-def _made(model: Loaded) -> set[str]:
-    """The text that each merge makes."""
+def _made(model: Loaded) -> set[int | None]:
+    """The id that each merge makes. None stands for a text that is no token."""
     derived = model.artifact.main.derived
     if "merge products" not in derived:
         joint = " " + _affix(model, "continuing_subword_prefix")
-        derived["merge products"] = {merge.replace(joint, "", 1) for merge in model.vocab.merges or ()}
-    made: set[str] = derived["merge products"]
+        texts = map(methodcaller("replace", joint, "", 1), model.vocab.merges or ())
+        derived["merge products"] = set(map(model.vocab.index.get, texts))
+    made: set[int | None] = derived["merge products"]
     return made
 
 
@@ -48,12 +50,11 @@ def _dangling(model: Loaded) -> list[str]:
     is_gguf, index = model.library == "llama.cpp", model.vocab.index
     if not (is_gguf or model.obstacle):
         return []
-    unknown = set(filterfalse(index.__contains__, _made(model)))
-    if is_gguf and not unknown:
+    if is_gguf and None not in _made(model):
         return []
     joint = " " + _affix(model, "continuing_subword_prefix")
     merges = model.vocab.merges or ()
-    return [m for m in merges if m.replace(joint, "", 1) in unknown or not (is_gguf or _has_halves(model, m))]
+    return [m for m in merges if m.replace(joint, "", 1) not in index or not (is_gguf or _has_halves(model, m))]
 
 
 @solo_rule(Stage.TYPES)
@@ -100,8 +101,8 @@ def _unmade(model: Loaded) -> list[int]:
     """Ordinary tokens of several characters that no merge makes."""
     vocab, suffix = model.vocab, _affix(model, "end_of_word_suffix")
     prefix = _affix(model, "continuing_subword_prefix")
-    texts = filterfalse(_made(model).__contains__, vocab.texts)
-    ids = (vocab.index[text] for text in texts if len(text.removeprefix(prefix).removesuffix(suffix)) > 1)
+    unmade = filterfalse(_made(model).__contains__, range(len(vocab)))
+    ids = (i for i in unmade if len(vocab.texts[i].removeprefix(prefix).removesuffix(suffix)) > 1)
     return [i for i in ids if vocab.kinds[i] == Kind.NORMAL and not vocab.is_placeholder(i)]
 
 

@@ -37,9 +37,8 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
     """Words that only a lookup reaches settle it quickly. Merging every probe under a wrong name is slow."""
     reference = comparison.reference
     if reference.pipeline.ignore_merges and not comparison.repaired.pipeline.ignore_merges:
-        texts = splitting_probes(reference, comparison.probes, whole_words=True)
+        texts = set(splitting_probes(reference, comparison.probes, whole_words=True))
         if wrong := comparison.differing([text for text in whole_word_probes(reference) if text in texts]):
-            comparison.add_probes(texts)
             return wrong
     return _wrong_splits(comparison)
 
@@ -75,9 +74,11 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if pre in PRE_TOKENIZERS and not wrong:
         return
     texts = splitting_probes(reference, comparison.probes, whole_words=True)
-    fit = best_fit(reference, candidate, texts)
+    fit = best_fit(reference, candidate, texts, every_name=False)
     if fit is None:
         return
+    # What an exact name has passed needs no second run. What none passes is for a later rule to explain.
+    comparison.add_probes(texts if fit.failures else wrong)
     if pre in PRE_TOKENIZERS and fit.failures and not _is_clearly_better(fit, len(comparison.differing(texts))):
         return
     state = "is missing" if not pre else f"is {quote(pre)}, which " + ("splits differently" if wrong else "is unknown")

@@ -190,6 +190,7 @@ def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
     Fix: remove them (safe). If the candidate is a fine-tune that added them, compare with `--base`.
     """
     advice = "remove {them}; or, if a fine-tune added {them} on purpose, compare with --base"
+    advice = "nothing, if the fine-tune added {them} on purpose" if comparison.is_ancestor else advice
     yield from _of(comparison, Cause.EXTRA, "the vocabulary has {tokens} that the reference lacks", advice)
     alignment = comparison.alignment
     if harmless := alignment.groups[Cause.HARMLESS]:
