@@ -30,6 +30,7 @@ _MODULES = (
     "pipeline_health",
     "folder_files",
     "folder_forms",
+    "folder_values",
     "transformers_versions",
     "converter",
     "generation",

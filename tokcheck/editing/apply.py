@@ -9,7 +9,7 @@ from typing import Any
 from tokcheck.editing.files import edit_file
 from tokcheck.editing.folder import edit_folder
 from tokcheck.editing.tensors import earlier_changes, edit_tensors
-from tokcheck.model.artifact import Format
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.edit import UNCHECKED, Edit, Row
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
@@ -32,11 +32,25 @@ def apply(model: Loaded, edits: Iterable[Edit]) -> Loaded:
         if edit.setting in TENSOR_SETTINGS:
             model = resolve(edit_tensors(model, edit))
             continue
+        if edit.setting == "encoding":
+            model = resolve(_resaved(model.artifact, edit.key))
+            continue
         if has_fairseq_offset(model) and (edit.setting in _BY_ID or model.artifact.format is not Format.FOLDER):
             raise EditError("the SentencePiece model numbers its tokens one lower than the model does")
         spell = edit_folder if model.artifact.format is Format.FOLDER else edit_file
         model = resolve(spell(model, edit))
     return model
+
+
+def _resaved(artifact: Artifact, file: str) -> Artifact:
+    """A file that has lost its quirk is written afresh. Its tokenizer stays as it is, since it was read as if clean."""
+    if file in artifact.unreadable:
+        raise EditError(f"{file} cannot be edited: {artifact.unreadable[file]}")
+    if artifact.source is None and artifact.format is not Format.FOLDER:
+        raise EditError("it can be saved again only as part of its folder")
+    edited = replace(artifact, quirks={name: quirk for name, quirk in artifact.quirks.items() if name != file})
+    # The library would load a lone file from the disk, where it is still as it was.
+    return edited if artifact.parts else replace(edited, source=None)
 
 
 def expecting_current(model: Loaded, edit: Edit) -> Edit:
@@ -55,6 +69,8 @@ def current_value(model: Loaded, edit: Edit) -> Any:
         return flag and flag.value
     if setting == "add_space_prefix":
         return model.pipeline.prefix_scheme != "never"
+    if setting == "encoding":
+        return model.artifact.quirks.get(edit.key)
     if setting == "modelfile":
         return model.artifact.modelfile
     if setting == "stops":

@@ -127,5 +127,6 @@ class SideFiles:
         if file in self._folder.unreadable:
             raise EditError(f"{file} cannot be edited: {self._folder.unreadable[file]}")
         edited = with_value(self.documents.get(file), dotted_key.split("."), value)
-        if edited != self.documents.get(file, {}):
+        # As text, 2.0 is not 2.
+        if (old := self.documents.get(file, {})) != edited or repr(old) != repr(edited):
             self.documents[file] = edited

@@ -37,13 +37,26 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
     elif before.format is Format.FOLDER:
         files = [(name, _in_artifact(before.parts[name], part)) for name, part in after.parts.items()]
         for name in {**before.documents, **after.documents}:
-            files.append((name, _in_value("", before.documents.get(name), after.documents.get(name))))
+            old, new = before.documents.get(name), after.documents.get(name)
+            files.append((name, iter([*_in_value("", old, new)] or [*_respelled("", old, new)])))
         yield from ((f"{name}, {at}" if at else name, old, new) for name, found in files for at, old, new in found)
     else:
         yield from _in_value("", _as_data(before), _as_data(after))
     yield from in_tensors(before, after)
     for name in before.quirks.keys() - after.quirks.keys():
         yield name, f"a file that {before.quirks[name]}", "plain UTF-8"
+
+
+def _respelled(place: str, old: Any, new: Any) -> Iterator[Difference]:
+    """What Python takes for equal, and JSON does not: 2.0 and 2, or null and no key."""
+    if old is new:
+        return
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key, value in old.items():
+            at = f"{place}.{key}" if place else key
+            yield from _respelled(at, value, new[key]) if key in new else [(at, "null", None)]
+    elif repr(old) != repr(new):
+        yield place, old, new
 
 
 def _as_data(artifact: Artifact) -> Any:

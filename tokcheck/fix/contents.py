@@ -15,24 +15,30 @@ from tokcheck.model.blob import MemoryBlob
 from tokcheck.model.errors import WriteError
 from tokcheck.readers.sentencepiece_model import read_sentencepiece
 from tokcheck.readers.text import read_json, read_text
+from tokcheck.readers.vocab_files import MERGES_FILE, read_lines
 
 _STORABLE = (Format.TOKENIZER_JSON, Format.SENTENCEPIECE)
+# Stands for the old and new content of a file whose text stays, and is only saved as plain UTF-8.
+_SAME_TEXT = object()
 
 
 def changed_documents(original: Artifact, edited: Artifact) -> dict[str, tuple[Any, Any]]:
     """The old and the new object by file name, None for no file. A lone file has the name ""."""
     old, new = _documents(original), _documents(edited)
-    names = [
-        name
-        for name in {**old, **new}
-        if old.get(name) is not new.get(name) or (name in original.quirks and name not in edited.quirks)
-    ]
+    resaved = [name for name in original.quirks if name not in edited.quirks]
+    names = [name for name in {**old, **new} if not _is_same(old.get(name), new.get(name))]
     for name in names:
         if not is_plain_name(name):
             raise WriteError(original.path, f"{name!r} cannot be the name of a file in it")
         _refuse_unstorable(original, name, must_be_on_disk=True)
         _refuse_unstorable(edited, name, must_be_on_disk=False)
-    return {name: (old.get(name), new.get(name)) for name in names}
+    return dict.fromkeys(resaved, (_SAME_TEXT, _SAME_TEXT)) | {name: (old.get(name), new.get(name)) for name in names}
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    return old is new or (
+        isinstance(old, Artifact) and isinstance(new, Artifact) and old.vocab is new.vocab is not None
+    )
 
 
 def is_plain_name(name: str) -> bool:
@@ -45,6 +51,8 @@ def new_bytes(path: Path, data: bytes | None, old: Any, new: Any) -> bytes | Non
     if old is None and os.path.lexists(path):
         raise WriteError(str(path), "it would be overwritten, but was not read; mend or remove it, and try again")
     blob = MemoryBlob(str(path), data or b"")
+    if old is _SAME_TEXT and data is not None:
+        return _as_plain_text(blob, path.name).encode()
     if old is not None and (data is None or not _holds(blob, old)):
         raise WriteError(str(path), CHANGED_SINCE_READ)
     if new is None:
@@ -55,6 +63,14 @@ def new_bytes(path: Path, data: bytes | None, old: Any, new: Any) -> bytes | Non
         return _json(blob, old, new) if isinstance(new, dict) else bytes(new.SerializeToString())
     except UnicodeError as error:
         raise WriteError(str(path), "the new text is not valid Unicode") from error
+
+
+def _as_plain_text(blob: MemoryBlob, name: str) -> str:
+    text: str = read_text(blob, keep_line_ends=True).value
+    if name not in (MERGES_FILE, "vocab.txt"):
+        return text
+    line_end = "\r\n" if "\r\n" in text else "\n"
+    return "".join(line + line_end for line in read_lines(blob).value)
 
 
 def _documents(artifact: Artifact) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class Edit:
     | `algorithm`, `pre`, `prefix_scheme` | a name |
     | `normalizer`, `splitter` | what `Pipeline` holds under that name |
     | `template` | the text, or None; `key` is its name |
+    | `encoding` | None, for plain UTF-8; `key` is the file's name in a folder |
     | `modelfile` | a whole `Modelfile` |
     | `key` | a raw value, or None to delete it; `key` is a GGUF key, or `FILE:dotted.path` in a folder |
     | `tensor` | a `TensorChange`; `key` is the tensor's stored name |

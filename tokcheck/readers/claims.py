@@ -7,6 +7,7 @@ from typing import Any
 
 from tokcheck.model.artifact import Artifact, Claim
 from tokcheck.readers import folder as names
+from tokcheck.readers.numbers import as_meant, whole_number
 
 NAMED_ROLES = ("bos", "eos", "unk", "sep", "pad", "mask", "cls")
 DEFAULT_TEMPLATE = "default"
@@ -30,10 +31,10 @@ def name_claims(folder: Artifact, role: str) -> list[Claim]:
 def id_claims(folder: Artifact, role: str) -> list[Claim]:
     """The ids given for a role, always as a tuple, generation_config.json first."""
     claims = []
-    for file, prefix, section in _model_sections(folder):
+    for file, prefix, section in model_sections(folder):
         value: Any = section.get(f"{role}_token_id")
-        ids = tuple(int(item) for item in (value if isinstance(value, list) else [value]) if _is_whole(item))
-        if ids:
+        numbers = map(whole_number, value if isinstance(value, list) else [value])
+        if ids := tuple(number for number in numbers if number is not None):
             claims.append(Claim(ids, file, f"{prefix}{role}_token_id"))
     return claims
 
@@ -41,8 +42,8 @@ def id_claims(folder: Artifact, role: str) -> list[Claim]:
 def config_claim(folder: Artifact, key: str) -> Claim | None:
     """A value of config.json, where the language model's section outranks the root."""
     found = [
-        Claim(section[key], file, prefix + key)
-        for file, prefix, section in _model_sections(folder)
+        Claim(as_meant(key, section[key]), file, prefix + key)
+        for file, prefix, section in model_sections(folder)
         if file == names.CONFIG and section.get(key) is not None
     ]
     return found[-1] if found else None
@@ -68,9 +69,9 @@ def added_token_claims(folder: Artifact) -> list[Claim]:
         ]
     specials = special_texts(folder)
     return [
-        Claim({"id": int(token_id), "content": text, "special": text in specials}, names.ADDED_TOKENS)
-        for text, token_id in folder.document(names.ADDED_TOKENS).items()
-        if text and _is_whole(token_id)
+        Claim({"id": token_id, "content": text, "special": text in specials}, names.ADDED_TOKENS)
+        for text, written in folder.document(names.ADDED_TOKENS).items()
+        if text and (token_id := whole_number(written)) is not None
     ]
 
 
@@ -106,14 +107,10 @@ def _inline_templates(value: Any) -> list[tuple[Any, Any]]:
     return list(value.items()) if isinstance(value, Mapping) else [(DEFAULT_TEMPLATE, value)]
 
 
-def _model_sections(folder: Artifact) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+def model_sections(folder: Artifact) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
     yield names.GENERATION_CONFIG, "", folder.document(names.GENERATION_CONFIG)
     config = folder.document(names.CONFIG)
     yield names.CONFIG, "", config
     for key in TEXT_CONFIG_KEYS:
         if isinstance(config.get(key), Mapping):
             yield names.CONFIG, f"{key}.", config[key]
-
-
-def _is_whole(value: Any) -> bool:
-    return type(value) is int or (type(value) is float and value.is_integer())

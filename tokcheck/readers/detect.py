@@ -52,6 +52,8 @@ def read_file(blob: Blob) -> Artifact:
         return ranks.read_tiktoken(blob)
     if text.startswith("#version"):
         raise ReadError(blob.name, "a merges.txt, which is half a tokenizer; name its folder")
+    if text.startswith(("```", "//", "/*")):
+        raise ReadError(blob.name, "it starts with a code fence or a comment, which JSON does not allow")
     if gguf_header.MAGIC.startswith(head):
         raise ReadError(blob.name, f"truncated GGUF: it ends after {blob.size} bytes")
     raise ReadError(blob.name, "not a GGUF file, a tokenizer.json, a SentencePiece model or another tokenizer file")

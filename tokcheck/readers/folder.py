@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from tokcheck.model.blob import Folder
 from tokcheck.model.errors import ReadError
 from tokcheck.readers import vocab_files
 from tokcheck.readers.detect import read_file
-from tokcheck.readers.text import read_json_object, read_text
+from tokcheck.readers.text import encoding_of, read_json_object, read_text
 from tokcheck.sources.interrupted import refuse_interrupted_folder
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -23,14 +24,17 @@ GENERATION_CONFIG = "generation_config.json"
 TEMPLATE_JSON = "chat_template.json"
 TEMPLATE_FILE = "chat_template.jinja"
 TEMPLATE_FOLDER = "additional_chat_templates/"
+WEIGHT_INDEX = "model.safetensors.index.json"
 
 _JSON_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON)
 _PREFERRED = ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+_OTHER_NAMES = (TEMPLATE_FILE, "vocab.json", vocab_files.MERGES_FILE, "vocab.txt")
 
 
 def read_folder(folder: Folder) -> Artifact:
     refuse_interrupted_folder(folder)
     unreadable: dict[str, str] = {}
+    as_listed, folder = folder, _with_usual_names(folder, unreadable)
     documents, quirks = _read_documents(folder, unreadable)
     parts: dict[str, Artifact] = {}
     for name, read, needed_only_alone in _tokenizer_files(folder, documents.get(TOKENIZER_CONFIG, {})):
@@ -39,13 +43,14 @@ def read_folder(folder: Folder) -> Artifact:
                 parts[name] = read()
             except ReadError as error:
                 unreadable[name] = error.cause
-    quirks.update({name: part.quirks[""] for name, part in parts.items() if part.quirks})
+    quirks.update({file or name: quirk for name, part in parts.items() for file, quirk in part.quirks.items()})
+    quirks.update(_index_quirk(folder))
     if not parts:
         raise ReadError(folder.name, _why_no_tokenizer(unreadable))
     return Artifact(
         folder.name,
         Format.FOLDER,
-        source=folder,
+        source=as_listed,
         quirks=quirks,
         parts=parts,
         documents=documents,
@@ -54,7 +59,28 @@ def read_folder(folder: Folder) -> Artifact:
 
 
 def holds_tokenizer(folder: Folder) -> bool:
-    return any(_tokenizer_files(folder, {}))
+    return any(_tokenizer_files(_with_usual_names(folder, {}), {}))
+
+
+def _with_usual_names(folder: Folder, unreadable: dict[str, str]) -> Folder:
+    """Windows and macOS find config.JSON under its usual name, so it is read. Linux does not, so that is noted."""
+    files = dict(folder.files)
+    for name in folder.files:
+        if (usual := name.lower()) not in files and usual in (*_JSON_FILES, *_OTHER_NAMES):
+            files[usual] = files[name]
+            unreadable[usual] = f"it is named {name}, and on Linux the case counts; rename it"
+    return replace(folder, files=files)
+
+
+def _index_quirk(folder: Folder) -> dict[str, str]:
+    """On the Hub this would cost a request, for a file that is seldom saved by hand."""
+    if folder.local_path is None or WEIGHT_INDEX not in folder.files or "model.safetensors" in folder.files:
+        return {}
+    try:
+        quirk = encoding_of(folder.open(WEIGHT_INDEX).read(0, 4))[1]
+    except ReadError:
+        return {}  # reported by whoever needs the weights
+    return {WEIGHT_INDEX: quirk} if quirk else {}
 
 
 def _read_documents(folder: Folder, unreadable: dict[str, str]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -26,6 +26,8 @@ _MARKS = (
 _BARE_UTF16 = ((re.compile(rb"(?:[\t-~]\0){2}"), "utf-16-le"), (re.compile(rb"(?:\0[\t-~]){2}"), "utf-16-be"))
 PYTHON_ONLY_JSON = "holds values that only Python's JSON reader accepts, such as NaN"
 
+STRAY_WHITE_SPACE = "has blank lines, spaces at line ends, or old Mac line ends"
+
 
 @dataclass(frozen=True)
 class Parsed:

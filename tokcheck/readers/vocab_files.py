@@ -6,14 +6,16 @@ Each is read as the tokenizer.json that transformers builds from it.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
 from tokcheck.readers import tokenizer_json
-from tokcheck.readers.text import read_json_object, read_text
+from tokcheck.readers.text import STRAY_WHITE_SPACE, Parsed, read_json_object, read_text
 
+MERGES_FILE = "merges.txt"
 _BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -50,18 +52,33 @@ def bert_stages(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_bpe_files(vocab_file: Blob, merges_file: Blob, config: Mapping[str, Any]) -> Artifact:
-    vocab, merges = read_json_object(vocab_file), read_text(merges_file)
-    lines = [line for line in merges.value.split("\n") if line.strip() and not line.startswith("#version")]
+    vocab, merges = read_json_object(vocab_file), read_lines(merges_file)
+    lines = [line for line in merges.value if line.strip() and not line.startswith("#version")]
     model = {"type": "BPE", "vocab": vocab.value, "merges": lines}
     document = {"version": "1.0", "added_tokens": [], **bpe_stages(config), "model": model}
     if str(config.get("tokenizer_class")).startswith(("Roberta", "Bart")) and {"<s>", "</s>"} <= vocab.value.keys():
         document["post_processor"] = _wrapper("<s>", "</s>", vocab.value)
-    return tokenizer_json.from_document(vocab_file.name, document, quirk=vocab.quirk or merges.quirk)
+    artifact = tokenizer_json.from_document(vocab_file.name, document, quirk=vocab.quirk)
+    return replace(artifact, quirks={**artifact.quirks, MERGES_FILE: merges.quirk}) if merges.quirk else artifact
+
+
+def read_lines(blob: Blob) -> Parsed:
+    """The lines of a merges.txt or vocab.txt, without the white space that an editor has left."""
+    parsed = read_text(blob, keep_line_ends=True)
+    text = parsed.value.replace("\r\n", "\n")
+    # A lone CR ends lines only where nothing else does. Elsewhere it is part of a token.
+    lines = text.rstrip("\n").split("\n") if "\n" in text else text.rstrip("\r").split("\r")
+    if " \n" in text and "[UNK]" not in lines:
+        lines = [line.rstrip(" ") for line in lines]
+    if "" in lines and "[UNK]" not in lines:  # in a vocab.txt, a blank line takes an id
+        lines = list(filter(None, lines))
+    is_tidy = "\n".join(lines) == text.removesuffix("\n")
+    return Parsed(lines, parsed.quirk or (None if is_tidy else STRAY_WHITE_SPACE))
 
 
 def read_vocab_txt(blob: Blob, config: Mapping[str, Any]) -> Artifact:
-    parsed = read_text(blob)
-    ids = {text: token_id for token_id, text in enumerate(parsed.value.rstrip("\n").split("\n"))}
+    parsed = read_lines(blob)
+    ids = {text: token_id for token_id, text in enumerate(parsed.value)}
     if "[UNK]" not in ids:
         raise ReadError(blob.name, "not a WordPiece vocabulary: no line holds [UNK]")
     model = {"type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##"}

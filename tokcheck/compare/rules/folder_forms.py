@@ -11,24 +11,28 @@ from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.readers.text import PYTHON_ONLY_JSON
+from tokcheck.readers.text import PYTHON_ONLY_JSON, STRAY_WHITE_SPACE
+from tokcheck.readers.vocab_files import MERGES_FILE
 from tokcheck.runtimes.loaded import Loaded
+
+_ADVICE = {PYTHON_ONLY_JSON: "remove those values", STRAY_WHITE_SPACE: "end each line with one plain line break"}
 
 
 def _is_needed(artifact: Artifact, file: str) -> bool:
-    """Whether `AutoTokenizer` reads the file, and cannot do without it."""
+    """Whether transformers reads the file, and cannot do without it."""
     if file in (names.SPECIAL_TOKENS_MAP, names.ADDED_TOKENS):
         return "added_tokens_decoder" not in artifact.document(names.TOKENIZER_CONFIG)
-    return file in (artifact.main_file, names.TOKENIZER_CONFIG, names.CONFIG) or file.endswith(".jinja")
+    needed = (artifact.main_file, MERGES_FILE, names.TOKENIZER_CONFIG, names.CONFIG, names.WEIGHT_INDEX)
+    return file in needed or file.endswith(".jinja")
 
 
 @solo_rule(Stage.CONTAINER, on_reference=True)
 def file_encoding(model: Loaded) -> Iterator[Fault]:
-    """A file has a byte-order mark, is not UTF-8, or is not standard JSON.
+    """A file has a byte-order mark, is not UTF-8, is not standard JSON, or has stray white space.
 
     Harm: transformers and `tokenizers` fail on it, or put the mark into every prompt. NaN is harmless in a config.
-    Example: tokenizer_config.json saved by Notepad or PowerShell.
-    Fix: save it as UTF-8 without a mark.
+    Example: tokenizer_config.json saved by Notepad or PowerShell, or a blank line at the end of merges.txt.
+    Fix: save it as plain UTF-8 (safe).
     """
     artifact = model.artifact
     for file, quirk in artifact.quirks.items():
@@ -36,15 +40,15 @@ def file_encoding(model: Loaded) -> Iterator[Fault]:
         is_native = part is not None and part.format is Format.TOKENIZER_JSON and not file.startswith("vocab.")
         if quirk == PYTHON_ONLY_JSON and not is_native:
             continue
-        # Any edit has the file written afresh.
-        rewrite = [Edit("key", part.content.get("version", "1.0"), f"{file}:version")] if part and is_native else []
+        # tiktoken passes over a mark, and a blank line in vocab.txt only adds a token that is never used.
+        is_mild = (part is not None and part.format is Format.TIKTOKEN) or (part and quirk == STRAY_WHITE_SPACE)
         yield Fault(
             f"{file or 'the file'} {quirk}",
             file or "encoding",
-            "error" if _is_needed(artifact, file) and (is_native or part is None) else "warning",
-            help="remove those values" if quirk == PYTHON_ONLY_JSON else "save it as UTF-8 without a byte-order mark",
+            "error" if _is_needed(artifact, file) and not is_mild else "warning",
+            help=_ADVICE.get(quirk, "save it as UTF-8 without a byte-order mark"),
             subjects=[f"file {file}", *(["loading"] if quirk == PYTHON_ONLY_JSON else [])],
-            edits=[] if quirk == PYTHON_ONLY_JSON else rewrite,
+            edits=[] if quirk == PYTHON_ONLY_JSON else [Edit("encoding", None, file)],
         )
 
 

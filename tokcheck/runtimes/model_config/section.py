@@ -8,6 +8,7 @@ from typing import Any
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.readers.folder import CONFIG
+from tokcheck.readers.numbers import as_meant
 from tokcheck.runtimes.loaded import Setting
 
 _NESTINGS = (("text_config",), ("llm_config",), ("language_config",), ("thinker_config", "text_config"))
@@ -24,8 +25,8 @@ class Section:
 
     def get(self, *keys: str) -> Setting[Any] | None:
         """The first of these keys that is not null."""
-        found = (Setting(self.values[key], self.locate(key)) for key in keys if self.values.get(key) is not None)
-        return next(found, None)
+        key = next((key for key in keys if self.values.get(key) is not None), None)
+        return None if key is None else Setting(as_meant(key, self.values[key]), self.locate(key))
 
     def child(self, *path: str) -> Section:
         """Empty if there is no such object."""
