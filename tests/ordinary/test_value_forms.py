@@ -47,6 +47,7 @@ def test_a_refused_form_is_understood_and_rewritten(tmp_path, layout, file, key,
     assert json.dumps(stored, sort_keys=True) == json.dumps(right, sort_keys=True)
 
 
+@pytest.mark.usefixtures("every_rule")
 def test_forms_that_load_are_no_fault(tmp_path):
     edits = {
         TOKENS: lambda d: d.update(eos_token=TYPED, model_max_length=1e30, unk_token=None, add_bos_token=None),

@@ -12,7 +12,7 @@ from tokcheck.model.ollama import Command, Modelfile
 
 
 def modelfile_beside(gguf: Path) -> Path:
-    return gguf.with_name(gguf.name.removesuffix(".gguf") + ".Modelfile")
+    return gguf.with_name((gguf.stem if gguf.suffix.lower() == ".gguf" else gguf.name) + ".Modelfile")
 
 
 def modelfile_text(modelfile: Modelfile, gguf: Path) -> str:
@@ -24,8 +24,16 @@ def write_modelfile(text: str, target: Path) -> None:
     with as_write_error(target), Holder() as holder:
         places.refuse_read_only(target, "choose another output")
         with holder.partial(target) as partial:
-            disk.write_at(holder.fd(partial), 0, text.encode("utf-8", "replace"))
+            disk.write_at(holder.fd(partial), 0, _encoded(text))
             holder.move(partial, target)
+
+
+def _encoded(text: str) -> bytes:
+    """Under an ASCII locale, a path holds its UTF-8 as escaped bytes."""
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "replace")
 
 
 def _quoted(value: str, gguf: Path) -> str:

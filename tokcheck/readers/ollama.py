@@ -80,6 +80,8 @@ def read_modelfile(blob: Blob) -> Artifact:
 
 
 def _beside(folder: str, name: str) -> str:
+    if os.name != "nt":  # the name is UTF-8, whatever the locale is
+        name = os.fsdecode(name.encode("utf-8", "replace"))
     return os.path.join(folder, os.path.expanduser(name))
 
 

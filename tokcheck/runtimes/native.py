@@ -23,6 +23,8 @@ class Tokenizers:
     def __init__(self, file: Path | bytes) -> None:
         from tokenizers import Tokenizer
 
+        if isinstance(file, Path) and not str(file).isascii():
+            file = file.read_bytes()  # the library opens UTF-8 names only, whatever the locale is
         tokenizer = Tokenizer.from_file(str(file)) if isinstance(file, Path) else Tokenizer.from_str(file.decode())
         # Saved truncation and padding are findings of their own, and would mask every other difference.
         if hasattr(tokenizer, "compile"):  # 1.x

@@ -14,6 +14,8 @@ from tokcheck.model.errors import EncodeError
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.gguf_shards import shard_number
+from tokcheck.model.report import Severity
+from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.runtimes.llamacpp.keys import PREPEND_SCHEME_KEY
 from tokcheck.runtimes.loaded import Loaded, Refusal
 
@@ -29,12 +31,15 @@ def _refusals(model: Loaded, cause: str) -> list[Refusal]:
 def unreadable_file(model: Loaded) -> Iterator[Fault]:
     """A file of the folder cannot be read, and the others were used without it.
 
-    Harm: a tool that prefers this file fails. llama.cpp's converter prefers tokenizer.model.
+    Harm: a tool that prefers this file fails. llama.cpp's converter prefers tokenizer.model. Broken JSON in
+    config.json or tokenizer_config.json stops transformers, so that is an error.
     Example: a repository cloned without Git LFS.
     Fix: download the file again.
     """
     for file, cause in model.artifact.unreadable.items():
-        yield Fault(f"{file} cannot be read: {cause}", file, "warning", subjects=[f"file {file}"])
+        is_fatal = file in (CONFIG, TOKENIZER_CONFIG) and cause.startswith(("invalid JSON", "truncated"))
+        severity: Severity = "error" if is_fatal else "warning"
+        yield Fault(f"{file} cannot be read: {cause}", file, severity, subjects=[f"file {file}"])
 
 
 @solo_rule(Stage.CONTAINER)
