@@ -12,16 +12,28 @@ from typing import Any
 
 from tokcheck.model import limits
 from tokcheck.model.blob import Blob
+from tokcheck.model.display import shorten
 from tokcheck.model.errors import ReadError
 from tokcheck.model.gguf import MERGES_KEY, STRUCT_CODES, TOKENS_KEY, Field, GgufType, Header, TensorInfo
 
 MAGIC = b"GGUF"
 _CHUNK_BYTES = 2 * limits.MIB
 _MAX_ARRAY_DEPTH = 16
-_MAX_ENTRIES = 1 << 20
+_MAX_KEYS = 1 << 16
+_MAX_TENSORS = 1 << 18
+# For the whole header: a limit on each array would leave their sum free.
+_TOTALS = {
+    "numbers in arrays": 3 * limits.MAX_TOKENS,
+    "strings in arrays": limits.MAX_TOKENS + limits.MAX_MERGES,
+    "empty strings": limits.MAX_EMPTY_TOKENS,
+    "arrays in arrays": 1 << 16,
+    "bytes of text values": 128 * limits.MIB,
+}
 _MAX_DIMENSIONS = 8
+_LONGEST_SHOWN_KEY = 100
 _FAST_WINDOW = 1 << 16
 _SLOW_STRETCH = 16
+_LONGEST_STRETCH = 4096
 _last, _without_last = itemgetter(-1), itemgetter(slice(-1))
 _unpack_length = struct.Struct("<Q").unpack_from
 
@@ -50,14 +62,15 @@ class _Walker:
         self._buffer = bytearray()
         self._position = 0
         self._place = "the header"
+        self._spent = dict.fromkeys(_TOTALS, 0)
 
     def header(self) -> Header:
         if self._take(4) != MAGIC:
             raise self._error("not a GGUF file")
         version = self._version()
         tensor_count, key_count = self._numbers("Q", 2)
-        limits.refuse_above(_MAX_ENTRIES, key_count, "metadata keys", self._blob.name)
-        limits.refuse_above(_MAX_ENTRIES, tensor_count, "tensors", self._blob.name)
+        limits.refuse_above(_MAX_KEYS, key_count, "metadata keys", self._blob.name)
+        limits.refuse_above(_MAX_TENSORS, tensor_count, "tensors", self._blob.name)
         metadata: dict[str, Field] = {}
         repeated = []
         for _ in range(key_count):
@@ -82,7 +95,8 @@ class _Walker:
     def _entry(self) -> tuple[str, Field]:
         start = self._position
         self._place = "a metadata key"
-        key = self._place = self._string()
+        key = self._string()
+        self._place = shorten(key, _LONGEST_SHOWN_KEY)
         value = self._shared_value(key)
         placed = Field(value.type, value.value, value.item_type, (start, self._position))
         vars(placed)["derived"] = value.derived
@@ -104,7 +118,9 @@ class _Walker:
 
     def _value(self, value_type: GgufType, depth: int) -> Field:
         if value_type is GgufType.STRING:
-            return Field(value_type, self._string())
+            (length,) = self._numbers("Q", 1)
+            self._spend(length, "bytes of text values")
+            return Field(value_type, self._take(length).decode("utf-8", "surrogateescape"))
         if value_type is not GgufType.ARRAY:
             return Field(value_type, self._numbers(STRUCT_CODES[value_type], 1)[0])
         limits.refuse_above(_MAX_ARRAY_DEPTH, depth, "nested arrays", self._blob.name)
@@ -114,17 +130,23 @@ class _Walker:
         what = "merges" if self._place == MERGES_KEY else f"items in {self._place}"
         limits.refuse_above(limits.MAX_MERGES, count, what, self._blob.name)
         if item_type is GgufType.STRING:
+            self._spend(count, "strings in arrays")
             return Field(value_type, self._strings(count), item_type)
         if item_type is GgufType.ARRAY:
-            limits.refuse_above(_MAX_ENTRIES, count, what, self._blob.name)
+            self._spend(count, "arrays in arrays")
             return Field(value_type, [self._value(item_type, depth + 1) for _ in range(count)], item_type)
+        self._spend(count, "numbers in arrays")
         return Field(value_type, list(self._numbers(STRUCT_CODES[item_type], count)), item_type)
 
     def _strings(self, count: int) -> list[str]:
         texts: list[str] = []
+        stretch = _SLOW_STRETCH
         while len(texts) < count:
-            texts += self._short_strings(count - len(texts))
-            texts += self._any_strings(min(count - len(texts), _SLOW_STRETCH))
+            texts += (short := self._short_strings(count - len(texts)))
+            # A try that yields little still costs a whole window, so such tries get rarer.
+            stretch = _SLOW_STRETCH if len(short) > 16 * _SLOW_STRETCH else min(2 * stretch, _LONGEST_STRETCH)
+            texts += (others := self._any_strings(min(count - len(texts), stretch)))
+            self._spend(others.count(""), "empty strings")
         return texts
 
     def _short_strings(self, most: int) -> list[str]:
@@ -162,13 +184,13 @@ class _Walker:
                     append(buffer[start:position].decode("utf-8", "surrogateescape"))
                     continue
             self._position = position
-            append(self._string(longest))
+            append(self._string())
             position, available = self._position, len(buffer)
         self._position = position
         return texts
 
     def _tensor(self) -> TensorInfo:
-        name = self._string(limits.MAX_TEXT_BYTES)
+        name = self._string()
         (dimension_count,) = self._numbers("I", 1)
         limits.refuse_above(_MAX_DIMENSIONS, dimension_count, "tensor dimensions", self._blob.name)
         dims = self._numbers("Q", dimension_count)
@@ -180,9 +202,9 @@ class _Walker:
             raise self._error(f"damaged GGUF: {self._place} has the unknown value type {code}")
         return GgufType(code)
 
-    def _string(self, longest: int = limits.MAX_DOCUMENT_BYTES) -> str:
+    def _string(self) -> str:
         (length,) = self._numbers("Q", 1)
-        limits.refuse_above(longest, length, f"bytes in one string of {self._place}", self._blob.name)
+        limits.refuse_above(limits.MAX_TEXT_BYTES, length, f"bytes in one string of {self._place}", self._blob.name)
         return self._take(length).decode("utf-8", "surrogateescape")
 
     def _numbers(self, code: str, count: int) -> tuple[Any, ...]:
@@ -200,6 +222,10 @@ class _Walker:
         taken = self._buffer[self._position : end]
         self._position = end
         return taken
+
+    def _spend(self, amount: int, what: str) -> None:
+        self._spent[what] += amount
+        limits.refuse_above(_TOTALS[what], self._spent[what], what, self._blob.name)
 
     def _error(self, cause: str) -> ReadError:
         return ReadError(self._blob.name, cause)

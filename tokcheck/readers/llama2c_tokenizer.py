@@ -36,9 +36,8 @@ def is_llama2c_tokenizer(head: bytes) -> bool:
 
 
 def read_llama2c_tokenizer(blob: Blob) -> Artifact:
-    data = read_all(blob)
-    entries = list(islice(_entries(data), limits.MAX_TOKENS + 1))
-    limits.refuse_above(limits.MAX_TOKENS, len(entries), "tokens", blob.name)
+    data = read_all(blob, limits.MAX_TABLE_BYTES)
+    entries = _within_limits(_entries(data), blob.name)
     stored = [token for _, token in entries]
     limits.refuse_above(limits.MAX_TEXT_BYTES, max(map(len, stored), default=0), "bytes in one token", blob.name)
     if 4 + _ENTRY.size * len(stored) + sum(map(len, stored)) != len(data):
@@ -52,6 +51,17 @@ def read_llama2c_tokenizer(blob: Blob) -> Artifact:
     texts[BOS : EOS + 1] = [text.strip("\n") for text in texts[BOS : EOS + 1]]
     vocab = Vocab(texts, bytes(kinds), Spelling.METASPACE, [score for score, _ in entries])
     return Artifact(blob.name, Format.LLAMA2C_TOKENIZER, Table(stored, literal), vocab, blob)
+
+
+def _within_limits(entries: Iterator[tuple[float, bytes]], path: str) -> list[tuple[float, bytes]]:
+    """Checked along the way, because every eight zero bytes make an entry."""
+    taken: list[tuple[float, bytes]] = []
+    present = 0
+    while batch := list(islice(entries, 1 << 16)):
+        taken += batch
+        present += sum(1 for _, token in batch if token)
+        limits.refuse_gaps(len(taken), present, path)
+    return taken
 
 
 def _entries(data: bytes) -> Iterator[tuple[float, bytes]]:

@@ -18,6 +18,8 @@ from tokcheck.readers.text import encoding_of, read_all
 
 SIGNATURE = "llama_model_loader: "
 _MOST_BYTES = 64 * limits.MIB
+# Each gets a stand-in, though the log only states their number.
+_MOST_TOKENS = 1 << 20
 _LONGEST_LINE = 2000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _START = re.compile(r"llama_model_loader: loaded meta data with (\d{1,6}) key-value pairs")
@@ -59,7 +61,7 @@ def read_load_log(blob: Blob) -> Artifact:
     size = (tokens and tokens[5]) or info.get("n_vocab", "")
     if not entries or not re.fullmatch(r"[0-9]{1,12}", size):
         raise ReadError(blob.name, "a llama.cpp log, but without the lines of its metadata dump that list the tokens")
-    limits.refuse_above(limits.MAX_TOKENS, int(size), "tokens", blob.name)
+    limits.refuse_above(_MOST_TOKENS, int(size), "tokens in a log", blob.name)
     named = [(name, found) for name, value in summary if name.endswith(" token") and (found := _TOKEN.match(value))]
     known = _listed_tokens(tokens and tokens[6]) | {int(m[1]): m[2] for name, m in named if name != "LF token"}
     values = {entry[2]: _field(entry, info) for entry in entries if entry[3] != "arr"}

@@ -16,6 +16,8 @@ from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers.text import read_text
 
 _LINE = re.compile(r"([A-Za-z0-9+/]*={0,2})[ \t]+([0-9]{1,18})")
+# tiktoken needs kilobytes for each, and Mistral reserves 1,000.
+_MOST_UNLISTED = 1 << 15
 # Files from before 2025 leave their special tokens to the library.
 _TEKKEN_SPECIALS = (
     *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]"),
@@ -33,7 +35,7 @@ def is_tekken(document: Any) -> bool:
 
 
 def read_tiktoken(blob: Blob) -> Artifact:
-    parsed = read_text(blob)
+    parsed = read_text(blob, limits.MAX_TABLE_BYTES)
     limits.refuse_above(limits.MAX_TOKENS, parsed.value.count("\n"), "tokens", blob.name)
     by_rank: dict[int, str] = {}
     lines = parsed.value.split("\n")
@@ -47,7 +49,7 @@ def read_tiktoken(blob: Blob) -> Artifact:
             raise ReadError(blob.name, f"{state} tiktoken file: line {number:,} is not a token with a new rank")
         by_rank[int(match[2])] = _token(match[1], blob.name)
     size = max(by_rank, default=-1) + 1
-    limits.refuse_above(limits.MAX_TOKENS, size, "tokens", blob.name)
+    limits.refuse_gaps(size, len(by_rank), blob.name)
     vocab = _ranked((), [by_rank.get(rank, "") for rank in range(size)])
     return Artifact(blob.name, Format.TIKTOKEN, None, vocab, blob, {"": parsed.quirk} if parsed.quirk else {})
 
@@ -58,6 +60,7 @@ def from_tekken(blob: Blob, document: Mapping[str, Any], quirk: str | None) -> A
         size, special_count = int(config["default_vocab_size"]), int(config["default_num_special_tokens"])
         limits.refuse_above(limits.MAX_TOKENS, max(size, special_count), "tokens", blob.name)
         listed = {entry["rank"]: str(entry["token_str"]) for entry in document.get("special_tokens") or ()}
+        limits.refuse_above(_MOST_UNLISTED, special_count - len(listed), "unlisted special tokens", blob.name)
         named = listed or dict(enumerate(_TEKKEN_SPECIALS))
         specials = [named.get(rank, f"<SPECIAL_{rank}>") for rank in range(special_count)]
         entries = sorted(document["vocab"], key=lambda entry: entry["rank"])[: max(size - special_count, 0)]

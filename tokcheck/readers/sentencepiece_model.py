@@ -34,7 +34,7 @@ def read_sentencepiece(blob: Blob) -> Artifact:
 
     proto = new_proto()
     try:
-        proto.ParseFromString(read_all(blob))
+        proto.ParseFromString(read_all(blob, limits.MAX_TABLE_BYTES))
     except DecodeError as error:
         raise ReadError(blob.name, "a truncated or damaged SentencePiece model") from error
     # The settings follow the pieces, so a cut between two pieces still parses.
