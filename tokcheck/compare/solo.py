@@ -16,6 +16,7 @@ from tokcheck.runtimes.loaded import Loaded
 
 # Each trial loads the vocabulary again, and a file with this many faults gains little from finer blame.
 _MOST_TRIALS = 6
+_REFUSAL_RULE = "load-refused"
 
 
 def faults_of(rule: Rule, subject: Any, on_skip: Callable[[str], None] = lambda _: None) -> list[Fault]:
@@ -41,9 +42,18 @@ class SoloRun:
         self._trials: dict[Entry, Loaded | None] = {}
 
     def run(self, rules: Iterable[Rule]) -> None:
+        refusal = None
         for rule in rules:
-            for fault in faults_of(rule, self._model, partial(self._skip, rule.name)):
-                self._record(Entry(rule, fault, self._model.path))
+            if rule.name == _REFUSAL_RULE and not self._model.has_run_away:
+                refusal = rule
+            self._run(rule)
+        # A pattern that never ends shows only when a later rule encodes, and must not pass as a mere skip.
+        if refusal and self._model.has_run_away and all(entry.rule is not refusal for entry in self._ledger.entries):
+            self._run(refusal)
+
+    def _run(self, rule: Rule) -> None:
+        for fault in faults_of(rule, self._model, partial(self._skip, rule.name)):
+            self._record(Entry(rule, fault, self._model.path))
 
     def _skip(self, rule: str, reason: str) -> None:
         self._ledger.skipped.append(Skip(rule=rule, path=self._model.path, reason=reason))

@@ -35,6 +35,10 @@ class EncodeError(TokcheckError):
     """The runtime would refuse the tokenizer, or fail on this text."""
 
 
+class RunawayError(EncodeError):
+    """The tokenizer made its library abort, or run past the limits."""
+
+
 class UnsupportedError(TokcheckError):
     """tokcheck cannot reproduce this behaviour exactly, and does not approximate it."""
 

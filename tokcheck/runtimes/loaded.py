@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
-from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.errors import EncodeError, RunawayError, UnsupportedError
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 
 T = TypeVar("T")
@@ -119,6 +119,11 @@ class Loaded:
             return error
         return None
 
+    @property
+    def has_run_away(self) -> bool:
+        """Known only once a text has provoked it. Asking loads nothing."""
+        return isinstance(vars(self).get("obstacle"), RunawayError)
+
     @cached_property
     def whole_ids(self) -> list[int]:
         return self.vocab.ids_of(*WHOLE_KINDS)
@@ -132,7 +137,11 @@ class Loaded:
         if self.obstacle:
             raise self.obstacle
         if new := [text for text in dict.fromkeys(texts) if text not in self._encoded]:
-            self._encoded.update(zip(new, self.engine.encode_many(new, False), strict=True))
+            try:
+                self._encoded.update(zip(new, self.engine.encode_many(new, False), strict=True))
+            except RunawayError as error:
+                vars(self)["obstacle"] = error
+                raise
         return [self._encoded[text] for text in texts]
 
     def encode(self, text: str, add_special: bool = False) -> Ids:

@@ -9,7 +9,7 @@ from typing import Any
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching, Vocab
 from tokcheck.readers.sentencepiece_model import new_proto
-from tokcheck.runtimes.engines import RemoteEngine, runtime_name
+from tokcheck.runtimes.engines import BoundedEngine, runtime_name
 from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
 
 _ALGORITHMS = {1: "unigram", 2: "spm", 3: "word", 4: "char"}
@@ -52,7 +52,9 @@ def engine_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after_
     flags = {token_id: vocab.matching.get(token_id, Matching()) for token_id in whole_ids if vocab.texts[token_id]}
     whole = {vocab.texts[token_id]: (token_id, flag.lstrip, flag.rstrip) for token_id, flag in flags.items()}
     factory = "tokcheck.runtimes.native:SentencePiece"
-    return RemoteEngine("sentencepiece", factory, proto.SerializeToString(), whole, prefix_after_special)
+    content = proto.SerializeToString()
+    size = len(content) + sum(map(len, whole))
+    return BoundedEngine("sentencepiece", factory, content, whole, prefix_after_special, size=2 * size)
 
 
 def _roles(proto: Any, vocab: Vocab) -> dict[str, Setting[int | None]]:

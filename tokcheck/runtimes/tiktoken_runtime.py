@@ -7,7 +7,7 @@ from dataclasses import replace
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
-from tokcheck.runtimes.engines import RemoteEngine, Rewriting, runtime_name
+from tokcheck.runtimes.engines import BoundedEngine, Rewriting, runtime_name
 from tokcheck.runtimes.knowledge import RANK_TABLES
 from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
 
@@ -63,4 +63,5 @@ def engine_for(artifact: Artifact, vocab: Vocab) -> Engine:
         raise UnsupportedError("a tiktoken file does not hold its split pattern, and this table is not one we know")
     ranks = {vocab.surface(token_id): token_id for token_id in vocab.ids_of(Kind.NORMAL)}
     specials = {vocab.texts[token_id]: token_id for token_id in vocab.ids_of(*WHOLE_KINDS)}
-    return RemoteEngine("tiktoken", "tokcheck.runtimes.native:Tiktoken", pattern, ranks, specials)
+    size = 32 * len(vocab.texts)
+    return BoundedEngine("tiktoken", "tokcheck.runtimes.native:Tiktoken", pattern, ranks, specials, size=size)

@@ -11,7 +11,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import EncodeError
 from tokcheck.readers.tokenizer_json import Json, model_type, steps
-from tokcheck.runtimes.engines import RemoteEngine, runtime_name
+from tokcheck.runtimes.engines import BoundedEngine, runtime_name
 from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
 
 _FACTORY = "tokcheck.runtimes.native:Tokenizers"
@@ -87,13 +87,19 @@ def pipeline_of(document: Json) -> Pipeline:
     options = {key: value for key, value in model.items() if value and key not in ("vocab", "merges", "type")}
     return Pipeline(
         model_type(document).lower(),
-        normalizer=document.get("normalizer"),
+        normalizer=_as_step(document.get("normalizer")),
         splitter=document.get("pre_tokenizer"),
         prefix_scheme=_prefix_scheme(document),
         ignore_merges=bool(model.get("ignore_merges")),
         patterns=tuple(str(text) for pattern in patterns for text in pattern.values()),
         rest=options,
     )
+
+
+def _as_step(normalizer: Any) -> Any:
+    """The library also loads a step without a type, and even one whose fields are given as a list."""
+    is_usual = normalizer is None or (isinstance(normalizer, dict) and "type" in normalizer)
+    return normalizer if is_usual else {"type": "Sequence", "normalizers": [normalizer]}
 
 
 def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragment"]:
@@ -110,7 +116,7 @@ def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragm
 
 def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
     """Has the library load a tokenizer.json in its child process while `read` parses it here."""
-    engine = RemoteEngine("tokenizers", _FACTORY, path.absolute())
+    engine = _start(path.absolute(), path.stat().st_size)
     artifact = read()
     main = artifact.main
     if main.format is Format.TOKENIZER_JSON and main.source and main.source.local_path == path and not main.quirks:
@@ -119,14 +125,23 @@ def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
 
 
 def _engine(artifact: Artifact) -> Engine:
+    return _started(artifact).running(repr([artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]))
+
+
+def _started(artifact: Artifact) -> BoundedEngine:
     import orjson
 
     source = artifact.source
     if started := artifact.derived.get("engine"):
-        return cast(Engine, started)
+        return cast(BoundedEngine, started)
     if isinstance(source, Blob) and source.local_path and not artifact.quirks:
-        return RemoteEngine("tokenizers", _FACTORY, source.local_path.absolute())
+        return _start(source.local_path.absolute(), source.size)
     try:
-        return RemoteEngine("tokenizers", _FACTORY, orjson.dumps(artifact.content))
+        content = orjson.dumps(artifact.content)
     except orjson.JSONEncodeError as error:
         raise EncodeError(f"it is not standard JSON: {error}") from error
+    return _start(content, len(content))
+
+
+def _start(file: Path | bytes, size: int) -> BoundedEngine:
+    return BoundedEngine("tokenizers", _FACTORY, file, size=size)

@@ -18,6 +18,7 @@ import weakref
 from typing import Any
 
 from tokcheck.model.errors import EncodeError, TokcheckError
+from tokcheck.runtimes.allowance import Allowance, ran_out_of_time
 
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from tokcheck.runtimes.worker_main import serve; serve()"
 _workers: dict[tuple[int, str], _Worker] = {}
@@ -36,17 +37,17 @@ class WorkerDiedError(EncodeError):
 class Remote:
     """An object in the child process called `pool`. Building it starts at once, and the first call waits for it."""
 
-    def __init__(self, pool: str, factory: str, *arguments: Any) -> None:
-        self._pool, self._recipe, self._handle = pool, (factory, arguments), next(_handles)
+    def __init__(self, pool: str, factory: str, *arguments: Any, allowance: Allowance | None = None) -> None:
+        self._pool, self._recipe, self._handle = pool, (factory, arguments, allowance), next(_handles)
         self._worker: _Worker | None = None
         self._lock = _locks.setdefault(pool, threading.RLock())
         with self._lock:
             self._attach()
 
-    def call(self, method: str, *arguments: Any, seconds: float) -> Any:
+    def call(self, method: str, *arguments: Any, seconds: float, allowance: Allowance | None = None) -> Any:
         with self._lock:
             worker = self._attach()
-            worker.send(("call", self._handle, method, arguments))
+            worker.send(("call", self._handle, method, arguments, allowance))
             return worker.receive(seconds, self._pool)
 
     def _attach(self) -> _Worker:
@@ -71,7 +72,7 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "TOKENIZERS_PARALLELISM": "false"},
+                env={**os.environ, "TOKENIZERS_PARALLELISM": "false", "RUST_BACKTRACE": "0"},
             )
         except OSError as error:
             raise TokcheckError(f"cannot start a child process: {error}") from error
@@ -102,7 +103,11 @@ class _Worker:
             self._stop(os.getpid())
             if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
                 raise
-            cause = f"gave no answer in {seconds:.0f} s" if expired.is_set() else "aborted"
+            if ran_out_of_time(self._process.returncode):
+                raise WorkerDiedError(
+                    f"{name} runs past the time limit, as on a pattern that backtracks", True
+                ) from None
+            cause = f"gave no answer in {seconds:.0f} s" if expired.is_set() else "aborted or ran out of memory"
             raise WorkerDiedError(f"{name} {cause}", expired.is_set()) from None
         finally:
             timer.cancel()

@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from tokcheck.model.errors import EncodeError, TokcheckError
+from tokcheck.runtimes.allowance import within
 
 
 def serve() -> None:
@@ -21,16 +22,17 @@ def serve() -> None:
     objects: dict[int, Any] = {}
     while True:
         try:
-            released, (action, handle, name, arguments) = pickle.load(sys.stdin.buffer)
+            released, (action, handle, name, arguments, allowance) = pickle.load(sys.stdin.buffer)
         except (EOFError, pickle.UnpicklingError):
             os._exit(0)
         for old in released:
             objects.pop(old, None)
-        if action == "build":
-            objects[handle] = _attempt(_build, name, arguments)
-            continue
-        built, target = objects[handle]
-        reply = _attempt(getattr(target, name), *arguments) if built else (False, target)
+        with within(allowance):
+            if action == "build":
+                objects[handle] = _attempt(_build, name, arguments)
+                continue
+            built, target = objects[handle]
+            reply = _attempt(getattr(target, name), *arguments) if built else (False, target)
         replies.write(pickle.dumps(reply, pickle.HIGHEST_PROTOCOL))
         replies.flush()
 
