@@ -59,11 +59,11 @@ def from_tekken(blob: Blob, document: Mapping[str, Any], quirk: str | None) -> A
         config = document["config"]
         size, special_count = int(config["default_vocab_size"]), int(config["default_num_special_tokens"])
         limits.refuse_above(limits.MAX_TOKENS, max(size, special_count), "tokens", blob.name)
-        listed = {entry["rank"]: str(entry["token_str"]) for entry in document.get("special_tokens") or ()}
+        listed = {int(entry["rank"]): str(entry["token_str"]) for entry in document.get("special_tokens") or ()}
         limits.refuse_above(_MOST_UNLISTED, special_count - len(listed), "unlisted special tokens", blob.name)
         named = listed or dict(enumerate(_TEKKEN_SPECIALS))
         specials = [named.get(rank, f"<SPECIAL_{rank}>") for rank in range(special_count)]
-        entries = sorted(document["vocab"], key=lambda entry: entry["rank"])[: max(size - special_count, 0)]
+        entries = sorted(document["vocab"], key=lambda entry: int(entry["rank"]))[: max(size - special_count, 0)]
         vocab = _ranked(specials, [_token(entry["token_bytes"], blob.name) for entry in entries])
         pattern = str.__str__(config["pattern"])
     except (KeyError, TypeError, ValueError, OverflowError) as error:

@@ -8,6 +8,7 @@ from typing import Any
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
+from tokcheck.model.display import quote, shorten
 from tokcheck.model.errors import ReadError
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Matching, Vocab
@@ -26,7 +27,7 @@ def from_document(path: str, document: Json, source: Blob | None = None, quirk: 
     try:
         vocab = _vocab(path, document)
     except (TypeError, ValueError, KeyError, AttributeError, IndexError) as error:
-        cause = "damaged tokenizer.json: its vocabulary, merges or added tokens have the wrong shape"
+        cause = "damaged: its vocabulary, merges or added tokens have the wrong shape"
         raise ReadError(path, cause) from error
     return Artifact(path, Format.TOKENIZER_JSON, document, vocab, source, {"": quirk} if quirk else {})
 
@@ -82,9 +83,11 @@ def _model_table(path: str, vocab: Any) -> tuple[list[str], list[float] | None, 
     ids = list(vocab.values())
     if {int} >= set(map(type, ids)) and ids == list(range(len(ids))):
         return list(vocab), None, vocab
-    if min(ids) < 0:
-        raise ValueError("negative id")
-    limits.refuse_above(limits.MAX_TOKENS, max(ids) + 1, "tokens", path)
+    for text, token_id in vocab.items():
+        if type(token_id) is not int or token_id < 0:
+            found = f"the id of {quote(text)} is {shorten(repr(token_id), 40)}"
+            raise ReadError(path, f"its vocabulary has the wrong shape: {found}, and only plain integers from 0 load")
+    limits.refuse_gaps(max(ids) + 1, len(ids), path)
     texts = [""] * (max(ids) + 1)
     for text, token_id in vocab.items():
         texts[token_id] = text
@@ -111,6 +114,8 @@ def _merges(path: str, model: Json) -> list[str] | None:
     merges = model.get("merges")
     if merges is None:
         return None
+    if not isinstance(merges, list):
+        raise TypeError("merges must be a list")
     limits.refuse_above(limits.MAX_MERGES, len(merges), "merges", path)
     forms = set(map(type, merges))
     if forms == {list}:

@@ -11,11 +11,11 @@ from tokcheck.model.artifact import Format
 from tokcheck.model.display import shorten
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.errors import EncodeError
+from tokcheck.model.report import Severity
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
-from tokcheck.readers.gguf_shards import shard_number
-from tokcheck.model.report import Severity
 from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
+from tokcheck.readers.gguf_shards import shard_number
 from tokcheck.runtimes.llamacpp.keys import PREPEND_SCHEME_KEY
 from tokcheck.runtimes.loaded import Loaded, Refusal
 
