@@ -51,7 +51,7 @@ def test_a_refused_form_is_understood_and_rewritten(tmp_path, layout, file, key,
 def test_forms_that_load_are_no_fault(tmp_path):
     edits = {
         TOKENS: lambda d: d.update(eos_token=TYPED, model_max_length=1e30, unk_token=None, add_bos_token=None),
-        CONFIG: lambda d: d.update(eos_token_id=[636], sliding_window=None, limit=[float("nan"), float("inf")]),
+        CONFIG: lambda d: d.update(eos_token_id=[636], sliding_window=10**30, limit=[float("nan"), float("inf")]),
         GENERATION: lambda d: d.update(bos_token_id=633.0, pad_token_id=None),
     }
     folder, clean = make("bpe", tmp_path / "written", edits), make("bpe", tmp_path / "clean")

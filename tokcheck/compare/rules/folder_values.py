@@ -76,7 +76,8 @@ def _numbers(folder: Artifact) -> Iterator[_Mistyped]:
 
 def _integers(value: Any, may_be_list: bool) -> int | list[int | None] | None:
     if not isinstance(value, list):
-        return whole_number(value)
+        # An integer past 64 bits is parsed as a float, so there the written form is unknown.
+        return None if isinstance(value, float) and abs(value) >= 2**63 else whole_number(value)
     numbers = [whole_number(item) for item in value]
     if None in numbers:
         return None
