@@ -48,6 +48,9 @@ def encoding_of(head: bytes) -> tuple[str, str | None]:
 
 def read_all(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES) -> bytes:
     limits.refuse_above(limit, blob.size, "bytes", blob.name)
+    # Parsing takes several times a file's size in memory, too much to spend on one that was never filled in.
+    if blob.size > limits.MAX_TABLE_BYTES and not any(blob.read(blob.size - 16, 16)):
+        raise ReadError(blob.name, "it ends in zero bytes, as an unfinished download does")
     return blob.read(0, blob.size)
 
 

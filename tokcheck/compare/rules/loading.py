@@ -19,6 +19,7 @@ from tokcheck.readers.gguf_shards import shard_number
 from tokcheck.runtimes.llamacpp.keys import PREPEND_SCHEME_KEY
 from tokcheck.runtimes.loaded import Loaded, Refusal
 
+_PLAIN_TEXT = "The ferry leaves at dawn, and it is back before the light goes."
 _CAUSES_WITH_A_RULE = {"unknown-pre", "missing-key", "wrong-type", "duplicate-token", "short-array"}
 _COMPANIONS = {"adapter", "mmproj", "imatrix", "clip", "controlvector"}
 
@@ -128,3 +129,6 @@ def load_refused(model: Loaded) -> Iterator[Fault]:
     if not model.refusals and isinstance(model.obstacle, EncodeError):
         message = f"{model.runtime} refuses it: {shorten(str(model.obstacle), 200)}"
         yield Fault(message, model.locate("tokens"), subjects=["loading"])
+    elif model.library == "tiktoken" and not model.obstacle and not model.encode(_PLAIN_TEXT):
+        # It works on bytes, so no text is beyond a sound file.
+        yield Fault(f"{model.runtime} gives no ids for plain text", model.locate("splitter"), subjects=["loading"])
