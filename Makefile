@@ -8,7 +8,7 @@ CACHE := $(TOKCHECK_DEV_CACHE)
 # Every checkout shares this environment, so tokcheck is not installed in it.
 CONFORMANCE_PYTHON := PYTHONPATH="$(CURDIR)" "$(CACHE)/venv/bin/python"
 
-.PHONY: demo test lint conformance conformance-setup fixtures bench docs
+.PHONY: demo test lint conformance conformance-setup fixtures bench docs fuzz
 
 # The GGUF is faulty, so the demo succeeds only on status 1. A crash exits with 1 too, hence the first line.
 demo: .venv/.test
@@ -39,6 +39,13 @@ fixtures: conformance-setup
 
 bench: conformance-setup
 	for script in benchmarks/bench_*.py; do $(CONFORMANCE_PYTHON) $$script || exit; done
+
+FUZZ_SECONDS ?= 120
+FUZZ_FORMATS ?= gguf safetensors llama2c-tokenizer llama2c-model tiktoken modelfile log
+
+fuzz: .venv/.test
+	$(BIN)/python -m pip install -q atheris
+	for format in $(FUZZ_FORMATS); do $(BIN)/python -m fuzz.fuzz_readers $$format -max_total_time=$(FUZZ_SECONDS) || exit; done
 
 .venv/.test: pyproject.toml
 	$(PYTHON) -m venv .venv
