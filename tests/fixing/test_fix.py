@@ -28,6 +28,19 @@ def test_a_plan_shows_old_and_new_and_writes_nothing(cli, faulty, tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_the_report_says_whether_the_input_or_a_copy_changed(cli, faulty, tmp_path):
+    assert f"changed a copy of {faulty}\n" in cli("fix", faulty, "--from", BPE, "-o", tmp_path / "out.gguf").out
+    assert f"changed {faulty}\n" in cli("fix", faulty, "--from", BPE, "--in-place").out
+
+
+def test_set_does_not_claim_to_have_tried_a_repair(cli):
+    run = cli("set", HEALTHY, "type.<|im_start|>=normal", "pad=0", "--format", "json")
+    assert (len(run.json["edits"]), run.json["unfixed"]) == (2, [])
+    run = cli("set", FIXTURES / "bpe-faulty.gguf", "pad=0")
+    assert "error[marker-split]" in run.out
+    assert "finding left" not in run.out
+
+
 def test_a_guess_needs_unsafe(faulty):
     assert problems(tokcheck.fix(faulty, reference=BPE, in_place=True)) == [("tokens-swapped", "error")]
     assert tokcheck.fix(faulty, reference=BPE, in_place=True, unsafe=True).ok

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -57,7 +58,9 @@ def set_values(
     source: str, assignments: Sequence[str], output: str | None, in_place: bool, selection: Selection
 ) -> FixReport:
     judge = Judge(selection)
-    return _edit_each([source], output, in_place, judge, lambda m: plan_assignments(m, assignments, judge.ledger))
+    report = _edit_each([source], output, in_place, judge, lambda m: plan_assignments(m, assignments, judge.ledger))
+    # No finding's edit was tried, so none was left.
+    return replace(report, unfixed=())
 
 
 def _edit_each(

@@ -35,8 +35,15 @@ def edit_groups(report: FixReport, is_plan: bool) -> list[tuple[str, tuple[Edite
     groups: dict[tuple[Edited, ...], list[str]] = {}
     for path, changes in groupby(report.edits, key=lambda change: change.path):
         groups.setdefault(tuple(map(_edited, changes)), []).append(path)
-    verb, release = "would change" if is_plan else "changed", Release(report)
+    verb, release = "would change" if is_plan else _past_verb(report), Release(report)
     return [(f"{verb} {release.names(paths)}", edits) for edits, paths in groups.items()]
+
+
+def _past_verb(report: FixReport) -> str:
+    """What was written is read back, so an input that was not checked afterwards is untouched."""
+    inputs = {change.path for change in report.edits}
+    is_copy = report.written and inputs.isdisjoint(checked.path for checked in report.checked)
+    return "changed a copy of" if is_copy else "changed"
 
 
 def _edited(change: Change) -> Edited:
