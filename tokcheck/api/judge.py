@@ -34,11 +34,12 @@ class Judge:
         if kind := accessory_kind(model.artifact):
             return Report(skipped=(Skip(rule="all", path=model.path, reason=f"it is {kind}, which has no tokenizer"),))
         outcome = self._run(model, more_probes)
+        unpaired = self.selection.lacking_reference(model.path) if self.reference is None else ()
         report = Report(
             pairs=(outcome.pair,) if outcome.pair else (),
             checked=(Checked(path=model.path, runtime=model.runtime, same_as=outcome.same_as),),
             findings=tuple(outcome.ledger.findings()),
-            skipped=tuple(outcome.ledger.skipped),
+            skipped=(*outcome.ledger.skipped, *unpaired),
         )
         return self.selection.apply(report)
 

@@ -34,6 +34,8 @@ class Selection:
     fail_on: Severity
     configuration: Configuration = field(default_factory=Configuration)
     baseline: Baseline = field(default_factory=Baseline)
+    # Asked for in this very run. A file's lists serve every command, with a reference or without.
+    named: frozenset[str] = frozenset()
 
     @classmethod
     def of(
@@ -52,12 +54,18 @@ class Selection:
         if selected:
             exemptions = tuple(item for item in saved.ignore if item.rule not in selected)
             saved = replace(saved, select=frozenset(), ignore=exemptions)
-        required = rule_names(require) | (saved.require - ignored)
+        demanded = rule_names(require)
+        required = demanded | (saved.require - ignored)
         known = Baseline() if baseline is None else read_baseline(baseline)
-        return cls(selected, ignored, required, fail_on or saved.fail_on, saved, known)
+        return cls(selected, ignored, required, fail_on or saved.fail_on, saved, known, selected | demanded)
 
     def wants(self, rule: str) -> bool:
         return rule not in self.ignore and (not self.select or rule in self.select)
+
+    def lacking_reference(self, path: str) -> list[Skip]:
+        """The named rules that cannot run on a model alone."""
+        paired = (name for name in sorted(self.named) if rule_named(name).paired)
+        return [Skip(rule=name, path=path, reason="there is no reference to compare with") for name in paired]
 
     def keeps(self, finding: Finding) -> bool:
         """Whether to repair it. A baseline tolerates a fault, and is no wish to keep it."""
