@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
-from tokcheck.model.errors import EncodeError
+from tokcheck.model.errors import EncodeError, UsageError
 from tokcheck.runtimes.loaded import Loaded
 
 
@@ -65,6 +65,8 @@ class Tokenizer:
     @public
     def encode(self, text: str, *, add_special: bool = True) -> list[int]:
         """Special tokens in the text are parsed. `add_special` adds the BOS and EOS that the runtime would."""
+        if not isinstance(text, str):
+            raise UsageError(f"encode takes one str, not {type(text).__name__}")
         return encode_or_raise(self._model, text, add_special)
 
 
