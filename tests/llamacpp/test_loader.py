@@ -42,7 +42,7 @@ def test_texts_are_copied_only_when_they_change():
 
 def test_an_id_out_of_range_falls_back_to_the_default():
     vocab = load_vocab(cases.ACCEPTED["id-out-of-range"])
-    assert (vocab.ids["eos"], vocab.id_origins["eos"], vocab.ignored_ids) == (11, "default", {"eos": 256})
+    assert (vocab.ids["eos"], vocab.id_origins["eos"]) == (11, "default")
     assert vocab.stops == {11: "default"}
 
 

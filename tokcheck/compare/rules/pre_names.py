@@ -118,7 +118,7 @@ def pre_for_conversion(model: Loaded) -> Iterator[Fault]:
     evidence = {"fits": list(fit.names), "exact": not fit.failures}
     location = model.locate("splitter")
     if not fit.failures:
-        others = f"; so does {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
+        others = f"; as good: {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
         yield Fault(f"as a GGUF this needs pre = {fit.names[0]}{others}", location, "note", evidence=evidence)
         return
     shortest = quote(min(fit.failures, key=len))

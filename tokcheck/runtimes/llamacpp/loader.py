@@ -36,7 +36,6 @@ class LlamaVocab:
     merges: Sequence[str] | None  # read for BPE only
     ids: dict[str, int | None]
     id_origins: dict[str, str]  # declared, default or name; only for roles that have an id
-    ignored_ids: dict[str, int]
     # What encoding really does. WordPiece ends a text with `sep`, every other algorithm with `eos`.
     add_bos: bool
     add_eos: bool
@@ -98,7 +97,6 @@ def load_vocab(metadata: Metadata, table: TokenTable | None = None) -> LlamaVoca
         merges=merges,
         ids=special.ids,
         id_origins=special.origins,
-        ignored_ids=special.ignored,
         add_bos="bos" in added,
         add_eos="eos" in added,
         add_sep="sep" in added,

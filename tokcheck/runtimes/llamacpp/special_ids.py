@@ -17,7 +17,6 @@ class SpecialIds:
         self.kinds = bytearray(table.kinds)
         self.ids: dict[str, int | None] = dict.fromkeys(ROLE_KEYS)
         self.origins: dict[str, str] = {}
-        self.ignored: dict[str, int] = {}
         self.stops: dict[int, str] = {}
         self.unsettled: set[int] = set()
         self._take_defaults(defaults)
@@ -34,12 +33,8 @@ class SpecialIds:
     def _take_declared(self, keys: KeyReader) -> None:
         for role, key in (*ROLE_KEYS.items(), *DEPRECATED_ROLE_KEYS.items()):
             token_id = keys.integer(key)
-            if token_id is None:
-                continue
-            if 0 <= token_id < len(self.kinds):
+            if token_id is not None and 0 <= token_id < len(self.kinds):
                 self.ids[role], self.origins[role] = token_id, "declared"
-            else:
-                self.ignored[role] = token_id
 
     def _guess_from_names(self) -> None:
         """Among several candidates llama.cpp takes the first in a hash table, whose order varies by build."""
