@@ -8,13 +8,12 @@ import struct
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-CORPUS = Path(os.environ.get("TOKCHECK_CORPUS") or Path(__file__).resolve().parents[2] / "shared" / "corpus")
-MB, GB = 10**6, 10**9
+from timing import CORPUS, MB, TOKCHECK, measure
+
+GB = 1000 * MB
 ROUNDS = 3
-TOKCHECK = [sys.executable, "-m", "tokcheck"]
 GROWING_EDIT = "general.description=" + "x" * 10_000
 
 
@@ -35,20 +34,9 @@ def make_model(path, size, is_sparse=False):
     return path
 
 
-def measure(*command):
-    """Seconds, and peak memory in MB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    # The filler is no model, so the check after the edit may have findings.
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
-        sys.exit(f"{command[:4]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / MB
-
-
 def in_place(path):
     before = path.stat()
-    seconds, _ = measure(*TOKCHECK, "set", path, GROWING_EDIT, "--in-place")
+    seconds = measure(*TOKCHECK, "set", path, GROWING_EDIT, "--in-place").seconds
     if path.stat().st_size <= before.st_size or path.stat().st_ino != before.st_ino:
         sys.exit("no blocks were inserted: set TMPDIR to a folder on ext4 or XFS")
     subprocess.run([*TOKCHECK, "undo", path], check=True, stdout=subprocess.DEVNULL)
@@ -56,9 +44,9 @@ def in_place(path):
 
 
 def copy(output, *command):
-    figures = measure(*command, output)
+    cost = measure(*command, output)
     output.unlink()
-    return figures
+    return cost.seconds, cost.megabytes
 
 
 def best(*jobs):

@@ -57,9 +57,8 @@ def main():
             lines = subprocess.run(command, capture_output=True).stdout.count(b"\n")
         print(f"{size:9,} tokens {costs[-1]}   a report of {lines} lines")
     small, large = costs
-    print(
-        f"time {large.seconds / small.seconds:.1f}x, memory {large.megabytes / small.megabytes:.1f}x   target: about 10x"
-    )
+    time, memory = large.seconds / small.seconds, large.megabytes / small.megabytes
+    print(f"time {time:.1f}x, memory {memory:.1f}x   target: about 10x")
 
 
 if __name__ == "__main__":

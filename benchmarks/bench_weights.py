@@ -1,10 +1,8 @@
 """Time `compare` with and without the rules about weights, as whole processes: bench_weights.py SOURCE CONVERSION."""
 
-import os
-import subprocess
 import sys
-import time
-from pathlib import Path
+
+from timing import measure, smollm2_pair
 
 ROUNDS = 5
 PROGRAM = """
@@ -19,22 +17,11 @@ tokcheck.compare(*sys.argv[2:], scan_weights=sys.argv[1] == "scan")
 
 
 def seconds(mode, paths):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", PROGRAM, mode, *paths], check=True)
-    return time.perf_counter() - start
-
-
-def default_paths():
-    """SmolLM2, as the conformance tests leave it."""
-    cache = Path(os.environ.get("TOKCHECK_DEV_CACHE") or "~/.cache/tokcheck-dev").expanduser()
-    conversion = next(cache.glob("quantized/*/SmolLM2-135M-Instruct-Q4_K_M.gguf"), None)
-    if conversion is None:
-        sys.exit("name a source and its conversion, or run `make conformance` first")
-    return cache / "hub/weights/HuggingFaceTB/SmolLM2-135M-Instruct", conversion
+    return measure(sys.executable, "-c", PROGRAM, mode, *paths).seconds
 
 
 def main():
-    paths, modes = sys.argv[1:] or default_paths(), ("without", "sample", "scan")
+    paths, modes = sys.argv[1:] or smollm2_pair(), ("without", "sample", "scan")
     rounds = [[seconds(mode, paths) for mode in modes] for _ in range(ROUNDS)]
     best = [min(times) for times in zip(*rounds, strict=True)]
     for mode, elapsed in zip(modes, best, strict=True):

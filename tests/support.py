@@ -5,6 +5,7 @@ import mmap
 import shutil
 import struct
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 from gguf import GGUFValueType as Type
@@ -36,6 +37,9 @@ class Typed:
     value: object
     type: Type
     item_type: Type | None = None
+
+
+HAS_TOKENIZERS_1 = not version("tokenizers").startswith("0.")
 
 
 def read_gguf(path):

@@ -10,7 +10,7 @@ import sentencepiece
 import tokenizers
 
 import tokcheck
-from tests.support import FIXTURES, problems, read_gguf
+from tests.support import FIXTURES, HAS_TOKENIZERS_1, problems, read_gguf
 
 BPE = FIXTURES / "bpe"
 CONVERTER = """
@@ -97,7 +97,8 @@ def test_a_writer_is_read_as_its_file_would_be(tmp_path, name):
 )
 def test_a_live_object_is_identical_to_its_file(file, make):
     live = make(str(FIXTURES / file))
-    assert tokcheck.compare(FIXTURES / file, live).pairs[0].verdict == "identical"
+    is_respelled = HAS_TOKENIZERS_1 and file.endswith(".json")  # 1.x saves a pipeline in its own terms
+    assert tokcheck.compare(FIXTURES / file, live).pairs[0].verdict == ("equivalent" if is_respelled else "identical")
     assert tokcheck.check(live).ok
 
 

@@ -1,7 +1,12 @@
+from operator import methodcaller
+
 import pytest
 
+import tokcheck
 from tests.compare.expecting import CLASS_REBUILD, assert_finds, assert_passes, proof_text
 from tests.compare.planting import FORMATS, USER_DEFINED, healthy
+from tests.support import HAS_TOKENIZERS_1, problems
+from tokcheck.readers.vocab_files import byte_level_stages
 
 
 def metaspace(scheme):
@@ -91,8 +96,8 @@ def test_space_prefix_lost(plant, reference, candidate):
 
 
 def test_space_prefix_on_byte_level_bpe(plant):
-    planted = plant.json("bpe", lambda doc: doc["pre_tokenizer"]["pretokenizers"][1].update(add_prefix_space=True))
-    assert_finds(healthy("bpe"), planted, "space-prefix-mismatch")
+    plain, planted = (plant.json("bpe", methodcaller("update", byte_level_stages(None, on))) for on in (False, True))
+    assert_finds(plain, planted, "space-prefix-mismatch", besides=["pre-for-conversion"])
     assert_passes(healthy("bpe"), plant.gguf("bpe", add_space_prefix=True))
 
 
@@ -167,4 +172,8 @@ def test_pre_that_also_rewrites_the_text(plant, pre):
 
 def test_merge_option_is_no_limit_of_the_splitter(plant):
     planted = plant.json("bpe", lambda document: document["model"].update(dropout=1.0))
+    if HAS_TOKENIZERS_1:  # which has no dropout: that is no fault of the file, and must not look clean
+        report = tokcheck.compare(healthy("bpe", "gguf"), planted)
+        assert (problems(report), report.pairs[0].verdict) == ([("needs-tokenizers-0", "warning")], "unknown")
+        return
     assert_finds(healthy("bpe", "gguf"), planted, "unexplained-difference", fix=None, besides=["pre-for-conversion"])

@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from tests.hostile.samples import FORMS, array, gguf, safetensors, string, tekken
-from tests.support import FIXTURES, copy_folder, rewrite_gguf
+from tests.support import FIXTURES, HAS_TOKENIZERS_1, copy_folder, rewrite_gguf
 from tokcheck.readers.sentencepiece_model import new_proto
 
 BPE, MIB, HUGE, MANY = FIXTURES / "bpe", 1 << 20, 1 << 60, 4_000_000
@@ -104,7 +104,9 @@ def test_a_runaway_template_is_a_finding(cli, tmp_path, template):
 def test_a_normalizer_that_ends_the_library_is_a_finding(cli, tmp_path, normalizer):
     folder = copy_folder(BPE, tmp_path, {"tokenizer.json": lambda document: document.update(normalizer=normalizer)})
     run = cli("check", folder, "--format", "json")
-    assert "load-refused" in rules_of(run) and not run.err
+    copes = HAS_TOKENIZERS_1 and normalizer.get("pattern") == BACKTRACKING  # its regex engine does not run away here
+    assert ("load-refused" in rules_of(run)) != copes
+    assert not run.err
     assert cli("check", BPE).status == 0
 
 

@@ -7,15 +7,17 @@ import pytest
 
 import tokcheck
 from tests.ordinary.folders import make
-from tests.support import FIXTURES, copy_folder, problems
+from tests.support import FIXTURES, HAS_TOKENIZERS_1, copy_folder, problems
 from tokcheck.api.inputs import open_model
 
 
 @pytest.mark.usefixtures("every_rule")
 def test_a_normalizer_that_is_no_object_is_run_as_the_library_runs_it(tmp_path):
-    """It takes this one for a step that prepends "x"."""
+    """0.2x takes this one for a step that prepends "x", and 1.x refuses it."""
     folder = copy_folder(FIXTURES / "wordpiece", tmp_path, {"tokenizer.json": lambda d: d.update(normalizer=["x"])})
-    assert ("normalizer-mismatch", "error") in problems(tokcheck.compare(FIXTURES / "wordpiece", folder))
+    assert ("load-refused" if HAS_TOKENIZERS_1 else "normalizer-mismatch", "error") in problems(
+        tokcheck.compare(FIXTURES / "wordpiece", folder)
+    )
 
 
 @pytest.mark.parametrize("merges", ["x", 7, {"x": 1}])

@@ -22,6 +22,7 @@ from tokcheck.runtimes.knowledge import MARKER_SHAPE
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.model_config.resolve import model_config
 
+_UNTRIED_NOTE = "one side cannot encode, so it is not known whether any text is affected"
 _MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
 
 
@@ -87,7 +88,7 @@ def _settle(entry: Entry, comparison: Comparison) -> Entry:
         if can_encode:
             entry.fault = fault = replace(fault, severity=fault.unproven, notes=[*fault.notes, "no probe is affected"])
         elif not comparison.candidate.obstacle or not after or after.obstacle:
-            entry.fault = fault = replace(fault, severity="warning")
+            entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, _UNTRIED_NOTE])
     if fault.severity == "note":
         return entry
     if entry.rule.stage is Stage.PIPELINE and fault.severity == "error" and _is_as_mlx_runs_it(comparison, fault):

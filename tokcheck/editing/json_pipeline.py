@@ -7,7 +7,7 @@ from typing import Any
 
 from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
-from tokcheck.readers.tokenizer_json import Json, steps
+from tokcheck.readers.tokenizer_json import Json, is_version_2, steps
 from tokcheck.runtimes.loaded import Loaded
 
 Token = tuple[str, int]
@@ -41,6 +41,12 @@ def with_prefix(document: Json, model: Loaded, edit: Edit) -> Json | None:
 
 
 def with_wrapping(document: Json, before: Sequence[Token], after: Sequence[Token]) -> Json:
+    if is_version_2(document):
+        start, end = ([{"ids": [token_id]} for _, token_id in side] for side in (before, after))
+        first: list[Json] = [*start, {"seq": "A"}, *end]
+        second: list[Json] = [*start, {"seq": "B"}, *end]
+        pair = [*first, *({**piece, "type_id": 1} for piece in second)]
+        return {**document, "post_processor": {"type": "TemplateProcessing", "single": first, "pair": pair}}
     processors = list(steps(document.get("post_processor")))
     kept = [step for step in processors if step.get("type") not in _WRAPPERS]
     if before or after or not kept:

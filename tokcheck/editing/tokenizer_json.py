@@ -12,7 +12,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind, Matching, Vocab
-from tokcheck.readers.tokenizer_json import Json, from_document
+from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2
 from tokcheck.readers.vocab_files import added_entry
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.tokenizers_runtime import added_ids
@@ -43,6 +43,8 @@ def _edited(model: Loaded, document: Json, edit: Edit) -> Json | None:
         return with_value(
             document, ("model", "unk_id" if by_id else "unk_token"), value if by_id else vocab.texts[value]
         )
+    if is_version_2(document) and setting in ("splitter", "add_space_prefix", "prefix_scheme"):
+        return None
     if setting in ("normalizer", "splitter") and is_json_stage(value):
         return {**document, "normalizer" if setting == "normalizer" else "pre_tokenizer": value}
     if setting in ("add_space_prefix", "prefix_scheme"):

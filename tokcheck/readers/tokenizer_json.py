@@ -32,6 +32,11 @@ def from_document(path: str, document: Json, source: Blob | None = None, quirk: 
     return Artifact(path, Format.TOKENIZER_JSON, document, vocab, source, {"": quirk} if quirk else {})
 
 
+def is_version_2(document: Any) -> bool:
+    """`tokenizers` 1.x saves a pipeline in terms of its own, which 0.2x cannot read."""
+    return isinstance(document, Mapping) and document.get("version") == "2.0"
+
+
 def steps(stage: Any) -> Iterator[Json]:
     """The steps of one pipeline stage, with sequences flattened."""
     if not isinstance(stage, Mapping):

@@ -8,7 +8,7 @@ from typing import Any
 from tokcheck.model.artifact import Artifact
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.readers.tokenizer_json import Json, from_document, model_type, steps
+from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2, model_type, steps
 from tokcheck.runtimes.class_rebuild_choice import chosen_class
 from tokcheck.runtimes.folder_runtime import is_written_out
 from tokcheck.runtimes.loaded import Loaded
@@ -29,6 +29,8 @@ _Stages = tuple[Json | None, Json, Mapping[str, bool]]
 def rebuilt(folder: Artifact) -> Loaded | None:
     """None if the class is not modelled, or builds what the file says anyway."""
     if not is_written_out(folder) or folder.main.vocab is None or not isinstance(folder.main.content, Mapping):
+        return None
+    if is_version_2(folder.main.content):
         return None
     document, name = folder.main.content, chosen_class(folder)
     stages = _stages(name, folder.document(names.TOKENIZER_CONFIG))

@@ -6,7 +6,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+from tokcheck.model.errors import UnsupportedError
+
+# How `tokenizers` 1.x turns down a sound file that 0.2x runs.
+_DROPPED_IN_VERSION_1 = re.compile(r"v1 cannot load|not supported")
 
 
 def each_or_none(encode: Callable[[str], list[int]], texts: Sequence[str]) -> list[list[int] | None]:
@@ -19,21 +24,29 @@ def each_or_none(encode: Callable[[str], list[int]], texts: Sequence[str]) -> li
     return results
 
 
+def _ready(tokenizer: Any) -> Any:
+    """Saved truncation and padding are findings of their own, and would mask every other difference."""
+    if hasattr(tokenizer, "compile"):  # 1.x
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
 class Tokenizers:
     def __init__(self, file: Path | bytes) -> None:
         from tokenizers import Tokenizer
 
         if isinstance(file, Path) and not str(file).isascii():
             file = file.read_bytes()  # the library opens UTF-8 names only, whatever the locale is
-        tokenizer = Tokenizer.from_file(str(file)) if isinstance(file, Path) else Tokenizer.from_str(file.decode())
-        # Saved truncation and padding are findings of their own, and would mask every other difference.
-        if hasattr(tokenizer, "compile"):  # 1.x
-            tokenizer.truncation = tokenizer.padding = None
-            tokenizer = tokenizer.compile()
-        else:
-            tokenizer.no_truncation()
-            tokenizer.no_padding()
-        self._encode = tokenizer.encode
+        try:
+            tokenizer = Tokenizer.from_file(str(file)) if isinstance(file, Path) else Tokenizer.from_str(file.decode())
+            self._encode = _ready(tokenizer).encode
+        except Exception as error:
+            if hasattr(Tokenizer, "compile") and _DROPPED_IN_VERSION_1.search(str(error)):
+                raise UnsupportedError(str(error)) from None
+            raise
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[list[int] | None]:
         return each_or_none(lambda text: list(self._encode(text, add_special_tokens=add_special).ids), texts)

@@ -9,8 +9,8 @@ from typing import Any, Literal, cast
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
-from tokcheck.model.errors import EncodeError
-from tokcheck.readers.tokenizer_json import Json, model_type, steps
+from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
 from tokcheck.runtimes.engines import BoundedEngine, runtime_name
 from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
 
@@ -71,8 +71,10 @@ def added_ids(document: Json) -> tuple[list[int], list[int]]:
             elif step.get("type") == "TemplateProcessing":
                 side = before
                 for piece in step["single"]:
-                    if "Sequence" in piece:
+                    if "Sequence" in piece or "seq" in piece:
                         side = after
+                    elif "ids" in piece:
+                        side.extend(piece["ids"])
                     else:
                         side.extend(step["special_tokens"][piece["SpecialToken"]["id"]]["ids"])
         except (KeyError, IndexError, TypeError):
@@ -85,13 +87,17 @@ def pipeline_of(document: Json) -> Pipeline:
     splitters = list(steps(document.get("pre_tokenizer")))
     patterns = [step["pattern"] for step in splitters if isinstance(step.get("pattern"), Mapping)]
     options = {key: value for key, value in model.items() if value and key not in ("vocab", "merges", "type")}
+    texts = [text for pattern in patterns for text in pattern.values()]
+    splitter = document.get("pre_tokenizer")
+    if is_version_2(document):  # where these two are no stage that an older file could take over
+        splitter = {stage: document.get(stage) for stage in ("piece_normalizer", "pre_tokenizer")}
     return Pipeline(
         model_type(document).lower(),
         normalizer=_as_step(document.get("normalizer")),
-        splitter=document.get("pre_tokenizer"),
+        splitter=splitter,
         prefix_scheme=_prefix_scheme(document),
         ignore_merges=bool(model.get("ignore_merges")),
-        patterns=tuple(str(text) for pattern in patterns for text in pattern.values()),
+        patterns=tuple(str(text.get("pattern") if isinstance(text, Mapping) else text) for text in texts),
         rest=options,
     )
 
@@ -105,9 +111,9 @@ def _as_step(normalizer: Any) -> Any:
 def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragment"]:
     if any(step.get("type") == "Prepend" for step in steps(document.get("normalizer"))):
         return "fragment"
-    for step in steps(document.get("pre_tokenizer")):
+    for step in (*steps(document.get("piece_normalizer")), *steps(document.get("pre_tokenizer"))):
         if step.get("type") == "Metaspace" and step.get("add_prefix_space") is not False:
-            scheme = step.get("prepend_scheme")
+            scheme = step.get("prepend_scheme", step.get("prepend"))
             return "never" if scheme == "never" else "first" if scheme == "first" else "always"
         if step.get("type") == "ByteLevel" and step.get("add_prefix_space"):
             return "always"
@@ -125,6 +131,8 @@ def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
 
 
 def _engine(artifact: Artifact) -> Engine:
+    if is_version_2(artifact.content) and runtime_name("tokenizers").startswith("tokenizers 0."):
+        raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
     return _started(artifact).running(repr([artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]))
 
 

@@ -10,12 +10,13 @@ from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import shorten
 from tokcheck.model.edit import Edit, Row, TableChange
-from tokcheck.model.errors import EncodeError
+from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.report import Severity
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.readers.gguf_shards import shard_number
+from tokcheck.readers.tokenizer_json import is_version_2
 from tokcheck.runtimes.llamacpp.keys import PREPEND_SCHEME_KEY
 from tokcheck.runtimes.loaded import Loaded, Refusal
 
@@ -132,3 +133,36 @@ def load_refused(model: Loaded) -> Iterator[Fault]:
     elif model.library == "tiktoken" and not model.obstacle and not model.encode(_PLAIN_TEXT):
         # It works on bytes, so no text is beyond a sound file.
         yield Fault(f"{model.runtime} gives no ids for plain text", model.locate("splitter"), subjects=["loading"])
+
+
+@solo_rule(Stage.TYPES, on_reference=True)
+def needs_tokenizers_0(model: Loaded) -> Iterator[Fault]:
+    """The installed `tokenizers` 1.x cannot run a pipeline that 0.2x can.
+
+    Harm: programs built on version 1 do not load the file, and tokcheck skips the rules that need its ids.
+    Example: BPE dropout, or `add_prefix_space` in a sequence of pre-tokenizers.
+    Fix: none needed for transformers, which uses 0.2x. To have the ids checked, `pip install 'tokenizers<1'`.
+    """
+    is_older_format = model.library == "tokenizers" and not is_version_2(model.artifact.main.content)
+    if is_older_format and isinstance(model.obstacle, UnsupportedError):
+        yield Fault(
+            f"{model.runtime} cannot run it: {shorten(str(model.obstacle), 200)}",
+            model.locate("splitter"),
+            "warning",
+            "runtime",
+            help="to have its ids checked, run `pip install 'tokenizers<1'`",
+            subjects=["tokenizers version"],
+        )
+
+
+@solo_rule(Stage.TYPES)
+def needs_tokenizers_1(model: Loaded) -> Iterator[Fault]:
+    """A tokenizer.json was saved by `tokenizers` 1.x, in a format that 0.2x cannot read.
+
+    Harm: transformers 4 and 5.27, and so llama.cpp's converter, use 0.2x and fail on the file.
+    Example: `Tokenizer.from_file(path).save(path)` after an upgrade.
+    Fix: none automatic. Ship the file as it was before it was saved.
+    """
+    if model.artifact.source is not None and is_version_2(model.artifact.main.content):
+        message = "tokenizer.json has the format 2.0, which transformers cannot load"
+        yield Fault(message, model.locate("tokens"), "warning", help="ship the file as `tokenizers` 0.2x saves it")
