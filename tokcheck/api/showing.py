@@ -9,9 +9,6 @@ from tokcheck.model.errors import UsageError
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.chat.prompts import prompt_ids
-from tokcheck.runtimes.chat.rendering import render
-from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, main_name, sources
 from tokcheck.runtimes.knowledge import family_of
 from tokcheck.runtimes.loaded import Loaded, Setting
 
@@ -84,6 +81,10 @@ def token_variants(model: Loaded, query: str) -> list[dict[str, Any]]:
 
 def chat(model: Loaded, conversation: str = "") -> dict[str, Any]:
     """A conversation as the model receives it. By default, the fullest ordinary one that the template takes."""
+    from tokcheck.runtimes.chat.prompts import prompt_ids
+    from tokcheck.runtimes.chat.rendering import render
+    from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, main_name, sources
+
     name = main_name(model)
     if name is None:
         raise UsageError(f"{model.path} has no chat template")

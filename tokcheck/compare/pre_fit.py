@@ -27,9 +27,9 @@ def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool)
     known = reference.artifact.derived  # each takes a pass over the table, and a reference meets many candidates
     if "shape probes" not in known:
         known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
-    texts = list(
-        dict.fromkeys([*texts, *known["shape probes"], *(whole_word_probes(reference) if whole_words else ())])
-    )
+    with reference.encoding_meanwhile([*texts, *known["shape probes"]]):
+        words = whole_word_probes(reference) if whole_words else []
+    texts = list(dict.fromkeys([*texts, *known["shape probes"], *words]))
     is_plain: dict[str, bool] = known.setdefault("plain probes", {})
     new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
     for text, ids in zip(new, reference.encode_many(new), strict=True):

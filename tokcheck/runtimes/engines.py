@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -102,6 +105,12 @@ class Rewriting:
 
 @cache
 def runtime_name(package: str) -> str:
+    spec = find_spec(package) if package.isidentifier() else None
+    # Asking `importlib.metadata` costs 40 ms, so first look beside the package.
+    beside = os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else None
+    records = glob.glob(f"{package}-*.dist-info", root_dir=beside) if beside else []
+    if len(records) == 1:
+        return records[0].removesuffix(".dist-info").replace("-", " ", 1)
     from importlib import metadata
 
     try:
