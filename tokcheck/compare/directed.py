@@ -11,6 +11,7 @@ from typing import TypeVar
 from tokcheck.compare.probe_texts import mixtures
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
+from tokcheck.runtimes.llamacpp.bpe import MergeTable
 
 T = TypeVar("T")
 _NOT_TEXT = re.compile(f"[\ud800-\udfff{UNREACHABLE}\0]")
@@ -64,10 +65,10 @@ def _containing(table: str, part: str, most: int) -> list[str]:
     return [table[table.rindex("\0", 0, place) + 1 : table.index("\0", place)] for place in places]
 
 
-def unmerged_words(vocab: Vocab, most: int = 48) -> list[str]:
+def unmerged_words(vocab: Vocab, ranks: dict[str, int] | None = None, most: int = 48) -> list[str]:
     """Tokens that merging does not arrive at, so that only a lookup of the whole word gives them."""
     merges = vocab.merges or ()
-    ranks = dict(zip(reversed(merges), range(len(merges), 0, -1), strict=True))
+    ranks = ranks or MergeTable(merges).ranks
 
     def unmerged() -> Iterator[str]:
         for i in range(len(vocab) - 1, -1, -1):

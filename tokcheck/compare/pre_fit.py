@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tokcheck.compare.directed import shape_probes, unmerged_words
 from tokcheck.model.errors import UnsupportedError
-from tokcheck.runtimes.gguf_runtime import LlamaEngine, relabeller
+from tokcheck.runtimes.gguf_runtime import LlamaEngine, merge_ranks, relabeller
 from tokcheck.runtimes.knowledge import family_of
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
 from tokcheck.runtimes.loaded import Ids, Loaded
@@ -27,8 +27,7 @@ def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool)
     known = reference.artifact.derived  # each takes a pass over the table, and a reference meets many candidates
     if "shape probes" not in known:
         known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
-    with reference.encoding_meanwhile([*texts, *known["shape probes"]]):
-        words = whole_word_probes(reference) if whole_words else []
+    words = whole_word_probes(reference) if whole_words else []
     texts = list(dict.fromkeys([*texts, *known["shape probes"], *words]))
     is_plain: dict[str, bool] = known.setdefault("plain probes", {})
     new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
@@ -37,10 +36,12 @@ def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool)
     return list(filter(is_plain.__getitem__, texts))
 
 
-def whole_word_probes(reference: Loaded) -> list[str]:
+def whole_word_probes(reference: Loaded, gguf: Loaded | None = None) -> list[str]:
+    """A GGUF with the same merges lends its ranks, which it needs anyway."""
     known = reference.artifact.derived
     if "unmerged words" not in known:
-        known["unmerged words"] = unmerged_words(reference.vocab)
+        ranks = merge_ranks(gguf) if gguf and gguf.vocab.merges == reference.vocab.merges else None
+        known["unmerged words"] = unmerged_words(reference.vocab, ranks)
     words: list[str] = known["unmerged words"]
     return words
 

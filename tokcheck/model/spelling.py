@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from enum import Enum
 
@@ -22,7 +23,6 @@ def _byte_alphabet() -> str:
 BYTE_ALPHABET = _byte_alphabet()
 _TO_ALPHABET = dict(enumerate(BYTE_ALPHABET))
 _FROM_ALPHABET = {ord(char): byte for byte, char in enumerate(BYTE_ALPHABET)}
-_IN_ALPHABET = re.compile(f"[{re.escape(BYTE_ALPHABET)}]*")
 # A literal space never matches where `▁` is expected, so the two must stay distinct.
 _SWAP_SPACES = str.maketrans("▁ ", " ▁")
 _BRACKETED = re.compile(r"▁?(\[\w+\])")
@@ -35,7 +35,10 @@ def to_byte_level(raw: bytes) -> str:
 
 
 def from_byte_level(text: str) -> bytes | None:
-    return text.translate(_FROM_ALPHABET).encode("latin-1") if _IN_ALPHABET.fullmatch(text) else None
+    try:
+        return codecs.charmap_encode(text, "strict", _FROM_ALPHABET)[0]
+    except UnicodeEncodeError:
+        return None
 
 
 def meaning_of(text: str, spelling: Spelling) -> str:

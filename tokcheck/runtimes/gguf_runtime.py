@@ -98,6 +98,10 @@ def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTabl
     return loaded, merges
 
 
+def merge_ranks(model: Loaded) -> dict[str, int]:
+    return _load_sharing_tables(model.artifact.content.metadata)[1].ranks
+
+
 def needs_pre(model: Loaded) -> bool:
     """Whether `tokenizer.ggml.pre` decides how this model splits text."""
     return model.library == "llama.cpp" and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"

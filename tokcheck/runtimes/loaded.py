@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -144,19 +143,6 @@ class Loaded:
                 vars(self)["obstacle"] = error
                 raise
         return [self._encoded[text] for text in texts]
-
-    @contextmanager
-    def encoding_meanwhile(self, texts: Sequence[str]) -> Iterator[None]:
-        """A child process encodes while the body runs. The body must not encode, and the results are remembered."""
-
-        def encode() -> None:
-            with suppress(EncodeError, UnsupportedError):  # raised again when the ids are asked for
-                self.encode_many(texts)
-
-        waiter = threading.Thread(target=encode, daemon=True)
-        waiter.start()
-        yield
-        waiter.join()
 
     def encode(self, text: str, add_special: bool = False) -> Ids:
         plain = self.encode_many([text])[0]

@@ -37,8 +37,9 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
     """Words that only a lookup reaches settle it quickly. Merging every probe under a wrong name is slow."""
     reference = comparison.reference
     if reference.pipeline.ignore_merges and not comparison.repaired.pipeline.ignore_merges:
+        words = whole_word_probes(reference, comparison.repaired)
         texts = set(splitting_probes(reference, comparison.probes, whole_words=True))
-        if wrong := comparison.differing([text for text in whole_word_probes(reference) if text in texts]):
+        if wrong := comparison.differing([text for text in words if text in texts]):
             return wrong
     return _wrong_splits(comparison)
 
