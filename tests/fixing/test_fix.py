@@ -54,6 +54,14 @@ def test_the_status_describes_the_output(cli, faulty, tmp_path):
     assert faulty.read_bytes() == (FIXTURES / "bpe-faulty.gguf").read_bytes()
 
 
+def test_a_repaired_copy_is_reported_as_compare_would_report_it(faulty, tmp_path):
+    source = copy_folder(BPE, tmp_path / "source", {"tokenizer.model": "version https://git-lfs.github.com/spec/v1"})
+    fixed = tokcheck.fix(faulty, reference=source, output=tmp_path / "out.gguf", unsafe=True)
+    compared = tokcheck.compare(source, tmp_path / "out.gguf")
+    assert problems(fixed) == [("unreadable-file", "warning")]
+    assert (fixed.findings, fixed.checked) == (compared.findings, compared.checked)
+
+
 def test_undo_takes_fixes_back_one_at_a_time(cli, faulty):
     states = [faulty.read_bytes()]
     for flags in ([], ["--unsafe"]):

@@ -46,19 +46,21 @@ class Judge:
     def plan(self, model: Loaded, unsafe: bool) -> Plan:
         if accessory_kind(model.artifact):
             return Plan(model, (), Ledger())
+        self._run(model)
         return plan_fixes(model, self.ledger, lambda entry: self.selection.keeps(entry.finding()), unsafe)
 
     def ledger(self, model: Loaded) -> Ledger:
-        return Ledger() if accessory_kind(model.artifact) else self._run(model).ledger
+        """For a model edited in memory. No file is later called its twin, so what gets written is judged afresh."""
+        return Ledger() if accessory_kind(model.artifact) else self._run(model, is_stored=False).ledger
 
-    def _run(self, model: Loaded, more_probes: Sequence[str] = ()) -> Outcome:
+    def _run(self, model: Loaded, more_probes: Sequence[str] = (), is_stored: bool = True) -> Outcome:
         if self._last is None or self._last[0] is not model:
             model.warm_up()
             rendering.warm_up(model)
             inputs = tokenizer_inputs(model)
             twin = next((outcome for seen, outcome in self._tokenizers if seen == inputs), None)
             self._last = model, judge_model(self.reference, model, self._is_ancestor, more_probes, twin)
-            if inputs is not None and twin is None:
+            if is_stored and inputs is not None and twin is None:
                 self._tokenizers.append((inputs, self._last[1]))
         return self._last[1]
 
