@@ -35,7 +35,7 @@ def test_the_first_releases_sample_opens_however_it_is_saved(project, cli, name,
     [
         (IGNORE_ALL, "3 hidden by the configuration"),
         ('select = ["eos-mismatch"]', "3 hidden by the configuration"),
-        ("[severity]\n" + "".join(f'{rule} = "note"\n' for rule in FAULTS), "3 regraded by the configuration"),
+        ("[severity]\n" + "".join(f'{rule} = "note"\n' for rule in sorted(FAULTS)), "3 regraded by the configuration"),
     ],
 )
 def test_what_is_excused_is_counted(project, cli, text, summary):
