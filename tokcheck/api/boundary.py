@@ -7,7 +7,7 @@ import gc
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from tokcheck.model.errors import TokcheckError
+from tokcheck.model.errors import TokcheckError, internal_error
 from tokcheck.sources.hub_pins import pinning
 
 P = ParamSpec("P")
@@ -29,7 +29,7 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
         except MemoryError as error:
             raise TokcheckError("out of memory") from error
         except Exception as error:
-            raise TokcheckError(f"internal error, please report it: {type(error).__name__}: {error}") from error
+            raise internal_error(error) from error
         finally:
             if was_collecting:
                 gc.enable()

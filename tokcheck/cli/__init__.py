@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tokcheck.cli.formats import format_named_in, report_failure
 from tokcheck.cli.output import Parser, prepare_streams
-from tokcheck.model.errors import TokcheckError
+from tokcheck.model.errors import TokcheckError, internal_error
 from tokcheck.version import __version__
 
 _COMMANDS = ("compare", "check", "fix", "set", "undo", "show", "encode", "guard", "pre-commit", "rules", "completion")
@@ -67,8 +67,7 @@ def _run(words: list[str]) -> int:
     except TokcheckError as error:
         return report_failure(error, report_format)
     except Exception as error:  # status 1 means findings, so a crash must not end with it
-        internal = TokcheckError(f"internal error, please report it: {type(error).__name__}: {error}")
         if os.environ.get("TOKCHECK_TRACEBACK"):
             raise
-        return report_failure(internal, report_format)
+        return report_failure(internal_error(error), report_format)
     return status

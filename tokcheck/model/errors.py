@@ -45,3 +45,7 @@ class UnsupportedError(TokcheckError):
 
 class EditError(TokcheckError):
     """The format cannot hold this edit, or the file does not hold the value that the edit expects."""
+
+
+def internal_error(error: Exception) -> TokcheckError:
+    return TokcheckError(f"internal error, please report it: {type(error).__name__}: {error}")

@@ -30,6 +30,11 @@ BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 PLACEHOLDER = re.compile(r"▁?\[PAD\d+\]")
 
 
+def ids_of_kind(kinds: bytes, *wanted: Kind) -> list[int]:
+    pattern = re.compile(b"[%s]" % re.escape(bytes(wanted)))
+    return [match.start() for match in pattern.finditer(kinds)]
+
+
 @dataclass(frozen=True)
 class Matching:
     """How an added token is found in text."""
@@ -79,8 +84,7 @@ class Vocab:
         return self.meaning(token_id).encode("utf-8", "surrogateescape")
 
     def ids_of(self, *kinds: Kind) -> list[int]:
-        pattern = re.compile(b"[%s]" % re.escape(bytes(kinds)))
-        return [match.start() for match in pattern.finditer(self.kinds)]
+        return ids_of_kind(self.kinds, *kinds)
 
     def is_placeholder(self, token_id: int) -> bool:
         """Whether this is filler: what a converter writes for an id that has no token."""

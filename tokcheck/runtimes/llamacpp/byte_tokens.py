@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 
 from tokcheck.model.gguf import TOKENS_KEY, TYPES_KEY
-from tokcheck.model.vocab import Kind
+from tokcheck.model.vocab import Kind, ids_of_kind
 from tokcheck.runtimes.llamacpp.characters import stored_bytes
 from tokcheck.runtimes.llamacpp.keys import KeyReader
-from tokcheck.runtimes.llamacpp.token_table import ids_of_kind
 
 BYTE_NAMES = tuple(f"<0x{byte:02X}>" for byte in range(256))
 _PLAMO_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from tokcheck.model.errors import UnsupportedError
-from tokcheck.model.vocab import WHOLE_KINDS, Kind
+from tokcheck.model.vocab import WHOLE_KINDS, Kind, ids_of_kind
 from tokcheck.runtimes.llamacpp.characters import ASCII_WHITESPACE, stored_bytes
 from tokcheck.runtimes.llamacpp.dna import visible_text
 from tokcheck.runtimes.llamacpp.introsort import sorted_positions
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab
-from tokcheck.runtimes.llamacpp.token_table import ids_of_kind
 
 _SPACES = frozenset(ASCII_WHITESPACE.encode())
 

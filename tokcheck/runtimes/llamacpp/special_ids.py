@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tokcheck.model.gguf import ROLE_KEYS
-from tokcheck.model.vocab import WHOLE_KINDS, Kind
+from tokcheck.model.vocab import WHOLE_KINDS, Kind, ids_of_kind
 from tokcheck.runtimes.llamacpp import token_names as names
 from tokcheck.runtimes.llamacpp.keys import ARCHITECTURE_KEY, DEPRECATED_ROLE_KEYS, NAME_KEY, KeyReader
-from tokcheck.runtimes.llamacpp.token_table import TokenTable, ids_of_kind
+from tokcheck.runtimes.llamacpp.token_table import TokenTable
 
 
 class SpecialIds:

@@ -34,16 +34,6 @@ def read_table(metadata: Metadata) -> TokenTable:
     return TokenTable(texts, index, _kinds(keys, len(texts)), _scores(keys, len(texts)), tuple(keys.refusals))
 
 
-def ids_of_kind(kinds: bytes, *wanted: Kind) -> list[int]:
-    ids = []
-    for kind in wanted:
-        found = kinds.find(kind)
-        while found >= 0:
-            ids.append(found)
-            found = kinds.find(kind, found + 1)
-    return sorted(ids)
-
-
 def _as_loaded(texts: list[str]) -> list[str]:
     if all(texts) and "\0" not in "".join(texts):
         return texts
