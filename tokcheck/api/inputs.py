@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from tokcheck.api.release import Member, stand_in
-from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.readers import live
@@ -21,11 +18,9 @@ from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.real_engines import with_real_engine
 from tokcheck.runtimes.resolve import resolve
 from tokcheck.runtimes.tokenizers_runtime import read_while_loading
+from tokcheck.runtimes.tokenizers_start import big_tokenizer_json
 from tokcheck.sources import ollama_store
 from tokcheck.sources.names import open_source
-
-# A bigger file is held to our limits before a library sees it.
-_LARGEST_UNSEEN_JSON = 64 * limits.MIB
 
 
 def read(source: object) -> Artifact:
@@ -42,18 +37,8 @@ def read(source: object) -> Artifact:
     if not isinstance(source, Blob | Folder):
         return live.read_object(source)
     parse = partial(read_folder, source) if isinstance(source, Folder) else partial(read_file, source)
-    big_json = _big_tokenizer_json(source)
+    big_json = source.local_path and big_tokenizer_json(source.local_path)
     return read_while_loading(big_json, parse) if big_json else parse()
-
-
-def _big_tokenizer_json(source: Blob | Folder) -> Path | None:
-    if source.local_path is None:
-        return None
-    path = source.local_path / "tokenizer.json" if isinstance(source, Folder) else source.local_path
-    with suppress(OSError):
-        if path.name == "tokenizer.json" and limits.MIB < path.stat().st_size < _LARGEST_UNSEEN_JSON:
-            return path
-    return None
 
 
 def open_model(source: object, engines: Collection[str] = ()) -> Loaded:

@@ -12,6 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tokcheck.api.judging import check
+    from tokcheck.runtimes.tokenizers_start import loading_ahead
 
-    return print_report(check(*arguments.paths, **report_options(arguments)), arguments)
+    with loading_ahead(arguments.paths[0]):
+        from tokcheck.api.judging import check
+
+        return print_report(check(*arguments.paths, **report_options(arguments)), arguments)

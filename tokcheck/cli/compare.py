@@ -21,7 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tokcheck.api.judging import compare
+    from tokcheck.runtimes.tokenizers_start import loading_ahead
 
-    options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
-    return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)
+    with loading_ahead(arguments.reference):
+        from tokcheck.api.judging import compare
+
+        options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
+        return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)

@@ -8,14 +8,16 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from tokcheck.model.errors import RunawayError
 from tokcheck.model.limits import MAX_ENCODE_BYTES, MAX_ENCODE_SECONDS, MIB
 from tokcheck.runtimes.allowance import Allowance
-from tokcheck.runtimes.loaded import Engine, Ids
 from tokcheck.runtimes.worker import Remote, WorkerDiedError
+
+if TYPE_CHECKING:  # a child is started before these load
+    from tokcheck.runtimes.loaded import Engine, Ids
 
 _LOAD_SECONDS = 120.0
 _BASE_SECONDS = 3.0

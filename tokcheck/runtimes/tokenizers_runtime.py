@@ -13,8 +13,8 @@ from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
 from tokcheck.runtimes.engines import BoundedEngine, runtime_name
 from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
+from tokcheck.runtimes.tokenizers_start import start, start_file
 
-_FACTORY = "tokcheck.runtimes.native:Tokenizers"
 _LOCATIONS = {
     "tokens": "model.vocab",
     "scores": "model.vocab",
@@ -122,7 +122,7 @@ def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragm
 
 def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
     """Has the library load a tokenizer.json in its child process while `read` parses it here."""
-    engine = _start(path.absolute(), path.stat().st_size)
+    engine = start_file(path)
     artifact = read()
     main = artifact.main
     if main.format is Format.TOKENIZER_JSON and main.source and main.source.local_path == path and not main.quirks:
@@ -143,13 +143,9 @@ def _started(artifact: Artifact) -> BoundedEngine:
     if started := artifact.derived.get("engine"):
         return cast(BoundedEngine, started)
     if isinstance(source, Blob) and source.local_path and not artifact.quirks:
-        return _start(source.local_path.absolute(), source.size)
+        return start(source.local_path.absolute(), source.size)
     try:
         content = orjson.dumps(artifact.content)
     except orjson.JSONEncodeError as error:
         raise EncodeError(f"it is not standard JSON: {error}") from error
-    return _start(content, len(content))
-
-
-def _start(file: Path | bytes, size: int) -> BoundedEngine:
-    return BoundedEngine("tokenizers", _FACTORY, file, size=size)
+    return start(content, len(content))

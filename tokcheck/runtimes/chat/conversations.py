@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 # Each is found again in a rendering, so no template may hold one by chance.
 SYSTEM = "Speak like a lighthouse keeper."
@@ -30,8 +29,7 @@ _CALL_ID = "call12345"  # Mistral's templates insist on nine characters
 _CALL = {"id": _CALL_ID, "type": "function", "function": {"name": "find_ferry", "arguments": {"pier": "North"}}}
 
 
-@dataclass(frozen=True)
-class Conversation:
+class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is slow to import
     name: str
     title: str
     messages: tuple[dict[str, Any], ...]
@@ -52,7 +50,7 @@ class Conversation:
         }
 
     def with_tools(self) -> Conversation:
-        return replace(self, tools=(_TOOL,))
+        return self._replace(tools=(_TOOL,))
 
 
 def _said(role: str, content: Any, **more: Any) -> dict[str, Any]:
