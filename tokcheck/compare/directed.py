@@ -107,14 +107,23 @@ def shape_probes(vocab: Vocab, patterns: Iterable[str] = ()) -> list[str]:
 
     Two ways of splitting give other ids only where one of them cuts through a token, so these find it.
     """
-    texts = list(compress(vocab.texts, vocab.kinds.translate(_IS_NORMAL)))
-    raw = from_byte_level(to_byte_level(b"\0").join(texts)) if vocab.spelling is Spelling.BYTE_LEVEL else None
-    joined = raw.decode("utf-8", "surrogateescape") if raw else "\0".join(meaning_of(t, vocab.spelling) for t in texts)
-    by_classes = dict(zip(joined.translate(_Classes()).split("\0")[::-1], joined.split("\0")[::-1], strict=True))
+    classes, raw = _Classes(), _ordinary_tokens(vocab)
+    # Bytes translate far faster than text, and leave a quarter of the tokens for the slow pass.
+    in_ascii = bytes(ord(classes[code]) if code < 0x80 else code for code in range(256))
+    by_ascii = dict(zip(raw.translate(in_ascii).split(b"\0")[::-1], raw.split(b"\0")[::-1], strict=True))
+    joined = b"\0".join(by_ascii.values()).decode("utf-8", "surrogateescape")
+    by_classes = dict(zip(joined.translate(classes).split("\0"), joined.split("\0"), strict=True))
     by_shape = dict(zip(_LONG_RUN.sub("", "\0".join(by_classes)).split("\0"), by_classes.values(), strict=True))
     tokens = spread(_typed(by_shape.values()), _MOST_SHAPES)
     named = spread(sorted({character for text in patterns for character in _PATTERN_LITERAL.findall(text)}), 200)
     return _typed([*tokens, *mixtures(tokens, 300), *(f"a{c}{c} {c}1{c}\n" for c in named)])
+
+
+def _ordinary_tokens(vocab: Vocab) -> bytes:
+    """What each stands for, with NUL between them."""
+    texts = list(compress(vocab.texts, vocab.kinds.translate(_IS_NORMAL)))
+    raw = from_byte_level(to_byte_level(b"\0").join(texts)) if vocab.spelling is Spelling.BYTE_LEVEL else None
+    return raw or "\0".join(meaning_of(text, vocab.spelling) for text in texts).encode("utf-8", "surrogatepass")
 
 
 def _typed(texts: Iterable[str]) -> list[str]:

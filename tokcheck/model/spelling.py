@@ -21,8 +21,8 @@ def _byte_alphabet() -> str:
 
 
 BYTE_ALPHABET = _byte_alphabet()
-_TO_ALPHABET = dict(enumerate(BYTE_ALPHABET))
-_FROM_ALPHABET = {ord(char): byte for byte, char in enumerate(BYTE_ALPHABET)}
+# `codecs` has its quick table only for an alphabet that starts with NUL.
+_FROM_ALPHABET = codecs.charmap_build("\0" + BYTE_ALPHABET[1:])
 # A literal space never matches where `▁` is expected, so the two must stay distinct.
 _SWAP_SPACES = str.maketrans("▁ ", " ▁")
 _BRACKETED = re.compile(r"▁?(\[\w+\])")
@@ -31,12 +31,14 @@ UNREACHABLE = "\ufffe"
 
 
 def to_byte_level(raw: bytes) -> str:
-    return raw.decode("latin-1").translate(_TO_ALPHABET)
+    return codecs.charmap_decode(raw, "strict", BYTE_ALPHABET)[0]
 
 
 def from_byte_level(text: str) -> bytes | None:
+    if "\0" in text:
+        return None
     try:
-        return codecs.charmap_encode(text, "strict", _FROM_ALPHABET)[0]
+        return codecs.charmap_encode(text.replace(BYTE_ALPHABET[0], "\0"), "strict", _FROM_ALPHABET)[0]
     except UnicodeEncodeError:
         return None
 

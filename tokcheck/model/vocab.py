@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
-from tokcheck.model.spelling import Spelling, meaning_of
+from tokcheck.model.spelling import Spelling, from_byte_level, meaning_of
 
 
 class Kind(IntEnum):
@@ -26,6 +26,7 @@ class Kind(IntEnum):
 SPECIAL_KINDS = frozenset({Kind.CONTROL, Kind.UNKNOWN})
 # These are cut out of the text whole, before any merging.
 WHOLE_KINDS = SPECIAL_KINDS | {Kind.USER_DEFINED}
+_ONLY_NORMAL = frozenset({Kind.NORMAL})
 BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 PLACEHOLDER = re.compile(r"▁?\[PAD\d+\]")
 
@@ -62,6 +63,13 @@ class Vocab:
         """The first id of each stored text."""
         return dict(zip(reversed(self.texts), range(len(self.texts) - 1, -1, -1), strict=True))
 
+    def find(self, text: str) -> int | None:
+        """For a single lookup, which a scan answers sooner than `index` is built."""
+        try:
+            return self.index.get(text) if "index" in vars(self) else self.texts.index(text)
+        except ValueError:
+            return None
+
     def has(self, token_id: int | None) -> bool:
         return token_id is not None and 0 <= token_id < len(self.texts)
 
@@ -82,6 +90,16 @@ class Vocab:
         if self.kinds[token_id] == Kind.BYTE and BYTE_TOKEN.fullmatch(self.texts[token_id]):
             return bytes([int(self.texts[token_id][3:5], 16)])
         return self.meaning(token_id).encode("utf-8", "surrogateescape")
+
+    def surfaces(self, ids: Iterable[int]) -> bytes:
+        """The bytes that these tokens cover together. An id without a token covers none."""
+        size = len(self.texts)
+        known = [i for i in ids if 0 <= i < size]
+        if self.spelling is Spelling.BYTE_LEVEL and _ONLY_NORMAL.issuperset(map(self.kinds.__getitem__, known)):
+            raw = from_byte_level("".join(map(self.texts.__getitem__, known)))
+            if raw is not None:
+                return raw
+        return b"".join(map(self.surface, known))
 
     def ids_of(self, *kinds: Kind) -> list[int]:
         return ids_of_kind(self.kinds, *kinds)

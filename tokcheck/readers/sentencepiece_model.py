@@ -45,10 +45,12 @@ def read_sentencepiece(blob: Blob) -> Artifact:
 
 def from_proto(path: str, proto: Any, source: Blob | None = None) -> Artifact:
     limits.refuse_above(limits.MAX_TOKENS, len(proto.pieces), "tokens", path)
-    pieces = list(proto.pieces)
-    texts = [piece.piece for piece in pieces]
+    texts, kinds, scores = [], bytearray(), []
+    for piece in proto.pieces:  # in one pass, since each piece is wrapped anew on every visit
+        texts.append(piece.piece)
+        kinds.append(piece.type)
+        scores.append(piece.score)
     if bytes in set(map(type, texts)):  # how protobuf hands over invalid UTF-8
         texts = [text.decode("utf-8", "surrogateescape") if isinstance(text, bytes) else text for text in texts]
     limits.refuse_above(limits.MAX_TEXT_BYTES, max(map(len, texts), default=0), "bytes in one token", path)
-    kinds, scores = bytes([piece.type for piece in pieces]), [piece.score for piece in pieces]
-    return Artifact(path, Format.SENTENCEPIECE, proto, Vocab(texts, kinds, Spelling.METASPACE, scores), source)
+    return Artifact(path, Format.SENTENCEPIECE, proto, Vocab(texts, bytes(kinds), Spelling.METASPACE, scores), source)

@@ -81,7 +81,7 @@ def _find(model: Loaded, text: str | None) -> int | None:
     if text is None:
         return None
     texts = model.vocab.texts
-    return next((i for i in model.whole_ids if texts[i] == text), None) or model.vocab.index.get(text)
+    return next((i for i in model.whole_ids if texts[i] == text), None) or model.vocab.find(text)
 
 
 def _flag(model: Loaded, role: str, written: Setting[bool] | None) -> Setting[bool] | None:

@@ -150,7 +150,7 @@ class Loaded:
 
     def surface(self, ids: Sequence[int]) -> str:
         """The text that these ids cover: what the model really sees."""
-        return b"".join(self.vocab.surface(i) for i in ids if self.vocab.has(i)).decode("utf-8", "surrogateescape")
+        return self.vocab.surfaces(ids).decode("utf-8", "surrogateescape")
 
     def text_of(self, token_id: int | None) -> str:
         return self.vocab.texts[token_id] if token_id is not None and self.vocab.has(token_id) else ""

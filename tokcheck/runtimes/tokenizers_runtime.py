@@ -41,8 +41,8 @@ def load(artifact: Artifact) -> Loaded:
     model = document["model"]
     if type(model.get("unk_id")) is int:
         ids["unk"] = Setting(model["unk_id"], "model.unk_id")
-    elif isinstance(model.get("unk_token"), str) and model["unk_token"] in vocab.index:
-        ids["unk"] = Setting(vocab.index[model["unk_token"]], "model.unk_token")
+    elif isinstance(model.get("unk_token"), str) and (unknown := vocab.find(model["unk_token"])) is not None:
+        ids["unk"] = Setting(unknown, "model.unk_token")
     prepends = any(step.get("type") == "Prepend" for step in steps(document.get("normalizer")))
     prefix_location = "normalizer" if prepends else "pre_tokenizer"
     return Loaded(

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import filterfalse
-from operator import methodcaller
+from itertools import filterfalse, repeat
 
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.display import count, listing, quote
@@ -34,7 +33,7 @@ def _made(model: Loaded) -> set[int | None]:
     derived = model.artifact.main.derived
     if "merge products" not in derived:
         joint = " " + _affix(model, "continuing_subword_prefix")
-        texts = map(methodcaller("replace", joint, "", 1), model.vocab.merges or ())
+        texts = map(str.replace, model.vocab.merges or (), repeat(joint), repeat(""), repeat(1))
         derived["merge products"] = set(map(model.vocab.index.get, texts))
     made: set[int | None] = derived["merge products"]
     return made

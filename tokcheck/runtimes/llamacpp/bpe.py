@@ -69,6 +69,8 @@ class Bpe:
         return [token_id for segment in segments for token_id in self.encode(from_code_points(segment))]
 
     def _normalize(self, text: str) -> str:
+        if not self._family.steps:
+            return text
         if Step.DROP_GUARDS in self._family.steps:
             return text.replace("[\u200c", "[").replace("<\u200c", "<")
         if Step.FOLD in self._family.steps:

@@ -33,9 +33,11 @@ class Partitioner:
     def fragments(self, raw: bytes) -> list[bytes | int]:
         """The ids of the special tokens, and the text between them."""
         self._refuse_unsettled(raw)
+        if not (starts := self._occurrences(raw)):
+            return [raw] if raw else []
         fragments: list[bytes | int] = []
         done = 0
-        for start, end, token_id in sorted(self._cuts(raw)):
+        for start, end, token_id in sorted(self._cuts(raw, starts)):
             fragments += [raw[done:start], token_id] if start > done else [token_id]
             done = end
         return [*fragments, raw[done:]] if done < len(raw) else fragments
@@ -46,9 +48,8 @@ class Partitioner:
             if text.encode() in raw:
                 raise UnsupportedError(f"whether llama.cpp takes {text} for a control token depends on its build")
 
-    def _cuts(self, raw: bytes) -> Iterator[tuple[int, int, int]]:
-        starts = self._occurrences(raw)
-        taken = bytearray(len(raw) if starts else 0)
+    def _cuts(self, raw: bytes, starts: dict[int, list[int]]) -> Iterator[tuple[int, int, int]]:
+        taken = bytearray(len(raw))
         for token_id in self._in_order(starts):
             length = len(self._texts[token_id])
             for start in starts[token_id]:
