@@ -20,7 +20,7 @@ from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
 def test_one_fault_gives_one_refusal(name):
     fields, cause, key = cases.REFUSALS[name]
     refusals = load_vocab(fields).refusals
-    assert [(refusal.cause, refusal.key.removeprefix("tokenizer.ggml.")) for refusal in refusals] == [(cause, key)]
+    assert [(refusal.cause, refusal.location.removeprefix("tokenizer.ggml.")) for refusal in refusals] == [(cause, key)]
 
 
 @pytest.mark.parametrize("name", cases.ACCEPTED)

@@ -17,7 +17,7 @@ from tokcheck.readers.text import STRAY_WHITE_SPACE, Parsed, read_json_object, r
 
 MERGES_FILE = "merges.txt"
 _BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
-_QWEN_PATTERN = (
+QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
@@ -36,7 +36,7 @@ def byte_level_stages(pattern: str | None = None, add_prefix_space: bool = False
 
 def bpe_stages(config: Mapping[str, Any]) -> dict[str, Any]:
     if str(config.get("tokenizer_class")).startswith("Qwen2"):
-        return {"normalizer": {"type": "NFC"}, **byte_level_stages(_QWEN_PATTERN)}
+        return {"normalizer": {"type": "NFC"}, **byte_level_stages(QWEN_PATTERN)}
     return {"normalizer": None, **byte_level_stages(None, bool(config.get("add_prefix_space")))}
 
 

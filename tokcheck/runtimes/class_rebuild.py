@@ -9,15 +9,15 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2, model_type, steps
+from tokcheck.readers.vocab_files import QWEN_PATTERN
 from tokcheck.runtimes.class_rebuild_choice import chosen_class
 from tokcheck.runtimes.folder_runtime import is_written_out
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.resolve import resolve
 
-_QWEN = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?%s+|\p{N}| ?[^\s%s\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 _QWEN_PATTERNS = {
-    "Qwen2Tokenizer": _QWEN % (r"\p{L}", r"\p{L}"),
-    "Qwen3_5Tokenizer": _QWEN % (r"[\p{L}\p{M}]", r"\p{L}\p{M}"),
+    "Qwen2Tokenizer": QWEN_PATTERN,
+    "Qwen3_5Tokenizer": QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}"),
 }
 _NFC = {"type": "NFC"}
 _PLAIN_BPE = {"ignore_merges": False, "byte_fallback": False}

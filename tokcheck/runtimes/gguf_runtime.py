@@ -16,7 +16,7 @@ from tokcheck.runtimes.llamacpp.bpe import MergeTable
 from tokcheck.runtimes.llamacpp.encoder import Encoder
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION
-from tokcheck.runtimes.loaded import Ids, Loaded, Origin, Pipeline, Refusal, Setting
+from tokcheck.runtimes.loaded import Ids, Loaded, Origin, Pipeline, Setting
 
 RUNTIME = f"llama.cpp {REVISION}"
 ALGORITHM_NAMES = {"ugm": "unigram", "wpm": "wordpiece"}
@@ -82,7 +82,7 @@ def load(artifact: Artifact) -> Loaded:
         add_eos=_flag(header, "add_eos", loaded.add_eos or loaded.add_sep),
         stops={token_id: _stop(token_id, reason) for token_id, reason in loaded.stops.items()},
         templates=_templates(header),
-        refusals=tuple(Refusal(r.cause, r.key, r.message, r.ids) for r in loaded.refusals),
+        refusals=loaded.refusals,
     )
 
 

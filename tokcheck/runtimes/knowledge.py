@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokcheck.model.vocab import Vocab
+from tokcheck.readers.vocab_files import QWEN_PATTERN
 
 _LLAMA = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
 _GPT2 = dict.fromkeys(("bos", "eos", "unk"), "<|endoftext|>")
@@ -100,7 +101,7 @@ _O200K_REST = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 # The split patterns that go with published tiktoken files. Llama 3 extends cl100k and keeps its pattern.
 RANK_TABLES = (
     Family("cl100k", {9906: "Hello", 1917: "Ġworld", 100255: "ĠConveyor"}, pattern=_CL100K),
-    Family("Qwen", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, pattern=_CL100K.replace("{1,3}", "")),
+    Family("Qwen", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, pattern=QWEN_PATTERN),
     Family(
         "o200k",
         {13225: "Hello", 2375: "Ġworld"},

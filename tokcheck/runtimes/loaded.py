@@ -54,7 +54,7 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class Refusal:
-    """A reason why the runtime would not load the file."""
+    """A reason why the runtime would not load the file, or would abort on it."""
 
     cause: str
     location: str

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from tokcheck.model import gguf
 from tokcheck.model.gguf import Field, GgufType, Metadata
 from tokcheck.runtimes.llamacpp.characters import before_nul
+from tokcheck.runtimes.loaded import Refusal
 
 NAME_KEY = "general.name"
 ARCHITECTURE_KEY = "general.architecture"
@@ -43,16 +43,6 @@ EXPECTED_TYPES: dict[str, tuple[GgufType, GgufType | None]] = {
 }
 _OTHER_ITEM_TYPES = {gguf.SCORES_KEY: GgufType.INT32, CHARSMAP_KEY: GgufType.INT8}
 _NUMBER_TYPES = frozenset(gguf.STRUCT_CODES)
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """A reason for which llama.cpp would not load the vocabulary, or would abort on it."""
-
-    cause: str
-    key: str
-    message: str
-    ids: tuple[int, ...] = ()
 
 
 class KeyReader:

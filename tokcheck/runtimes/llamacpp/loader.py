@@ -9,14 +9,15 @@ from tokcheck.model.errors import EncodeError
 from tokcheck.model.gguf import MERGES_KEY, MODEL_KEY, PRE_KEY, ROLE_KEYS, Field, GgufType, Metadata
 from tokcheck.model.spelling import Spelling
 from tokcheck.runtimes.llamacpp.byte_tokens import check_byte_tokens
-from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES, KeyReader, Refusal
+from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES, KeyReader
 from tokcheck.runtimes.llamacpp.models import MODELS, UNKNOWN_MODEL, TokenizerModel
 from tokcheck.runtimes.llamacpp.options import Options, read_options
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION, PreTokenizer
 from tokcheck.runtimes.llamacpp.special_ids import SpecialIds, stripping
 from tokcheck.runtimes.llamacpp.token_table import TokenTable, read_table
+from tokcheck.runtimes.loaded import Refusal
 
-__all__ = ["EXPECTED_TYPES", "LlamaVocab", "Refusal", "load_vocab"]
+__all__ = ["EXPECTED_TYPES", "LlamaVocab", "load_vocab"]
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,7 +10,8 @@ from typing import Any
 from tokcheck.model.gguf import SCORES_KEY, TOKENS_KEY, TYPES_KEY, GgufType, Metadata
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.characters import before_nul
-from tokcheck.runtimes.llamacpp.keys import KeyReader, Refusal
+from tokcheck.runtimes.llamacpp.keys import KeyReader
+from tokcheck.runtimes.loaded import Refusal
 
 _KNOWN_KINDS = bytes(Kind).ljust(256, bytes([Kind.UNDEFINED]))
 
