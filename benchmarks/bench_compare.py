@@ -1,10 +1,10 @@
-"""The everyday commands against what people run today. `--quick` leaves out the rivals that take half a minute."""
+"""The everyday commands against what people run today. `--quick` leaves out the rivals that take minutes."""
 
 import sys
 
 from timing import CACHE, CORPUS, TOKCHECK, measure, medians, megabytes_with_children
 
-ROUNDS, SLOW_ROUNDS = 7, 1
+ROUNDS, SLOW_ROUNDS = 7, 5
 PYTHON = sys.executable
 USUAL_SCRIPT = """
 import sys, gguf, transformers
@@ -34,7 +34,9 @@ def bench_pair(name, faster):
     row("check", check, "llama-tokenize", loading, "at most 2x")
     if "--quick" not in sys.argv:
         dump = [PYTHON, "-m", "gguf.scripts.gguf_dump", "--no-tensors", gguf]
-        usual, dumping = medians([[[PYTHON, "-c", USUAL_SCRIPT, folder, gguf]], [dump]], SLOW_ROUNDS)
+        script = [PYTHON, "-c", USUAL_SCRIPT, folder, gguf]
+        # Ours run again, between the rivals: the machine's speed drifts over these minutes.
+        usual, compare, show, dumping = medians([[script], [commands[0]], [commands[2]], [dump]], SLOW_ROUNDS)
         row("compare", compare, "usual script", usual, f"{faster}x faster")
         row("compare", compare, "gguf-dump", dumping, "10x faster" if name == "llama-3-8b" else "none")
         row("show", show, "gguf-dump", dumping, "40x faster")
