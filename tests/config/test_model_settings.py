@@ -62,6 +62,8 @@ def llama_gguf(path, parts=("attn_output",), keys=None):
         ({"sliding_window": 64}, {"sliding_window": None}, ("sliding-window-mismatch", "error")),
         ({"rope_theta": 1e5}, {"rope_theta": 1e4}, ("rope-theta-mismatch", "error")),
         ({"rope_scaling": {"type": "linear", "factor": 4}}, {"rope_scaling": None}, ("rope-scaling-mismatch", "error")),
+        ({"rope_scaling": {"type": "linear", "factor": 4}}, {}, ("rope-scaling-mismatch", "error")),
+        ({}, {"rope_scaling": {"type": "linear", "factor": 4}}, ("rope-scaling-mismatch", "error")),
         (
             {**PHI3, "rope_scaling": {"type": "longrope", **LISTS}},
             {**PHI3, "rope_scaling": {"type": "su", **LISTS, "long_factor": [3.0] * 8}},
@@ -83,6 +85,8 @@ def test_drift_between_folders_is_named_and_repaired(source, copy, problem, tmp_
         ({"rope_theta": 1e5, "num_key_value_heads": 4}, {}),
         ({}, {"model_type": "mistral"}),
         ({"rope_scaling": None}, {"rope_scaling": {"type": "linear", "factor": 1.0}}),
+        ({"rope_scaling": None}, {}),
+        ({"model_type": "gpt_oss", "rope_scaling": {"rope_type": "yarn", "factor": 32.0}}, {"model_type": "gpt_oss"}),
         ({"sliding_window": 512}, {"sliding_window": None}),
         (
             {**PHI3, "rope_scaling": {"type": "su", **LISTS}},

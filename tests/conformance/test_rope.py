@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from gguf import GGUFReader
@@ -11,6 +12,7 @@ from tests.conformance.conftest import require_modules
 from tests.conformance.real_llama import RealLlama
 from tests.conformance.tiny_models import tiny_gguf, tiny_model
 from tests.support import copy_folder, problems, read_gguf
+from tokcheck.runtimes.model_config.architectures import BY_MODEL_TYPE
 
 ORIGINAL = {"original_max_position_embeddings": 128}
 LISTS = {"long_factor": [1.0 + i for i in range(8)], "short_factor": [1.0 + i / 10 for i in range(8)]}
@@ -90,6 +92,34 @@ def test_transformers_4_reads_the_repaired_config(name, transformers4_python, tm
     assert (after[0], (after[1] or {"type": "default"})["type"]) == (meant["rope_theta"], meant["rope_type"])
     assert rope_of(tiny_gguf(fixed))[0].keys() == rope_of(tiny_gguf(folder))[0].keys()
     assert rope_problems(tokcheck.compare(folder, tiny_gguf(fixed))) == []
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_no_known_class_scales_by_default(version, transformers4_python):
+    script = (
+        "import json, sys, transformers as t; "
+        "configs = {n: t.AutoConfig.for_model(n).get_text_config() for n in sys.argv[1:] if n in t.CONFIG_MAPPING}; "
+        "print(json.dumps({n: getattr(c, 'rope_scaling', None) or {} for n, c in configs.items()}))"
+    )
+    python = transformers4_python if version == 4 else sys.executable
+    blocks = json.loads(subprocess.check_output([python, "-c", script, "gpt_oss", *BY_MODEL_TYPE]))
+    types = {name: block.get("full_attention", block).get("rope_type", "default") for name, block in blocks.items()}
+    assert {name: kind for name, kind in types.items() if kind != "default"} == {"gpt_oss": "yarn"}
+    assert version == 4 or types.keys() >= BY_MODEL_TYPE.keys()
+
+
+def test_scaling_deleted_from_a_config_is_restored(tmp_path):
+    def with_old_keys(config):
+        block = config.pop("rope_parameters")
+        config.update(rope_theta=block.pop("rope_theta"), rope_scaling=block)
+
+    source = copy_folder(llama("llama3"), tmp_path / "source", {"config.json": with_old_keys})
+    copy = copy_folder(source, tmp_path / "copy", {"config.json": lambda config: config.pop("rope_scaling")})
+    assert rope_of(tiny_gguf(copy))[1] == {}
+    assert rope_problems(tokcheck.compare(copy, tiny_gguf(copy))) == []
+    assert rope_problems(tokcheck.compare(source, copy)) == [("rope-scaling-mismatch", "error")]
+    assert tokcheck.fix(copy, reference=source, output=tmp_path / "fixed").ok
+    assert rope_of(tiny_gguf(tmp_path / "fixed"))[1].keys() == {"rope_freqs.weight"}
 
 
 def test_mlx_lm_runs_at_the_right_theta_only_after_the_repair(tmp_path):

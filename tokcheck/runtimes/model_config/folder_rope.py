@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tokcheck.runtimes.loaded import Setting
+from tokcheck.runtimes.model_config.architectures import Architecture
 from tokcheck.runtimes.model_config.numbers import integer, real, reals, text
 from tokcheck.runtimes.model_config.section import Section
 from tokcheck.runtimes.model_config.values import NO_SCALING, Rope
@@ -23,10 +24,10 @@ def scaling_block(section: Section) -> Section:
     return section.child(LEGACY) if section.child(LEGACY).values else nested_block(section)
 
 
-def rope_of(section: Section, head_size: Setting[int] | None = None, rotates_part: bool = True) -> Rope:
+def rope_of(section: Section, head_size: Setting[int] | None = None, known: Architecture | None = None) -> Rope:
     block, sliding = scaling_block(section), section.child(NESTED, "sliding_attention")
     share = real(block.get("partial_rotary_factor") or section.get("partial_rotary_factor"))
-    if share is None and not rotates_part:
+    if share is None and known and not known.rotates_part:
         share = Setting(1.0, section.locate("partial_rotary_factor"))
     dimensions = None
     if head_size and share and share.value <= 1:
@@ -36,7 +37,7 @@ def rope_of(section: Section, head_size: Setting[int] | None = None, rotates_par
         theta=real(block.get("rope_theta") or section.get("rope_theta") or nested_block(section).get("rope_theta")),
         sliding_theta=real(sliding.get("rope_theta") or section.get("rope_local_base_freq")),
         dimensions=dimensions,
-        scaling=_scaling(section, block),
+        scaling=_scaling(section, block, known),
         factor=real(block.get("factor")),
         original_context=integer(section.get(original) or block.get(original), least=2),
         attention_factor=real(block.get("attention_factor")),
@@ -49,11 +50,14 @@ def rope_of(section: Section, head_size: Setting[int] | None = None, rotates_par
     )
 
 
-def _scaling(section: Section, block: Section) -> Setting[str] | None:
+def _scaling(section: Section, block: Section, known: Architecture | None) -> Setting[str] | None:
     if name := text(block.get("rope_type", "type")):
         # Early Phi-3 configs call their factor lists `yarn`.
         kind = "longrope" if name.value == "yarn" and "long_factor" in block.values else name.value
         return Setting(_SYNONYMS.get(kind, kind), name.location)
     if block.values:
         return Setting(NO_SCALING, block.locate("rope_type"), "default")
-    return Setting(NO_SCALING, section.locate(LEGACY)) if LEGACY in section.values else None
+    if LEGACY in section.values:
+        return Setting(NO_SCALING, section.locate(LEGACY))
+    # Some classes, such as gpt-oss, scale by default. None in our table does.
+    return Setting(NO_SCALING, section.locate(LEGACY), "default") if known else None

@@ -45,7 +45,7 @@ def folder_config(folder: Artifact) -> ModelConfig | None:
         context=integer(section.get("max_position_embeddings", "n_positions")),
         sliding_window=_sliding_window(section),
         tied=tied if tied and isinstance(tied.value, bool) else None,
-        rope=rope_of(section, head_size, known is None or known.rotates_part),
+        rope=rope_of(section, head_size, known),
         tool_version=text(root.child("quantization_config").get("version")),
     )
 
