@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, islice, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import compress, islice, repeat
 from typing import TypeVar
 
 from tokcheck.compare.probe_texts import mixtures
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.bpe import MergeTable
+from tokcheck.runtimes.llamacpp.merge_table import MergeTable, hashed_ranker
+from tokcheck.runtimes.llamacpp.merging import merge
 
 T = TypeVar("T")
 _NOT_TEXT = re.compile(f"[\ud800-\udfff{UNREACHABLE}\0]")
@@ -40,7 +41,7 @@ def token_probes(vocab: Vocab, ids: Iterable[int]) -> list[str]:
 
 def merge_probes(vocab: Vocab, merges: Iterable[str]) -> list[str]:
     """Texts to which each merge applies, even if what it makes is no token."""
-    return _reaching(meaning_of(merge.replace(" ", "", 1), vocab.spelling) for merge in merges)
+    return _reaching(meaning_of(pair.replace(" ", "", 1), vocab.spelling) for pair in merges)
 
 
 def _reaching(meanings: Iterable[str]) -> list[str]:
@@ -65,28 +66,14 @@ def _containing(table: str, part: str, most: int) -> list[str]:
     return [table[table.rindex("\0", 0, place) + 1 : table.index("\0", place)] for place in places]
 
 
-def unmerged_words(vocab: Vocab, ranks: dict[str, int] | None = None, most: int = 48) -> list[str]:
+def unmerged_words(vocab: Vocab, table: MergeTable | None = None, most: int = 48) -> list[str]:
     """Tokens that merging does not arrive at, so that only a lookup of the whole word gives them."""
-    merges = vocab.merges or ()
-    ranks = ranks or MergeTable(merges).ranks
-
-    def unmerged() -> Iterator[str]:
-        for i in range(len(vocab) - 1, -1, -1):
-            if vocab.kinds[i] == Kind.NORMAL and not _merges_whole(vocab.texts[i], ranks) and is_text(vocab.meaning(i)):
-                yield vocab.meaning(i)
-
-    return list(islice(unmerged(), most)) if merges else []
-
-
-def _merges_whole(text: str, ranks: dict[str, int]) -> bool:
-    parts, never = list(text[:256]), len(ranks) << 8
-    while len(parts) > 1:
-        found = [ranks.get(f"{left} {right}", never) for left, right in pairwise(parts)]
-        place = found.index(min(found))
-        if found[place] == never:
-            return False
-        parts[place : place + 2] = [parts[place] + parts[place + 1]]
-    return True
+    if not vocab.merges:
+        return []
+    rankers = iter(table.ranker, None) if table else repeat(hashed_ranker(vocab.merges))
+    ordinary = (i for i in reversed(range(len(vocab))) if vocab.kinds[i] == Kind.NORMAL)
+    unmerged = (i for i in ordinary if len(merge(vocab.texts[i][:256], next(rankers), " ")) > 1)
+    return list(islice(filter(is_text, map(vocab.meaning, unmerged)), most))
 
 
 class _Classes(dict[int, str]):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tokcheck.compare.directed import shape_probes, unmerged_words
 from tokcheck.model.errors import UnsupportedError
-from tokcheck.runtimes.gguf_runtime import LlamaEngine, merge_ranks, relabeller
+from tokcheck.runtimes.gguf_runtime import LlamaEngine, merge_table, relabeller
 from tokcheck.runtimes.knowledge import family_of
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
 from tokcheck.runtimes.loaded import Ids, Loaded
@@ -22,14 +22,21 @@ class Fit:
     probes: int
 
 
-def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool) -> list[str]:
+def splitting_probes(
+    reference: Loaded, texts: Sequence[str], whole_words: bool, gguf: Loaded | None = None
+) -> list[str]:
     """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
     known = reference.artifact.derived  # each takes a pass over the table, and a reference meets many candidates
     if "shape probes" not in known:
         known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
-    words = whole_word_probes(reference) if whole_words else []
-    texts = list(dict.fromkeys([*texts, *known["shape probes"], *words]))
+    texts = [*texts, *known["shape probes"]]
     is_plain: dict[str, bool] = known.setdefault("plain probes", {})
+    words: list[str] = []
+    if whole_words:
+        reference.prepare(ahead := [text for text in texts if text not in is_plain])
+        words = whole_word_probes(reference, gguf)
+        reference.encode_many(ahead)
+    texts = list(dict.fromkeys([*texts, *words]))
     new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
     for text, ids in zip(new, reference.encode_many(new), strict=True):
         is_plain[text] = bool(ids and whole.isdisjoint(ids) and reference.surface(ids) == text)
@@ -40,8 +47,8 @@ def whole_word_probes(reference: Loaded, gguf: Loaded | None = None) -> list[str
     """A GGUF with the same merges lends its ranks, which it needs anyway."""
     known = reference.artifact.derived
     if "unmerged words" not in known:
-        ranks = merge_ranks(gguf) if gguf and gguf.vocab.merges == reference.vocab.merges else None
-        known["unmerged words"] = unmerged_words(reference.vocab, ranks)
+        table = merge_table(gguf) if gguf and gguf.vocab.merges == reference.vocab.merges else None
+        known["unmerged words"] = unmerged_words(reference.vocab, table)
     words: list[str] = known["unmerged words"]
     return words
 

@@ -77,6 +77,11 @@ class BoundedEngine(RemoteEngine):
             self._death = str(error)
             raise RunawayError(self._death) from None
 
+    def prepare(self, texts: Sequence[str]) -> None:
+        """Starts on texts that `encode_many` will be asked for. Only processor time could stop an unwatched child."""
+        if sys.platform != "win32" and not (self._death or self._patterns.death):
+            self._remote.prepare("encode_many", list(texts), False, allowance=_allowance_for(texts))
+
     def _wait_for_loading(self) -> None:
         try:
             self.ask("encode_many", [], False)
@@ -84,14 +89,18 @@ class BoundedEngine(RemoteEngine):
             self.ask("encode_many", [], False)
 
     def _encode(self, texts: list[str], add_special: bool) -> list[Ids]:
-        length = sum(map(len, texts)) + len(texts)
-        allowance = Allowance(MAX_ENCODE_SECONDS + 2e-5 * length, MAX_ENCODE_BYTES + 2000 * length)
+        allowance = _allowance_for(texts)
         seconds = _PATIENCE * allowance.seconds
         try:
             return list(self._remote.call("encode_many", texts, add_special, seconds=seconds, allowance=allowance))
         except WorkerDiedError as error:
             self._patterns.death = str(error) if error.timed_out else None
             raise
+
+
+def _allowance_for(texts: Sequence[str]) -> Allowance:
+    length = sum(map(len, texts)) + len(texts)
+    return Allowance(MAX_ENCODE_SECONDS + 2e-5 * length, MAX_ENCODE_BYTES + 2000 * length)
 
 
 class Rewriting:

@@ -12,9 +12,9 @@ from tokcheck.model.errors import EncodeError
 from tokcheck.model.gguf import Header
 from tokcheck.model.vocab import Matching, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
-from tokcheck.runtimes.llamacpp.bpe import MergeTable
 from tokcheck.runtimes.llamacpp.encoder import Encoder
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab, load_vocab
+from tokcheck.runtimes.llamacpp.merge_table import MergeTable
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION
 from tokcheck.runtimes.loaded import Ids, Loaded, Origin, Pipeline, Setting
 
@@ -93,13 +93,13 @@ def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTabl
     if "tables" in shared and inputs == shared["tables"][0]:
         return load_vocab(metadata, shared["tables"][1]), shared["tables"][2]
     loaded = load_vocab(metadata)
-    merges = MergeTable(loaded.merges or ())
+    merges = MergeTable(loaded.merges or (), loaded.index)
     shared.setdefault("tables", (inputs, loaded.table, merges))
     return loaded, merges
 
 
-def merge_ranks(model: Loaded) -> dict[str, int]:
-    return _load_sharing_tables(model.artifact.content.metadata)[1].ranks
+def merge_table(model: Loaded) -> MergeTable:
+    return _load_sharing_tables(model.artifact.content.metadata)[1]
 
 
 def needs_pre(model: Loaded) -> bool:

@@ -50,6 +50,11 @@ class Remote:
             worker.send(("call", self._handle, method, arguments, allowance))
             return worker.receive(seconds, self._pool)
 
+    def prepare(self, method: str, *arguments: Any, allowance: Allowance | None = None) -> None:
+        """Has the child work out the answer now, for an equal `call` that comes later."""
+        with self._lock:
+            self._attach().send(("prepare", self._handle, method, arguments, allowance))
+
     def _attach(self) -> _Worker:
         key = (os.getpid(), self._pool)
         if key not in _workers or not _workers[key].alive:

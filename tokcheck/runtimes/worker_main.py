@@ -20,6 +20,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print
     objects: dict[int, Any] = {}
+    prepared: tuple[Any, Any] = (None, None)  # a request, and its reply
     while True:
         try:
             released, (action, handle, name, arguments, allowance) = pickle.load(sys.stdin.buffer)
@@ -32,7 +33,13 @@ def serve() -> None:
                 objects[handle] = _attempt(_build, name, arguments)
                 continue
             built, target = objects[handle]
-            reply = _attempt(getattr(target, name), *arguments) if built else (False, target)
+            if prepared[0] == (request := (handle, name, arguments)):
+                reply = prepared[1]
+            else:
+                reply = _attempt(getattr(target, name), *arguments) if built else (False, target)
+        if action == "prepare":
+            prepared = request, reply
+            continue
         replies.write(pickle.dumps(reply, pickle.HIGHEST_PROTOCOL))
         replies.flush()
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import filterfalse, repeat
+from itertools import filterfalse
 
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
+from tokcheck.runtimes.gguf_runtime import merge_table
+from tokcheck.runtimes.llamacpp.merge_table import product_ids
 from tokcheck.runtimes.loaded import Loaded
 
 _FROM_SOURCE = "`tokcheck fix FILE --from SOURCE` restores them"
@@ -32,9 +34,12 @@ def _made(model: Loaded) -> set[int | None]:
     """The id that each merge makes. None stands for a text that is no token."""
     derived = model.artifact.main.derived
     if "merge products" not in derived:
-        joint = " " + _affix(model, "continuing_subword_prefix")
-        texts = map(str.replace, model.vocab.merges or (), repeat(joint), repeat(""), repeat(1))
-        derived["merge products"] = set(map(model.vocab.index.get, texts))
+        if model.library == "llama.cpp":
+            products = merge_table(model).products
+        else:
+            joint = " " + _affix(model, "continuing_subword_prefix")
+            products = product_ids(model.vocab.merges or (), model.vocab.index, joint)
+        derived["merge products"] = set(products)
     made: set[int | None] = derived["merge products"]
     return made
 

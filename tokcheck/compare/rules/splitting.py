@@ -37,9 +37,8 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
     """Words that only a lookup reaches settle it quickly. Merging every probe under a wrong name is slow."""
     reference = comparison.reference
     if reference.pipeline.ignore_merges and not comparison.repaired.pipeline.ignore_merges:
-        words = whole_word_probes(reference, comparison.repaired)
-        texts = set(splitting_probes(reference, comparison.probes, whole_words=True))
-        if wrong := comparison.differing([text for text in words if text in texts]):
+        texts = set(splitting_probes(reference, comparison.probes, whole_words=True, gguf=comparison.repaired))
+        if wrong := comparison.differing([text for text in whole_word_probes(reference) if text in texts]):
             return wrong
     return _wrong_splits(comparison)
 
@@ -74,7 +73,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     wrong = [] if pre and pre not in PRE_TOKENIZERS else _first_wrong_splits(comparison)
     if pre in PRE_TOKENIZERS and not wrong:
         return
-    texts = splitting_probes(reference, comparison.probes, whole_words=True)
+    texts = splitting_probes(reference, comparison.probes, whole_words=True, gguf=candidate)
     fit = best_fit(reference, candidate, texts, every_name=False)
     if fit is None:
         return

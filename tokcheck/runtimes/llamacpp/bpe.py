@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.spelling import Spelling, to_byte_level
@@ -12,33 +11,14 @@ from tokcheck.runtimes.llamacpp import characters
 from tokcheck.runtimes.llamacpp.byte_tokens import BYTE_NAMES
 from tokcheck.runtimes.llamacpp.characters import METASPACE, from_code_points, stored_text, to_code_points
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab
-from tokcheck.runtimes.llamacpp.merging import WordCache, chunker, merge
+from tokcheck.runtimes.llamacpp.merge_table import MergeTable
+from tokcheck.runtimes.llamacpp.merging import WordCache, merge
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PreTokenizer, Step
 from tokcheck.runtimes.llamacpp.splitter import split
 
 _WHITESPACE_RUN = re.compile(f"[{characters.WHITESPACE}]+")
 _METASPACE_WORD = re.compile(f"{METASPACE}[^{METASPACE}]*")
 _BYTES_AS_TEXT = tuple(stored_text(bytes([byte])) for byte in range(256))
-
-
-class MergeTable:
-    """What one file's encoders share, whatever `pre` each has."""
-
-    def __init__(self, merges: Sequence[str]) -> None:
-        self._merges = merges
-        self.caches: dict[Hashable, WordCache] = {}
-
-    @cached_property
-    def ranks(self) -> dict[str, int]:
-        """The first of two equal merges counts. One that is not two symbols is harmless: it is never looked up."""
-        merges = self._merges
-        if "\0" in "".join(merges):
-            merges = list(map(characters.before_nul, merges))
-        return dict(zip(reversed(merges), range(len(merges) - 1, -1, -1), strict=True))
-
-    @cached_property
-    def chunks(self) -> Callable[[str], list[str]]:
-        return chunker(self._merges, " ")
 
 
 class Bpe:
@@ -97,7 +77,7 @@ class Bpe:
             return [index[spelled]]
         if " " in spelled and len(symbols) > 1:
             raise EncodeError("llama.cpp aborts on this text: its pre-tokenizer leaves a space inside a word")
-        merged = merge(symbols, self._table.ranks.get, " ")
+        merged = merge(symbols, self._table.ranker(), " ")
         try:
             return [index[symbol] for symbol in merged]
         except KeyError:

@@ -8,10 +8,11 @@ from functools import cached_property
 
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.runtimes.llamacpp import decoder
-from tokcheck.runtimes.llamacpp.bpe import Bpe, MergeTable
+from tokcheck.runtimes.llamacpp.bpe import Bpe
 from tokcheck.runtimes.llamacpp.characters import stored_bytes
 from tokcheck.runtimes.llamacpp.dna import Dna, has_dna_tokens
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.merge_table import MergeTable
 from tokcheck.runtimes.llamacpp.partition import Partitioner
 from tokcheck.runtimes.llamacpp.plamo import Plamo
 from tokcheck.runtimes.llamacpp.rwkv import Rwkv
@@ -34,7 +35,7 @@ class Encoder:
     def __init__(self, vocab: LlamaVocab, merges: MergeTable | None = None) -> None:
         _check(vocab)
         self.vocab = vocab
-        self._merges = merges or MergeTable(vocab.merges or ())
+        self._merges = merges or MergeTable(vocab.merges or (), vocab.index)
         self._partitioners: dict[bool, Partitioner] = {}
 
     def encode(self, text: str, *, add_special: bool = False, parse_special: bool = True) -> list[int]:

@@ -1,0 +1,40 @@
+"""A rank is the place of the first equal merge, however the table finds it."""
+
+from itertools import product
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokcheck.runtimes.llamacpp.merge_table import MergeTable
+
+TEXTS = ["a", "b", "ab", "aa", "ba", "aab", "aba", "a b", "abab"]
+INDEX = {text: token_id for token_id, text in enumerate(TEXTS)}
+SOUND = ["a b", "a a", "b a", "a ab", "aa b", "ab a", "a ba", "ab ab", "a bab"]
+ODD = ["ab", "a  b", " ab", "b b", "a b\0c", "\0", ""]
+PAIRS = [*map(" ".join, product([*TEXTS, "bab", "c"], repeat=2)), *ODD[:4]]
+
+
+def by_token(merge):
+    return INDEX.get(merge.replace(" ", "", 1), len(TEXTS))
+
+
+@given(st.lists(st.sampled_from(SOUND)) | st.lists(st.sampled_from(SOUND + ODD)), st.booleans())
+def test_ranks_are_first_places(merges, is_ordered):
+    merges = sorted(merges, key=by_token) if is_ordered else merges
+    as_read = [merge.partition("\0")[0] for merge in merges]
+    rank_of = MergeTable(merges, INDEX).ranker()
+    assert list(map(rank_of, PAIRS)) == [as_read.index(pair) if pair in as_read else None for pair in PAIRS]
+
+
+def test_ranks_stay_the_same_over_a_long_text():
+    table = MergeTable(SOUND, INDEX)
+    assert {table.ranker()("ab a") for _ in range(10_000)} == {5}
+
+
+def test_a_flood_of_equal_merges_is_not_scanned():
+    class Unscannable(list):
+        def index(self, *_):
+            raise AssertionError("scanned")
+
+    rank_of = MergeTable(Unscannable(["a b", *["a ab"] * 5000, "aa b"]), INDEX).ranker()
+    assert list(map(rank_of, ["a ab", "aa b"])) == [1, 5001]
