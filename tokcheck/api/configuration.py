@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 from tokcheck.api.path_patterns import matches
 from tokcheck.compare.catalog import rule_named
@@ -21,8 +21,7 @@ T = TypeVar("T")
 _OWN_FILE, _SHARED_FILE = "tokcheck.toml", "pyproject.toml"
 
 
-@dataclass(frozen=True)
-class Exemption:
+class Exemption(NamedTuple):
     rule: str
     path: str | None = None
     reason: str = ""

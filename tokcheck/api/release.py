@@ -6,7 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.errors import FileError
@@ -18,8 +18,7 @@ _LATER_SHARD = re.compile(r"(?i)-(?!00001)\d{5}(-of-\d{5}\.gguf)$")
 _SOURCE_WEIGHTS = re.compile(r"(?i)\.safetensors$|^pytorch_model.*\.bin$")
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     """A file of a release. It is opened when its turn comes, so that a bad one stops no other."""
 
     folder: Folder

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.model.display import escape, quote
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
@@ -14,8 +14,7 @@ from tokcheck.runtimes.loaded import Loaded
 _CONTEXT = 16
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     conversation: Conversation
     notes: list[str]
     # The reference's template fails here, so nothing is known to be right.

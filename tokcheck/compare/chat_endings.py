@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.compare.chat_view import Chat
 from tokcheck.compare.rule import UncheckedError
@@ -14,8 +14,7 @@ _ENDER_NAME = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     last: list[int]  # the markers after an answer that closes the conversation
     inner: list[int]  # the markers between an answer and the next question
     ender: int | None  # the one most likely meant to end the turn

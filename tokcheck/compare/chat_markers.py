@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.compare.chat_view import Chat, chat_of
 from tokcheck.compare.markers import MARKER
@@ -22,8 +22,7 @@ _UNSUITED = ("past-reasoning", "parts")
 _MOST_MARKERS = 64
 
 
-@dataclass(frozen=True)
-class Broken:
+class Broken(NamedTuple):
     chat: Chat
     text: str
     is_common: bool  # it occurs in plain conversations

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.model.display import quote
@@ -25,8 +25,7 @@ def location_of(model: Loaded, name: str) -> str:
     return (model.templates or {})[name].location
 
 
-@dataclass(frozen=True)
-class Chat:
+class Chat(NamedTuple):
     model: Loaded
     name: str
     rendered: Rendered

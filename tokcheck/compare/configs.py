@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import UncheckedError
@@ -49,8 +48,7 @@ def show(value: object) -> str:
     return quote(value) if isinstance(value, str) else f"{value:,.8g}" if isinstance(value, float) else f"{value:,}"
 
 
-@dataclass(frozen=True)
-class Drift:
+class Drift(NamedTuple):
     name: str
     expected: Setting[Any]
     found: Setting[Any]
@@ -89,8 +87,7 @@ def architecture_of(config: ModelConfig) -> Architecture:
     return ARCHITECTURES[config.architecture.value]
 
 
-@dataclass(frozen=True)
-class Configs:
+class Configs(NamedTuple):
     expected: ModelConfig
     found: ModelConfig  # with the repairs so far
     architecture: Architecture

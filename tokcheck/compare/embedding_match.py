@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.directed import spread
@@ -26,8 +25,7 @@ _MOVED_BYTES = 256 << 10
 _TWINS = 0.05  # rows this near, as a share of a usual row's length, serve equally well
 
 
-@dataclass(frozen=True)
-class Embeddings:
+class Embeddings(NamedTuple):
     reference: StoredTensor
     candidate: StoredTensor
     size: int  # ids that have a row on both sides and a token in the reference
@@ -38,8 +36,7 @@ class Embeddings:
         return cosines(found - self.centre, expected - self.centre)
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     ids: list[int]
     shift: int | None  # a row's id here less its id in the reference; None if it is not found
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import log
+from typing import NamedTuple
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.row_samples import affordable, are_floats, cosines, finite_rows
@@ -21,8 +21,7 @@ _MOST_ROWS = 1 << 20
 _MOST_HEAD_COUNTS = 7
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """The Hugging Face order, permuted so many times (-1 undoes it once) as if there were so many heads."""
 
     times: int
@@ -39,8 +38,7 @@ class Layout:
         return Layout(-self.times, self.heads).source_row(source_row, size)
 
 
-@dataclass(frozen=True)
-class Projection:
+class Projection(NamedTuple):
     gguf_name: str
     tensor: StoredTensor
     expected: Layout

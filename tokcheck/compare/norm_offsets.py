@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.row_samples import affordable, median
@@ -21,8 +20,7 @@ _TOLERANCE = 2**-6
 _ROUNDING = {"F32": 2**-22, "F16": 2**-9, "BF16": _TOLERANCE}
 
 
-@dataclass(frozen=True)
-class Norm:
+class Norm(NamedTuple):
     reference: StoredTensor
     tensor: StoredTensor
     expected: int  # the candidate's values less the reference's

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.compare.directed import shape_probes, unmerged_words
 from tokcheck.model.errors import UnsupportedError
@@ -15,8 +15,7 @@ from tokcheck.runtimes.loaded import Ids, Loaded
 _BATCH = 32
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     names: tuple[str, ...]  # those that do best, the one to use first
     failures: tuple[str, ...]  # the probes that even they get wrong
     probes: int

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Blame, Severity
@@ -54,8 +54,7 @@ class UncheckedError(Exception):
     """Raised by a rule that lacks what it needs. The report lists it as skipped, with this reason."""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     name: str
     stage: Stage
     function: Callable[[Any], Iterable[Fault]]

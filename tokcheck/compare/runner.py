@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.comparison import Comparison
@@ -26,8 +26,7 @@ _UNTRIED_NOTE = "one side cannot encode, so it is not known whether any text is 
 _MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     path: str
     pair: Pair | None
     ledger: Ledger

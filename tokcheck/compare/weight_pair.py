@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import wraps
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from tokcheck.compare.comparison import Comparison
@@ -44,15 +43,13 @@ def both_have_weights(comparison: Comparison) -> bool:
     return in_reference
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     config: ModelConfig
     architecture: str
     tensors: dict[str, StoredTensor]  # by GGUF name
 
 
-@dataclass(frozen=True)
-class WeightPair:
+class WeightPair(NamedTuple):
     reference: Side
     candidate: Side
 

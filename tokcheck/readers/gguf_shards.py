@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
@@ -17,8 +18,7 @@ TENSOR_COUNT_KEY = "split.tensors.count"
 _MOST_SHARDS = 0xFFFF
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(NamedTuple):
     header: Header
     blob: Blob | None  # None for what was built in memory
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
@@ -23,8 +23,7 @@ _LEGACY_ORDER = ("token_embd", "attn_norm", *_ATTENTION, "ffn_norm", *_FEED_FORW
 _ORDER = ("attn_norm", "ffn_norm", "output_norm", "token_embd", *_ATTENTION, *_FEED_FORWARD, "output")
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(NamedTuple):
     name: str
     shape: tuple[int, ...]
     offset: int
@@ -36,8 +35,7 @@ class Placed:
         return self.offset + (count + 4 * (count // self.group_size) if self.group_size else 4 * count)
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     version: int
     hidden: int
     feed_forward: int

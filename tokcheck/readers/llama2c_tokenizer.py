@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
@@ -20,8 +20,7 @@ _ENTRY = struct.Struct("<fI")
 _ENTRIES_TO_RECOGNISE = 3
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     stored: list[bytes]
     # Before August 2023 a byte token was stored as the character of that number.
     has_literal_bytes: bool

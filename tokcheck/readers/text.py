@@ -6,9 +6,8 @@ import codecs
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokcheck.model import limits
 from tokcheck.model.blob import Blob
@@ -29,8 +28,7 @@ PYTHON_ONLY_JSON = "holds values that only Python's JSON reader accepts, such as
 STRAY_WHITE_SPACE = "has blank lines, spaces at line ends, or old Mac line ends"
 
 
-@dataclass(frozen=True)
-class Parsed:
+class Parsed(NamedTuple):
     value: Any
     quirk: str | None = None
 

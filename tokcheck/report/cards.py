@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokcheck.model.display import quote_exactly
 from tokcheck.model.report import Finding, Report
@@ -15,8 +14,7 @@ SIDES = ("reference", "candidate")
 _BLAME = {"reference": "inherited from the reference", "runtime": "a limit of the runtime, not a fault of the file"}
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(NamedTuple):
     finding: Finding
     files: str
     is_shared: bool

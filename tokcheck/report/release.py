@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
 from string import ascii_uppercase
+from typing import NamedTuple
 
 from tokcheck.model.display import count, listing, shorten
 from tokcheck.model.report import Report
@@ -14,8 +14,7 @@ from tokcheck.model.report import Report
 WHOLE_FILE = "all"  # the rule of a skip that stands for every rule
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     cells: tuple[str, ...]
     tone: str  # good, warning, error or dim
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _CODES = {
     "bold": "1",
@@ -23,8 +23,7 @@ _COMMAND_START = re.compile(r"^((?:[^\S\n]|\x1b\[[\d;]*m)*):(?=:)", re.MULTILINE
 COMMAND_BRACKET = re.compile(r"(?:(?<=##)|(?<=##vso))\[", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(NamedTuple):
     colour: bool = False
 
     def __call__(self, name: str, text: str) -> str:

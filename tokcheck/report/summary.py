@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.model.display import count, listing, quote_exactly
 from tokcheck.model.report import Pair, Report
@@ -14,8 +14,7 @@ from tokcheck.report.release import WHOLE_FILE, Release
 _SKIP_LINES = 2
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """What was judged and, if it was compared, the verdict."""
 
     heading: str

@@ -6,8 +6,7 @@ Checked against transformers 4.57.6 and 5.27.1, and llama.cpp f5e6915.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokcheck.model.vocab import Vocab
 from tokcheck.readers.vocab_files import QWEN_PATTERN
@@ -57,8 +56,7 @@ STRIPPING_NAME = re.compile(r"(?i)phi-?3")
 MARKER_SHAPE = re.compile(r"▁?(<[^<>\s]+>|\[[^\[\]\s]+\])")
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(NamedTuple):
     """A published vocabulary, known by a few tokens that fine-tunes leave alone."""
 
     name: str

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
@@ -53,8 +53,7 @@ class Pipeline:
     rest: Any = None  # whatever else decides ids
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(NamedTuple):
     """A reason why the runtime would not load the file, or would abort on it."""
 
     cause: str
@@ -63,8 +62,7 @@ class Refusal:
     ids: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class Partial:
+class Partial(NamedTuple):
     """Marks an artifact that holds too little for most rules."""
 
     reason: str

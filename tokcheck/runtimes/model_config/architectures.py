@@ -5,11 +5,10 @@ Checked against llama.cpp f5e6915 and transformers 5.27.1.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Architecture:
+class Architecture(NamedTuple):
     name: str  # llama.cpp's
     model_types: tuple[str, ...]
     # Settings of a GGUF that do not mean what the config's mean.

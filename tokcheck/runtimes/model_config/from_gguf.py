@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.gguf import Header
@@ -19,8 +19,7 @@ DEFAULT_THETA = 10_000.0
 OUTPUT = "output.weight"
 
 
-@dataclass(frozen=True)
-class _Keys:
+class _Keys(NamedTuple):
     header: Header
     architecture: str
 

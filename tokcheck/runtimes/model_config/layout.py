@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.readers.gguf_shards import shards_of
@@ -24,21 +24,18 @@ _GGUF_NAMES = {
 _KEEPS_ROWS = ("F32", "F16", "BF16", "U32")
 
 
-@dataclass(frozen=True)
-class Matrix:
+class Matrix(NamedTuple):
     name: str
     rows: int
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     layers: frozenset[int]
     parts: frozenset[str]
     first: dict[str, Matrix]  # the first layer's matrices, by their name in a GGUF
 
 
-@dataclass(frozen=True)
-class Conflict:
+class Conflict(NamedTuple):
     matrix: Matrix
     expected: int
     settings: tuple[str, ...]

@@ -6,8 +6,7 @@ transformers 4.57.6 and mlx-lm 0.32.2 were run. exllamav2 0.3.2 and exllamav3 ar
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokcheck.runtimes.model_config.folder_rope import LEGACY, NESTED, nested_block, rope_of
 from tokcheck.runtimes.model_config.section import Section
@@ -33,8 +32,7 @@ EXLLAMA_TYPES = (NO_SCALING, "linear", "yarn", "llama3", "longrope", "mrope", "p
 EXL2_READS_LONGROPE = (0, 1, 7)
 
 
-@dataclass(frozen=True)
-class OldReader:
+class OldReader(NamedTuple):
     """A tool that does not read `rope_parameters`."""
 
     name: str

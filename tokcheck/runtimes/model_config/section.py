@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.readers.folder import CONFIG
@@ -15,8 +14,7 @@ _NESTINGS = (("text_config",), ("llm_config",), ("language_config",), ("thinker_
 _PREFIX = f"{CONFIG}, "
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     values: Mapping[str, Any]
     path: tuple[str, ...] = ()
 

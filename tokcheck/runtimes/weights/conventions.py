@@ -5,13 +5,12 @@ Checked against llama.cpp f5e6915 and mlx-lm 0.32.2.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokcheck.runtimes.model_config.values import ModelConfig
 
 
-@dataclass(frozen=True)
-class Convention:
+class Convention(NamedTuple):
     interleaves: bool = False  # a GGUF holds the two halves of each Q and K head in alternate rows
     gguf_norm: int = 0
     mlx_norm: int = 0

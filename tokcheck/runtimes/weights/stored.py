@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokcheck.model.blob import Blob
 from tokcheck.model.display import quote
@@ -25,8 +25,7 @@ _BRIDGED_BYTES = 16 << 10
 _REMEMBERED_VALUES = 1 << 22
 
 
-@dataclass(frozen=True)
-class Plane:
+class Plane(NamedTuple):
     """Rows of equal size, one after another. Some formats keep codes and scales in planes of their own."""
 
     blob: Blob
