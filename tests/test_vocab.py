@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from tests.support import FIXTURES
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.directed import shape_probes
+from tokcheck.compare.directed import shape_probes, unmerged_words
 from tokcheck.model.spelling import Spelling, from_byte_level, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
+from tokcheck.runtimes.llamacpp.merge_table import MergeTable
 
 
 def table(texts, spelling=Spelling.BYTE_LEVEL, kinds=None):
@@ -55,3 +56,12 @@ def test_each_shape_is_probed_once_and_broken_text_never():
     probed = set(shape_probes(table(texts, Spelling.METASPACE))) & {*texts, " ab"}
     assert len(probed & {"ab", "cd"}) == len(probed & {"жы", "ит"}) == 1
     assert probed - {"ab", "cd", "жы", "ит"} == {"Ab", " ab", "a1", "中"}
+
+
+@pytest.mark.parametrize("is_lent", [False, True])
+@pytest.mark.parametrize(("most", "words"), [(1, ["ca"]), (2, ["ca", "abc"]), (3, ["ca", "abc"])])
+def test_words_that_merging_misses(is_lent, most, words):
+    """No merge makes `ca`. One makes `abc` from `a` and `bc`, but `ab` is joined first."""
+    texts, merges = ["a", "b", "c", "ab", "bc", "abc", "ca"], ["a b", "b c", "a bc"]
+    vocab = Vocab(texts, bytes([Kind.NORMAL]) * len(texts), Spelling.BYTE_LEVEL, merges=merges)
+    assert unmerged_words(vocab, MergeTable(merges, texts, vocab.index) if is_lent else None, most) == words

@@ -93,7 +93,7 @@ def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTabl
     if "tables" in shared and inputs == shared["tables"][0]:
         return load_vocab(metadata, shared["tables"][1]), shared["tables"][2]
     loaded = load_vocab(metadata)
-    merges = MergeTable(loaded.merges or (), loaded.index)
+    merges = MergeTable(loaded.merges or (), loaded.texts, loaded.index)
     shared.setdefault("tables", (inputs, loaded.table, merges))
     return loaded, merges
 

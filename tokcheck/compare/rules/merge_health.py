@@ -11,11 +11,11 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.gguf_runtime import merge_table
-from tokcheck.runtimes.llamacpp.merge_table import product_ids
+from tokcheck.runtimes.llamacpp.merge_table import products
 from tokcheck.runtimes.loaded import Loaded
 
 _FROM_SOURCE = "`tokcheck fix FILE --from SOURCE` restores them"
-# Published vocabularies have a few tokens that no merge makes. Llama 3 without `ignore_merges` has 0.46%.
+# A sound vocabulary may have a few tokens that no merge makes, such as words added by hand.
 _SUSPECT_SHARE = 0.004
 _BROKEN_SHARE = 0.25
 _FEWEST_SUSPECT = 16
@@ -32,14 +32,12 @@ def _affix(model: Loaded, name: str) -> str:
 
 def _made(model: Loaded) -> set[int | None]:
     """The id that each merge makes. None stands for a text that is no token."""
+    if model.library == "llama.cpp":
+        return merge_table(model).made
     derived = model.artifact.main.derived
     if "merge products" not in derived:
-        if model.library == "llama.cpp":
-            products = merge_table(model).products
-        else:
-            joint = " " + _affix(model, "continuing_subword_prefix")
-            products = product_ids(model.vocab.merges or (), model.vocab.index, joint)
-        derived["merge products"] = set(products)
+        texts = products(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
+        derived["merge products"] = set(map(model.vocab.index.get, texts))
     made: set[int | None] = derived["merge products"]
     return made
 
@@ -116,7 +114,7 @@ def tokens_unreachable(model: Loaded) -> Iterator[Fault]:
 
     Harm: their words fall into smaller pieces than in training. A model may have been trained so, which makes this a
     warning, unless a GGUF has lost a quarter of its tokens.
-    Example: merges cut short; or Llama 3 without `ignore_merges`, which loses 588 words.
+    Example: a merge list cut short.
     Fix: restore the merges or the `pre` name from the source.
     """
     vocab = model.vocab

@@ -1,13 +1,12 @@
-"""The merges of one file: what each makes, and its rank."""
+"""The merges of one file: the tokens that they make, and the rank of each."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from itertools import repeat
-from operator import lt
-from typing import cast
+from itertools import accumulate, count, groupby, repeat
+from operator import add, indexOf, itemgetter
 
 from tokcheck.runtimes.llamacpp.characters import before_nul
 from tokcheck.runtimes.llamacpp.merging import WordCache, chunker
@@ -16,60 +15,13 @@ from tokcheck.runtimes.llamacpp.merging import WordCache, chunker
 Ranker = Callable[[str], int | None]
 # A search costs more than a lookup. By this many words the difference would have paid for hashing every merge.
 _MOST_SEARCHED_WORDS = 4000
-# No real token has this many merges, and each search would scan them all.
-_LONG_RUN = 1000
+_BLOCK = 16
+_LONGEST_SCAN = 1000
 
 
-def product_ids(merges: Sequence[str], index: Mapping[str, int], joint: str = " ") -> list[int | None]:
-    """The id that each merge makes. None stands for a text that is no token."""
-    return list(map(index.get, map(str.replace, merges, repeat(joint), repeat(""), repeat(1))))
-
-
-class MergeTable:
-    """What one file's encoders share, whatever `pre` each has."""
-
-    def __init__(self, merges: Sequence[str], index: Mapping[str, int]) -> None:
-        """`index` is the token table as llama.cpp loads it, so no text in it holds a NUL."""
-        self._merges, self._index = merges, index
-        self._words = 0
-        self.caches: dict[Hashable, WordCache] = {}
-
-    @cached_property
-    def products(self) -> list[int | None]:
-        return product_ids(self._merges, self._index)
-
-    @cached_property
-    def chunks(self) -> Callable[[str], list[str]]:
-        return chunker(self._merges, " ")
-
-    def ranker(self) -> Ranker:
-        """For one word. The rules need `products` anyway, and for the few words of their probes that is enough."""
-        self._words += 1
-        return self._search if self._words <= _MOST_SEARCHED_WORDS and self._search else self._lookup
-
-    @cached_property
-    def _lookup(self) -> Ranker:
-        return hashed_ranker(self._merges)
-
-    @cached_property
-    def _search(self) -> Ranker | None:
-        """Published tables list their merges by the token made, so a pair can only be among those of its token."""
-        merges, find = self._merges, self._index.get
-        ids = cast("list[int]", self.products)
-        if None in self.products or ids != sorted(ids) or not all(map(lt, marks := ids[::_LONG_RUN], marks[1:])):
-            return None
-
-        @cache
-        def search(pair: str) -> int | None:
-            if (made := find(pair.replace(" ", "", 1))) is None:
-                return None
-            start = bisect_left(ids, made)
-            try:
-                return merges.index(pair, start, bisect_right(ids, made, start))
-            except ValueError:
-                return None
-
-        return search
+def products(merges: Sequence[str], joint: str = " ") -> Iterator[str]:
+    """The text that each merge makes."""
+    return map(str.replace, merges, repeat(joint), repeat(""), repeat(1))
 
 
 def hashed_ranker(merges: Sequence[str]) -> Ranker:
@@ -77,3 +29,67 @@ def hashed_ranker(merges: Sequence[str]) -> Ranker:
     if "\0" in "".join(merges):
         merges = list(map(before_nul, merges))
     return dict(zip(reversed(merges), range(len(merges) - 1, -1, -1), strict=True)).get
+
+
+class MergeTable:
+    """What one file's encoders share, whatever `pre` each has.
+
+    Published tables list their merges in the order of the tokens made. One walk confirms that, and then a pair can be
+    found near its token without hashing every merge.
+    """
+
+    def __init__(self, merges: Sequence[str], texts: Sequence[str], index: Mapping[str, int]) -> None:
+        """The tokens are as llama.cpp loads them, so none holds a NUL."""
+        self._merges, self._texts, self._index = merges, texts, index
+        self._words = 0
+        self.caches: dict[Hashable, WordCache] = {}
+
+    @cached_property
+    def made(self) -> set[int | None]:
+        """The ids that the merges make. None stands for a text that is no token."""
+        return set(self._made_in_order or map(self._index.get, products(self._merges)))
+
+    @cached_property
+    def chunks(self) -> Callable[[str], list[str]]:
+        return chunker(self._merges, " ")
+
+    def ranker(self) -> Ranker:
+        """Ask once for each word."""
+        self._words += 1
+        return self._search if self._words <= _MOST_SEARCHED_WORDS and self._made_in_order else self._lookup
+
+    @cached_property
+    def _made_in_order(self) -> list[int] | None:
+        if len(self._index) < len(self._texts):
+            return None
+        distinct = map(itemgetter(0), groupby(products(self._merges)))
+        try:
+            # Each search goes on from where the last one ended, and so counts the tokens passed over.
+            passed = accumulate(map(indexOf, repeat(iter(self._texts)), distinct))
+            return list(map(add, passed, count()))
+        except ValueError:
+            return None
+
+    @cached_property
+    def _lookup(self) -> Ranker:
+        return hashed_ranker(self._merges)
+
+    @cached_property
+    def _search(self) -> Ranker:
+        merges, index = self._merges, self._index
+        block_starts = [index[text] for text in products(merges[::_BLOCK])]
+
+        @cache
+        def search(pair: str) -> int | None:
+            if (made := index.get(pair.replace(" ", "", 1))) is None:
+                return None
+            start = _BLOCK * max(bisect_left(block_starts, made) - 1, 0)
+            stop = _BLOCK * bisect_right(block_starts, made)
+            if stop - start > _LONGEST_SCAN:
+                return self._lookup(pair)
+            try:
+                return merges.index(pair, start, stop)
+            except ValueError:
+                return None
+
+        return search
