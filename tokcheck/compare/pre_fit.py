@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokcheck.compare.directed import shape_probes, unmerged_words
+from tokcheck.compare.probe_texts import built_in_probes
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.runtimes.gguf_runtime import LlamaEngine, merge_table, relabeller
 from tokcheck.runtimes.knowledge import family_of
@@ -21,21 +22,27 @@ class Fit(NamedTuple):
     probes: int
 
 
-def splitting_probes(
-    reference: Loaded, texts: Sequence[str], whole_words: bool, gguf: Loaded | None = None
-) -> list[str]:
-    """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
+def work_ahead(reference: Loaded, gguf: Loaded) -> None:
+    """Does what needs no answer from the reference's library, which may still be loading in its child process."""
+    reference.prepare([*built_in_probes(), *_shapes(reference)])
+    merge_table(gguf).ranker()
+    if reference.pipeline.ignore_merges != gguf.pipeline.ignore_merges:
+        whole_word_probes(reference, gguf)
+
+
+def _shapes(reference: Loaded) -> list[str]:
     known = reference.artifact.derived  # each takes a pass over the table, and a reference meets many candidates
     if "shape probes" not in known:
         known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
-    texts = [*texts, *known["shape probes"]]
-    is_plain: dict[str, bool] = known.setdefault("plain probes", {})
-    words: list[str] = []
-    if whole_words:
-        reference.prepare(ahead := [text for text in texts if text not in is_plain])
-        words = whole_word_probes(reference, gguf)
-        reference.encode_many(ahead)
-    texts = list(dict.fromkeys([*texts, *words]))
+    texts: list[str] = known["shape probes"]
+    return texts
+
+
+def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool) -> list[str]:
+    """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
+    words = whole_word_probes(reference) if whole_words else []
+    texts = list(dict.fromkeys([*texts, *_shapes(reference), *words]))
+    is_plain: dict[str, bool] = reference.artifact.derived.setdefault("plain probes", {})
     new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
     for text, ids in zip(new, reference.encode_many(new), strict=True):
         is_plain[text] = bool(ids and whole.isdisjoint(ids) and reference.surface(ids) == text)

@@ -135,18 +135,21 @@ class Loaded:
         """Without BOS and EOS. Results are remembered, so this is for probes and not for corpora."""
         if self.obstacle:
             raise self.obstacle
-        if new := self._new(texts):
-            try:
-                self._encoded.update(zip(new, self.engine.encode_many(new, False), strict=True))
-            except RunawayError as error:
-                vars(self)["obstacle"] = error
-                raise
+        for batch in (vars(self).pop("_prepared", ()), texts):
+            if new := self._new(batch):
+                try:
+                    self._encoded.update(zip(new, self.engine.encode_many(new, False), strict=True))
+                except RunawayError as error:
+                    vars(self)["obstacle"] = error
+                    raise
         return [self._encoded[text] for text in texts]
 
     def prepare(self, texts: Sequence[str]) -> None:
-        """Lets a child process encode these while this one does other work. `encode_many` then collects them."""
-        if not self.obstacle and isinstance(self.engine, BoundedEngine) and (new := self._new(texts)):
-            self.engine.prepare(new)
+        """Has a child process go on to these texts once it has loaded. The next `encode_many` collects them."""
+        with suppress(EncodeError, UnsupportedError):
+            if isinstance(self.engine, BoundedEngine) and (new := self._new(texts)):
+                self.engine.prepare(new)
+                vars(self)["_prepared"] = new
 
     def _new(self, texts: Sequence[str]) -> list[str]:
         return [text for text in dict.fromkeys(texts) if text not in self._encoded]

@@ -21,6 +21,7 @@ from tokcheck.model.errors import EncodeError, TokcheckError
 from tokcheck.runtimes.allowance import Allowance, ran_out_of_time
 
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from tokcheck.runtimes.worker_main import serve; serve()"
+_PIPE_BYTES = 1 << 18
 _workers: dict[tuple[int, str], _Worker] = {}
 _handles = itertools.count()
 _locks: dict[str, threading.RLock] = {}
@@ -88,6 +89,11 @@ class _Worker:
         except OSError as error:
             raise TokcheckError(f"cannot start a child process: {error}") from error
         atexit.register(self._stop, os.getpid())
+        if sys.platform == "linux" and self._process.stdin:
+            import fcntl
+
+            with contextlib.suppress(OSError):  # so that a batch of probes fits while the child is busy
+                fcntl.fcntl(self._process.stdin, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def send(self, request: tuple[Any, ...]) -> None:
         assert self._process.stdin

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.directed import shape_probes, unmerged_words
-from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes
+from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes, work_ahead
 from tokcheck.compare.pre_for_source import fit_for, needs_a_name
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
 from tokcheck.model.display import count, listing, quote
@@ -37,8 +37,9 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
     """Words that only a lookup reaches settle it quickly. Merging every probe under a wrong name is slow."""
     reference = comparison.reference
     if reference.pipeline.ignore_merges and not comparison.repaired.pipeline.ignore_merges:
-        texts = set(splitting_probes(reference, comparison.probes, whole_words=True, gguf=comparison.repaired))
-        if wrong := comparison.differing([text for text in whole_word_probes(reference) if text in texts]):
+        words = whole_word_probes(reference, comparison.repaired)
+        texts = set(splitting_probes(reference, comparison.probes, whole_words=True))
+        if wrong := comparison.differing([text for text in words if text in texts]):
             return wrong
     return _wrong_splits(comparison)
 
@@ -64,6 +65,8 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.repaired
     if not needs_pre(candidate):
         return
+    if not (comparison.same_library or reference.partial or candidate.partial):
+        work_ahead(reference, candidate)
     if reference.obstacle:
         raise UncheckedError(f"the reference cannot encode: {reference.obstacle}")
     pre = candidate.pipeline.pre
@@ -73,7 +76,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     wrong = [] if pre and pre not in PRE_TOKENIZERS else _first_wrong_splits(comparison)
     if pre in PRE_TOKENIZERS and not wrong:
         return
-    texts = splitting_probes(reference, comparison.probes, whole_words=True, gguf=candidate)
+    texts = splitting_probes(reference, comparison.probes, whole_words=True)
     fit = best_fit(reference, candidate, texts, every_name=False)
     if fit is None:
         return
