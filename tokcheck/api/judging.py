@@ -14,6 +14,7 @@ from tokcheck.compare.weight_depth import reading
 from tokcheck.model.errors import UsageError
 from tokcheck.model.report import Report, Severity
 from tokcheck.readers.corpus import Corpus
+from tokcheck.readers.gguf_header import expecting
 from tokcheck.runtimes.real_engines import engine_names
 
 
@@ -47,9 +48,9 @@ def compare(
 
         reference, candidates = find_ancestor(read(reference)), (reference,)
     engines = engine_names(engine)
-    judge = Judge(
-        Selection.of(select, ignore, require, fail_on, config, baseline), open_model(reference, engines), base
-    )
+    selection = Selection.of(select, ignore, require, fail_on, config, baseline)
+    original = open_model(reference, engines)
+    judge = Judge(selection, original, base)
 
     def report_on(source: object) -> Report:
         model = open_model(source, engines)
@@ -59,8 +60,8 @@ def compare(
 
         return report_with_corpus(judge, model, Corpus(os.fspath(corpus), corpus_field), jobs, engines)
 
-    with reading(every_value=scan_weights):
-        return hidden_once(merged(report_on_each(expand(candidates), report_on), judge.selection))
+    with reading(every_value=scan_weights), expecting(original.vocab):
+        return hidden_once(merged(report_on_each(expand(candidates), report_on), selection))
 
 
 @public

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from operator import itemgetter, ne
 from typing import Any
 
 from tokcheck.model import limits
@@ -15,6 +13,8 @@ from tokcheck.model.blob import Blob
 from tokcheck.model.display import shorten
 from tokcheck.model.errors import ReadError
 from tokcheck.model.gguf import MERGES_KEY, STRUCT_CODES, TOKENS_KEY, Field, GgufType, Header, TensorInfo
+from tokcheck.model.vocab import Vocab
+from tokcheck.readers.gguf_strings import as_stored, short_strings
 
 MAGIC = b"GGUF"
 _CHUNK_BYTES = 2 * limits.MIB
@@ -34,12 +34,14 @@ _LONGEST_SHOWN_KEY = 100
 _FAST_WINDOW = 1 << 16
 _SLOW_STRETCH = 16
 _LONGEST_STRETCH = 4096
-_last, _without_last = itemgetter(-1), itemgetter(slice(-1))
+_BATCH = 2048
+_MOST_MISSES = 4
 _unpack_length = struct.Struct("<Q").unpack_from
 
 
 # By key: the bytes of the last such array read, and its value.
 _recent_arrays: ContextVar[dict[str, tuple[bytearray, Field]] | None] = ContextVar("arrays", default=None)
+_expected_arrays: ContextVar[Mapping[str, Sequence[str]] | None] = ContextVar("expected", default=None)
 
 
 @contextmanager
@@ -50,6 +52,16 @@ def sharing_arrays() -> Iterator[None]:
         yield
     finally:
         _recent_arrays.reset(token)
+
+
+@contextmanager
+def expecting(vocab: Vocab) -> Iterator[None]:
+    """Within this, a GGUF is likely to hold these tokens and merges. That changes only how fast it is read."""
+    token = _expected_arrays.set({TOKENS_KEY: vocab.texts, MERGES_KEY: vocab.merges or ()})
+    try:
+        yield
+    finally:
+        _expected_arrays.reset(token)
 
 
 def read_header(blob: Blob) -> Header:
@@ -106,11 +118,8 @@ class _Walker:
         recent, start = _recent_arrays.get(), self._position
         if recent is not None and key in recent:
             raw, value = recent[key]
-            # The type and count come first, and spare a long read of another table.
-            fits = start + len(raw) <= self._blob.size
-            if fits and self._take(16) == raw[:16] and self._take(len(raw) - 16) == raw[16:]:
+            if self._skip_if_next(raw):
                 return value
-            self._position = start
         value = self._value(self._type(), 0)
         if recent is not None and value.type is GgufType.ARRAY:
             recent[key] = self._buffer[start : self._position], value
@@ -139,6 +148,29 @@ class _Walker:
         return Field(value_type, list(self._numbers(STRUCT_CODES[item_type], count)), item_type)
 
     def _strings(self, count: int) -> list[str]:
+        """Confirming the expected strings takes half as long as reading them, and no memory."""
+        expected = (_expected_arrays.get() or {}).get(self._place, ())
+        texts: list[str] = []
+        misses = 0
+        while misses < _MOST_MISSES and (batch := expected[len(texts) : min(len(texts) + _BATCH, count)]):
+            if (raw := as_stored(batch)) and self._skip_if_next(raw):
+                self._spend(batch.count(""), "empty strings")
+                texts += batch
+                misses = 0
+            else:
+                texts += self._read_strings(len(batch))
+                misses += 1
+        return texts + self._read_strings(count - len(texts)) if texts else self._read_strings(count)
+
+    def _skip_if_next(self, raw: bytes | bytearray) -> bool:
+        start = self._position
+        # The first bytes spare a long read of something else.
+        if start + len(raw) <= self._blob.size and all(self._take(len(part)) == part for part in (raw[:16], raw[16:])):
+            return True
+        self._position = start
+        return False
+
+    def _read_strings(self, count: int) -> list[str]:
         texts: list[str] = []
         stretch = _SLOW_STRETCH
         while len(texts) < count:
@@ -150,26 +182,10 @@ class _Walker:
         return texts
 
     def _short_strings(self, most: int) -> list[str]:
-        """As many as can be had without a step of Python for each.
-
-        A length under 256 is one byte and seven zeros, so splitting at those leaves each text with the next length.
-        """
         window = bytes(self._buffer[self._position : self._position + min(_FAST_WINDOW, 300 * most)])
-        parts = window.split(bytes(7), most + 1)[:-1]
-        if len(parts) < 2 or len(parts[0]) != 1 or not parts[1]:
-            return []
-        if b"" in parts:
-            del parts[parts.index(b"") :]
-        texts = list(map(_without_last, parts[1:]))
-        stated, found = list(map(_last, parts[:-1])), list(map(len, texts))
-        if stated != found:
-            del texts[next(itertools.compress(itertools.count(), map(ne, stated, found))) :]
-        joined = b"\0".join(texts)
-        decoded = joined.decode("utf-8", "surrogateescape").split("\0")
-        if len(decoded) != len(texts):  # a text holds a zero, or there is none
-            decoded = [text.decode("utf-8", "surrogateescape") for text in texts]
-        self._position += len(joined) + 7 * len(texts) + 1 if texts else 0
-        return decoded
+        texts, size = short_strings(window, most)
+        self._position += size
+        return texts
 
     def _any_strings(self, count: int) -> list[str]:
         texts: list[str] = []
