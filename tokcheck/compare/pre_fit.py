@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from tokcheck.compare.directed import shape_probes, unmerged_words
 from tokcheck.compare.probe_texts import built_in_probes
-from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.runtimes.gguf_runtime import LlamaEngine, merge_table, relabeller
 from tokcheck.runtimes.knowledge import family_of
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
@@ -24,10 +25,15 @@ class Fit(NamedTuple):
 
 def work_ahead(reference: Loaded, gguf: Loaded) -> None:
     """Does what needs no answer from the reference's library, which may still be loading in its child process."""
-    reference.prepare([*built_in_probes(), *_shapes(reference)])
-    merge_table(gguf).ranker()
-    if reference.pipeline.ignore_merges != gguf.pipeline.ignore_merges:
+    reference.prepare(texts := [*built_in_probes(), *_shapes(reference)])
+    if is_wrong := reference.pipeline.ignore_merges != gguf.pipeline.ignore_merges:
         whole_word_probes(reference, gguf)
+    family = family_of(reference.vocab)
+    with suppress(EncodeError, UnsupportedError):  # for the rule to report, if it needs that text
+        if family and family.pre and PRE_TOKENIZERS[family.pre].behaviour != gguf.pipeline.splitter:
+            relabeller(gguf)(family.pre).encode_many(texts, False)
+        elif not is_wrong and isinstance(gguf.engine, LlamaEngine):
+            gguf.encode_many(texts)
 
 
 def _shapes(reference: Loaded) -> list[str]:

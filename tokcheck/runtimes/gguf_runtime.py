@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import cast
 
 from tokcheck.model import gguf as keys
@@ -58,6 +59,17 @@ class LlamaEngine:
             return None
 
 
+class _RememberingEngine(LlamaEngine):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder)
+        self._known: dict[tuple[str, bool], Ids] = {}
+
+    def _encode(self, text: str, add_special: bool) -> Ids:
+        if (text, add_special) not in self._known:
+            self._known[text, add_special] = super()._encode(text, add_special)
+        return self._known[text, add_special]
+
+
 def load(artifact: Artifact) -> Loaded:
     header: Header = artifact.content
     loaded, merges = _load_sharing_tables(header.metadata)
@@ -108,10 +120,14 @@ def needs_pre(model: Loaded) -> bool:
 
 
 def relabeller(model: Loaded) -> Callable[[str], LlamaEngine]:
-    """Gives the engine that the file would have under another `pre`. All of them share one set of tables."""
-    metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
-    encoder = Encoder(*_load_sharing_tables(metadata))
-    return lambda name: LlamaEngine(encoder.with_pre(name))
+    """Gives the engine, for probes, that the file would have under another `pre`. All share one set of tables."""
+    derived = model.artifact.derived
+    if "relabeller" not in derived:
+        metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
+        encoder = Encoder(*_load_sharing_tables(metadata))
+        # One is enough: the likeliest name is tried ahead of time, and again first.
+        derived["relabeller"] = lru_cache(1)(lambda name: _RememberingEngine(encoder.with_pre(name)))
+    return cast("Callable[[str], LlamaEngine]", derived["relabeller"])
 
 
 def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
