@@ -72,7 +72,7 @@ class _RememberingEngine(LlamaEngine):
 
 def load(artifact: Artifact) -> Loaded:
     header: Header = artifact.content
-    loaded, merges = _load_sharing_tables(header.metadata)
+    loaded, merges = _tables_of(artifact)
     matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
     vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
     if not loaded.refusals:
@@ -98,6 +98,13 @@ def load(artifact: Artifact) -> Loaded:
     )
 
 
+def _tables_of(artifact: Artifact) -> tuple[LlamaVocab, MergeTable]:
+    """Loaded once, so that the engine and the rules work on the same merge table."""
+    if "tables" not in artifact.derived:
+        artifact.derived["tables"] = _load_sharing_tables(artifact.content.metadata)
+    return cast("tuple[LlamaVocab, MergeTable]", artifact.derived["tables"])
+
+
 def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTable]:
     """An edit of a small key leaves the columns, the merge ranks and the words encoded so far as they were."""
     shared = metadata[keys.TOKENS_KEY].derived if keys.TOKENS_KEY in metadata else {}
@@ -111,7 +118,7 @@ def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTabl
 
 
 def merge_table(model: Loaded) -> MergeTable:
-    return _load_sharing_tables(model.artifact.content.metadata)[1]
+    return _tables_of(model.artifact)[1]
 
 
 def needs_pre(model: Loaded) -> bool:
