@@ -11,7 +11,7 @@ from typing import TypeVar
 from tokcheck.compare.probe_texts import mixtures
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.merge_table import MergeTable, hashed_ranker
+from tokcheck.runtimes.llamacpp.merge_table import MergeTable, hashed_ranker, merged_texts
 from tokcheck.runtimes.llamacpp.merging import merge
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ def token_probes(vocab: Vocab, ids: Iterable[int]) -> list[str]:
 
 def merge_probes(vocab: Vocab, merges: Iterable[str]) -> list[str]:
     """Texts to which each merge applies, even if what it makes is no token."""
-    return _reaching(meaning_of(pair.replace(" ", "", 1), vocab.spelling) for pair in merges)
+    return _reaching(meaning_of(text, vocab.spelling) for text in merged_texts(merges))
 
 
 def _reaching(meanings: Iterable[str]) -> list[str]:

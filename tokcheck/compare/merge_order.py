@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tokcheck.model.vocab import Kind, Vocab
+from tokcheck.runtimes.llamacpp.merge_table import merged_texts
 from tokcheck.runtimes.loaded import Loaded
 
 NEVER_MERGED = -1e9
@@ -35,7 +36,7 @@ def reference_scores(model: Loaded) -> Sequence[float] | None:
 
 def products(vocab: Vocab, merges: Sequence[str]) -> list[int]:
     """The id that each merge makes, once each, in order."""
-    made = dict.fromkeys(map(vocab.index.get, (merge.replace(" ", "", 1) for merge in merges)))
+    made = dict.fromkeys(map(vocab.index.get, merged_texts(merges)))
     return [token_id for token_id in made if token_id is not None]
 
 

@@ -93,8 +93,7 @@ class Vocab:
 
     def surfaces(self, ids: Iterable[int]) -> bytes:
         """The bytes that these tokens cover together. An id without a token covers none."""
-        size = len(self.texts)
-        known = [i for i in ids if 0 <= i < size]
+        known = list(filter(self.has, ids))
         if self.spelling is Spelling.BYTE_LEVEL and _ONLY_NORMAL.issuperset(map(self.kinds.__getitem__, known)):
             raw = from_byte_level("".join(map(self.texts.__getitem__, known)))
             if raw is not None:

@@ -160,7 +160,7 @@ class _Walker:
             else:
                 texts += self._read_strings(len(batch))
                 misses += 1
-        return texts + self._read_strings(count - len(texts)) if texts else self._read_strings(count)
+        return texts + self._read_strings(count - len(texts))
 
     def _skip_if_next(self, raw: bytes | bytearray) -> bool:
         start = self._position

@@ -11,7 +11,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.gguf_runtime import merge_table
-from tokcheck.runtimes.llamacpp.merge_table import products
+from tokcheck.runtimes.llamacpp.merge_table import merged_texts
 from tokcheck.runtimes.loaded import Loaded
 
 _FROM_SOURCE = "`tokcheck fix FILE --from SOURCE` restores them"
@@ -36,7 +36,7 @@ def _made(model: Loaded) -> set[int | None]:
         return merge_table(model).made
     derived = model.artifact.main.derived
     if "merge products" not in derived:
-        texts = products(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
+        texts = merged_texts(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
         derived["merge products"] = set(map(model.vocab.index.get, texts))
     made: set[int | None] = derived["merge products"]
     return made

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import accumulate, count, groupby, repeat
 from operator import add, indexOf, itemgetter
@@ -19,7 +19,7 @@ _BLOCK = 16
 _LONGEST_SCAN = 1000
 
 
-def products(merges: Sequence[str], joint: str = " ") -> Iterator[str]:
+def merged_texts(merges: Iterable[str], joint: str = " ") -> Iterator[str]:
     """The text that each merge makes."""
     return map(str.replace, merges, repeat(joint), repeat(""), repeat(1))
 
@@ -47,7 +47,7 @@ class MergeTable:
     @cached_property
     def made(self) -> set[int | None]:
         """The ids that the merges make. None stands for a text that is no token."""
-        return set(self._made_in_order or map(self._index.get, products(self._merges)))
+        return set(self._made_in_order or map(self._index.get, merged_texts(self._merges)))
 
     @cached_property
     def chunks(self) -> Callable[[str], list[str]]:
@@ -62,7 +62,7 @@ class MergeTable:
     def _made_in_order(self) -> list[int] | None:
         if len(self._index) < len(self._texts):
             return None
-        distinct = map(itemgetter(0), groupby(products(self._merges)))
+        distinct = map(itemgetter(0), groupby(merged_texts(self._merges)))
         try:
             # Each search goes on from where the last one ended, and so counts the tokens passed over.
             passed = accumulate(map(indexOf, repeat(iter(self._texts)), distinct))
@@ -77,7 +77,7 @@ class MergeTable:
     @cached_property
     def _search(self) -> Ranker:
         merges, index = self._merges, self._index
-        block_starts = [index[text] for text in products(merges[::_BLOCK])]
+        block_starts = [index[text] for text in merged_texts(merges[::_BLOCK])]
 
         @cache
         def search(pair: str) -> int | None:
