@@ -37,17 +37,16 @@ def work_ahead(reference: Loaded, gguf: Loaded) -> None:
 
 
 def _shapes(reference: Loaded) -> list[str]:
-    known = reference.artifact.derived  # each takes a pass over the table, and a reference meets many candidates
+    known = reference.artifact.derived  # it takes a pass over the table, and a reference meets many candidates
     if "shape probes" not in known:
         known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
     texts: list[str] = known["shape probes"]
     return texts
 
 
-def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: bool) -> list[str]:
+def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: Sequence[str] = ()) -> list[str]:
     """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
-    words = whole_word_probes(reference) if whole_words else []
-    texts = list(dict.fromkeys([*texts, *_shapes(reference), *words]))
+    texts = list(dict.fromkeys([*texts, *_shapes(reference), *whole_words]))
     is_plain: dict[str, bool] = reference.artifact.derived.setdefault("plain probes", {})
     new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
     for text, ids in zip(new, reference.encode_many(new), strict=True):

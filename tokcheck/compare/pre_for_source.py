@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes
+from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes
 from tokcheck.compare.probe_texts import built_in_probes
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact, Format
@@ -34,7 +34,7 @@ def fit_for(model: Loaded) -> Fit | None:
     """Raises `EncodeError` if the tokenizer does not load."""
     derived = model.artifact.main.derived
     if "pre fit" not in derived:
-        texts = splitting_probes(model, built_in_probes(), whole_words=True)
+        texts = splitting_probes(model, built_in_probes(), whole_word_probes(model))
         gguf = as_gguf(model)
         # llama.cpp cuts these out by name, whatever the `pre`.
         by_name = [gguf.text_of(i) for i in set(gguf.whole_ids) - set(model.whole_ids)]

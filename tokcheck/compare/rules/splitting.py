@@ -27,8 +27,8 @@ def _wrong_splits(comparison: Comparison) -> list[str]:
     reference, candidate = comparison.reference, comparison.repaired
     if comparison.same_library and reference.pipeline.splitter == candidate.pipeline.splitter:
         return []
-    whole_words = reference.pipeline.ignore_merges != candidate.pipeline.ignore_merges
-    wrong = comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, whole_words)))
+    words = whole_word_probes(reference) if reference.pipeline.ignore_merges != candidate.pipeline.ignore_merges else []
+    wrong = comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, words)))
     # A text that the candidate rewrites is its normalizer's doing, except in a GGUF, where `pre` does that too.
     return wrong if needs_pre(candidate) else [text for text in wrong if not comparison.surfaces_differ(text)]
 
@@ -38,7 +38,7 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
     reference = comparison.reference
     if reference.pipeline.ignore_merges and not comparison.repaired.pipeline.ignore_merges:
         words = whole_word_probes(reference, comparison.repaired)
-        texts = set(splitting_probes(reference, comparison.probes, whole_words=True))
+        texts = set(splitting_probes(reference, comparison.probes, words))
         if wrong := comparison.differing([text for text in words if text in texts]):
             return wrong
     return _wrong_splits(comparison)
@@ -76,7 +76,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     wrong = [] if pre and pre not in PRE_TOKENIZERS else _first_wrong_splits(comparison)
     if pre in PRE_TOKENIZERS and not wrong:
         return
-    texts = splitting_probes(reference, comparison.probes, whole_words=True)
+    texts = splitting_probes(reference, comparison.probes, whole_word_probes(reference, candidate))
     fit = best_fit(reference, candidate, texts, every_name=False)
     if fit is None:
         return
@@ -153,9 +153,7 @@ def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
             unproven="note",
         )
     elif not comparison.same_library and reference.pipeline.algorithm == "bpe" and (wrong := _wrong_splits(comparison)):
-        fit = (
-            best_fit(candidate, reference, splitting_probes(candidate, wrong, False)) if needs_pre(reference) else None
-        )
+        fit = best_fit(candidate, reference, splitting_probes(candidate, wrong)) if needs_pre(reference) else None
         if reference.library != "llama.cpp" or (fit and _is_clearly_better(fit, len(wrong))):
             notes = [f"other ids on {count(wrong, 'probe')}", *([f"it splits as `{fit.names[0]}` does"] if fit else [])]
             yield Fault(
