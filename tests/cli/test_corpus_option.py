@@ -1,4 +1,5 @@
 import csv
+import html
 import json
 
 import pytest
@@ -32,7 +33,9 @@ WRITERS = {
     "chat.JSONL": lambda path: path.write_text(
         "\n".join(json.dumps({"messages": [{"content": d}]}) for d in DOCUMENTS)
     ),
+    "array.json": lambda path: path.write_text(json.dumps([{"text": d} for d in DOCUMENTS], indent=1), "utf-16"),
     "a.csv": write_csv,
+    "excel.tsv": lambda path: write_csv(path, "\t", encoding="utf-16"),
     "excel.csv": lambda path: write_csv(path, ";", [["Export"], []], "utf-8-sig"),
 }
 
@@ -75,3 +78,27 @@ def test_an_unclear_corpus_names_the_cause(cli, tmp_path, name, content, cause):
     run = cli("compare", BPE, FIXTURES / "bpe.gguf", "--corpus", tmp_path / name)
     assert run.status == 2
     assert cause in run.err
+
+
+@pytest.fixture
+def partly_readable(tmp_path):
+    (folder := tmp_path / "texts").mkdir()
+    (folder / "a.jsonl").write_text('{"text": "x"}\n' + '{"bo\\u001bdy": "x"}\n' * 7)
+    (folder / "b.parquet").write_bytes(b"PAR1\x15\0\0\0")
+    return folder
+
+
+@pytest.mark.parametrize("name", ["text", "markdown", "html", "github", "sarif"])
+def test_every_format_says_what_was_not_measured(cli, partly_readable, name):
+    run = cli("compare", BPE, FIXTURES / "bpe.gguf", "--corpus", partly_readable, "--format", name)
+    assert run.status == 0
+    for words in ("not measured: 7 rows", "a.jsonl, rows 2, 3, 4, 5, 6", "and 2 more", "b.parquet"):
+        assert words in html.unescape(run.out)
+    assert "\x1b" not in run.out
+
+
+def test_the_json_counts_what_was_not_measured(partly_readable):
+    measured = tokcheck.compare(BPE, FIXTURES / "bpe.gguf", corpus=partly_readable).to_dict()["pairs"][0]["corpus"]
+    assert (measured["documents"], measured["unread_rows"], measured["unread_files"]) == (1, 7, 1)
+    assert [unread["row"] for unread in measured["first_unread_rows"]] == [2, 3, 4, 5, 6]
+    assert measured["first_unread_files"] == [str(partly_readable / "b.parquet")]

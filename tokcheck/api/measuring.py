@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from tokcheck.api.judge import Judge
 from tokcheck.compare.corpus import measure
@@ -27,9 +27,17 @@ def report_with_corpus(judge: Judge, model: Loaded, corpus: Corpus, jobs: int, e
     with progress(f"encoding {corpus.path}", corpus.size) as advance:
         tally = measure(reference, model, _reporting(corpus, advance), jobs, engines)
     if not tally.totals["documents"]:
-        raise ReadError(corpus.path, "the corpus holds no text")
+        raise _nothing_read(corpus)
+    measured = tally.summary(reference, model) | asdict(corpus.unread)
     report = judge.report(model, tally.probes())
-    return replace(report, pairs=tuple(replace(pair, corpus=tally.summary(reference, model)) for pair in report.pairs))
+    return replace(report, pairs=tuple(replace(pair, corpus=measured) for pair in report.pairs))
+
+
+def _nothing_read(corpus: Corpus) -> ReadError:
+    if not corpus.unread.unread_rows:
+        return ReadError(corpus.path, "the corpus holds no text")
+    first = corpus.unread.first_unread_rows[0]
+    return ReadError(first.path, f"no text was read, and row {first.row:,} is not understood: {first.reason}")
 
 
 def _reporting(corpus: Corpus, advance: Advance) -> Iterator[str]:

@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--base", action="store_true", help="the reference is an ancestor; a model named alone is held to its own"
     )
-    parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSONL or CSV")
-    parser.add_argument("--corpus-field", metavar="NAME", help="the JSONL key or CSV column that holds the text")
+    parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSON or CSV")
+    parser.add_argument("--corpus-field", metavar="NAME", help="the JSON key or CSV column that holds the text")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that encode the corpus")
     add_scan_argument(parser)
     add_report_arguments(parser)

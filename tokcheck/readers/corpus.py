@@ -1,34 +1,58 @@
-"""Streams the documents of a corpus: plain text, JSON Lines and CSV."""
+"""Streams the documents of a corpus, and keeps count of what it could not read."""
 
 from __future__ import annotations
 
-import csv
 import io
-import json
 import os
-from collections.abc import Iterator, Mapping
-from itertools import chain, islice
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-from tokcheck.model import limits
-from tokcheck.model.display import listing
 from tokcheck.model.errors import ReadError
 from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
+from tokcheck.readers.row_texts import TEXT_FIELDS, MissingFieldError, UnknownRowError, texts_of
+from tokcheck.readers.rows import ROW_SUFFIXES, read_rows
 from tokcheck.readers.text import encoding_of
 from tokcheck.sources.local import describe_os_error
 
-_TEXT_FIELDS = ("text", "content", "prompt", "messages", "conversations")
 _LONGEST_PARAGRAPH = 1 << 16
-_LONGEST_RECORD = 64 * limits.MIB
-_HEADER_SEARCH_LINES = 20
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class UnreadRow:
+    path: str
+    row: int
+    reason: str
+
+
+@dataclass
+class Unread:
+    """What was left out. Everything is counted, and only the first few are kept. The names are those of the JSON."""
+
+    unread_rows: int = 0
+    first_unread_rows: list[UnreadRow] = field(default_factory=list)
+    unread_files: int = 0
+    first_unread_files: list[str] = field(default_factory=list)
+
+    def add_row(self, path: str, number: int, reason: str) -> None:
+        self.unread_rows += 1
+        if self.unread_rows <= _MOST_LISTED:
+            self.first_unread_rows.append(UnreadRow(path, number, reason))
+
+    def add_file(self, path: str) -> None:
+        self.unread_files += 1
+        if self.unread_files <= _MOST_LISTED:
+            self.first_unread_files.append(path)
 
 
 class Corpus:
-    """`position` counts the bytes read so far, out of `size`."""
+    """To be read once. `position` counts the bytes read so far, out of `size`."""
 
     def __init__(self, path: str, field: str | None = None) -> None:
         self.path, self._field, self.position = path, field, 0
+        self.unread = Unread()
         try:
             self._files = sorted(_walk(Path(path))) if os.path.isdir(path) else [Path(path)]
             self.size = sum(file.stat().st_size for file in self._files)
@@ -55,30 +79,32 @@ class Corpus:
         encoding = encoding_of(head)[0]
         if b"\0" in head and not encoding.startswith(("utf-16", "utf-32")):
             if os.path.isdir(self.path):
-                return  # a folder may hold images and the like
+                self.unread.add_file(str(file))  # a folder may hold images and the like
+                return
             raise ReadError(str(file), describe_foreign(head) or "not a text file")
         if head.startswith(b"version https://git-lfs"):
             raise ReadError(str(file), describe_foreign(head) or "")
         stream = io.TextIOWrapper(raw, encoding)
-        suffix = file.suffix.lower()
-        if suffix in (".jsonl", ".ndjson"):
-            yield from _json_lines(stream, str(file), self._field)
-        elif suffix in (".csv", ".tsv"):
-            yield from _csv_cells(stream, str(file), self._field)
-        else:
-            yield from _paragraphs(stream)
+        yield from self._rows(stream, str(file)) if file.suffix.lower() in ROW_SUFFIXES else _paragraphs(stream)
+
+    def _rows(self, stream: TextIO, path: str) -> Iterator[str]:
+        """A row is one document, with a line for each of its texts."""
+        for row in read_rows(stream, path, [self._field] if self._field else TEXT_FIELDS):
+            if row.problem:
+                self.unread.add_row(path, row.number, row.problem)
+                continue
+            try:
+                yield "\n".join(texts_of(row.value, self._field))
+            except MissingFieldError as error:
+                self.unread.add_row(path, row.number, f"{error}; name one with --corpus-field")
+            except UnknownRowError as error:
+                self.unread.add_row(path, row.number, str(error))
 
 
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         yield from (path for name in names if not name.startswith(".") and (path := Path(parent, name)).is_file())
-
-
-def _lines(stream: TextIO, path: str) -> Iterator[str]:
-    while line := stream.readline(_LONGEST_RECORD + 1):
-        limits.refuse_above(_LONGEST_RECORD, len(line), "characters in one line", path)
-        yield line
 
 
 def _paragraphs(stream: TextIO) -> Iterator[str]:
@@ -93,57 +119,3 @@ def _paragraphs(stream: TextIO) -> Iterator[str]:
             lines.append(line)
             size += len(line)
     yield "".join(lines)
-
-
-def _json_lines(stream: TextIO, path: str, field: str | None) -> Iterator[str]:
-    for number, line in enumerate(_lines(stream, path), 1):
-        if line.isspace():
-            continue
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise ReadError(path, f"line {number:,} is not one JSON value") from error
-        if isinstance(record, Mapping):
-            record = record[_choose(list(record), field, path, f"line {number:,} has no")]
-        yield _text_of(record)
-
-
-def _text_of(value: Any) -> str:
-    """A conversation counts as its messages, a line each."""
-    if isinstance(value, list):
-        turns = (item.get("content", item.get("value")) if isinstance(item, Mapping) else item for item in value)
-        return "\n".join(_text_of(turn) for turn in turns if isinstance(turn, str))
-    return "" if value is None else str(value).encode("utf-8", "replace").decode()
-
-
-def _csv_cells(stream: TextIO, path: str, field: str | None) -> Iterator[str]:
-    lines = _lines(stream, path)
-    start = list(islice(lines, _HEADER_SEARCH_LINES))
-    wanted = {field.lower()} if field else set(_TEXT_FIELDS)
-    layouts = [(place, delimiter) for place in range(len(start)) for delimiter in ",;\t|"]
-    old_limit = csv.field_size_limit(_LONGEST_RECORD)
-    try:
-        # Spreadsheets put titles above the header, and use the delimiter of their locale.
-        found = (at for at in layouts if wanted & _names(start[at[0]], at[1]))
-        place, delimiter = next(found, (0, "\t" if path.lower().endswith(".tsv") else ","))
-        rows = csv.reader(chain(start[place:], lines), delimiter=delimiter)
-        if not (header := next(rows, [])):
-            return
-        column = header.index(_choose(header, field, path, "the header has no"))
-        yield from (row[column] for row in rows if column < len(row) and row != header)
-    except csv.Error as error:
-        raise ReadError(path, f"invalid CSV: {error}") from error
-    finally:
-        csv.field_size_limit(old_limit)
-
-
-def _names(line: str, delimiter: str) -> set[str]:
-    return {cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter), [])}
-
-
-def _choose(names: list[str], field: str | None, path: str, lacks: str) -> str:
-    by_plain_name = {name.strip().lower(): name for name in reversed(names)}
-    for wanted in (field.lower(),) if field else _TEXT_FIELDS:
-        if wanted in by_plain_name:
-            return by_plain_name[wanted]
-    raise ReadError(path, f"{lacks} field {field or 'text'!r}, only {listing(names, 8)}; name one with --corpus-field")

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from tokcheck.model.display import count, escape
+from tokcheck.model.report import Report
 from tokcheck.report import tokens
 from tokcheck.report.style import Style, inert, table
 
@@ -34,12 +37,36 @@ def corpus_lines(measured: Mapping[str, Any]) -> list[str]:
         f"corpus: {_share(measured['documents_differing'], measured['documents'], 'document')} and "
         f"{_share(measured['tokens_differing'], expected, 'token')} differ",
         f"token count: {found:,} against {expected:,} ({(found - expected) / max(expected, 1):+.2%})",
+        *map(escape, unread_lines(measured)),
     ]
     rows = [
         (f"{item['count']:,} times", _pieces(item["reference"]), "->", _pieces(item["candidate"]))
         for item in measured["commonest"]
     ]
     return [*lines, *(f"  {line}" for line in table(rows))]
+
+
+def unread_lines(measured: Mapping[str, Any]) -> list[str]:
+    """What the measurement leaves out. Not escaped."""
+    lines = []
+    if total := measured.get("unread_rows"):
+        first = measured["first_unread_rows"]
+        lines.append(f"not measured: {count(total, 'row')} of the corpus that tokcheck does not understand")
+        for (path, reason), rows in groupby(first, itemgetter("path", "reason")):
+            numbers = [str(row["row"]) for row in rows]
+            lines.append(f"  {path}, {'row' if len(numbers) == 1 else 'rows'} {', '.join(numbers)}: {reason}")
+        if total > len(first):
+            lines.append(f"  and {total - len(first):,} more")
+    if total := measured.get("unread_files"):
+        first = measured["first_unread_files"]
+        rest = f" and {total - len(first):,} more" if total > len(first) else ""
+        lines.append(f"not measured: {count(total, 'binary file')} in the corpus: {', '.join(first)}{rest}")
+    return lines
+
+
+def unread_in(report: Report) -> list[str]:
+    """For the formats that do not show the measurement. Every pair was measured on the same corpus."""
+    return next((unread_lines(pair.corpus) for pair in report.pairs if pair.corpus), [])
 
 
 def _share(part: int, whole: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
 from tokcheck.report.cards import Card, plain_lines, shown_cards
 from tokcheck.report.edits import edit_lines
+from tokcheck.report.encodings import unread_in
 from tokcheck.report.places import place_of
 from tokcheck.report.style import Style, inert
 
@@ -22,6 +23,8 @@ def render_github(report: Report, repository: str, verbose: bool = False, is_pla
     lines = [_command("error", [line], title="tokcheck could not finish") for line in summary.error_lines(report)]
     if skips := [*summary.skipped_files(report), *summary.skip_lines(report, verbose)]:
         lines.append(_command("notice", (f"skipped {line}" for line in skips), title="tokcheck skipped checks"))
+    if unread := unread_in(report):
+        lines.append(_command("warning", unread, title="tokcheck left out part of the corpus"))
     if isinstance(report, FixReport):
         lines.append(_command("notice", edit_lines(report, Style(), is_plan), title="tokcheck edits"))
     lines += [_annotation(card, report, repository) for card in shown_cards(report, verbose)]

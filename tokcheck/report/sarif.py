@@ -14,6 +14,7 @@ from tokcheck.model.report import Finding, FixReport, Report
 from tokcheck.report import summary
 from tokcheck.report.cards import plain_lines
 from tokcheck.report.edits import edit_lines
+from tokcheck.report.encodings import unread_in
 from tokcheck.report.places import place_of
 from tokcheck.report.rule_docs import rule_markdown
 from tokcheck.report.style import Style
@@ -72,6 +73,8 @@ def _notifications(report: Report, is_plan: bool) -> Iterator[dict[str, Any]]:
         yield {"level": "error", "message": _message(line)}
     for line in (*summary.skipped_files(report), *summary.skip_lines(report, verbose=True)):
         yield {"level": "warning", "message": _message(f"skipped {line}")}
+    if unread := unread_in(report):
+        yield {"level": "warning", "message": _message(*unread)}
     for line in summary.hidden_lines(report):
         yield {"level": "note", "message": _message(f"hidden {line}")}
     if isinstance(report, FixReport):
