@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.hub.server import REPO
-from tests.support import FIXTURES, read_gguf
+from tests.support import FIXTURES, read_gguf, rewrite_gguf
 from tests.weights.models import converted, random_weights, write_folder, write_gguf
 
 NAME = f"hf://{REPO}"
@@ -89,6 +89,15 @@ def test_quants_are_chosen_by_a_whole_word(hub, tokcheck):
     hub.publish(dict.fromkeys(names, GOOD))
     run = tokcheck("check", f"{REPO}:F16", f"hf.co/{REPO}:q4_k_m", f"{NAME}:Q8_0", *JSON)
     assert paths(run) == [f"{NAME}/{name}" for name in ("model.f16.gguf", "m-Q4_K_M.gguf", "big/m-Q8_0.gguf")]
+
+
+def test_a_quant_is_never_a_speculative_draft(hub, tokcheck, tmp_path):
+    draft = rewrite_gguf(GOOD, tmp_path / "draft.gguf", {"general.architecture": "dflash"})
+    named = {f"{prefix}-Q8_0.gguf": GOOD for prefix in ("mtp", "dflash", "eagle3", "dspark")}
+    hub.publish({**named, "a-Q8_0.gguf": draft, "m-DFlash-Q4_K_M.gguf": draft, "the-model-mtp-Q8_0.gguf": GOOD})
+    for tag in ("Q8_0", "latest"):
+        assert paths(tokcheck("check", f"{NAME}:{tag}", *JSON)) == [f"{NAME}/the-model-mtp-Q8_0.gguf"]
+    assert "no such quant" in tokcheck("check", f"{NAME}:Q4_K_M").err
 
 
 def test_a_release_and_a_revision(hub, tokcheck):

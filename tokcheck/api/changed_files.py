@@ -8,8 +8,10 @@ from collections.abc import Iterable
 
 from tokcheck.api.release import expand
 from tokcheck.model.blob import Folder
+from tokcheck.model.errors import FileError
 from tokcheck.readers.folder import TEMPLATE_FOLDER
-from tokcheck.sources.local import open_local
+from tokcheck.readers.gguf_purpose import holds_accessory
+from tokcheck.sources.local import FileBlob, open_local
 
 _SHARD_NUMBER = re.compile(r"(?i)-\d{5}(?=-of-\d{5}\.gguf$)")
 # Stricter than the folder reader, since nobody named this folder: a `.model` or a vocab.txt can be anything.
@@ -20,13 +22,22 @@ _TOKENIZER_PAIRS = ({"vocab.json", "merges.txt"}, {"vocab.txt", "config.json"})
 
 
 def models_of(files: Iterable[str]) -> list[str]:
-    """Each model once. A file with no tokenizer beside it belongs to none."""
+    """Each model once. A file with no tokenizer beside it belongs to none, and nor does a draft or a projector."""
     paths = [os.path.normpath(file) for file in files]
     ggufs = [path for path in paths if path.lower().endswith(".gguf")]
     folders = list(filter(_is_model, dict.fromkeys(_folder_of(path) for path in paths if path not in ggufs)))
     # Checking a folder can take in the quants that it holds.
     covered = {os.path.normpath(item) for item in expand(folders) if isinstance(item, str)}
-    return [*folders, *(path for path in dict.fromkeys(map(_first_shard, ggufs)) if path not in covered)]
+    others = [path for path in dict.fromkeys(map(_first_shard, ggufs)) if path not in covered]
+    # Beside a model they stay, so that the report lists them as skipped.
+    return [*folders, *others] if folders or not all(map(_is_accessory, others)) else []
+
+
+def _is_accessory(path: str) -> bool:
+    try:
+        return holds_accessory(FileBlob(path))
+    except FileError:
+        return False  # the check reports it
 
 
 def _folder_of(path: str) -> str:

@@ -13,6 +13,7 @@ from tokcheck.model.blob import Blob, Folder
 from tokcheck.readers import live
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
+from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.readers.ollama import read_stored
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.real_engines import with_real_engine
@@ -29,7 +30,7 @@ def read(source: object) -> Artifact:
     if isinstance(source, str) and source.startswith(ollama_store.PREFIX) and not os.path.lexists(source):
         return read_stored(source.removeprefix(ollama_store.PREFIX))
     if isinstance(source, str | os.PathLike):
-        source = open_source(source)
+        source = open_source(source, holds_accessory)
     if isinstance(source, Folder):
         source = stand_in(source) or source
     if isinstance(source, Member):

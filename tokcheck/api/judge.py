@@ -14,7 +14,7 @@ from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.errors import FileError
 from tokcheck.model.report import Checked, Failure, Report, Skip
 from tokcheck.readers.gguf_header import sharing_arrays
-from tokcheck.readers.gguf_purpose import accessory_kind
+from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
 from tokcheck.runtimes.chat import rendering
 from tokcheck.runtimes.loaded import Loaded
 
@@ -31,8 +31,8 @@ class Judge:
             reference.warm_up()
 
     def report(self, model: Loaded, more_probes: Sequence[str] = ()) -> Report:
-        if kind := accessory_kind(model.artifact):
-            return Report(skipped=(Skip(rule="all", path=model.path, reason=f"it is {kind}, which has no tokenizer"),))
+        if reason := reason_to_skip(model.artifact):
+            return Report(skipped=(Skip(rule="all", path=model.path, reason=reason),))
         outcome = self._run(model, more_probes)
         unpaired = self.selection.lacking_reference(model.path) if self.reference is None else ()
         report = Report(

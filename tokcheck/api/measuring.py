@@ -11,6 +11,7 @@ from tokcheck.model.errors import ReadError, UsageError
 from tokcheck.model.progress import Advance, progress
 from tokcheck.model.report import Report, Skip
 from tokcheck.readers.corpus import Corpus
+from tokcheck.readers.gguf_purpose import accessory_kind
 from tokcheck.runtimes.loaded import Loaded
 
 
@@ -20,6 +21,8 @@ def report_with_corpus(judge: Judge, model: Loaded, corpus: Corpus, jobs: int, e
     assert reference is not None
     if jobs < 1:
         raise UsageError("jobs must be 1 or more")
+    if accessory_kind(model.artifact):
+        return judge.report(model)
     if reference.obstacle or model.obstacle:
         report = judge.report(model)
         skip = Skip(rule="corpus", path=model.path, reason="one side cannot encode")

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.errors import FileError
 from tokcheck.readers.folder import holds_tokenizer
+from tokcheck.readers.gguf_purpose import holds_accessory
+from tokcheck.sources.gguf_names import first_model, may_be_a_model
 from tokcheck.sources.local import FileBlob
 from tokcheck.sources.names import open_source
 
@@ -49,7 +51,7 @@ def _matches(source: object) -> list[object]:
 
 def _members(source: object) -> Iterator[object]:
     try:
-        opened = open_source(source) if isinstance(source, str | os.PathLike) else None
+        opened = open_source(source, holds_accessory) if isinstance(source, str | os.PathLike) else None
     except FileError:
         opened = None  # reported when its turn comes
     quants = _quants(opened) if isinstance(opened, Folder) else []
@@ -67,11 +69,13 @@ def _members(source: object) -> Iterator[object]:
 
 def stand_in(folder: Folder) -> Member | None:
     """Where one model is needed and a release is named, the quant that llama.cpp would pick."""
-    quants = [name for name in _quants(folder) if not _LATER_SHARD.search(name) and "mmproj" not in name.lower()]
+    quants = list(filter(may_be_a_model, _quants(folder)))
     if not quants or holds_tokenizer(folder):
         return None
     usual = (name for kind in ("q4_k_m", "q8_0") for name in quants if kind in name.lower())
-    return Member(folder, next(usual, quants[0]))
+    preferred = list(dict.fromkeys([*usual, *quants]))
+    chosen = first_model(preferred, lambda name: holds_accessory(Member(folder, name).open()))
+    return Member(folder, chosen) if chosen else None
 
 
 def _quants(folder: Folder) -> list[str]:

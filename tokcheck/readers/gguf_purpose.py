@@ -1,15 +1,71 @@
-"""GGUF files that accompany a model, and have no tokenizer by design."""
+"""Recognises the GGUF files that accompany a model, and are not to be judged as one."""
 
 from __future__ import annotations
 
+import re
+
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.blob import Blob
+from tokcheck.model.errors import ReadError
+from tokcheck.model.gguf import TOKENS_KEY, Header
+from tokcheck.readers.gguf_header import read_header
+from tokcheck.readers.gguf_shards import shard_count, shards_of
+from tokcheck.sources.gguf_names import draft_prefix
 
 _BY_TYPE = {"adapter": "an adapter", "mmproj": "a projector", "clip-vision": "a projector", "imatrix": "an imatrix"}
 _BY_ARCHITECTURE = {"clip": "a projector", "controlvector": "a control vector"}
+_DRAFT = "a speculative draft"
+# DSpark drafts have the architecture `dflash` too.
+_DRAFT_ARCHITECTURES = ("dflash", "eagle3", "gemma4-assistant")
+_LAYER = re.compile(r"blk\.(\d{1,9})\.")
 
 
 def accessory_kind(artifact: Artifact) -> str | None:
     if artifact.format is not Format.GGUF:
         return None
     value = artifact.content.value
-    return _BY_TYPE.get(value("general.type", str)) or _BY_ARCHITECTURE.get(value("general.architecture", str))
+    if kind := _BY_TYPE.get(value("general.type", str)) or _BY_ARCHITECTURE.get(value("general.architecture", str)):
+        return kind
+    if _is_embedding_table(artifact.content):
+        return "a per-layer embedding table"
+    return _DRAFT if _is_draft(artifact) else None
+
+
+def reason_to_skip(artifact: Artifact) -> str | None:
+    kind = accessory_kind(artifact)
+    if kind == _DRAFT:
+        return f"it is {kind}, which has its own layers and settings and runs only beside its model"
+    return kind and f"it is {kind}, which has no tokenizer"
+
+
+def holds_accessory(blob: Blob) -> bool:
+    """A file that cannot be read may be the model, so it is left for its reader to report."""
+    try:
+        return accessory_kind(Artifact(blob.name, Format.GGUF, read_header(blob), source=blob)) is not None
+    except ReadError:
+        return False
+
+
+def _is_embedding_table(header: Header) -> bool:
+    """What the converter's `--ple-only` writes."""
+    is_alone = shard_count(header) == 1 and TOKENS_KEY not in header.metadata
+    return is_alone and [tensor.name for tensor in header.tensors] == ["per_layer_token_embd.weight"]
+
+
+def _is_draft(artifact: Artifact) -> bool:
+    header: Header = artifact.content
+    architecture = header.value("general.architecture", str)
+    prefix = draft_prefix(artifact.path)
+    if architecture in _DRAFT_ARCHITECTURES or prefix not in (None, "mtp"):
+        return True
+    # The converter's `--mtp` file declares the whole model, and holds only the last layers, which predict ahead.
+    predicting = header.value(f"{architecture}.nextn_predict_layers", int) or 0
+    if not predicting and not prefix:
+        return False
+    main_layers = (header.value(f"{architecture}.block_count", int) or 0) - predicting
+    shards = shards_of(artifact)
+    names = (tensor.name for shard in shards.found for tensor in shard.header.tensors)
+    layers = {int(found[1]) for name in names if (found := _LAYER.match(name))}
+    if any(layer < main_layers for layer in layers):
+        return False
+    return bool(prefix) or (main_layers > 0 and bool(layers) and shards.is_complete)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from tokcheck.model.blob import MODEL_CARD, Blob, FetchError, Folder
 from tokcheck.model.display import escape, listing
 from tokcheck.model.errors import FileError, ReadError
 from tokcheck.sources import hub_cache
+from tokcheck.sources.gguf_names import first_model, may_be_a_model
 from tokcheck.sources.hub_blob import HubBlob
 from tokcheck.sources.hub_http import NO_REPOSITORY
 from tokcheck.sources.hub_listing import ALWAYS_READ, INDEX_FILE, Listing, commit_with, list_files
@@ -18,13 +20,12 @@ from tokcheck.sources.hub_pins import pinned
 
 # As in a local folder: its own files, further templates, and split quants in a folder each.
 _IN_FOLDER = re.compile(r"[^/]+|additional_chat_templates/[^/]+|[^/]+/[^/]+\.(?i:gguf)")
-_NOT_A_MODEL = re.compile(r"(?i)mmproj|imatrix\.gguf$|-(?!00001)\d{5}-of-\d{5}\.gguf$")
 _DEFAULT_TAG = "latest"  # Ollama's
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 _MOST_SHARDS = 1000
 
 
-def open_remote(remote: Remote) -> Blob | Folder:
+def open_remote(remote: Remote, is_accessory: Callable[[Blob], bool]) -> Blob | Folder:
     found = _listing(remote)
     if remote.path in found.files and not remote.quant:
         return HubBlob(remote.at(remote.path), found)
@@ -34,7 +35,8 @@ def open_remote(remote: Remote) -> Blob | Folder:
         cause = hub_cache.NOT_CACHED if hub_cache.is_offline() else "no such file or folder in the repository"
         raise ReadError(str(remote), cause)
     if remote.quant:
-        return HubBlob(remote.at(paths[_quant(remote, list(paths), found)]), found)
+        blob_of = cache(lambda name: HubBlob(remote.at(paths[name]), found))
+        return blob_of(_quant(remote, list(paths), found, lambda name: is_accessory(blob_of(name))))
     if not found.is_whole and INDEX_FILE in paths:
         paths.update(_shards(HubBlob(remote.at(paths[INDEX_FILE]), found), remote, found))
     if MODEL_CARD in found.files:
@@ -68,16 +70,18 @@ def _folder(remote: Remote, paths: dict[str, str], found: Listing) -> Folder:
     return folder
 
 
-def _quant(remote: Remote, names: list[str], found: Listing) -> str:
+def _quant(remote: Remote, names: list[str], found: Listing, is_accessory: Callable[[str], bool]) -> str:
     """As llama.cpp chooses: by a whole word of the name, in any case, and the first shard."""
-    models = [name for name in names if name.lower().endswith(".gguf") and not _NOT_A_MODEL.search(name)]
+    models = list(filter(may_be_a_model, names))
     is_default = remote.quant == _DEFAULT_TAG
     for tag in _DEFAULT_QUANTS if is_default else [remote.quant]:
         word = re.compile(rf"(?i)(?<![a-z0-9]){re.escape(tag)}(?:[.-]|$)")
-        if matches := [name for name in models if word.search(name)]:
-            return min(matches, key=len)  # `Q4_K_M` before `UD-Q4_K_M`
-    if is_default and models:
-        return models[0]
+        matches = sorted(filter(word.search, models), key=len)  # `Q4_K_M` before `UD-Q4_K_M`
+        if chosen := first_model(matches, is_accessory):
+            return chosen
+        models = [name for name in models if name not in matches]
+    if is_default and (chosen := first_model(models, is_accessory)):
+        return chosen
     if not found.is_whole:
         raise ReadError(str(remote), "this server lists no files, so a GGUF needs its full name")
     place = "the Hub cache" if hub_cache.is_offline() else "the repository"
