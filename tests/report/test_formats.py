@@ -34,11 +34,16 @@ def test_a_failed_run_is_reported_in_its_format(cli, name, words, cause):
     assert cause in run.out
 
 
-def test_a_failed_run_closes_no_alerts(cli):
+def test_a_failed_run_has_results_and_says_that_it_failed(cli):
     (run,) = cli("check", "absent.gguf", "--format", "sarif").json["runs"]
-    assert "results" not in run
+    assert run["results"] == []
     assert run["invocations"][0]["executionSuccessful"] is False
     assert cli("check", HEALTHY, "--format", "sarif").json["runs"][0]["results"] == []
+
+
+def test_sarif_gives_a_binary_file_no_line(cli):
+    results = cli("compare", REFERENCE, FAULTY, "--format", "sarif").json["runs"][0]["results"]
+    assert {tuple(result["locations"][0]["physicalLocation"]) for result in results} == {("artifactLocation",)}
 
 
 @pytest.mark.parametrize("name", FORMATS)

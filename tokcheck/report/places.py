@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _SEARCHED_BYTES = 4 << 20
+_SAMPLED_BYTES = 8000
 
 
 class Place(NamedTuple):
@@ -24,6 +25,17 @@ def place_of(path: str, location: str, repository: str) -> Place:
     if not os.path.exists(inner):
         return Place(path, 1)
     return Place(_from_repository(inner, repository), _line_of(inner, key) if inner.endswith(".json") else 1)
+
+
+def has_lines(file: str) -> bool:
+    """Whether it is a text file on this computer. As in Git, a zero byte near its start makes a file binary."""
+    if not os.path.isfile(file):
+        return False
+    try:
+        with open(file, "rb") as stream:
+            return b"\0" not in stream.read(_SAMPLED_BYTES)
+    except OSError:
+        return False
 
 
 def _from_repository(file: str, repository: str) -> str:

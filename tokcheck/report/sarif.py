@@ -15,7 +15,7 @@ from tokcheck.report import summary
 from tokcheck.report.cards import plain_lines
 from tokcheck.report.edits import edit_lines
 from tokcheck.report.encodings import unread_in
-from tokcheck.report.places import place_of
+from tokcheck.report.places import has_lines, place_of
 from tokcheck.report.rule_docs import rule_markdown
 from tokcheck.report.style import Style
 from tokcheck.version import __version__
@@ -28,17 +28,16 @@ _LITERALS = str.maketrans({"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{", "}":
 def sarif_log(report: Report, repository: str, is_plan: bool = False) -> dict[str, Any]:
     names = list(dict.fromkeys(finding.rule for finding in report.findings))
     invocation = {
-        "executionSuccessful": not report.errors,
+        "executionSuccessful": report.exit_status != 2,
         "exitCode": report.exit_status,
         "toolExecutionNotifications": list(_notifications(report, is_plan)),
     }
     run = {
         "tool": {"driver": {"name": "tokcheck", "version": __version__, "rules": list(map(_rule, names))}},
         "invocations": [invocation],
+        # GitHub rejects a run without this list, so a run that failed has an empty one.
+        "results": [_result(finding, names, report, repository) for finding in report.findings],
     }
-    # An empty list would say that all is well, and close the alerts of earlier runs.
-    if report.checked or report.findings or not report.errors:
-        run["results"] = [_result(finding, names, report, repository) for finding in report.findings]
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 
 
@@ -54,18 +53,24 @@ def _rule(name: str) -> dict[str, Any]:
 
 
 def _result(finding: Finding, names: list[str], report: Report, repository: str) -> dict[str, Any]:
-    file, line = place_of(finding.path, finding.location, repository)
-    uri = Path(file).as_uri() if os.path.isabs(file) else quote(os.fsencode(file))
     return {
         "ruleId": finding.rule,
         "ruleIndex": names.index(finding.rule),
         "level": finding.severity,
         "message": _message(*plain_lines(finding, report)),
-        "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line}}}],
-        # GitHub would otherwise hash the line, which is the same for every finding in a binary file.
+        "locations": [{"physicalLocation": _physical_location(finding, repository)}],
+        # GitHub would otherwise tell findings apart by the text of their line, which many of them share.
         "partialFingerprints": {"primaryLocationLineHash": finding.fingerprint},
         "properties": {"blame": finding.blame, "fix": finding.fix},
     }
+
+
+def _physical_location(finding: Finding, repository: str) -> dict[str, Any]:
+    file, line = place_of(finding.path, finding.location, repository)
+    uri = Path(file).as_uri() if os.path.isabs(file) else quote(os.fsencode(file))
+    # GitHub's upload-sarif action hashes the whole of every file that is given a line, even a GGUF of many gigabytes.
+    region = {"region": {"startLine": line}} if has_lines(os.path.join(repository, file)) else {}
+    return {"artifactLocation": {"uri": uri}, **region}
 
 
 def _notifications(report: Report, is_plan: bool) -> Iterator[dict[str, Any]]:
