@@ -13,6 +13,12 @@ def test_a_token_is_listed_with_its_leading_space_variants(cli, name, variants):
         assert expected.items() <= {token["text"]: token["id"] for token in found}.items()
 
 
+@pytest.mark.parametrize("form", ["text", "json"])
+@pytest.mark.parametrize(("query", "status"), [("the", 0), ("no such token", 1), ("999999", 1)])
+def test_the_status_says_whether_a_token_was_found(cli, query, status, form):
+    assert cli("show", FIXTURES / "bpe.gguf", "--token", query, "--format", form).status == status
+
+
 def test_show_says_where_each_value_comes_from(cli):
     out = cli("show", FIXTURES / "bpe.gguf").out
     assert "`<|im_end|>` (tokenizer.ggml.eos_token_id)" in out

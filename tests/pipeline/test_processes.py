@@ -1,5 +1,6 @@
 """The command as a real process: colour, pipes, signals and completion."""
 
+import json
 import os
 import shutil
 import signal
@@ -71,6 +72,29 @@ def test_a_closed_pipe_for_errors_is_no_crash():
     process = start(["check", "absent"], stdout=writer, stderr=writer)
     os.close(writer)
     assert process.wait() == 141
+
+
+def redirected(words, redirection, **variables):
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", sys.executable, "-m", "tokcheck", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env={**os.environ, **variables})
+
+
+needs_full_device = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+
+
+@needs_full_device
+@pytest.mark.parametrize(("redirection", "cause"), [(">&-", "it is closed"), (">/dev/full", "no space left on device")])
+@pytest.mark.parametrize("words", [["--help"], ["rules"], FAULTY, [*FAULTY, "--format=html"]])
+def test_an_unwritable_stdout_is_a_failure_to_run(words, redirection, cause):
+    done = redirected(words, redirection, PYTHONUNBUFFERED="")
+    assert (done.returncode, done.stderr) == (2, f"tokcheck: cannot write to standard output: {cause}\n")
+
+
+@needs_full_device
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
+def test_an_unwritable_stderr_changes_neither_the_status_nor_the_report(redirection):
+    done = redirected(["check", "absent", "--format=json"], redirection)
+    assert (done.returncode, json.loads(done.stdout)["errors"][0]["path"]) == (2, "absent")
 
 
 def living(session):

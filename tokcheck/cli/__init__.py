@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from tokcheck.cli.formats import format_named_in, report_failure
-from tokcheck.cli.output import Parser, prepare_streams
+from tokcheck.cli.output import Parser, StdoutError, discard, prepare_streams, print_error, writing_stdout
 from tokcheck.model.errors import TokcheckError, internal_error
 from tokcheck.version import __version__
 
@@ -36,22 +36,33 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    prepare_streams()
     if argv is None:
         gc.disable()  # the process is short, and its million strings hold no cycles
     try:
-        try:
-            return _run(words)
-        finally:
-            sys.stdout.flush()  # also after --help and --version, which leave by SystemExit
-            if argv is None:
-                gc.freeze()  # or leaving frees every token, one by one
+        return _run_and_flush(words)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the last flush complains too
+        discard(sys.stdout)
+        discard(sys.stderr)
         return _PIPE_CLOSED
+    finally:
+        if argv is None:
+            gc.freeze()  # or leaving frees every token, one by one
+
+
+def _run_and_flush(words: list[str]) -> int:
+    try:
+        prepare_streams()
+        try:
+            return _run(words)
+        finally:
+            with writing_stdout():
+                sys.stdout.flush()  # also after --help and --version, which leave by SystemExit
+    except StdoutError as error:
+        discard(sys.stdout)
+        print_error("", f"cannot write to standard output: {error}")
+        return 2
 
 
 def _run(words: list[str]) -> int:
@@ -62,7 +73,7 @@ def _run(words: list[str]) -> int:
 
         show_progress_on_terminal()
         status: int = arguments.run(arguments)
-    except BrokenPipeError:
+    except (BrokenPipeError, StdoutError):
         raise
     except TokcheckError as error:
         return report_failure(error, report_format)

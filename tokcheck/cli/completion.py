@@ -2,6 +2,8 @@
 
 import argparse
 
+from tokcheck.cli.output import print_text
+
 _RULE_OPTIONS = ("select", "ignore", "require", "name")
 _PATH_METAVARS = ("PATH", "REFERENCE", "CANDIDATE", "FILE", "FILE_OR_DIR", "OUT", "REPORT", "SCRIPT ARGS")
 
@@ -18,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     parser = build_parser()
     _describe_values(parser, sorted(rule.name for rule in all_rules()), shtab.FILE)
-    print(shtab.complete(parser, arguments.shell))
+    print_text(shtab.complete(parser, arguments.shell) + "\n")
     return 0
 
 

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from tokcheck.cli.output import as_typed, print_json, terminal_style
+from tokcheck.cli.output import as_typed, print_json, print_text, terminal_style
 from tokcheck.cli.reporting import add_engine_argument
 
 
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format == "json":
         print_json({"schema": SCHEMA, "results": results})
     else:
-        print(render_encodings(results, terminal_style()), end="")
+        print_text(render_encodings(results, terminal_style()))
     return 0
 
 

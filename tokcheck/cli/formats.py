@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tokcheck.cli.output import print_error, print_json, print_utf8, terminal_style
+from tokcheck.cli.output import print_error, print_json, print_text, print_utf8, terminal_style
 from tokcheck.model.errors import FileError, TokcheckError
 
 TYPE_CHECKING = False
@@ -48,7 +48,7 @@ def print_formatted(report: Report, name: str, verbose: bool = False, is_plan: b
     elif report.checked or report.skipped:
         from tokcheck.report.text import render_text
 
-        print(render_text(report, terminal_style(), verbose, is_plan), end="")
+        print_text(render_text(report, terminal_style(), verbose, is_plan))
 
 
 def _document(report: Report, name: str, verbose: bool, is_plan: bool) -> str:

@@ -7,14 +7,20 @@ import codecs
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from tokcheck.model.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
+    from typing import NoReturn, TextIO
 
     from tokcheck.report.style import Style
+
+
+class StdoutError(Exception):
+    """Standard output takes no more text, so not even a report of this failure can go there."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,6 +33,10 @@ class Parser(argparse.ArgumentParser):
 
 
 def prepare_streams() -> None:
+    if sys.stderr is None:  # it was closed, and `print` would send errors to standard output instead
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    if sys.stdout is None:
+        raise StdoutError("it is closed")
     codecs.register_error("tokcheck", _plain_stand_in)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -55,6 +65,11 @@ def terminal_style() -> Style:
     return Style(bool(os.environ.get("FORCE_COLOR")) or (sys.stdout.isatty() and understands))
 
 
+def print_text(text: str) -> None:
+    with writing_stdout():
+        sys.stdout.write(text)
+
+
 def print_json(document: object) -> None:
     """ASCII only, so that it is the same on every console and holds no control character."""
     import json
@@ -62,20 +77,44 @@ def print_json(document: object) -> None:
     from tokcheck.model.report import plain_data
     from tokcheck.report.style import COMMAND_BRACKET
 
-    print(COMMAND_BRACKET.sub(r"\\u005b", json.dumps(plain_data(document), indent=2)))
+    print_text(COMMAND_BRACKET.sub(r"\\u005b", json.dumps(plain_data(document), indent=2)) + "\n")
 
 
 def print_utf8(document: str) -> None:
     """For a document that is saved or parsed, whose encoding must not depend on the console."""
     if not isinstance(sys.stdout, io.TextIOWrapper):
-        print(document, end="")
+        print_text(document)
         return
-    sys.stdout.flush()
-    sys.stdout.buffer.write(document.encode("utf-8", "backslashreplace"))
+    with writing_stdout():
+        sys.stdout.flush()
+        sys.stdout.buffer.write(document.encode("utf-8", "backslashreplace"))
+
+
+@contextmanager
+def writing_stdout() -> Iterator[None]:
+    """A closed pipe is passed on as it is: the reader has seen enough, which is no failure to report."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise StdoutError((error.strerror or str(error)).lower()) from error
+
+
+def discard(stream: TextIO | None) -> None:
+    """Drops what the stream still holds, or Python would fail again when it flushes the stream at exit."""
+    if stream is not None:
+        with suppress(OSError), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def print_error(path: str, message: str) -> None:
     from tokcheck.model.display import escape
     from tokcheck.report.style import inert
 
-    print(inert(escape(f"tokcheck: {path}: {message}" if path else f"tokcheck: {message}")), file=sys.stderr)
+    try:
+        print(inert(escape(f"tokcheck: {path}: {message}" if path else f"tokcheck: {message}")), file=sys.stderr)
+    except BrokenPipeError:
+        raise
+    except OSError:  # there is nowhere left to say it, but the exit status still does
+        discard(sys.stderr)

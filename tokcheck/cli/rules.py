@@ -2,7 +2,7 @@
 
 import argparse
 
-from tokcheck.cli.output import print_json
+from tokcheck.cli.output import print_json, print_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
         ]
         print_json({"schema": SCHEMA, "rules": described})
     elif arguments.format == "markdown":
-        print(rule_docs.render_reference(rules), end="")
+        print_text(rule_docs.render_reference(rules))
     else:
-        print(rule_docs.render_rule(rules[0]) if arguments.name else rule_docs.render_list(rules), end="")
+        print_text(rule_docs.render_rule(rules[0]) if arguments.name else rule_docs.render_list(rules))
     return 0

@@ -2,14 +2,16 @@
 
 import argparse
 
-from tokcheck.cli.output import print_json
+from tokcheck.cli.output import print_json, print_text
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a model folder, GGUF or tokenizer file")
     view = parser.add_mutually_exclusive_group()
-    view.add_argument("--token", metavar="TEXT_OR_ID", help="list this token and its leading-space variants")
+    view.add_argument(
+        "--token", metavar="TEXT_OR_ID", help="list this token and its leading-space variants; exit 1 if there is none"
+    )
     view.add_argument(
         "--chat",
         nargs="?",
@@ -41,5 +43,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format == "json":
         print_json({"schema": SCHEMA, **facts})
     else:
-        print(inert(text), end="")
-    return 0
+        print_text(inert(text))
+    return 1 if arguments.token is not None and not facts["tokens"] else 0
