@@ -56,6 +56,8 @@ def test_a_projector_needs_no_tokenizer(tmp_path):
 
 def test_block_sizes_are_those_of_gguf():
     theirs = {int(kind): sizes for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
+    # ggml's block_q8_1 is two halves and 32 bytes. The package still counts two floats.
+    theirs[gguf.GGMLQuantizationType.Q8_1] = (32, 2 + 2 + 32)
     assert all(BLOCK_SIZES[kind] == theirs[kind] for kind in theirs.keys() & BLOCK_SIZES.keys())
     assert set(range(40)) & theirs.keys() <= BLOCK_SIZES.keys()
 

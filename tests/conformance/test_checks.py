@@ -1,9 +1,11 @@
 """What `check` says of one artifact, against what llama.cpp, its converter and transformers really do."""
 
 import ast
+import ctypes
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +19,7 @@ from tokcheck.api.inputs import open_model
 from tokcheck.compare.probe_texts import built_in_probes
 from tokcheck.runtimes import class_rebuild_choice, converter, converter_facts
 from tokcheck.runtimes.class_rebuild import rebuilt
+from tokcheck.runtimes.gguf_container import BLOCK_SIZES
 
 
 @pytest.mark.parametrize("name", UNLOADABLE)
@@ -31,6 +34,17 @@ def test_llama_cpp_loads_the_undamaged_model(splitting, tmp_path):
     require_modules("llama_cpp")
     with RealLlama(tiny_model(tmp_path, **splitting)[0], vocab_only=False) as real:
         assert real.encode("a")
+
+
+def test_block_sizes_are_those_of_ggml():
+    require_modules("llama_cpp")
+    import llama_cpp
+
+    ggml = ctypes.CDLL(str(min(Path(llama_cpp.__file__).parent.glob("lib/*ggml-base*"))))
+    ggml.ggml_blck_size.restype, ggml.ggml_type_size.restype = ctypes.c_int64, ctypes.c_size_t
+    assert {kind: (ggml.ggml_blck_size(kind), ggml.ggml_type_size(kind)) for kind in BLOCK_SIZES} == BLOCK_SIZES
+    retired = set(range(max(BLOCK_SIZES))) - BLOCK_SIZES.keys()
+    assert {ggml.ggml_blck_size(kind) for kind in retired} == {0}
 
 
 def test_the_converter_has_our_probe_and_hashes(llama_source):
