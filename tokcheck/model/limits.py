@@ -1,5 +1,7 @@
 """Sizes past which an input is refused at once."""
 
+from collections.abc import Collection
+
 from tokcheck.model.errors import ReadError
 
 MIB = 1 << 20
@@ -24,6 +26,13 @@ def refuse_gaps(size: int, present: int, path: str) -> None:
     """For a table of `size` ids, of which the file spells out only `present`."""
     refuse_above(MAX_TOKENS, size, "tokens", path)
     refuse_above(MAX_EMPTY_TOKENS, size - present, "ids without a token", path)
+
+
+def refuse_long_tokens(texts: Collection[str], path: str) -> None:
+    # A character takes at most four bytes, so an ordinary table is never encoded to be measured.
+    if max(map(len, texts), default=0) * 4 > MAX_TEXT_BYTES:
+        longest = max(len(text.encode("utf-8", "replace")) for text in texts)
+        refuse_above(MAX_TEXT_BYTES, longest, "bytes in one token", path)
 
 
 def refuse_above(limit: int, found: int, what: str, path: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Folder
+from tokcheck.model.display import listing
 from tokcheck.model.errors import ReadError
 from tokcheck.readers import vocab_files
 from tokcheck.readers.detect import read_file
@@ -46,7 +47,7 @@ def read_folder(folder: Folder) -> Artifact:
     quirks.update({file or name: quirk for name, part in parts.items() for file, quirk in part.quirks.items()})
     quirks.update(_index_quirk(folder))
     if not parts:
-        raise ReadError(folder.name, _why_no_tokenizer(unreadable))
+        raise ReadError(folder.name, _why_no_tokenizer(folder, unreadable))
     return Artifact(
         folder.name,
         Format.FOLDER,
@@ -129,6 +130,13 @@ def _read_bpe_files(folder: Folder, config: Mapping[str, Any]) -> Artifact:
     return vocab_files.read_bpe_files(folder.open("vocab.json"), folder.open("merges.txt"), config)
 
 
-def _why_no_tokenizer(unreadable: Mapping[str, str]) -> str:
-    causes = [f"{name}: {cause}" for name, cause in unreadable.items() if name not in _JSON_FILES]
-    return "; ".join(causes) or "no tokenizer in this folder: no tokenizer.json, tokenizer.model or vocabulary file"
+def _why_no_tokenizer(folder: Folder, unreadable: Mapping[str, str]) -> str:
+    if causes := [f"{name}: {cause}" for name, cause in unreadable.items() if name not in _JSON_FILES]:
+        return "; ".join(causes)
+    if "vocab.json" in folder.files:
+        return vocab_files.describe_lone_vocab(folder.open("vocab.json"))
+    if vocab_files.MERGES_FILE in folder.files:
+        return "it has merges.txt, but not the vocab.json that goes with it, and no tokenizer.json"
+    if others := [name for name in folder.files if "vocab" in name.lower()]:
+        return f"no tokenizer that tokcheck can read: it does not know the format of {listing(others)}"
+    return "no tokenizer in this folder: no tokenizer.json, tokenizer.model or vocabulary file"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import string
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -39,7 +40,12 @@ def read_tensors(blob: Blob, file: str = "") -> dict[str, Tensor]:
     """The data need not be there: a caller compares `offset + size` with the size of the blob."""
     head = blob.read(0, HEAD_BYTES)
     length = int.from_bytes(head[:_LENGTH_BYTES], "little")
-    if length > _MAX_HEADER_BYTES or head[_LENGTH_BYTES : _LENGTH_BYTES + 1] != b"{":
+    # Any eight bytes make a number, but those of a text, such as a server's error in JSON, are no length.
+    is_text = all(byte in string.printable.encode() for byte in head[:_LENGTH_BYTES])
+    has_header = head[_LENGTH_BYTES : _LENGTH_BYTES + 1] == b"{" and not is_text
+    if has_header or head[4:_LENGTH_BYTES] == bytes(4):  # a length below 4 GiB, which no other format starts with
+        limits.refuse_above(_MAX_HEADER_BYTES, length, "bytes of safetensors header", blob.name)
+    if not has_header:
         raise ReadError(blob.name, describe_foreign(head) or "not a safetensors file")
     start = _LENGTH_BYTES + length
     if start > blob.size:

@@ -52,5 +52,5 @@ def from_proto(path: str, proto: Any, source: Blob | None = None) -> Artifact:
         scores.append(piece.score)
     if bytes in set(map(type, texts)):  # how protobuf hands over invalid UTF-8
         texts = [text.decode("utf-8", "surrogateescape") if isinstance(text, bytes) else text for text in texts]
-    limits.refuse_above(limits.MAX_TEXT_BYTES, max(map(len, texts), default=0), "bytes in one token", path)
+    limits.refuse_long_tokens(texts, path)
     return Artifact(path, Format.SENTENCEPIECE, proto, Vocab(texts, bytes(kinds), Spelling.METASPACE, scores), source)

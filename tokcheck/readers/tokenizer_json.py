@@ -74,7 +74,7 @@ def _vocab(path: str, document: Json) -> Vocab:
                 kinds[token_id] = Kind.BYTE
     matching = _add_tokens(document.get("added_tokens") or [], texts, kinds, ids)
     limits.refuse_above(limits.MAX_TOKENS, len(texts), "tokens", path)
-    limits.refuse_above(limits.MAX_TEXT_BYTES, max(map(len, texts), default=0), "bytes in one token", path)
+    limits.refuse_long_tokens(texts, path)
     if scores is not None:
         scores += [0.0] * (len(texts) - len(scores))
     return Vocab(texts, bytes(kinds), _spelling(document, ids), scores, _merges(path, model), matching)

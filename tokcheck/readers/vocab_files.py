@@ -5,12 +5,14 @@ Each is read as the tokenizer.json that transformers builds from it.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
+from tokcheck.model.display import count
 from tokcheck.model.errors import ReadError
 from tokcheck.readers import tokenizer_json
 from tokcheck.readers.text import STRAY_WHITE_SPACE, Parsed, read_json_object, read_text
@@ -60,6 +62,17 @@ def read_bpe_files(vocab_file: Blob, merges_file: Blob, config: Mapping[str, Any
         document["post_processor"] = _wrapper("<s>", "</s>", vocab.value)
     artifact = tokenizer_json.from_document(vocab_file.name, document, quirk=vocab.quirk)
     return replace(artifact, quirks={**artifact.quirks, MERGES_FILE: merges.quirk}) if merges.quirk else artifact
+
+
+def describe_lone_vocab(vocab_file: Blob) -> str:
+    """Why a vocab.json without merges.txt is not read: it is half of a BPE tokenizer, or another kind altogether."""
+    ordinary = [text for text in read_json_object(vocab_file).value if not re.fullmatch(r"<.+>|\[.+\]", text)]
+    if ordinary and all(len(text) == 1 for text in ordinary):
+        return (
+            f"its vocab.json lists {count(ordinary, 'single character')}, as that of a speech model such as wav2vec2 "
+            "does; tokcheck does not read character tokenizers"
+        )
+    return "it has vocab.json, which tokcheck reads only with a merges.txt beside it, and no tokenizer.json"
 
 
 def read_lines(blob: Blob) -> Parsed:
