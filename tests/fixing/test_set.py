@@ -59,6 +59,8 @@ def test_a_named_template_comes_from_a_file_and_keeps_the_default(cli, model, tm
         ("tokenizer.ggml.eos_token_id=-1", "not a token id"),
         ("eos=<|im_end>", "did you mean `<|im_end|>`"),
         ("add_bos=maybe", "true or false"),
+        ("eso=1", "did you mean eos?"),
+        ("EOS=1", "did you mean eos?"),
         ("addbos=true", "did you mean add_bos"),
         ("pre=no-such-name", "would not load"),
         ("token.5=<|im_end|>", "would not load"),

@@ -14,6 +14,7 @@ from tokcheck.fix.plan import Plan
 from tokcheck.fix.store import Written, write_copy, write_in_place
 from tokcheck.fix.tensor_changes import PLACE_PREFIX
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.display import shell_path
 from tokcheck.model.errors import UsageError, WriteError
 from tokcheck.readers.gguf_shards import shard_count
 from tokcheck.runtimes.loaded import Loaded
@@ -76,7 +77,7 @@ class Destination:
         places.refuse_overlap(target, self._protected)
         written = write_copy(original, edited, gguf, self._protected)
         write_modelfile(text, target)
-        notice = f"import it with: ollama create NAME -f {target}"
+        notice = f"import it with: ollama create NAME -f {shell_path(target)}"
         return str(target), Written((*written.paths, str(target)), (*written.notices, notice))
 
 

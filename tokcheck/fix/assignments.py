@@ -48,10 +48,16 @@ def parse_assignment(model: Loaded, word: str) -> Edit:
     if head == "type" and rest:
         return Edit("kinds", {token_id(model, rest): _kind(text)})
     if "." not in key:
-        close = difflib.get_close_matches(key, _SHORT_NAMES, 1)
-        hint = f"did you mean {close[0]}?" if close else "`tokcheck set --help` lists them"
+        close = _closest_name(key.lower())
+        hint = f"did you mean {close}?" if close else "`tokcheck set --help` lists them"
         raise UsageError(f"there is no setting named {quote(key)}; {hint}")
     return raw_edit(model, key, _text_or_file(text))
+
+
+def _closest_name(key: str) -> str | None:
+    """To difflib, `eso` is as close to `eot` as to `eos`, so a name with the very same letters comes first."""
+    reordered = [name for name in _SHORT_NAMES if sorted(name) == sorted(key)]
+    return next(iter(reordered or difflib.get_close_matches(key, _SHORT_NAMES, 1)), None)
 
 
 def token_id(model: Loaded, text: str) -> int:

@@ -17,6 +17,7 @@ from tokcheck.fix.journal import Digest, Fix
 from tokcheck.fix.undoing import is_undone, restore
 from tokcheck.fix.written import CHANGED_SINCE_READ, Written, as_write_error
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.display import shell_path
 from tokcheck.model.errors import WriteError
 from tokcheck.sources.interrupted import FOLDER_MARKER, undo_path
 
@@ -97,5 +98,6 @@ def _journalled(holder: Holder, target: Path, fix: Fix, growth: int) -> Iterator
             journal.save(holder, undo_file, earlier)
         except (OSError, WriteError):
             cause = getattr(error, "strerror", None) or getattr(error, "cause", "interrupted")
-            raise WriteError(str(target), f"the write failed ({cause}); run `tokcheck undo {target}`") from error
+            advice = f"run `tokcheck undo {shell_path(target)}`"
+            raise WriteError(str(target), f"the write failed ({cause}); {advice}") from error
         raise

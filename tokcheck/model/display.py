@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import unicodedata
 from collections.abc import Iterable, Sized
 
@@ -38,6 +39,12 @@ def quote_exactly(text: str, longest: int = 60) -> str:
     looks_plain = unicodedata.is_normalized("NFKC", text) and not any(map(unicodedata.combining, text))
     points = " ".join(f"U+{ord(character):04X}" for character in text[:8])
     return quote(text, longest) if looks_plain or len(text) > 8 else f"{quote(text)} ({points})"
+
+
+def shell_path(path: object) -> str:
+    """A path as one word of a command that the user can paste into a shell."""
+    text = str(path)
+    return shlex.quote(f"./{text}" if text.startswith("-") else text)
 
 
 def count(things: int | Sized, noun: str) -> str:

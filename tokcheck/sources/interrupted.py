@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.display import shell_path
 from tokcheck.model.errors import ReadError
 
 SPOILED_MAGIC = b"UNDO"  # stands in for a GGUF's own, so that no runtime loads half a header
@@ -34,7 +35,7 @@ def refuse_interrupted_folder(folder: Folder) -> None:
 
 
 def _advice(source: Blob | Folder, last_resort: str) -> str:
-    advice = f"half-written: a fix was interrupted or is still running; run `tokcheck undo {source.name}`"
+    advice = f"half-written: a fix was interrupted or is still running; run `tokcheck undo {shell_path(source.name)}`"
     if source.local_path is None or os.path.exists(journal := undo_path(source.local_path)):
         return advice
     return f"{advice} once its undo file is back at {journal}; if that is lost, {last_resort}"
