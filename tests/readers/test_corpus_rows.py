@@ -80,6 +80,10 @@ def test_a_json_array_is_read_wherever_its_chunks_end(tmp_path, monkeypatch, chu
     assert read(tmp_path, "a.json", "\n".join(json.dumps(row, indent=indent) for row in rows)) == (texts, [])
 
 
+def test_an_indented_array_may_be_named_jsonl(tmp_path):
+    assert read(tmp_path, "a.jsonl", json.dumps([{"text": "a"}, {"text": "b"}], indent=2)) == (["a", "b"], [])
+
+
 def test_memory_does_not_grow_with_a_json_array(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps([{"text": "a" * 2000}, {"body": "b"}] * 3000))
     corpus = Corpus(str(tmp_path / "a.json"))
@@ -127,7 +131,6 @@ def test_data_above_a_line_that_looks_like_the_header_is_counted(tmp_path):
         ("a.json", '[{"text": "a"},\n{"text": "b"}', "line 2: the file ends inside its array"),
         ("a.json", '[{"text": "a"},\n{"text": "b', "line 2: unterminated string"),
         ("a.json", '[{"text": "a"}\n\n{"text": "b"}]', "line 3: expecting ','"),
-        ("a.jsonl", '[\n{"text": "a"}\n]', "name it .json"),
         ("a.csv", 'text\n"open\nb\nc\n', "line 2"),
     ],
 )

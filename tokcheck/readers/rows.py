@@ -58,8 +58,11 @@ def _json_lines(stream: TextIO, path: str) -> Iterator[Row]:
         try:
             value = json.loads(line)
         except (ValueError, RecursionError) as error:
-            advice = "; if the file is one JSON array, name it .json" if line.strip() in ("[", "[{") else ""
-            raise ReadError(path, f"line {number:,} is not one JSON value{advice}") from error
+            if number > 1 or not line.startswith("[") or not stream.seekable():
+                raise ReadError(path, f"line {number:,} is not one JSON value") from error
+            stream.seek(0)  # an indented array, saved under the wrong suffix
+            yield from _JsonValues(stream, path).rows()
+            return
         yield Row(number, value)
 
 
