@@ -102,3 +102,10 @@ def test_the_json_counts_what_was_not_measured(partly_readable):
     assert (measured["documents"], measured["unread_rows"], measured["unread_files"]) == (1, 7, 1)
     assert [unread["row"] for unread in measured["first_unread_rows"]] == [2, 3, 4, 5, 6]
     assert measured["first_unread_files"] == [str(partly_readable / "b.parquet")]
+
+
+@pytest.mark.parametrize("reference", ["spm", "spm/tokenizer.model", "unigram/spiece.model"])
+def test_jobs_take_a_sentencepiece_model(reference):
+    pair = FIXTURES / reference, FIXTURES / f"{reference.partition('/')[0]}.gguf"
+    one, two = (tokcheck.compare(*pair, corpus=FIXTURES / "text.txt", jobs=n).pairs[0].corpus for n in (1, 2))
+    assert one == two

@@ -1,5 +1,6 @@
 import pytest
 
+import tokcheck
 from tests.compare.expecting import assert_finds, assert_passes, proof_text
 from tests.compare.planting import BYTE, CONTROL, FORMATS, NORMAL, USER_DEFINED, column, healthy, id_of, replacing
 
@@ -129,3 +130,8 @@ def test_cuts_with_the_same_score(plant):
     texts, runs = column("unigram", "tokens"), {"0": -1.1, "000": -2.3}
     source, converted = plant.model("unigram", tied), plant.gguf("unigram", scores=in_gguf)
     assert_finds(source, converted, "score-tie", "warning", "runtime", fix=None, besides=["normalizer-mismatch"])
+
+
+def test_the_probes_meet_no_tie_in_the_healthy_unigram_pair():
+    """With sentencepiece before 0.2.2, one of them is cut the other way."""
+    assert not tokcheck.compare(healthy("unigram", "model"), healthy("unigram"), select="score-tie").findings

@@ -11,6 +11,7 @@ from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Vocab
+from tokcheck.readers.sentencepiece_schema import new_proto
 from tokcheck.readers.text import read_all
 
 
@@ -21,12 +22,6 @@ def is_sentencepiece(head: bytes) -> bool:
         return False
     piece_size, text_size = opening[1][0], opening[2][0]
     return text_size < piece_size and head[4 + text_size : 5 + text_size] in (b"\x15", b"\x18", b"\n", b"")
-
-
-def new_proto() -> Any:
-    from sentencepiece import sentencepiece_model_pb2
-
-    return sentencepiece_model_pb2.ModelProto()
 
 
 def read_sentencepiece(blob: Blob) -> Artifact:
