@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from tokcheck.api.boundary import public
 from tokcheck.api.destination import Destination
@@ -15,6 +14,7 @@ from tokcheck.api.judge import Judge, merged, report_on_each
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.compare.weight_depth import reading
+from tokcheck.fix.assignments import value_files
 from tokcheck.fix.by_hand import plan_assignments
 from tokcheck.fix.live_writer import update_writer
 from tokcheck.fix.plan import Plan
@@ -50,21 +50,27 @@ def fix(
     )
     # Tensors may be rewritten, and none is on the word of a sample.
     with reading(every_layer=unsafe):
-        return _edit_each((source, *more), output, in_place, judge, lambda model: judge.plan(model, unsafe))
+        also_read = (reference, config, baseline)
+        return _edit_each((source, *more), also_read, output, in_place, judge, lambda model: judge.plan(model, unsafe))
 
 
 @public
 def set_values(
-    source: str, assignments: Sequence[str], output: str | None, in_place: bool, selection: Selection
+    source: str, assignments: Sequence[str], output: str | None, in_place: bool, **options: Any
 ) -> FixReport:
-    judge = Judge(selection)
-    report = _edit_each([source], output, in_place, judge, lambda m: plan_assignments(m, assignments, judge.ledger))
+    """`options` are the arguments of `Selection.of`."""
+    judge = Judge(Selection.of(**options))
+    also_read = (*value_files(assignments), options.get("config"), options.get("baseline"))
+    report = _edit_each(
+        [source], also_read, output, in_place, judge, lambda m: plan_assignments(m, assignments, judge.ledger)
+    )
     # No finding's edit was tried, so none was left.
     return replace(report, unfixed=())
 
 
 def _edit_each(
     sources: Sequence[object],
+    also_read: Sequence[object],
     output: str | os.PathLike[str] | None,
     in_place: bool,
     judge: Judge,
@@ -72,7 +78,7 @@ def _edit_each(
 ) -> FixReport:
     named, sources = sources, expand(sources)
     is_many = len(named) > 1 or list(named) != sources
-    destination = Destination(None if output is None else Path(output), in_place, sources, judge.reference, is_many)
+    destination = Destination(output, in_place, sources, judge.reference, is_many, (*named, *also_read))
 
     def edit(source: object) -> Report:
         model = open_model(source)
@@ -84,7 +90,7 @@ def _edit_each(
         if in_place and is_gguf_writer(source):
             update_writer(source, model.artifact, plan.edited.artifact)
             return FixReport(**vars(judge.report(open_model(source))), edits=plan.changes, unfixed=left)
-        plan, notices = destination.storable(plan)
+        plan, notices = destination.storable(model, plan)
         path, written = destination.store(model.artifact, plan)
         # What counts is what was stored, so it is read back.
         after = judge.report(open_model(path) if written.paths else model)

@@ -48,7 +48,10 @@ def add_scan_argument(parser: argparse.ArgumentParser) -> None:
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
-        "-o", "--output", metavar="OUT", help="write a copy; a folder for folders, splits or many inputs"
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="write a copy; OUT is a folder if it ends in / or for folders, splits or many inputs",
     )
     where.add_argument("--in-place", action="store_true", help="rewrite the input; `tokcheck undo` takes it back")
 

@@ -29,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from tokcheck.api.fixing import set_values
-    from tokcheck.api.selection import Selection
 
-    words, selection = list(map(as_typed, arguments.assignments)), Selection.of(**report_options(arguments))
-    return print_report(set_values(arguments.path, words, arguments.output, arguments.in_place, selection), arguments)
+    words, options = list(map(as_typed, arguments.assignments)), report_options(arguments)
+    return print_report(set_values(arguments.path, words, arguments.output, arguments.in_place, **options), arguments)

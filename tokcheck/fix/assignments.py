@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import os
+from collections.abc import Iterable
 
 from tokcheck.compare.markers import nearest_token
 from tokcheck.fix.raw_values import parse_bool, raw_edit
@@ -90,9 +92,19 @@ def _kind(text: str) -> Kind:
     return _KINDS[name]
 
 
+def value_files(words: Iterable[str]) -> list[str]:
+    """The files that these assignments read their values from."""
+    values = (word.partition("=")[2] for word in words)
+    return [value[1:] for value in values if _names_a_file(value) and os.path.isfile(value[1:])]
+
+
+def _names_a_file(value: str) -> bool:
+    return value.startswith("@") and not value.startswith("@@")
+
+
 def _text_or_file(text: str) -> str:
     """`@FILE` is the file's text, and `@@` a literal `@`."""
-    if text.startswith("@@") or not text.startswith("@"):
+    if not _names_a_file(text):
         return text.removeprefix("@")
     content: str = read_text(FileBlob(text[1:]), limits.MAX_TEXT_BYTES).value
     if not content:

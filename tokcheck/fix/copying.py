@@ -11,7 +11,7 @@ from pathlib import Path
 from tokcheck.fix import disk, places
 from tokcheck.fix.copy_plan import Piece, pieces_of
 from tokcheck.fix.file_swap import mark, unmark
-from tokcheck.fix.holding import PARTIAL_SUFFIX, Holder, partial_path, set_mode
+from tokcheck.fix.holding import PARTIAL_SUFFIX, Holder, set_mode
 from tokcheck.fix.tensor_bytes import tensor_patches
 from tokcheck.fix.written import Written, as_write_error
 from tokcheck.model.artifact import Artifact, Format
@@ -43,9 +43,7 @@ def write_copy(
 
 def _write_files(holder: Holder, inputs: list[Path], targets: Mapping[Path, Piece], patches: Iterable[Patch]) -> None:
     for path in targets:
-        _check_output(path, inputs)
-        if path.exists() and not path.is_file():
-            raise WriteError(str(path), f"it is not a regular file; {_ELSEWHERE}")
+        check_file_output(path, inputs)
         if path.exists() and not path.is_symlink():
             places.refuse_read_only(path, _ELSEWHERE)
             holder.hold(path)
@@ -63,9 +61,7 @@ def _write_files(holder: Holder, inputs: list[Path], targets: Mapping[Path, Piec
 def _write_folder(
     holder: Holder, inputs: list[Path], output: Path, pieces: Mapping[str, Piece], patches: Iterable[Patch]
 ) -> None:
-    _check_output(output, inputs)
-    if output.exists() and not (output.is_dir() and all(p.name.endswith(PARTIAL_SUFFIX) for p in output.iterdir())):
-        raise WriteError(str(output), f"it exists and is not an empty folder; {_ELSEWHERE}")
+    check_folder_output(output, inputs)
     _make_room(output, pieces.values())
     # An existing folder may be a mount point or a shell's working folder, so it is filled, not replaced.
     is_filled = output.exists()
@@ -84,11 +80,22 @@ def _write_folder(
         unmark(output)
 
 
+def check_file_output(path: Path, inputs: list[Path]) -> None:
+    _check_output(path, inputs)
+    if path.exists() and not path.is_file():
+        raise WriteError(str(path), f"it is not a regular file; {_ELSEWHERE}")
+
+
+def check_folder_output(path: Path, inputs: list[Path]) -> None:
+    _check_output(path, inputs)
+    if path.exists() and not (path.is_dir() and all(entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir())):
+        raise WriteError(str(path), f"it exists and is not an empty folder; {_ELSEWHERE}")
+
+
 def _check_output(path: Path, inputs: list[Path]) -> None:
     places.refuse_overlap(path, inputs)
     places.refuse_store(path, _ELSEWHERE, follow=False)
-    if any(places.real(source).is_relative_to(places.real(partial_path(path))) for source in inputs):
-        raise WriteError(str(path), f"the input has the name of its temporary file; {_ELSEWHERE}")
+    places.refuse_temporary_names(inputs)
 
 
 def _make_room(output: Path, pieces: Iterable[Piece]) -> None:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from tokcheck.fix import disk
@@ -46,6 +46,8 @@ class Change:
     mode: int | None
     link: str | None  # where the name pointed, if it was a symbolic link
     saved: bytes  # the old head, compressed
+    # For a command that was given several models: the checksums of the undo files that they had before it.
+    older: tuple[str, ...] = ()
 
     def old_head(self, journal: Path) -> bytes:
         try:
@@ -75,13 +77,23 @@ def load(journal: Path) -> list[Fix]:
     opening = re.match(rb"tokcheck-undo (\d{1,9})\n", data)
     if opening and int(opening[1]) > VERSION:
         raise WriteError(str(journal), f"this undo file has format {int(opening[1])}; upgrade tokcheck to use it")
-    checksum, _, body = data[opening.end() if opening else 0 :].partition(b"\n")
-    if not opening or checksum != Digest.of(body).sha256.encode():
+    stated, _, body = data[opening.end() if opening else 0 :].partition(b"\n")
+    if not opening or stated != Digest.of(body).sha256.encode():
         raise _damaged(journal)
     try:
         return _parse(body)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise _damaged(journal) from None
+
+
+def checksum(journal: Path) -> str | None:
+    """Identifies the undo file as it is now, from its second line alone. None if it cannot be read."""
+    try:
+        with disk.opened(journal) as fd:
+            found = re.match(rb"tokcheck-undo \d+\n([0-9a-f]{64})\n", disk.read_at(fd, 0, 128))
+    except OSError:
+        return None
+    return found[1].decode() if found else None
 
 
 def save(holder: Holder, journal: Path, fixes: list[Fix]) -> None:
@@ -92,7 +104,7 @@ def save(holder: Holder, journal: Path, fixes: list[Fix]) -> None:
         disk.sync_folder(journal.parent)
         return
     changes = [change for fix in fixes for change in fix]
-    index = {"fixes": [[{**asdict(change), "saved": len(change.saved)} for change in fix] for fix in fixes]}
+    index = {"fixes": [list(map(_entry, fix)) for fix in fixes]}
     body = b"".join([json.dumps(index).encode(), b"\n", *(change.saved for change in changes)])
     with holder.partial(journal) as partial:
         # It holds the model's text, so it is no more public than the model.
@@ -100,6 +112,14 @@ def save(holder: Holder, journal: Path, fixes: list[Fix]) -> None:
             set_mode(partial, 0o600)
         disk.write_at(holder.fd(partial), 0, f"tokcheck-undo {VERSION}\n{Digest.of(body).sha256}\n".encode() + body)
         holder.move(partial, journal)
+
+
+def _entry(change: Change) -> dict[str, object]:
+    entry = {**asdict(change), "saved": len(change.saved)}
+    # Without an empty field, an undo file from an earlier release keeps its checksum when it is saved again.
+    if not change.older:
+        del entry["older"]
+    return entry
 
 
 def _parse(body: bytes) -> list[Fix]:
@@ -114,7 +134,7 @@ def _parse(body: bytes) -> list[Fix]:
                 raise ValueError(entry["name"])
             start, position = position, position + entry["saved"]
             change = Change(entry["name"], before, after, tail, entry["mode"], entry["link"], saved[start:position])
-            fixes[-1].append(change)
+            fixes[-1].append(replace(change, older=tuple(map(str, entry.get("older", ())))))
     return fixes
 
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import chain
 from pathlib import Path
 
+from tokcheck.fix.holding import PARTIAL_SUFFIX
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.errors import WriteError
 
 # Files there are found by their hash, and shared between models.
 _STORES = {
     "the Hugging Face cache": r"/blobs/([0-9a-f]{40}|[0-9a-f]{64})$|/(models|datasets|spaces)--[^/]+/snapshots/",
-    "Ollama's store": r"/sha256[-:][0-9a-f]{64}$",
+    "Ollama's store": r"/sha256[-:][0-9a-f]{64}$|/manifests/registry\.ollama\.ai/",
     "a store that names files by their hash": r"/[0-9a-f]{64}$|/annex/objects/|/files/md5/[0-9a-f]{2}/|^/nix/store/",
 }
 
@@ -46,15 +48,31 @@ def refuse_escape(folder: Path, name: str) -> None:
         raise WriteError(str(folder / name), "it lies outside the folder, behind a link; use -o")
 
 
-def refuse_overlap(output: Path, inputs: Iterable[Path]) -> None:
+def refuse_overlap(output: Path, inputs: Collection[Path]) -> None:
+    """The output neither replaces an input nor adds a file to an input folder."""
+    refuse_replacing(output, inputs)
     around = [*real(output).parents, *real(output.parent).parents, real(output.parent)]
     for path in inputs:
-        if _is_same(output, path):
-            raise WriteError(str(output), f"the output is the input {path}; choose another name, or use --in-place")
         if path.is_dir() and any(_is_same(folder, path) for folder in around):
             raise WriteError(str(output), f"the output lies inside the input {path}; choose another place")
-        if path.is_dir() and output.is_file() and any(_is_same(output, inner) for inner in path.iterdir()):
+
+
+def refuse_replacing(output: Path, inputs: Iterable[Path]) -> None:
+    """The output is no input and no file of an input folder, under any name that a link gives it."""
+    for path in inputs:
+        if _is_same(output, path):
+            raise WriteError(str(output), f"the output is the input {path}; choose another name")
+        # `rglob` does not enter a linked subfolder, but the readers do.
+        inner_files = chain(path.rglob("*"), path.glob("*/*")) if path.is_dir() and output.is_file() else ()
+        if any(_is_same(output, inner) for inner in inner_files):
             raise WriteError(str(output), f"the output is a file of the input {path}; choose another name")
+
+
+def refuse_temporary_names(inputs: Iterable[Path]) -> None:
+    """A write first deletes whatever has the name of its temporary file, taking it for a killed run's leftover."""
+    for path in inputs:
+        if any(part.endswith(PARTIAL_SUFFIX) for part in (*path.parts, *real(path).parts)):
+            raise WriteError(str(path), "this input has the name of one of tokcheck's temporary files; rename it")
 
 
 def _is_same(one: Path, other: Path) -> bool:
