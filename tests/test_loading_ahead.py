@@ -29,9 +29,9 @@ def folder(tmp_path):
 @pytest.mark.parametrize("words", [["check"], ["compare", str(FIXTURES / "bpe.gguf")]])
 def test_the_file_is_loaded_once(folder, monkeypatch, words, within):
     started, start = [], tokenizers_start.start
-    monkeypatch.setattr(tokenizers_start, "start", lambda file, size: started.append(file) or start(file, size))
+    monkeypatch.setattr(tokenizers_start, "start", lambda content: started.append(content) or start(content))
     assert main([words[0], f"{folder}{within}", *words[1:]]) == 0
-    assert started == [folder / "tokenizer.json"]
+    assert started == [(folder / "tokenizer.json").read_bytes()]
 
 
 def test_a_run_that_never_reads_the_file_leaves_nothing_for_the_next(folder):

@@ -2,9 +2,11 @@
 
 # Importing a subpackage binds its name here, once. That is done first, so it never replaces the function later.
 import tokcheck.compare
-import tokcheck.fix  # noqa: F401
+import tokcheck.fix
+import tokcheck.forking
 from tokcheck.version import __version__
 
+tokcheck.forking.install()
 del globals()["compare"], globals()["fix"], globals()["tokcheck"]
 
 # Everything loads on first use, so that a converter pays nothing for the import.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
-import gc
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -15,23 +15,22 @@ T = TypeVar("T")
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
-    """Raises only `TokcheckError`, and pauses the collector, which would walk a million strings again and again."""
+    """Raises only `TokcheckError`."""
+
+    def pinned(*arguments: P.args, **options: P.kwargs) -> T:
+        with pinning():
+            return function(*arguments, **options)
 
     @functools.wraps(function)
     def guarded(*arguments: P.args, **options: P.kwargs) -> T:
-        was_collecting = gc.isenabled()
-        gc.disable()
         try:
-            with pinning():
-                return function(*arguments, **options)
+            # In a copy of the context, so that no setting of an interrupted call can outlive it.
+            return contextvars.copy_context().run(pinned, *arguments, **options)
         except TokcheckError:
             raise
         except MemoryError as error:
             raise TokcheckError("out of memory") from error
         except Exception as error:
             raise internal_error(error) from error
-        finally:
-            if was_collecting:
-                gc.enable()
 
     return guarded

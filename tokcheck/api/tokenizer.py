@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
-from tokcheck.model.errors import EncodeError, UsageError
+from tokcheck.model.errors import EncodeError, TokcheckError, UsageError
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.model_config.resolve import model_config
+from tokcheck.runtimes.weights.tensors import tensors_of
 
 
 class Tokenizer:
@@ -81,5 +84,11 @@ def encode_or_raise(model: Loaded, text: str, add_special: bool) -> list[int]:
 
 @public
 def load(source: object) -> Tokenizer:
-    """Reads a tokenizer file, a GGUF's header or a model folder."""
-    return Tokenizer(open_model(source))
+    """Reads a tokenizer file, a GGUF's header or a model folder. Later changes to the files do not affect it."""
+    model = open_model(source)
+    if model.artifact.source and model.artifact.source.local_path:
+        # Read now what `compare` and `check` would read later, except the tensors' values. They report any fault.
+        with suppress(TokcheckError):
+            tensors_of(model)
+            model_config(model)
+    return Tokenizer(model)

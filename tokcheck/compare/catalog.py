@@ -53,7 +53,9 @@ _MODULES = (
 @cache
 def all_rules() -> tuple[Rule, ...]:
     modules = [importlib.import_module(f"tokcheck.compare.rules.{name}").__name__ for name in _MODULES]
-    return tuple(sorted(REGISTRY, key=lambda rule: (rule.stage, modules.index(rule.function.__module__))))
+    # A module whose import was interrupted has registered some of its rules twice.
+    rules = {rule.name: rule for rule in REGISTRY}.values()
+    return tuple(sorted(rules, key=lambda rule: (rule.stage, modules.index(rule.function.__module__))))
 
 
 def rule_named(name: str) -> Rule:

@@ -25,7 +25,7 @@ class Fit(NamedTuple):
 
 def work_ahead(reference: Loaded, gguf: Loaded) -> None:
     """Does what needs no answer from the reference's library, which may still be loading in its child process."""
-    reference.prepare(texts := [*built_in_probes(), *_shapes(reference)])
+    texts = [*built_in_probes(), *_shapes(reference)]
     if is_wrong := reference.pipeline.ignore_merges != gguf.pipeline.ignore_merges:
         whole_word_probes(reference, gguf)
     family = family_of(reference.vocab)

@@ -43,6 +43,14 @@ class UnsupportedError(TokcheckError):
     """tokcheck cannot reproduce this behaviour exactly, and does not approximate it."""
 
 
+class ChangedError(FileError, UnsupportedError):
+    """A file is no longer as it was when it was opened. A rule that needs more of it is skipped."""
+
+
+class WorkerError(TokcheckError):
+    """A child process could not start, was killed or stalled. That says nothing about the model."""
+
+
 class EditError(TokcheckError):
     """The format cannot hold this edit, or the file does not hold the value that the edit expects."""
 

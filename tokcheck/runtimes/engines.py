@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -19,29 +18,21 @@ from tokcheck.runtimes.worker import Remote, WorkerDiedError
 if TYPE_CHECKING:  # a child is started before these load
     from tokcheck.runtimes.loaded import Engine, Ids
 
-_LOAD_SECONDS = 120.0
-_BASE_SECONDS = 3.0
-_SECONDS_A_CHARACTER = 5e-5
-# By the clock, for systems that cannot count a child's processor time.
-_PATIENCE = 2 if sys.platform == "win32" else 20
+_REAL_LOADING = Allowance(120.0)
 
 
 class RemoteEngine:
-    def __init__(self, library: str, factory: str, *arguments: Any) -> None:
-        self._remote = Remote(library, factory, *arguments)
+    """A real runtime, chosen with `--engine`. Its processor time is limited, and its memory is not."""
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        return self._remote.call(method, *arguments, seconds=_LOAD_SECONDS)
+    def __init__(self, name: str, library: str, factory: str, *arguments: Any) -> None:
+        self._remote = Remote(name, factory, *arguments, library=library, allowance=_REAL_LOADING)
+
+    def ask(self, method: str) -> Any:
+        return self._remote.call(method)
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
-        # An empty call waits out the loading, so the time allowed for the texts can be short.
-        self.ask("encode_many", [], False)
-        return self._encode(list(texts), add_special)
-
-    def _encode(self, texts: list[str], add_special: bool) -> list[Ids]:
-        seconds = _BASE_SECONDS + _SECONDS_A_CHARACTER * sum(map(len, texts))
-        results: list[Ids] = self._remote.call("encode_many", texts, add_special, seconds=seconds)
-        return results
+        allowance = Allowance(3.0 + 5e-5 * sum(map(len, texts)))
+        return list(self._remote.call("encode_many", list(texts), add_special, allowance=allowance))
 
 
 class _Patterns:
@@ -51,14 +42,14 @@ class _Patterns:
 _patterns_in_use: WeakValueDictionary[str, _Patterns] = WeakValueDictionary()
 
 
-class BoundedEngine(RemoteEngine):
-    """Runs a file's own patterns, within an allowance. Once they have cost a child, they are not tried again."""
+class BoundedEngine:
+    """Runs a file's own patterns, within an allowance. A pattern that has crashed the child is not run again."""
 
     def __init__(self, library: str, factory: str, *arguments: Any, size: int) -> None:
         """`size` is roughly that of the file, in bytes."""
-        Remote(library, "importlib:import_module", library)  # so that the import is not charged to the file
         loading = Allowance(MAX_ENCODE_SECONDS + 2 * size / MIB, MAX_ENCODE_BYTES + 100 * size)
-        self._remote = Remote(library, factory, *arguments, allowance=loading)
+        self._remote = Remote(library, factory, *arguments, library=library, allowance=loading)
+        self._is_loaded = False
         self._death: str | None = None
         self._patterns = _Patterns()
 
@@ -71,31 +62,15 @@ class BoundedEngine(RemoteEngine):
         if death := self._death or self._patterns.death:
             raise RunawayError(death)
         try:
-            self._wait_for_loading()
-            return self._encode(list(texts), add_special)
+            if not self._is_loaded:  # a call of its own, so that a death in loading is not blamed on the patterns
+                self._remote.call("encode_many", [], False)
+                self._is_loaded = True
+            return list(self._remote.call("encode_many", list(texts), add_special, allowance=_allowance_for(texts)))
         except WorkerDiedError as error:
             self._death = str(error)
+            if self._is_loaded and error.timed_out:
+                self._patterns.death = self._death
             raise RunawayError(self._death) from None
-
-    def prepare(self, texts: Sequence[str]) -> None:
-        """Starts on texts that `encode_many` will be asked for. Only processor time could stop an unwatched child."""
-        if sys.platform != "win32" and not (self._death or self._patterns.death):
-            self._remote.prepare("encode_many", list(texts), False, allowance=_allowance_for(texts))
-
-    def _wait_for_loading(self) -> None:
-        try:
-            self.ask("encode_many", [], False)
-        except WorkerDiedError:  # perhaps of another tokenizer that was loading in the same child
-            self.ask("encode_many", [], False)
-
-    def _encode(self, texts: list[str], add_special: bool) -> list[Ids]:
-        allowance = _allowance_for(texts)
-        seconds = _PATIENCE * allowance.seconds
-        try:
-            return list(self._remote.call("encode_many", texts, add_special, seconds=seconds, allowance=allowance))
-        except WorkerDiedError as error:
-            self._patterns.death = str(error) if error.timed_out else None
-            raise
 
 
 def _allowance_for(texts: Sequence[str]) -> Allowance:

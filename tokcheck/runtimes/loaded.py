@@ -12,7 +12,6 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
 from tokcheck.model.errors import EncodeError, RunawayError, UnsupportedError
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
-from tokcheck.runtimes.engines import BoundedEngine
 
 T = TypeVar("T")
 # None stands for a text on which the runtime fails.
@@ -135,24 +134,13 @@ class Loaded:
         """Without BOS and EOS. Results are remembered, so this is for probes and not for corpora."""
         if self.obstacle:
             raise self.obstacle
-        for batch in (vars(self).pop("_prepared", ()), texts):
-            if new := self._new(batch):
-                try:
-                    self._encoded.update(zip(new, self.engine.encode_many(new, False), strict=True))
-                except RunawayError as error:
-                    vars(self)["obstacle"] = error
-                    raise
+        if new := [text for text in dict.fromkeys(texts) if text not in self._encoded]:
+            try:
+                self._encoded.update(zip(new, self.engine.encode_many(new, False), strict=True))
+            except RunawayError as error:
+                vars(self)["obstacle"] = error
+                raise
         return [self._encoded[text] for text in texts]
-
-    def prepare(self, texts: Sequence[str]) -> None:
-        """Has a child process go on to these texts once it has loaded. The next `encode_many` collects them."""
-        with suppress(EncodeError, UnsupportedError):
-            if isinstance(self.engine, BoundedEngine) and (new := self._new(texts)):
-                self.engine.prepare(new)
-                vars(self)["_prepared"] = new
-
-    def _new(self, texts: Sequence[str]) -> list[str]:
-        return [text for text in dict.fromkeys(texts) if text not in self._encoded]
 
     def encode(self, text: str, add_special: bool = False) -> Ids:
         plain = self.encode_many([text])[0]

@@ -3,23 +3,45 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
-from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.errors import EncodeError, UnsupportedError
 
 # How `tokenizers` 1.x turns down a sound file that 0.2x runs.
 _DROPPED_IN_VERSION_1 = re.compile(r"v1 cannot load|not supported")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# These come from the machine or the installation, whichever model is loaded.
+MACHINE_FAULTS = (ImportError, MemoryError)
+# A compiled library raises these when its interface is not the one that we call. It refuses a file in other ways.
+_OUR_FAULTS = (*MACHINE_FAULTS, AttributeError, NameError, TypeError)
 
 
-def each_or_none(encode: Callable[[str], list[int]], texts: Sequence[str]) -> list[list[int] | None]:
+@contextmanager
+def refusing(but_not: tuple[type[Exception], ...] = _OUR_FAULTS) -> Iterator[None]:
+    """An exception inside this is the library's refusal of the model. One outside it is a failure of tokcheck."""
+    try:
+        yield
+    except but_not:
+        raise
+    except BaseException as error:  # a Rust panic is not an `Exception`
+        raise EncodeError(str(error) or type(error).__name__) from None
+
+
+def each_or_none(
+    encode: Callable[[str], list[int]], texts: Sequence[str], but_not: tuple[type[Exception], ...] = _OUR_FAULTS
+) -> list[list[int] | None]:
+    """None for each text on which the library fails."""
     results: list[list[int] | None] = []
     for text in texts:
         try:
             results.append(encode(text))
-        except BaseException:  # a Rust panic is not an `Exception`
+        except BaseException as error:  # a Rust panic is not an `Exception`
+            is_not_unicode = isinstance(error, TypeError) and _SURROGATE.search(text)
+            if isinstance(error, but_not) and not is_not_unicode:
+                raise
             results.append(None)
     return results
 
@@ -35,15 +57,13 @@ def _ready(tokenizer: Any) -> Any:
 
 
 class Tokenizers:
-    def __init__(self, file: Path | bytes) -> None:
+    def __init__(self, content: bytes) -> None:
         from tokenizers import Tokenizer
 
-        if isinstance(file, Path) and not str(file).isascii():
-            file = file.read_bytes()  # the library opens UTF-8 names only, whatever the locale is
         try:
-            tokenizer = Tokenizer.from_file(str(file)) if isinstance(file, Path) else Tokenizer.from_str(file.decode())
-            self._encode = _ready(tokenizer).encode
-        except Exception as error:
+            with refusing():
+                self._encode = _ready(Tokenizer.from_str(content.decode())).encode
+        except EncodeError as error:
             if hasattr(Tokenizer, "compile") and _DROPPED_IN_VERSION_1.search(str(error)):
                 raise UnsupportedError(str(error)) from None
             raise
@@ -55,13 +75,13 @@ class Tokenizers:
 class SentencePiece:
     """`sentencepiece` never matches a control token in text, so they are cut out first, as transformers does."""
 
-    def __init__(self, proto: bytes, whole: Mapping[str, tuple[int, bool, bool]], prefix_after_special: bool) -> None:
+    def __init__(self, proto: bytes, changes: bytes, whole: Mapping[str, tuple[int, bool, bool]]) -> None:
+        """`changes` holds the fields that differ for text after a special token. Protobuf merges what is appended."""
         from sentencepiece import SentencePieceProcessor
 
-        self._first = self._later = SentencePieceProcessor(model_proto=proto)
-        if not prefix_after_special:
-            self._later = SentencePieceProcessor(model_proto=proto)
-            self._later.OverrideNormalizerSpec(add_dummy_prefix=False)
+        with refusing():
+            self._first = SentencePieceProcessor(model_proto=proto)
+            self._later = SentencePieceProcessor(model_proto=proto + changes) if changes else self._first
         self._whole = whole
         self._splitter = re.compile(f"({'|'.join(map(re.escape, sorted(whole, key=len, reverse=True))) or '(?!)'})")
 
@@ -84,7 +104,8 @@ class Tiktoken:
     def __init__(self, pattern: str, ranks: dict[bytes, int], specials: dict[str, int]) -> None:
         from tiktoken import Encoding
 
-        self._encoding = Encoding("file", pat_str=pattern, mergeable_ranks=ranks, special_tokens=specials)
+        with refusing():
+            self._encoding = Encoding("file", pat_str=pattern, mergeable_ranks=ranks, special_tokens=specials)
         self._allowed: Literal["all"] | set[str] = "all" if specials else set()
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[list[int] | None]:

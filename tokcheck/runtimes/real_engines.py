@@ -13,6 +13,7 @@ from tokcheck.model.errors import EncodeError, UsageError
 from tokcheck.runtimes.engines import RemoteEngine, runtime_name
 from tokcheck.runtimes.loaded import Engine, Ids, Loaded, Setting
 from tokcheck.runtimes.worker import WorkerDiedError
+from tokcheck.sources.local import unchanged_path
 
 # The module that each engine imports, and the package that brings it.
 ENGINES = {"llama.cpp": ("llama_cpp", "llama-cpp-python"), "transformers": ("transformers", "transformers")}
@@ -36,16 +37,17 @@ def with_real_engine(model: Loaded, names: Collection[str]) -> Loaded:
     name = {Format.GGUF: "llama.cpp", Format.FOLDER: "transformers"}.get(artifact.format)
     if name is None or name not in names:
         return model
-    path = artifact.source.local_path if artifact.source else None
+    path = unchanged_path(artifact.source)
     if path is None:
         raise UsageError(f"{model.path}: the {name} engine needs a file on this computer")
-    runtime = runtime_name(ENGINES[name][1])
+    module, package = ENGINES[name]
+    runtime = runtime_name(package)
     # A pipeline of its own keeps two models from being called identical on our word alone.
     real = replace(model, runtime=runtime, pipeline=replace(model.pipeline, rest=(runtime, model.path)), refusals=())
     if name == "transformers":
-        engine = RemoteEngine(name, "tokcheck.runtimes.real_libraries:Transformers", str(path.absolute()))
+        engine = RemoteEngine(name, module, "tokcheck.runtimes.real_libraries:Transformers", str(path))
         return replace(real, make_engine=lambda: engine)
-    llama = RemoteEngine(name, "tokcheck.runtimes.real_libraries:LlamaCpp", os.fsencode(path.absolute()))
+    llama = RemoteEngine(name, module, "tokcheck.runtimes.real_libraries:LlamaCpp", os.fsencode(path))
     with suppress(EncodeError):
         known = model.stops or {}
         stops = {i: known.get(i, Setting(i, model.locate("tokens"), "name")) for i in llama.ask("stops")}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokcheck.model.errors import EncodeError
-from tokcheck.runtimes.native import each_or_none
+from tokcheck.runtimes.native import MACHINE_FAULTS, each_or_none, refusing
 
 
 class LlamaCpp:
@@ -47,7 +47,10 @@ class Transformers:
     def __init__(self, folder: str) -> None:
         from transformers import AutoTokenizer
 
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+        # transformers is written in Python, so a bad file can make it raise almost any exception.
+        with refusing(but_not=MACHINE_FAULTS):
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[list[int] | None]:
-        return each_or_none(lambda text: list(self._tokenizer.encode(text, add_special_tokens=add_special)), texts)
+        encode = self._tokenizer.encode
+        return each_or_none(lambda text: list(encode(text, add_special_tokens=add_special)), texts, MACHINE_FAULTS)

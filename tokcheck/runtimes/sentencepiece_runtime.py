@@ -54,7 +54,10 @@ def engine_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after_
     factory = "tokcheck.runtimes.native:SentencePiece"
     content = proto.SerializeToString()
     size = len(content) + sum(map(len, whole))
-    return BoundedEngine("sentencepiece", factory, content, whole, prefix_after_special, size=2 * size)
+    after_special = new_proto()
+    if not prefix_after_special:
+        after_special.normalizer_spec.add_dummy_prefix = False
+    return BoundedEngine("sentencepiece", factory, content, after_special.SerializeToString(), whole, size=2 * size)
 
 
 def _roles(proto: Any, vocab: Vocab) -> dict[str, Setting[int | None]]:

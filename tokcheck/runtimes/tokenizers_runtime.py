@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.blob import Blob
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
 from tokcheck.runtimes.engines import BoundedEngine, runtime_name
 from tokcheck.runtimes.loaded import Engine, Loaded, Pipeline, Setting
 from tokcheck.runtimes.tokenizers_start import start, start_file
+from tokcheck.sources.local import FileBlob
 
 _LOCATIONS = {
     "tokens": "model.vocab",
@@ -122,12 +122,19 @@ def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragm
 
 def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
     """Has the library load a tokenizer.json in its child process while `read` parses it here."""
-    engine = start_file(path)
+    started = start_file(path)
     artifact = read()
-    main = artifact.main
-    if main.format is Format.TOKENIZER_JSON and main.source and main.source.local_path == path and not main.quirks:
-        main.derived["engine"] = engine
+    if started and started.content == _bytes_as_saved(artifact.main):
+        artifact.main.derived["engine"] = started.engine
     return artifact
+
+
+def _bytes_as_saved(artifact: Artifact) -> bytes | None:
+    """The bytes that were parsed, if they are a tokenizer.json in a form that the library reads."""
+    source = artifact.source
+    if artifact.format is Format.TOKENIZER_JSON and isinstance(source, FileBlob) and not artifact.quirks:
+        return source.read(0, source.size)
+    return None
 
 
 def _engine(artifact: Artifact) -> Engine:
@@ -139,13 +146,10 @@ def _engine(artifact: Artifact) -> Engine:
 def _started(artifact: Artifact) -> BoundedEngine:
     import orjson
 
-    source = artifact.source
     if started := artifact.derived.get("engine"):
         return cast(BoundedEngine, started)
-    if isinstance(source, Blob) and source.local_path and not artifact.quirks:
-        return start(source.local_path.absolute(), source.size)
     try:
-        content = orjson.dumps(artifact.content)
+        content = _bytes_as_saved(artifact) or orjson.dumps(artifact.content)
     except orjson.JSONEncodeError as error:
         raise EncodeError(f"it is not standard JSON: {error}") from error
-    return start(content, len(content))
+    return start(content)

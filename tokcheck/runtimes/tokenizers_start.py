@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from tokcheck.model.limits import MIB
 from tokcheck.runtimes.engines import BoundedEngine
@@ -13,7 +14,14 @@ from tokcheck.runtimes.engines import BoundedEngine
 _FACTORY = "tokcheck.runtimes.native:Tokenizers"
 # A bigger file is held to our limits before a library sees it.
 _LARGEST_UNSEEN_JSON = 64 * MIB
-_ahead: ContextVar[dict[Path, BoundedEngine] | None] = ContextVar("ahead", default=None)
+
+
+class Started(NamedTuple):
+    content: bytes
+    engine: BoundedEngine
+
+
+_ahead: ContextVar[dict[Path, Started | None] | None] = ContextVar("ahead", default=None)
 
 
 def big_tokenizer_json(path: Path) -> Path | None:
@@ -36,9 +44,17 @@ def loading_ahead(name: str) -> Iterator[None]:
         _ahead.reset(token)
 
 
-def start_file(file: Path) -> BoundedEngine:
-    return (_ahead.get() or {}).pop(file, None) or start(file.absolute(), file.stat().st_size)
+def start_file(file: Path) -> Started | None:
+    """None if the file cannot be read, which its reader goes on to report."""
+    if started := (_ahead.get() or {}).pop(file, None):
+        return started
+    try:
+        content = file.read_bytes()
+    except OSError:
+        return None
+    return Started(content, start(content))
 
 
-def start(file: Path | bytes, size: int) -> BoundedEngine:
-    return BoundedEngine("tokenizers", _FACTORY, file, size=size)
+def start(content: bytes) -> BoundedEngine:
+    """The child gets bytes and never a path: it may have to load them again after the file has changed."""
+    return BoundedEngine("tokenizers", _FACTORY, content, size=len(content))

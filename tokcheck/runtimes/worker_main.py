@@ -8,19 +8,25 @@ import os
 import pickle
 import signal
 import sys
-from typing import Any
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, BinaryIO
 
-from tokcheck.model.errors import EncodeError, TokcheckError
-from tokcheck.runtimes.allowance import within
+from tokcheck.model.errors import RunawayError, TokcheckError, WorkerError, internal_error
+from tokcheck.runtimes.allowance import Allowance, is_memory_short, within
+
+# All that the child writes after this line is pickled: first why it cannot start, or None, then a reply to each call.
+GREETING = b"\0tokcheck worker\0\n"
 
 
-def serve() -> None:
+def serve(modules: Sequence[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    warnings.simplefilter("ignore")  # under PYTHONWARNINGS=error a library's warning would look like a refusal
+    replies = _take_standard_output()
+    _send(replies, _import_all(modules))
     gc.freeze()
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # libraries print
-    objects: dict[int, Any] = {}
-    prepared: tuple[Any, Any] = (None, None)  # a request, and its reply
+    objects: dict[int, tuple[bool, Any]] = {}
     while True:
         try:
             released, (action, handle, name, arguments, allowance) = pickle.load(sys.stdin.buffer)
@@ -28,31 +34,56 @@ def serve() -> None:
             os._exit(0)
         for old in released:
             objects.pop(old, None)
-        with within(allowance):
-            if action == "build":
-                objects[handle] = _attempt(_build, name, arguments)
-                continue
-            built, target = objects[handle]
-            if prepared[0] == (request := (handle, name, arguments)):
-                reply = prepared[1]
-            else:
-                reply = _attempt(getattr(target, name), *arguments) if built else (False, target)
-        if action == "prepare":
-            prepared = request, reply
+        if action == "build":
+            objects[handle] = _attempt(partial(_build, name, arguments), allowance)
             continue
-        replies.write(pickle.dumps(reply, pickle.HIGHEST_PROTOCOL))
-        replies.flush()
+        is_built, target = objects[handle]
+        _send(replies, _attempt(partial(_call, target, name, arguments), allowance) if is_built else (False, target))
+
+
+def _take_standard_output() -> BinaryIO:
+    """Keeps the pipe to the parent for replies, and discards whatever libraries print from now on."""
+    replies = os.fdopen(os.dup(1), "wb")
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    replies.write(GREETING)
+    replies.flush()
+    return replies
+
+
+def _import_all(modules: Sequence[str]) -> str | None:
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            return f"importing {module} fails with {type(error).__name__}: {error}"
+    return None
+
+
+def _send(replies: BinaryIO, reply: Any) -> None:
+    replies.write(pickle.dumps(reply, pickle.HIGHEST_PROTOCOL))
+    replies.flush()
 
 
 def _build(factory: str, arguments: tuple[Any, ...]) -> Any:
     module, _, name = factory.partition(":")
-    return getattr(importlib.import_module(module), name)(*arguments)
+    return _call(importlib.import_module(module), name, arguments)
 
 
-def _attempt(function: Any, *arguments: Any) -> tuple[bool, Any]:
+def _call(target: Any, name: str, arguments: tuple[Any, ...]) -> Any:
+    return getattr(target, name)(*arguments)
+
+
+def _attempt(work: Callable[[], Any], allowance: Allowance | None) -> tuple[bool, Any]:
+    """Whether it succeeded, and the result or the error. What the work does not blame on the model is our failure."""
     try:
-        return True, function(*arguments)
+        with within(allowance):
+            return True, work()
     except TokcheckError as error:
         return False, error
-    except BaseException as error:  # a Rust panic is not an `Exception`
-        return False, EncodeError(str(error) or type(error).__name__)
+    except MemoryError:
+        if allowance and allowance.memory and not is_memory_short(allowance):
+            return False, RunawayError("it runs past the memory limit")
+        return False, WorkerError("a child process ran out of memory")
+    except Exception as error:
+        return False, internal_error(error)

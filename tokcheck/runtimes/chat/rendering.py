@@ -7,14 +7,11 @@ from functools import cache, lru_cache
 
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.limits import MAX_RENDER_SECONDS, MAX_TEXT_BYTES, MIB
-from tokcheck.runtimes.chat.results import Failure, Rendered
+from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Failure, Rendered
 from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, is_built_in, sources, special_tokens
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.worker import Remote, WorkerDiedError
 
-_START_SECONDS = 60.0
-# The child stops itself by processor time. This is for systems where it cannot.
-_WAIT_SECONDS = 2 * MAX_RENDER_SECONDS
 _MOST_TEMPLATES = 64
 _REMEMBERED = 2 * _MOST_TEMPLATES
 
@@ -65,10 +62,9 @@ def _renderer() -> Remote:
 
 
 def _render_in_child(source: str, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
-    _renderer().call("ready", seconds=_START_SECONDS)
     try:
-        rendered: Rendered = _renderer().call("render", source, tokens, with_tools, seconds=_WAIT_SECONDS)
-    except WorkerDiedError:
-        failure = Failure("runaway", f"does not finish within {MAX_RENDER_SECONDS:g} s")
-        return Rendered(fatal=failure, seconds=MAX_RENDER_SECONDS)
+        rendered: Rendered = _renderer().call("render", source, tokens, with_tools, allowance=RENDER_ALLOWANCE)
+    except WorkerDiedError as error:
+        reason = f"does not finish within {MAX_RENDER_SECONDS:g} s" if error.timed_out else "makes Python crash"
+        return Rendered(fatal=Failure("runaway", reason), seconds=MAX_RENDER_SECONDS)
     return rendered

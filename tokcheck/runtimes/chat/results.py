@@ -6,6 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tokcheck.model.limits import MAX_RENDER_SECONDS, MIB
+from tokcheck.runtimes.allowance import Allowance
+
+RENDER_MEMORY = 512 * MIB
+RENDER_ALLOWANCE = Allowance(MAX_RENDER_SECONDS, RENDER_MEMORY)
+
 # "declined" is the template's own `raise_exception`; "forbidden" is the sandbox's refusal.
 FailureKind = Literal["syntax", "runaway", "declined", "forbidden", "crashed"]
 

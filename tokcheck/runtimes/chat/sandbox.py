@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import random
-import signal
-import sys
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,21 +11,27 @@ from jinja2 import Template, TemplateSyntaxError
 from jinja2.exceptions import SecurityError
 
 from tokcheck.model.display import shorten
-from tokcheck.model.limits import MAX_RENDER_BYTES, MAX_RENDER_SECONDS, MIB
+from tokcheck.model.errors import WorkerError
+from tokcheck.model.limits import MAX_RENDER_BYTES, MIB
+from tokcheck.runtimes.allowance import is_memory_short
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.environment import DeclinedError, Sandbox, internals_in
-from tokcheck.runtimes.chat.results import Failure, FailureKind, Rendered
+from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, RENDER_MEMORY, Failure, FailureKind, Rendered
 
-_MOST_MEMORY = 512 * MIB
 _LONGEST_MESSAGE = 200
+_SOUND_TEMPLATE = "{% for message in messages %}{{ message.role | trim }}{{ message | tojson }}{% endfor %}"
 
 
 class _TooLongError(Exception):
     pass
 
 
+class _NotCompiledError(Exception):
+    pass
+
+
 _RUNAWAYS = {
-    MemoryError: f"needs more than {_MOST_MEMORY // MIB} MiB of memory",
+    MemoryError: f"needs more than {RENDER_MEMORY // MIB} MiB of memory",
     RecursionError: "recurses or nests too deeply",
     OverflowError: "asks for a range or a value that is too big",
     _TooLongError: f"writes more than {MAX_RENDER_BYTES // MIB} MiB",
@@ -37,40 +40,38 @@ _RUNAWAYS = {
 
 class Renderer:
     def __init__(self) -> None:
-        if sys.platform != "win32":
-            import resource
-
-            signal.signal(signal.SIGPROF, signal.SIG_DFL)
-            with contextlib.suppress(ValueError, OSError):  # a lower cap is in force, or the system has none
-                resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
-
-    def ready(self) -> None:
-        """Lets the parent wait for the start apart from the rendering."""
+        self._is_memory_short = is_memory_short(RENDER_ALLOWANCE)
+        # An exception during rendering is blamed on the template, so first make sure that the sandbox itself works.
+        rendered = self.render(_SOUND_TEMPLATE, {}, False)
+        if failure := rendered.fatal or next(iter(rendered.failures.values()), None):
+            raise WorkerError(f"the installed Jinja fails on a template that is known to be sound: {failure.message}")
 
     def render(self, source: str, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
         started, sandbox = time.process_time(), Sandbox()
-        _die_after(MAX_RENDER_SECONDS)
         try:
-            tree = sandbox.parse(source)
-            sandbox.reached += internals_in(tree)
-            rendered = _render_either_way(sandbox.from_string(tree), tokens, with_tools)
-        except TemplateSyntaxError as error:
-            rendered = Rendered(fatal=_failure("syntax", f"line {error.lineno}: {error.message}"))
+            rendered = _render_either_way(_compile(sandbox, source), tokens, with_tools)
+        except _NotCompiledError as error:
+            rendered = Rendered(fatal=_failure("syntax", str(error)))
         except tuple(_RUNAWAYS) as error:
+            if isinstance(error, MemoryError) and self._is_memory_short:
+                raise WorkerError("this process's memory limit is too low to render the chat template") from None
             reason = next(reason for kind, reason in _RUNAWAYS.items() if isinstance(error, kind))
             rendered = Rendered(fatal=Failure("runaway", reason))
-        except Exception as error:  # Python itself refuses some of the code that Jinja makes
-            rendered = Rendered(fatal=_failure("syntax", str(error)))
-        finally:
-            _die_after(0)
         internals = tuple(shorten(name) for name in dict.fromkeys(sandbox.reached))
         return replace(rendered, internals=internals, seconds=time.process_time() - started)
 
 
-def _die_after(seconds: float) -> None:
-    """Counts processor time, so that a busy machine condemns no template. The signal stops native code too."""
-    if sys.platform != "win32":
-        signal.setitimer(signal.ITIMER_PROF, seconds)
+def _compile(sandbox: Sandbox, source: str) -> Template:
+    try:
+        tree = sandbox.parse(source)
+        sandbox.reached += internals_in(tree)
+        return sandbox.from_string(tree)
+    except TemplateSyntaxError as error:
+        raise _NotCompiledError(f"line {error.lineno}: {error.message}") from None
+    except (*_RUNAWAYS, ImportError):
+        raise
+    except Exception as error:  # Python itself refuses some of the code that Jinja makes
+        raise _NotCompiledError(str(error)) from None
 
 
 def _render_either_way(template: Template, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
@@ -87,7 +88,7 @@ def _render_all(template: Template, tokens: Mapping[str, str], with_tools: bool)
         room = MAX_RENDER_BYTES - sum(map(len, texts.values()))
         try:
             texts[name] = _render_one(template, conversation.with_tools() if with_tools else conversation, tokens, room)
-        except tuple(_RUNAWAYS):
+        except (*_RUNAWAYS, ImportError):
             raise
         except DeclinedError as error:
             failures[name] = _failure("declined", str(error))
