@@ -8,7 +8,7 @@ CACHE := $(TOKCHECK_DEV_CACHE)
 # Every checkout shares this environment, so tokcheck is not installed in it.
 CONFORMANCE_PYTHON := PYTHONPATH="$(CURDIR)" "$(CACHE)/venv/bin/python"
 
-.PHONY: demo test lint conformance conformance-setup fixtures bench docs fuzz
+.PHONY: demo test test-oldest test-newest lint conformance conformance-setup fixtures bench docs fuzz
 
 # The GGUF is faulty, so the demo succeeds only on status 1. A crash exits with 1 too, hence the first line.
 demo: .venv/.test
@@ -17,6 +17,16 @@ demo: .venv/.test
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q -n auto --ignore tests/conformance $(ARGS)
+
+# The floor of requires-python, and the newest Python for which every dependency has a wheel.
+OLDEST_PYTHON ?= 3.10
+NEWEST_PYTHON ?= 3.14
+
+test-oldest: .venv/.uv
+	bash scripts/test_with_versions.sh $(OLDEST_PYTHON) lowest-direct $(ARGS)
+
+test-newest: .venv/.uv
+	bash scripts/test_with_versions.sh $(NEWEST_PYTHON) highest $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -54,4 +64,8 @@ fuzz: .venv/.test
 
 .venv/.lint: .venv/.test
 	$(BIN)/python -m pip install -q -e '.[lint]'
+	touch $@
+
+.venv/.uv: .venv/.test
+	$(BIN)/python -m pip install -q uv
 	touch $@
