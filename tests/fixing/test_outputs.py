@@ -74,10 +74,22 @@ def test_a_file_that_a_subfolder_of_the_reference_links_to(refused):
     refused("fix m.gguf --from source -o template", "a file of the input source")
 
 
-def test_a_loaded_reference_keeps_its_shards(shards, tmp_path):
-    before = snapshot(tmp_path)
+@pytest.mark.parametrize("working_folder", [".", "out"])
+def test_a_loaded_reference_keeps_its_shards(shards, tmp_path, working_folder):
+    model = tiny_model(tmp_path / "out")[0]
+    before, reference = snapshot(tmp_path), tokcheck.load(shards[0])
+    os.chdir(working_folder)
     with pytest.raises(tokcheck.TokcheckError, match="is the input"):
-        tokcheck.fix("m.gguf", reference=tokcheck.load(shards[0]), output=shards[1])
+        tokcheck.fix(model, reference=reference, output=tmp_path / shards[1])
+    assert snapshot(tmp_path) == before
+
+
+def test_a_loaded_model_does_not_stand_for_its_namesake_in_another_folder(shards, tmp_path):
+    shutil.copy(rewrite_gguf("m.gguf", "m.gguf", {PRE: "default"}), "out")
+    before, model = snapshot(tmp_path), tokcheck.load("m.gguf")
+    os.chdir("out")
+    with pytest.raises(tokcheck.TokcheckError, match="working folder has changed"):
+        tokcheck.fix(model, reference=FIXTURES / "bpe", in_place=True)
     assert snapshot(tmp_path) == before
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tokcheck.api.input_files import existing_paths, files_of, tokenizer_files_of
+from tokcheck.api.input_files import current_path, existing_paths, files_of, tokenizer_files_of
 from tokcheck.api.inputs import read
 from tokcheck.api.output_paths import Copy, Output
 from tokcheck.fix import journal, places
@@ -116,6 +116,8 @@ class Destination:
         edited = plan.edited.artifact
         if original.source is None or original.source.local_path is None:
             raise WriteError(original.path, "only a file or folder on this computer can be written")
+        if current_path(original) != original.source.local_path:
+            raise WriteError(original.path, "the working folder has changed since it was loaded; load it again")
         if self._output is None:
             if original.modelfile is not None:
                 cause = "an Ollama model is not changed in place; -o writes a GGUF and a Modelfile"

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.sources.local import FileBlob, LocalFolder
 
 _SHARD_NUMBER = re.compile(r"(?i)-\d{5}(?=-of-\d{5}\.gguf$)")
 _COMMANDS_THAT_NAME_A_FILE = ("FROM", "ADAPTER", "DRAFT")
@@ -19,9 +20,17 @@ def existing_paths(names: Iterable[object]) -> list[Path]:
     return [Path(name) for name in names if isinstance(name, str | os.PathLike) and os.path.exists(name)]
 
 
+def current_path(artifact: Artifact) -> Path | None:
+    """The path as the user gave it, or the absolute one if the working folder has changed since `load`."""
+    source = artifact.source
+    if not isinstance(source, FileBlob | LocalFolder) or source.local_path is None:
+        return source.local_path if source else None
+    return source.local_path if source.local_path.absolute() == source.absolute_path else source.absolute_path
+
+
 def files_of(artifact: Artifact) -> list[Path]:
     """The model's file or folder and its other shards; for an Ollama model, also the Modelfile and what it names."""
-    local = artifact.source.local_path if artifact.source else None
+    local = current_path(artifact)
     if local is None:
         return []
     names: list[object] = [local, *_other_shards(local)]
@@ -36,7 +45,7 @@ def tokenizer_files_of(artifact: Artifact) -> list[Path]:
 
     A GGUF or a second tokenizer file that lies in a folder may be repaired from that folder.
     """
-    local = artifact.source.local_path if artifact.source else None
+    local = current_path(artifact)
     if local is None or artifact.format is not Format.FOLDER:
         return files_of(artifact)
     return [local / name for name in (artifact.main_file, *artifact.documents)]

@@ -30,7 +30,7 @@ class FileBlob(Blob):
         self.name, self.local_path = path, Path(path)
         try:
             status = os.stat(path)
-            self._absolute_path = self.local_path.absolute()
+            self.absolute_path = self.local_path.absolute()
         except (OSError, ValueError) as error:
             dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
             cause = "a symbolic link whose target is missing" if dangling else describe_os_error(error)
@@ -59,12 +59,12 @@ class FileBlob(Blob):
 
     def unchanged_path(self) -> Path:
         with suppress(FileNotFoundError, NotADirectoryError):
-            if _version(os.stat(self._absolute_path)) == self._version:
-                return self._absolute_path
+            if _version(os.stat(self.absolute_path)) == self._version:
+                return self.absolute_path
         raise ChangedError(self.name, "it was changed or removed after tokcheck had opened it")
 
     def sibling(self, file_name: str) -> Blob | None:
-        if file_name not in self._siblings and (path := self._absolute_path.with_name(file_name)).is_file():
+        if file_name not in self._siblings and (path := self.absolute_path.with_name(file_name)).is_file():
             blob = FileBlob(str(path))
             blob.local_path = self.local_path.with_name(file_name)
             blob.name = str(blob.local_path)
