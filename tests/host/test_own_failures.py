@@ -129,15 +129,24 @@ def test_a_tokenizer_that_crashes_while_loading_does_not_condemn_the_next(tmp_pa
     assert [finding.path for finding in report.findings if finding.rule == "load-refused"] == [str(folder)]
 
 
-def test_a_sentencepiece_model_that_is_not_legacy_adds_no_space_after_a_special_token(tmp_path):
-    changes = {"tokenizer.json": None, "tokenizer_config.json": lambda config: config.update(legacy=False)}
+@pytest.mark.parametrize("adds_space", [True, False])
+@pytest.mark.parametrize("saved_prefix", [True, False])
+def test_a_sentencepiece_folder_that_is_not_legacy(tmp_path, saved_prefix, adds_space):
+    """transformers adds a space at the start if `add_prefix_space` says so, and none after a special token."""
+
+    def with_prefix(is_on):
+        proto = new_proto()
+        proto.ParseFromString((FIXTURES / "spm" / "tokenizer.model").read_bytes())
+        proto.normalizer_spec.add_dummy_prefix = is_on
+        return proto.SerializeToString()
+
+    changes = {
+        "tokenizer.json": None,
+        "tokenizer.model": with_prefix(saved_prefix),
+        "tokenizer_config.json": lambda config: config.update(legacy=False, add_prefix_space=adds_space),
+    }
     folder = copy_folder(FIXTURES / "spm", tmp_path, changes)
-    proto = new_proto()
-    proto.ParseFromString((folder / "tokenizer.model").read_bytes())
-    usual = SentencePieceProcessor(model_proto=proto.SerializeToString())
-    proto.normalizer_spec.add_dummy_prefix = False
-    bare = SentencePieceProcessor(model_proto=proto.SerializeToString())
-    assert usual.encode("boat") != bare.encode("boat")
-    expected = [*usual.encode("the"), usual.eos_id(), *bare.encode("boat")]
+    bare = SentencePieceProcessor(model_proto=with_prefix(False))
+    expected = [*bare.encode(" the" if adds_space else "the"), bare.eos_id(), *bare.encode("boat")]
     assert tokcheck.load(folder).encode("the</s>boat", add_special=False) == expected
     assert tokcheck.check(folder).ok

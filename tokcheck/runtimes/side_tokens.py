@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from tokcheck.readers.vocab_files import added_entry
 from tokcheck.runtimes import sentencepiece_runtime, tiktoken_runtime, tokenizers_runtime
 from tokcheck.runtimes.engines import Rewriting
 from tokcheck.runtimes.loaded import Engine, Loaded, Setting
-from tokcheck.runtimes.tokenizer_classes import class_tokens
+from tokcheck.runtimes.tokenizer_classes import class_tokens, tokenizer_class
 
 FindRole = Callable[[Loaded, str], Setting[int | None] | None]
 
@@ -21,6 +22,9 @@ FindRole = Callable[[Loaded, str], Setting[int | None] | None]
 def with_side_tokens(model: Loaded, find_role: FindRole) -> Loaded:
     vocab = _extended(model, _entries(model, find_role))
     extended = replace(model, vocab=vocab, declared_kinds=vocab.kinds, parses_specials=True)
+    if (adds_space := _class_adds_space(model)) is not None:
+        pipeline = replace(model.pipeline, prefix_scheme="fragment" if adds_space else "never")
+        extended = replace(extended, pipeline=pipeline)
 
     def added(role: str, flag: Setting[bool] | None) -> list[int]:
         found = find_role(extended, role)
@@ -31,6 +35,19 @@ def with_side_tokens(model: Loaded, find_role: FindRole) -> Loaded:
         return Rewriting(_engine(extended), lambda ids, wrap: [*before, *ids, *after] if wrap else ids)
 
     return replace(extended, make_engine=make_engine)
+
+
+def _class_adds_space(model: Loaded) -> bool | None:
+    """With `legacy: false`, Llama's and T5's classes ignore the file's dummy prefix and go by `add_prefix_space`.
+
+    They save the file with its dummy prefix switched off, and still add the space. None where the file decides.
+    """
+    folder = model.artifact
+    legacy, prefix = claims.flag_claim(folder, "legacy"), claims.flag_claim(folder, "add_prefix_space")
+    is_such_a_class = tokenizer_class(folder) in ("LlamaTokenizer", "T5Tokenizer")
+    if folder.main.format is not Format.SENTENCEPIECE or not is_such_a_class or legacy is None or legacy.value:
+        return None
+    return prefix is None or bool(prefix.value)
 
 
 def _entries(model: Loaded, find_role: FindRole) -> list[dict[str, Any]]:
@@ -70,6 +87,9 @@ def _engine(model: Loaded) -> Engine:
         proto = main.content
         if sentencepiece_runtime.has_fairseq_offset(model):
             proto = sentencepiece_runtime.in_fairseq_order(proto)
+        if (adds_space := _class_adds_space(model)) is not None:
+            proto = copy.deepcopy(proto)
+            proto.normalizer_spec.add_dummy_prefix = adds_space
         return sentencepiece_runtime.engine_for(proto, vocab, whole, legacy is None or legacy.value)
     if model.library == "tiktoken":
         return tiktoken_runtime.engine_for(main, vocab)
