@@ -56,9 +56,9 @@ def test_generation_config_that_omits_the_tokenizers_eos(tmp_path):
 
 def test_base_model_keeps_its_eos(tmp_path):
     path = folder(tmp_path, stops=[END_OF_TEXT], name="Tiny-1B-Base", eos_token="<|endoftext|>")
-    (entry,) = entries(path, RUNS_ON)
-    assert (entry.fault.severity, entry.fault.edits) == ("warning", [])
-    assert tokcheck.check(path).ok
+    report = tokcheck.fix(path, unsafe=True)
+    assert (report.ok, report.edits, entries(path, RUNS_ON)) == (True, (), [])
+    assert any(skip.rule == RUNS_ON and "base model" in skip.reason for skip in report.skipped)
 
 
 def test_base_model_needs_no_template(tmp_path):

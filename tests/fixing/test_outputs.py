@@ -20,7 +20,7 @@ PRE = "tokenizer.ggml.pre"
 def shards(tmp_path, monkeypatch):
     """Fills the working folder with one input of each kind, and returns the names of the split's files."""
     monkeypatch.chdir(tmp_path)
-    for folder in ("quants", "out", "split"):
+    for folder in ("quants", "out", "split", "whole"):
         os.mkdir(folder)
     for name in ("m.gguf", "quants/a.gguf", "quants/b.gguf", "quants/Q4_K_M.gguf", "lora.gguf"):
         shutil.copy(FIXTURES / "bpe.gguf", name)
@@ -29,6 +29,7 @@ def shards(tmp_path, monkeypatch):
     Path("template").write_text("{{ messages }}")
     Path("settings").write_text("")
     Path("known").write_text('{"schema": 1, "findings": []}')
+    tiny_model(tmp_path / "whole")
     return [os.path.relpath(path) for path in tiny_model(tmp_path / "split", split_max_tensors=4)]
 
 
@@ -48,8 +49,7 @@ def refused(cli, tmp_path, shards):
 @pytest.mark.parametrize(
     ("command", "victim"),
     [
-        ("fix m.gguf --from {0}", "{1}"),
-        ("fix m.gguf --from {1}", "{0}"),
+        ("fix whole/tiny.gguf --from {0}", "{1}"),
         ("fix m.gguf --from quants", "quants/b.gguf"),
         ("fix quants/a.gguf --from Modelfile", "lora.gguf"),
         ("fix Modelfile", "lora.gguf"),

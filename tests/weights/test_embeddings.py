@@ -44,7 +44,8 @@ def test_tokens_stay_where_their_rows_moved_too(source, weights, path):
 
 def test_moving_tokens_is_unsafe_over_other_weights(source, path):
     write_gguf(path, converted(random_weights(1)), tokens=swapped(TOKENS, 400, 500))
-    assert found(tokcheck.compare(source, path), "tokens-swapped").fix == "unsafe"
+    assert found(tokcheck.compare(source, path, base=True), "tokens-swapped").fix == "unsafe"
+    assert found(tokcheck.compare(source, path), "tokens-swapped").fix is None
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import Any, cast
 from tokcheck.api.boundary import public
 from tokcheck.api.destination import Destination
 from tokcheck.api.inputs import open_model
-from tokcheck.api.judge import Judge, merged, report_on_each
+from tokcheck.api.judge import Judge, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.compare.weight_depth import reading
@@ -51,7 +51,10 @@ def fix(
     # Tensors may be rewritten, and none is on the word of a sample.
     with reading(every_layer=unsafe):
         also_read = (reference, config, baseline)
-        return _edit_each((source, *more), also_read, output, in_place, judge, lambda model: judge.plan(model, unsafe))
+        report = _edit_each(
+            (source, *more), also_read, output, in_place, judge, lambda one: judge.plan(one, unsafe), unsafe
+        )
+    return failing_if_unchecked(report, judge.selection.select)
 
 
 @public
@@ -68,6 +71,12 @@ def set_values(
     return replace(report, unfixed=())
 
 
+def _withdrawn(report: Report, plan: Plan) -> Report:
+    """A fix that was tried and would not do is no longer offered."""
+    findings = (replace(item, fix=None) if item.fingerprint in plan.refused else item for item in report.findings)
+    return replace(report, findings=tuple(findings))
+
+
 def _edit_each(
     sources: Sequence[object],
     also_read: Sequence[object],
@@ -75,6 +84,7 @@ def _edit_each(
     in_place: bool,
     judge: Judge,
     make_plan: Callable[[Loaded], Plan],
+    unsafe: bool = False,
 ) -> FixReport:
     named, sources = sources, expand(sources)
     is_many = len(named) > 1 or list(named) != sources
@@ -82,18 +92,20 @@ def _edit_each(
 
     def edit(source: object) -> Report:
         model = open_model(source)
+        if objection := judge.objection(model, unsafe):
+            return FixReport(**vars(objection))
         before = judge.report(model) if destination.is_plan else None
         plan = make_plan(model)
         left = tuple(entry.fingerprint for entry in plan.remaining.entries)
         if before is not None:
-            return FixReport(**vars(before), edits=plan.changes, unfixed=left)
+            return FixReport(**vars(_withdrawn(before, plan)), edits=plan.changes, unfixed=left)
         if in_place and is_gguf_writer(source):
             update_writer(source, model.artifact, plan.edited.artifact)
             return FixReport(**vars(judge.report(open_model(source))), edits=plan.changes, unfixed=left)
         plan, notices = destination.storable(model, plan)
         path, written = destination.store(model.artifact, plan)
         # What counts is what was stored, so it is read back.
-        after = judge.report(open_model(path) if written.paths else model)
+        after = _withdrawn(judge.report(open_model(path) if written.paths else model), plan)
         left = tuple(finding.fingerprint for finding in after.findings)
         return FixReport(
             **vars(after), edits=plan.changes, written=written.paths, unfixed=left, notices=(*written.notices, *notices)

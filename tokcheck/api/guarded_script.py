@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tokcheck.api.judge import merged
+from tokcheck.api.judge import failing_if_unchecked, merged
 from tokcheck.model.errors import ReadError, TokcheckError
 from tokcheck.model.report import CheckError, Failure, Report
 
@@ -47,7 +47,7 @@ def run_guarded(script: str, arguments: Sequence[str], hook: Callable[[Any], Rep
         problem = _run(path, arguments)
     if problem is None and not reports:
         problem = "the script wrote no GGUF through gguf.GGUFWriter, so nothing was checked"
-    return merged([*reports, *([_failure(script, problem)] if problem else [])])
+    return failing_if_unchecked(merged([*reports, *([_failure(script, problem)] if problem else [])]))
 
 
 def _failure(script: str, message: str) -> Report:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
-from tokcheck.api.judge import Judge
+from tokcheck.api.judge import Judge, failing_if_unchecked
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection
 from tokcheck.fix.live_writer import update_writer
 from tokcheck.model.errors import UsageError
@@ -36,13 +36,16 @@ def guard(
         None if reference is None else open_model(reference),
     )
     model = open_model(writer)
-    if fix:
+    report: Report
+    if fix and (objection := judge.objection(model)):
+        report = FixReport(**vars(objection))
+    elif fix:
         plan = judge.plan(model, unsafe=False)
         update_writer(writer, model.artifact, plan.edited.artifact)
-        report: Report = FixReport(
-            **vars(judge.report(open_model(writer) if plan.changes else model)), edits=plan.changes
-        )
+        report = FixReport(**vars(judge.report(open_model(writer) if plan.changes else model)), edits=plan.changes)
     else:
         report = judge.report(model)
+    # A converter may also write a projector or an adapter, and must not be stopped for that.
+    report = failing_if_unchecked(report, judge.selection.select) if report.checked else report
     report.raise_for_errors()
     return report

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from tokcheck.api.selection import Selection
+from tokcheck.api.selection import AnyReport, Selection
 from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.reuse import tokenizer_inputs
 from tokcheck.compare.runner import Outcome, judge_model
 from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.errors import FileError
-from tokcheck.model.report import Checked, Failure, Report, Skip
+from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
 from tokcheck.readers.gguf_header import sharing_arrays
 from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
 from tokcheck.runtimes.chat import rendering
@@ -32,16 +32,28 @@ class Judge:
 
     def report(self, model: Loaded, more_probes: Sequence[str] = ()) -> Report:
         if reason := reason_to_skip(model.artifact):
-            return Report(skipped=(Skip(rule="all", path=model.path, reason=reason),))
+            return Report(skipped=(Skip(rule=WHOLE_FILE, path=model.path, reason=reason),))
         outcome = self._run(model, more_probes)
-        unpaired = self.selection.lacking_reference(model.path) if self.reference is None else ()
+        idle = self.selection.asked_for(outcome.ledger.idle, model.path)
+        sides = (model,) if self.reference is None else (self.reference, model)
         report = Report(
             pairs=(outcome.pair,) if outcome.pair else (),
             checked=(Checked(path=model.path, runtime=model.runtime, same_as=outcome.same_as),),
             findings=tuple(outcome.ledger.findings()),
-            skipped=(*outcome.ledger.skipped, *unpaired),
+            skipped=(*outcome.ledger.skipped, *idle),
+            not_encoded=tuple(Failure(path=side.path, message=str(side.obstacle)) for side in sides if side.obstacle),
         )
         return self.selection.apply(report)
+
+    def objection(self, model: Loaded, unsafe: bool = False) -> Report | None:
+        """The report of a `fix` that must not go ahead, because the reference is not this model's source."""
+        if accessory_kind(model.artifact) or (objection := self._run(model).objection) is None:
+            return None
+        if unsafe and objection.yields_to_unsafe:
+            return None
+        report = self.report(model)
+        # It is no finding to ignore or to keep in a baseline: the repair that was asked for did not happen.
+        return replace(report, findings=(objection.finding,), hidden=(), skipped=())
 
     def plan(self, model: Loaded, unsafe: bool) -> Plan:
         if accessory_kind(model.artifact):
@@ -88,4 +100,21 @@ def merged(reports: Iterable[Report], selection: Selection | None = None) -> Rep
     joined = kind(**lists)
     # A warning about the reference comes once for each candidate.
     findings = {(finding.path, finding.fingerprint, finding.message): finding for finding in joined.findings}
-    return replace(joined, findings=tuple(findings.values()), fail_on=selection.fail_on if selection else "error")
+    return replace(
+        joined,
+        findings=tuple(findings.values()),
+        skipped=tuple(dict.fromkeys(joined.skipped)),
+        not_encoded=tuple(dict.fromkeys(joined.not_encoded)),
+        fail_on=selection.fail_on if selection else "error",
+    )
+
+
+def failing_if_unchecked(report: AnyReport, select: Collection[str] = ()) -> AnyReport:
+    """A run that judged no model, or ran none of the rules that it selected, must not look like a pass."""
+    if report.errors or report.findings or report.hidden:
+        return report
+    skipped = {(skip.path, skip.rule) for skip in report.skipped}
+    if any(not select or any((item.path, rule) not in skipped for rule in select) for item in report.checked):
+        return report
+    reason = "every selected rule was skipped" if report.checked else "no input is a model with a tokenizer"
+    return replace(report, errors=(Failure(path="", message=f"nothing was checked: {reason}"),))

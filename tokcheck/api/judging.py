@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model, read
-from tokcheck.api.judge import Judge, merged, report_on_each
+from tokcheck.api.judge import Judge, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.compare.weight_depth import reading
@@ -61,7 +61,8 @@ def compare(
         return report_with_corpus(judge, model, Corpus(os.fspath(corpus), corpus_field), jobs, engines)
 
     with reading(every_value=scan_weights), expecting(original.vocab):
-        return hidden_once(merged(report_on_each(expand(candidates), report_on), selection))
+        report = hidden_once(merged(report_on_each(expand(candidates), report_on), selection))
+    return failing_if_unchecked(report, selection.select)
 
 
 @public
@@ -82,4 +83,4 @@ def check(
     judge = Judge(Selection.of(select, ignore, require, fail_on, config, baseline))
     with reading(every_value=scan_weights):
         reports = report_on_each(expand((source, *more)), lambda one: judge.report(open_model(one, engines)))
-    return merged(reports, judge.selection)
+    return failing_if_unchecked(merged(reports, judge.selection), judge.selection.select)

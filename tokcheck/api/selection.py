@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar, get_args
 
 from tokcheck.api.baseline import Baseline, read_baseline
 from tokcheck.api.configuration import Configuration, read_configuration
 from tokcheck.compare.catalog import rule_named
+from tokcheck.compare.needs import Gap, Unmet
 from tokcheck.model.errors import UsageError
-from tokcheck.model.report import SEVERITY_RANK, Failure, Finding, Hidden, Report, Severity, Skip
+from tokcheck.model.report import SEVERITY_RANK, WHOLE_FILE, Failure, Finding, Hidden, Report, Severity, Skip
 
 RuleNames = str | Iterable[str]
 OptionalPath = str | os.PathLike[str] | None
@@ -62,10 +63,13 @@ class Selection:
     def wants(self, rule: str) -> bool:
         return rule not in self.ignore and (not self.select or rule in self.select)
 
-    def lacking_reference(self, path: str) -> list[Skip]:
-        """The named rules that cannot run on a model alone."""
-        paired = (name for name in sorted(self.named) if rule_named(name).paired)
-        return [Skip(rule=name, path=path, reason="there is no reference to compare with") for name in paired]
+    def asked_for(self, idle: Mapping[str, Unmet], path: str) -> list[Skip]:
+        """Of the rules that had nothing to look at, those that the user counts on."""
+        return [
+            Skip(rule=rule, path=path, reason=unmet.reason)
+            for rule, unmet in idle.items()
+            if rule in self.named or (rule in self.require and unmet.gap is Gap.ABSENT)
+        ]
 
     def keeps(self, finding: Finding) -> bool:
         """Whether to repair it. A baseline tolerates a fault, and is no wish to keep it."""
@@ -94,7 +98,7 @@ class Selection:
         return is_wanted and finding.rule not in self.ignore
 
     def _matters(self, skip: Skip) -> bool:
-        return self.wants(skip.rule) or skip.rule in self.require
+        return skip.rule == WHOLE_FILE or self.wants(skip.rule) or skip.rule in self.require
 
     def _excused(self, finding: Finding) -> Hidden | None:
         rules = {item.rule for item in (finding, *finding.consequences)}

@@ -41,9 +41,10 @@ def overview(model: Loaded) -> dict[str, Any]:
 def _fit(model: Loaded) -> dict[str, Any] | None:
     if model.library != "tokenizers":
         return None  # before the import, which brings the probes
-    from tokcheck.compare.pre_for_source import fit_for, needs_a_name
+    from tokcheck.compare.needs import is_byte_level_json
+    from tokcheck.compare.pre_for_source import fit_for
 
-    fit = fit_for(model) if needs_a_name(model) and not model.obstacle else None
+    fit = fit_for(model) if is_byte_level_json(model) and not model.obstacle else None
     return None if fit is None else {"names": list(fit.names), "exact": not fit.failures}
 
 

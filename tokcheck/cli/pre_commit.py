@@ -11,9 +11,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dataclasses import replace
+
     from tokcheck.api.changed_files import models_of
     from tokcheck.api.judging import check
     from tokcheck.model.report import Report
 
     models = models_of(arguments.paths)
-    return print_report(check(*models, **report_options(arguments)) if models else Report(), arguments)
+    report = check(*models, **report_options(arguments)) if models else Report()
+    if not report.checked:
+        # A projector or an adapter belongs to no model either, and is no reason to refuse a commit.
+        report = replace(report, errors=tuple(failure for failure in report.errors if failure.path))
+    return print_report(report, arguments)

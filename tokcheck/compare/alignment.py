@@ -10,13 +10,14 @@ from itertools import compress, count, groupby
 from operator import ne
 
 from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name, spell
-from tokcheck.model.vocab import WHOLE_KINDS, Kind
+from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind
 from tokcheck.runtimes.knowledge import DROPPED_BY_DESIGN
 from tokcheck.runtimes.loaded import Loaded, Setting
 from tokcheck.runtimes.shapes import embedding_rows
 
 _SPACE_MARKS = str.maketrans({"▁": " ", "Ġ": " ", UNREACHABLE: None})
 _SHORTEST_TELLING_RUN = 8
+_KEPT_BY_A_SHIFT = 0.85
 _SAMPLED = 4000
 
 
@@ -34,6 +35,10 @@ class Cause(Enum):
     MISSING = auto()
     EXTRA = auto()
     HARMLESS = auto()
+    UNSEEN = auto()  # one side may define the token in a part of its tokenizer that we cannot see
+
+
+NO_FAULT = (Cause.HARMLESS, Cause.UNSEEN)
 
 
 class Alignment:
@@ -96,6 +101,10 @@ class Alignment:
         if len(changed) <= self.common / 2:
             return True
         in_runs = sum(len(run) for run in self.runs if len(run) >= _SHORTEST_TELLING_RUN)
+        # Vocabularies grown from a common stock, as Llama 3's and Qwen's are, also hold long runs in the same order.
+        # A conversion that shifts the ids keeps nearly every token.
+        if self.shared_count() < _KEPT_BY_A_SHIFT * max(len(self.reference), len(self.candidate)):
+            in_runs = 0
         if len(changed) - in_runs <= self.common / 2:
             return True
         sample = changed[:: len(changed) // _SAMPLED + 1]
@@ -126,7 +135,7 @@ class Alignment:
         for cause, test in tests:
             claim(cause, [k for i, j in self.moved.items() if i in remaining and test(i, j) for k in (i, j)])
         if self.groups[Cause.SHIFTED]:
-            claim(Cause.SHIFTED, [i for i in remaining if i >= self.common and self._cause(i) is not Cause.HARMLESS])
+            claim(Cause.SHIFTED, [i for i in remaining if i >= self.common and self._cause(i) not in NO_FAULT])
         causes = {i: self._cause(i) for i in sorted(remaining)}
         cut_short = any(cause is Cause.MISSING for i, cause in causes.items() if i >= self.common)
         for i, cause in causes.items():
@@ -139,6 +148,8 @@ class Alignment:
         left, right = self.reference, self.candidate
         if self._is_harmless(i):
             return Cause.HARMLESS
+        if any(_may_be_unseen(model, other, i) for model, other in (self._models, self._models[::-1])):
+            return Cause.UNSEEN
         if i >= len(left) or left.is_placeholder(i):
             return Cause.EXTRA
         is_special = left.kinds[i] in WHOLE_KINDS
@@ -180,6 +191,17 @@ class Alignment:
 
     def _is_variant(self, i: int) -> bool:
         return i < self.common and self.reference.meaning(i).lstrip(" ") == self.candidate.meaning(i).lstrip(" ")
+
+
+def _may_be_unseen(model: Loaded, other: Loaded, i: int) -> bool:
+    """A tokenizer's own class can add tokens, and rename the control tokens of its tokenizer.model."""
+    if not model.incomplete or not other.vocab.has(i):
+        return False
+    vocab = model.vocab
+    if not vocab.has(i) or vocab.is_placeholder(i):
+        return True
+    is_listed = i in model.side_tokens or model.library == "tokenizers"
+    return vocab.kinds[i] in SPECIAL_KINDS and not is_listed
 
 
 def _unequal(left: Sequence[str], right: Sequence[str]) -> list[int]:

@@ -47,6 +47,7 @@ _MODULES = (
     "norms",
     "embeddings",
     "weight_values",
+    "lineage",
 )
 
 

@@ -12,9 +12,9 @@ from tokcheck.runtimes.chat.conversations import QUESTION
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering
 from tokcheck.runtimes.chat.rendering import render
 from tokcheck.runtimes.chat.results import Rendered
-from tokcheck.runtimes.chat.tasks import continues_text
 from tokcheck.runtimes.chat.templates import main_name
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.purpose import purpose_of
 
 
 def title(name: str) -> str:
@@ -57,7 +57,7 @@ class Chat(NamedTuple):
 def chat_of(model: Loaded) -> Chat | None:
     """None for a model that does not chat. Raises `UncheckedError` if its template gives nothing to judge."""
     name = main_name(model)
-    if name is None or continues_text(model) is False:
+    if name is None or not purpose_of(model).may_chat:
         return None
     chat = Chat(model, name, render(model, name))
     if QUESTION not in chat.text("question"):

@@ -6,6 +6,7 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tokcheck.compare.needs import Gap, Unmet
 from tokcheck.compare.rule import Fault, Rule
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import SEVERITY_RANK, Finding, Severity, Skip
@@ -68,17 +69,29 @@ class Entry:
 class Ledger:
     entries: list[Entry] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
+    # The rules that had nothing to look at, by name. A report mentions them only if the user asked for them.
+    idle: dict[str, Unmet] = field(default_factory=dict)
+
+    def skip(self, rule: Rule, path: str, unmet: Unmet) -> None:
+        if unmet.gap is Gap.UNKNOWN:
+            self.skipped.append(Skip(rule=rule.name, path=path, reason=unmet.reason))
+        else:
+            self.idle[rule.name] = unmet
 
     def cause_of(self, entry: Entry) -> Entry | None:
         others = (other for other in self.entries if other.path == entry.path and other.rule is not entry.rule)
         return next((other for other in others if other.can_cause(entry) and other.covers(entry.fault)), None)
 
-    def add(self, entry: Entry, cause: Entry | None) -> None:
+    def add(self, entry: Entry, cause: Entry | None, is_cure: bool = False) -> None:
+        """A finding shows its cause's help, so a consequence's edits are offered only as part of mending the cause.
+
+        `is_cure` says that they mend it by themselves.
+        """
         if cause is None:
             self.entries.append(entry)
         elif entry.fault.severity != "note":
             cause.consequences.append(entry)
-            cause.edits += entry.edits
+            cause.edits += entry.edits if cause.edits or is_cure else []
 
     def findings(self) -> list[Finding]:
         ordered = sorted(self.entries, key=lambda entry: (-SEVERITY_RANK[entry.severity], entry.rule.stage))

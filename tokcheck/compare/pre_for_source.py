@@ -7,14 +7,8 @@ from tokcheck.compare.probe_texts import built_in_probes
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.gguf import Field, GgufType, Header
-from tokcheck.model.spelling import Spelling
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.resolve import resolve
-
-
-def needs_a_name(model: Loaded) -> bool:
-    is_byte_level_bpe = model.pipeline.algorithm == "bpe" and model.vocab.spelling is Spelling.BYTE_LEVEL
-    return model.library == "tokenizers" and is_byte_level_bpe
 
 
 def as_gguf(model: Loaded, pre: str = "default") -> Loaded:

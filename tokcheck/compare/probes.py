@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from tokcheck.compare.alignment import Alignment, Cause
+from tokcheck.compare.alignment import NO_FAULT, Alignment
 from tokcheck.compare.directed import is_text, spread
 from tokcheck.compare.probe_texts import built_in_probes
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind
@@ -65,7 +65,8 @@ def _overlaps(leading: Sequence[str], texts: Sequence[str]) -> list[str]:
 
 def _unknown_texts(reference: Loaded, candidate: Loaded, alignment: Alignment) -> set[str]:
     """Tokens about which one side says nothing, so that no probe should hold them."""
-    unknown = {model.text_of(i) for model in (reference, candidate) for i in alignment.groups[Cause.HARMLESS]}
+    ids = [i for cause in NO_FAULT for i in alignment.groups[cause]]
+    unknown = {model.text_of(i) for model in (reference, candidate) for i in ids}
     for model, other in ((reference, candidate), (candidate, reference)):
         if not other.parses_specials:
             declared = other.vocab.kinds

@@ -35,8 +35,10 @@ def shared_part(ledger: Ledger, old_path: str, new_path: str) -> Ledger | None:
         is_mixed = len({concerns_the_file(item.rule) for item in (entry, *entry.consequences)}) > 1
         if is_mixed or (entry.rule.stage <= Stage.TABLE and entry.rule.paired and entry.severity != "note"):
             return None
-    skipped = [replace(skip, path=new_path) for skip in ledger.skipped if not concerns_the_file(rule_named(skip.rule))]
-    return Ledger([_moved(entry, new_path) for entry in entries if not concerns_the_file(entry.rule)], skipped)
+    own_skips = (skip for skip in ledger.skipped if skip.path == old_path)
+    skipped = [replace(skip, path=new_path) for skip in own_skips if not concerns_the_file(rule_named(skip.rule))]
+    idle = {name: unmet for name, unmet in ledger.idle.items() if not concerns_the_file(rule_named(name))}
+    return Ledger([_moved(entry, new_path) for entry in entries if not concerns_the_file(entry.rule)], skipped, idle)
 
 
 def _moved(entry: Entry, path: str) -> Entry:

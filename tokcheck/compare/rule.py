@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
+from tokcheck.compare.needs import Need
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Blame, Severity
 
@@ -48,6 +49,8 @@ class Fault:
     is_guess: bool = False
     # For a difference that no edit removes: rewrites a probe to avoid it, so that it hides nothing else.
     detour: Callable[[str], Iterable[str]] | None = None
+    # The fault holds only if the files show the whole tokenizer. Where they may not, it becomes a skip.
+    assumes_complete: bool = False
 
 
 class UncheckedError(Exception):
@@ -59,6 +62,7 @@ class Rule(NamedTuple):
     stage: Stage
     function: Callable[[Any], Iterable[Fault]]
     paired: bool  # takes a `Comparison`; otherwise a `Loaded`
+    needs: Sequence[Need] = ()
     may_drift: bool = False  # a descendant may differ from its ancestor in this
     on_reference: bool = False  # also worth a warning about the reference
 
@@ -75,19 +79,25 @@ REGISTRY: list[Rule] = []
 RuleFunction = TypeVar("RuleFunction", bound=Callable[[Any], Iterable[Fault]])
 
 
-def pair_rule(stage: Stage, may_drift: bool = False) -> Callable[[RuleFunction], RuleFunction]:
+def pair_rule(
+    stage: Stage, needs: Sequence[Need] = (), may_drift: bool = False
+) -> Callable[[RuleFunction], RuleFunction]:
     """Registers a rule about a candidate and its reference. It is named after the function."""
-    return _registering(stage, paired=True, may_drift=may_drift)
+    return _registering(stage, True, needs, may_drift=may_drift)
 
 
-def solo_rule(stage: Stage, on_reference: bool = False) -> Callable[[RuleFunction], RuleFunction]:
+def solo_rule(
+    stage: Stage, needs: Sequence[Need] = (), on_reference: bool = False
+) -> Callable[[RuleFunction], RuleFunction]:
     """Registers a rule about one artifact alone. It is named after the function."""
-    return _registering(stage, paired=False, on_reference=on_reference)
+    return _registering(stage, False, needs, on_reference=on_reference)
 
 
-def _registering(stage: Stage, **options: bool) -> Callable[[RuleFunction], RuleFunction]:
+def _registering(
+    stage: Stage, paired: bool, needs: Sequence[Need], **options: bool
+) -> Callable[[RuleFunction], RuleFunction]:
     def register(function: RuleFunction) -> RuleFunction:
-        REGISTRY.append(Rule(function.__name__.replace("_", "-"), stage, function, **options))
+        REGISTRY.append(Rule(function.__name__.replace("_", "-"), stage, function, paired, needs, **options))
         return function
 
     return register

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Entry, Ledger
+from tokcheck.compare.lineage import Additions, Relation, lineage_of
+from tokcheck.compare.needs import REFERENCE, Gap, Unmet
 from tokcheck.compare.proof import counterexample, find_witness
 from tokcheck.compare.reuse import concerns_the_file, shared_part
 from tokcheck.compare.rule import Fault, Rule, Stage
-from tokcheck.compare.solo import SoloRun, faults_of
+from tokcheck.compare.solo import SoloRun, faults_of, gives_roles_to_real_tokens
 from tokcheck.compare.verdict import judge
 from tokcheck.model.errors import EncodeError
-from tokcheck.model.report import Pair, Skip
+from tokcheck.model.report import Finding, Pair, Skip
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.class_rebuild import rebuilt
 from tokcheck.runtimes.knowledge import MARKER_SHAPE
@@ -23,7 +26,16 @@ from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.model_config.resolve import model_config
 
 _UNTRIED_NOTE = "one side cannot encode, so it is not known whether any text is affected"
+_NO_REFERENCE = Unmet("there is no reference to compare with", Gap.OTHER_KIND)
+_ABOUT_LINEAGE = ("unrelated-tokenizers", "reference-not-source")
 _MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
+
+
+class Objection(NamedTuple):
+    """Why `fix` must copy nothing from the reference."""
+
+    finding: Finding
+    yields_to_unsafe: bool
 
 
 class Outcome(NamedTuple):
@@ -31,6 +43,7 @@ class Outcome(NamedTuple):
     pair: Pair | None
     ledger: Ledger
     same_as: str | None = None  # an earlier file with the same tokenizer
+    objection: Objection | None = None
 
 
 def judge_model(
@@ -43,16 +56,38 @@ def judge_model(
     """`twin` is the outcome for a file with the same tokenizer, whose findings need not be sought again."""
     shared = shared_part(twin.ledger, twin.path, model.path) if twin else None
     rules = [rule for rule in all_rules() if shared is None or concerns_the_file(rule)]
-    ledger, comparison = shared or Ledger(), None
+    ledger, comparison, objection, is_source = shared or Ledger(), None, None, False
     if reference is not None:
         comparison = Comparison(reference, model, is_ancestor)
         _run_pair_rules([rule for rule in rules if rule.paired], comparison, ledger, more_probes)
-    SoloRun(model, ledger, reference).run(rule for rule in rules if not rule.paired)
+        objection = _limit_edits(comparison, ledger)
+        is_source = objection is None and not is_ancestor
+    else:
+        ledger.idle.update({rule.name: _NO_REFERENCE for rule in rules if rule.paired})
+    SoloRun(model, ledger, reference, is_source).run(rule for rule in rules if not rule.paired)
     if twin and shared is not None:
-        return Outcome(model.path, twin.pair and replace(twin.pair, candidate=model.path), ledger, twin.path)
+        return Outcome(model.path, twin.pair and replace(twin.pair, candidate=model.path), ledger, twin.path, objection)
     if reference is not None:
         _warn_about_reference(reference, ledger)
-    return Outcome(model.path, judge(comparison, ledger) if comparison else None, ledger, twin.path if twin else None)
+    pair = judge(comparison, ledger) if comparison else None
+    return Outcome(model.path, pair, ledger, twin.path if twin else None, objection)
+
+
+def _limit_edits(comparison: Comparison, ledger: Ledger) -> Objection | None:
+    """Keeps the edits copied from the reference only as far as it is known to be the source."""
+    relation = lineage_of(comparison).relation
+    additions = Additions(comparison) if comparison.is_ancestor and relation is not Relation.OTHER_MODEL else None
+    for entry in (entry for entry in ledger.entries if entry.rule.paired):
+        if relation in (Relation.OTHER_MODEL, Relation.ANCESTOR):
+            entry.edits = []
+        elif additions and any(map(additions.are_harmed_by, entry.edits)):
+            entry.edits, entry.fault = [], replace(entry.fault, help="")
+        elif comparison.is_ancestor or relation is Relation.UNCONFIRMED:
+            entry.edits = [replace(edit, safe=False) for edit in entry.edits]
+    for entry in (entry for entry in ledger.entries if entry.rule.name in _ABOUT_LINEAGE):
+        finding = replace(entry.finding(), severity="error", consequences=())
+        return Objection(finding, yields_to_unsafe=relation is Relation.UNCONFIRMED)
+    return None
 
 
 def _run_pair_rules(rules: list[Rule], comparison: Comparison, ledger: Ledger, more_probes: Sequence[str]) -> None:
@@ -69,10 +104,7 @@ def _run_pair_rules(rules: list[Rule], comparison: Comparison, ledger: Ledger, m
 def _run(rule: Rule, comparison: Comparison, ledger: Ledger) -> None:
     path = comparison.candidate.path
 
-    def skip(reason: str) -> None:
-        ledger.skipped.append(Skip(rule=rule.name, path=path, reason=reason))
-
-    for fault in faults_of(rule, comparison, skip):
+    for fault in faults_of(rule, comparison, partial(ledger.skip, rule, path)):
         entry = _settle(Entry(rule, fault, path), comparison)
         ledger.add(entry, ledger.cause_of(entry))
 
@@ -94,7 +126,7 @@ def _settle(entry: Entry, comparison: Comparison) -> Entry:
         entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, _MLX_NOTE])
     if after is not None:
         comparison.repaired = after
-        entry.edits = [replace(edit, safe=edit.safe and not comparison.is_ancestor) for edit in fault.edits]
+        entry.edits = list(fault.edits) if gives_roles_to_real_tokens(after, fault.edits) else []
     elif fault.detour:
         if not (comparison.reference.obstacle or comparison.repaired.obstacle):
             comparison.take_detour(fault.detour)
@@ -146,7 +178,10 @@ def _is_spare(vocab: Vocab, token_id: int) -> bool:
 def _warn_about_reference(reference: Loaded, ledger: Ledger) -> None:
     inherited = {entry.fingerprint for entry in ledger.entries if entry.fault.blame == "reference"}
     for rule in (rule for rule in all_rules() if rule.on_reference):
-        for fault in faults_of(rule, reference):
+        skips: list[Unmet] = []
+        for fault in faults_of(rule, reference, skips.append, REFERENCE):
             entry = Entry(rule, replace(fault, severity="warning", blame="reference"), reference.path)
             if fault.severity != "note" and entry.fingerprint not in inherited:
                 ledger.add(entry, None)
+        for unmet in (unmet for unmet in skips if unmet.gap is Gap.UNKNOWN and not reference.partial):
+            ledger.skip(rule, reference.path, unmet)

@@ -2,42 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tokcheck.compare.ledger import Entry, Ledger
+from tokcheck.compare.needs import CANDIDATE, MODEL, REFERENCE, Gap, Sides, Unmet, first_unmet, purpose_unmet
 from tokcheck.compare.rule import Fault, Rule, UncheckedError
 from tokcheck.editing.apply import apply
+from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError, EncodeError, UnsupportedError
-from tokcheck.model.report import Skip
+from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.shapes import embedding_rows
 
 # Each trial loads the vocabulary again, and a file with this many faults gains little from finer blame.
 _MOST_TRIALS = 6
 _REFUSAL_RULE = "load-refused"
 
 
-def faults_of(rule: Rule, subject: Any, on_skip: Callable[[str], None] = lambda _: None) -> list[Fault]:
+def faults_of(
+    rule: Rule, subject: Any, on_skip: Callable[[Unmet], None] = lambda _: None, name: str = MODEL
+) -> list[Fault]:
+    """`subject` is a `Comparison` for a pair rule. Otherwise it is a model, which a skip calls `name`."""
+    sides = {REFERENCE: subject.reference, CANDIDATE: subject.repaired} if rule.paired else {name: subject}
     faults: list[Fault] = []
     try:
-        _need_enough(rule, (subject.reference, subject.candidate) if rule.paired else (subject,))
-        for fault in rule.function(subject):
-            faults.append(fault)  # one by one, to keep what was found before a skip
+        if unmet := _too_little(rule, sides) or first_unmet(rule.needs, sides):
+            on_skip(unmet)
+            return faults
+        for fault in rule.function(subject):  # one by one, to keep what was found before a skip
+            if doubt := fault.assumes_complete and _incomplete(sides):
+                on_skip(doubt)
+            else:
+                faults.append(fault)
     except (UncheckedError, EncodeError, UnsupportedError) as error:
-        on_skip(str(error))
+        on_skip(Unmet(str(error)))
     return faults
 
 
-def _need_enough(rule: Rule, models: Iterable[Loaded]) -> None:
-    for model in models:
-        if model.partial and model.partial.enough_for.isdisjoint((rule.name, rule.stage.name)):
-            raise UncheckedError(model.partial.reason)
+def _too_little(rule: Rule, sides: Sides) -> Unmet | None:
+    partials = (model.partial for model in sides.values() if model.partial)
+    return next((Unmet(it.reason) for it in partials if it.enough_for.isdisjoint((rule.name, rule.stage.name))), None)
+
+
+def _incomplete(sides: Sides) -> Unmet | None:
+    return next((Unmet(f"{name} {model.incomplete}") for name, model in sides.items() if model.incomplete), None)
+
+
+def gives_roles_to_real_tokens(model: Loaded, edits: Sequence[Edit]) -> bool:
+    """An id without an embedding row can be neither read nor written by the model, so no role may go to it."""
+    ids = [edit.value for edit in edits if edit.setting in ROLE_KEYS and edit.value is not None]
+    ids += [i for edit in edits if edit.setting == "stops" for i in edit.value if i not in (model.stops or ())]
+    rows = embedding_rows(model) if ids else None
+    return rows is None or max(ids) < rows.value
 
 
 class SoloRun:
-    def __init__(self, model: Loaded, ledger: Ledger, reference: Loaded | None = None) -> None:
+    def __init__(self, model: Loaded, ledger: Ledger, reference: Loaded | None = None, is_source: bool = False) -> None:
+        self._source = reference if is_source else None
         self._model, self._ledger, self._reference = model, ledger, reference
         self._trials: dict[Entry, Loaded | None] = {}
 
@@ -52,11 +76,13 @@ class SoloRun:
             self._run(refusal)
 
     def _run(self, rule: Rule) -> None:
-        for fault in faults_of(rule, self._model, partial(self._skip, rule.name)):
+        skip = partial(self._ledger.skip, rule, self._model.path)
+        # A conversion may lose the key that says what it is for, so its source has a say too.
+        if self._source and (unmet := purpose_unmet(rule.needs, self._model, self._source)):
+            skip(unmet)
+            return
+        for fault in faults_of(rule, self._model, skip):
             self._record(Entry(rule, fault, self._model.path))
-
-    def _skip(self, rule: str, reason: str) -> None:
-        self._ledger.skipped.append(Skip(rule=rule, path=self._model.path, reason=reason))
 
     def _record(self, entry: Entry) -> None:
         if entry.fault.is_guess and entry.fault.severity != "error" and self._reference is not None:
@@ -65,24 +91,28 @@ class SoloRun:
         # A cause that has a repair of its own knows better than a guess made from the file alone.
         if not (cause and cause.edits):
             entry.edits = list(entry.fault.edits)
-            if entry.edits and self._trial(entry) is None:
+            if entry.edits and not (gives_roles_to_real_tokens(self._model, entry.edits) and self._trial(entry)):
                 entry.edits = []
         if cause is None and self._is_inherited(entry):
             entry.fault = replace(entry.fault, blame="reference")
-        self._ledger.add(entry, cause)
+        is_cure = bool(cause and entry.edits and not cause.rule.paired and self._cures(entry, cause))
+        self._ledger.add(entry, cause, is_cure)
 
     def _cured_by(self, entry: Entry) -> Entry | None:
         """The earlier finding whose repair makes this one go away."""
         if entry.fault.severity == "note":
             return None
         causes = [other for other in self._ledger.entries if other.edits and other.can_cause(entry)]
-        for cause in causes[:_MOST_TRIALS]:
-            skips: list[str] = []
-            if cause.rule is not entry.rule and (edited := self._trial(cause)):
-                remaining = [fault for fault in faults_of(entry.rule, edited, skips.append) if fault.severity != "note"]
-                if not skips and not any(_is_same(entry.fault, fault) for fault in remaining):
-                    return cause
-        return None
+        tried = (cause for cause in causes[:_MOST_TRIALS] if cause.rule is not entry.rule)
+        return next((cause for cause in tried if self._cures(cause, entry)), None)
+
+    def _cures(self, repair: Entry, entry: Entry) -> bool:
+        if (edited := self._trial(repair)) is None:
+            return False
+        skips: list[Unmet] = []
+        remaining = [fault for fault in faults_of(entry.rule, edited, skips.append) if fault.severity != "note"]
+        is_judged = all(unmet.gap is not Gap.UNKNOWN for unmet in skips)
+        return is_judged and not any(_is_same(entry.fault, fault) for fault in remaining)
 
     def _trial(self, entry: Entry) -> Loaded | None:
         if entry not in self._trials:

@@ -42,7 +42,7 @@ def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | 
     reference, candidate = comparison.reference, comparison.candidate
     if reference.obstacle or candidate.obstacle:
         return "unknown", None
-    if is_identical(reference, candidate):
+    if is_identical(reference, candidate) and not (reference.incomplete or candidate.incomplete):
         return "identical", None
     texts = comparison.probes
     try:
@@ -50,6 +50,8 @@ def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | 
     except EncodeError:
         return "unknown", None
     differing = [text for text, expected, found in results if expected != found]
+    if differing and (reference.incomplete or candidate.incomplete):
+        return "unknown", None  # no rule blames a file, so the part that we cannot see may make up the difference
     if differing:
         return "different", counterexample(reference, candidate, min(differing, key=len))
     return "equivalent", None

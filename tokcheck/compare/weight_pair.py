@@ -17,7 +17,7 @@ from tokcheck.runtimes.model_config.resolve import model_config
 from tokcheck.runtimes.model_config.values import ModelConfig
 from tokcheck.runtimes.weights.conventions import CONVENTIONS, Convention, known_architecture
 from tokcheck.runtimes.weights.names import by_gguf_name
-from tokcheck.runtimes.weights.tensors import StoredTensor, tensors_of
+from tokcheck.runtimes.weights.tensors import StoredTensor
 
 T = TypeVar("T")
 
@@ -33,14 +33,6 @@ def once_a_comparison(function: Callable[[Comparison], T]) -> Callable[[Comparis
         return results[comparison]
 
     return remembering
-
-
-def both_have_weights(comparison: Comparison) -> bool:
-    """False if neither has; a skip if only one has."""
-    in_reference, in_candidate = bool(tensors_of(comparison.reference)), bool(tensors_of(comparison.candidate))
-    if in_reference != in_candidate:
-        raise UncheckedError(f"the {'candidate' if in_reference else 'reference'} has no weights to compare")
-    return in_reference
 
 
 class Side(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.table_faults import ROWS_KEY
@@ -27,6 +27,8 @@ class Plan:
     edited: Loaded
     changes: tuple[Change, ...]
     remaining: Ledger
+    # The fingerprints of the findings whose edits were tried and would not do, so that they are not offered again.
+    refused: frozenset[str] = frozenset()
 
 
 def plan_fixes(model: Loaded, judge: Judge, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
@@ -47,7 +49,9 @@ def plan_fixes(model: Loaded, judge: Judge, wanted: Callable[[Entry], bool], uns
         elif len(steps) > 1:
             for step in steps:
                 plan = _extended(plan, [step], judge) or plan
-    return plan
+    offered = {entry.fingerprint for entry in plan.remaining.entries if entry.edits and entry.severity != "note"}
+    # While some edit is untried, such as an unsafe one, those that failed may only be waiting for it.
+    return replace(plan, refused=frozenset(offered)) if offered <= tried else plan
 
 
 def _steps(plan: Plan) -> Iterator[Step]:
@@ -69,7 +73,7 @@ def _steps(plan: Plan) -> Iterator[Step]:
 
 
 def _extended(plan: Plan, steps: list[Step], judge: Judge) -> Plan | None:
-    """None if the edits conflict, or bring a new error, or a new finding whose own edit would take them back."""
+    """None if the edits conflict, change nothing, or bring a new error or a finding whose edit would take them back."""
     model, changes = plan.edited, list(plan.changes)
     for entry, edits in steps:
         try:
@@ -78,6 +82,8 @@ def _extended(plan: Plan, steps: list[Step], judge: Judge) -> Plan | None:
             return None
         changes += changes_between(model, edited, entry.rule.name, all(edit.safe for edit in edits))
         model = edited
+    if len(changes) == len(plan.changes):
+        return None
     ledger = judge(model)
     known = _rules_to_mend(plan.remaining, with_warnings=True) | {skip.rule for skip in plan.remaining.skipped}
     return Plan(model, tuple(changes), ledger) if _rules_to_mend(ledger, with_warnings=False) <= known else None

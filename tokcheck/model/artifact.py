@@ -84,6 +84,12 @@ class Artifact:
     def main(self) -> Artifact:
         return self.parts[self.main_file] if self.parts else self
 
+    @property
+    def unread(self) -> dict[str, str]:
+        """The unreadable files, without those that were read in spite of a wrongly cased name."""
+        read = {*self.documents, *self.parts, *["merges.txt"] * ("vocab.json" in self.parts)}
+        return {file: cause for file, cause in self.unreadable.items() if file not in read}
+
     def document(self, file_name: str) -> Mapping[str, Any]:
         found = self.documents.get(file_name)
         return found if isinstance(found, Mapping) else {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from pathlib import Path
 from tokcheck.model.errors import FileError, ReadError
 
 MODEL_CARD = "README.md"
+# sentence-transformers numbers its modules, and keeps the settings of each in a folder.
+POOLING_CONFIG = re.compile(r"\d+_Pooling/config\.json")
 
 
 class FetchError(FileError):

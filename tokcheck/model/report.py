@@ -16,6 +16,7 @@ Verdict = Literal["identical", "equivalent", "different", "unknown"]
 
 SEVERITY_RANK: dict[str, int] = {"note": 0, "warning": 1, "error": 2}
 SCHEMA = 1
+WHOLE_FILE = "all"  # the rule of a skip that stands for every rule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,8 @@ class Report:
     hidden: tuple[Hidden, ...] = ()
     skipped: tuple[Skip, ...] = ()
     errors: tuple[Failure, ...] = ()
+    # The models, references included, whose ids could not be worked out. The rules that need ids were skipped.
+    not_encoded: tuple[Failure, ...] = ()
     fail_on: Severity = "error"
 
     @property

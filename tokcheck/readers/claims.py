@@ -12,7 +12,7 @@ from tokcheck.readers.numbers import as_meant, whole_number
 NAMED_ROLES = ("bos", "eos", "unk", "sep", "pad", "mask", "cls")
 DEFAULT_TEMPLATE = "default"
 # Multimodal configs keep the language model's values in one of these.
-TEXT_CONFIG_KEYS = ("text_config", "llm_config", "language_config")
+TEXT_CONFIG_PATHS = (("text_config",), ("llm_config",), ("language_config",), ("thinker_config", "text_config"))
 
 
 def token_text(value: Any) -> str | None:
@@ -75,6 +75,18 @@ def added_token_claims(folder: Artifact) -> list[Claim]:
     ]
 
 
+def own_tokenizer_class(folder: Artifact) -> str | None:
+    """The class in the folder's own code that `AutoTokenizer` would run, as `module.Class`."""
+    for file in (names.TOKENIZER_CONFIG, names.CONFIG):
+        classes = folder.document(file).get("auto_map")
+        # Old tokenizer configs hold the slow and the fast class directly.
+        classes = classes.get("AutoTokenizer") if isinstance(classes, Mapping) else classes
+        for name in classes if isinstance(classes, list) else [classes]:
+            if isinstance(name, str):
+                return name
+    return None
+
+
 def special_texts(folder: Artifact) -> dict[str, Claim]:
     """Every text that the side files call special."""
     found = {claim.value: claim for role in NAMED_ROLES for claim in name_claims(folder, role) if claim.value}
@@ -91,7 +103,7 @@ def template_claims(folder: Artifact) -> list[tuple[str, Claim]]:
     """Every template with its name, wherever it is kept."""
     found = []
     for file, text in folder.documents.items():
-        if isinstance(text, str):
+        if isinstance(text, str) and file.endswith(".jinja"):
             name = DEFAULT_TEMPLATE if file == names.TEMPLATE_FILE else file.split("/")[-1].removesuffix(".jinja")
             found.append((name, Claim(text, file)))
     for file in (names.TOKENIZER_CONFIG, names.TEMPLATE_JSON):
@@ -111,6 +123,9 @@ def model_sections(folder: Artifact) -> Iterator[tuple[str, str, Mapping[str, An
     yield names.GENERATION_CONFIG, "", folder.document(names.GENERATION_CONFIG)
     config = folder.document(names.CONFIG)
     yield names.CONFIG, "", config
-    for key in TEXT_CONFIG_KEYS:
-        if isinstance(config.get(key), Mapping):
-            yield names.CONFIG, f"{key}.", config[key]
+    for path in TEXT_CONFIG_PATHS:
+        section: Any = config
+        for depth, key in enumerate(path, 1):
+            if not isinstance(section := section.get(key), Mapping):
+                break
+            yield names.CONFIG, ".".join(path[:depth]) + ".", section

@@ -9,12 +9,13 @@ from typing import Any
 
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.blob import Folder
+from tokcheck.model.blob import POOLING_CONFIG, Folder
 from tokcheck.model.display import listing
 from tokcheck.model.errors import ReadError
 from tokcheck.readers import vocab_files
 from tokcheck.readers.detect import read_file
-from tokcheck.readers.text import encoding_of, read_json_object, read_text
+from tokcheck.readers.sentence_transformers import MODULES
+from tokcheck.readers.text import encoding_of, read_json, read_json_object, read_text
 from tokcheck.sources.interrupted import refuse_interrupted_folder
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -88,11 +89,12 @@ def _read_documents(folder: Folder, unreadable: dict[str, str]) -> tuple[dict[st
     documents, quirks = {}, {}
     for name in folder.files:
         is_template = name == TEMPLATE_FILE or (name.startswith(TEMPLATE_FOLDER) and name.endswith(".jinja"))
-        if not is_template and name not in _JSON_FILES:
+        if not (is_template or name in (*_JSON_FILES, MODULES) or POOLING_CONFIG.fullmatch(name)):
             continue
         try:
             blob = folder.open(name)
-            parsed = read_text(blob, limits.MAX_TEXT_BYTES) if is_template else read_json_object(blob)
+            read = read_json if name == MODULES else read_json_object  # the modules are a list
+            parsed = read_text(blob, limits.MAX_TEXT_BYTES) if is_template else read(blob)
         except ReadError as error:
             unreadable[name] = error.cause
             continue

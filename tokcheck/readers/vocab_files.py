@@ -19,6 +19,9 @@ from tokcheck.readers.text import STRAY_WHITE_SPACE, Parsed, read_json_object, r
 
 MERGES_FILE = "merges.txt"
 _BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+END_OF_WORD = "</w>"
+_CLIP_WRAPPER = ("<|startoftext|>", "<|endoftext|>")
+_CLIP_PATTERN = r"<\|startoftext\|>|<\|endoftext\|>|'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
 QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -36,7 +39,25 @@ def byte_level_stages(pattern: str | None = None, add_prefix_space: bool = False
     return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, step]} if pattern else step, "decoder": step}
 
 
+def _clip_stages() -> dict[str, Any]:
+    """CLIP keeps only what its pattern matches, and marks the end of each word where others mark its start."""
+    one_space = {"type": "Replace", "pattern": {"Regex": r"\s+"}, "content": " "}
+    words = {"type": "Split", "pattern": {"Regex": _CLIP_PATTERN}, "behavior": "Removed", "invert": True}
+    stages = byte_level_stages()
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, one_space, {"type": "Lowercase"}]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [words, stages["pre_tokenizer"]]},
+        "decoder": stages["decoder"],
+    }
+
+
+def is_clip(config: Mapping[str, Any]) -> bool:
+    return str(config.get("tokenizer_class")).startswith("CLIP")
+
+
 def bpe_stages(config: Mapping[str, Any]) -> dict[str, Any]:
+    if is_clip(config):
+        return _clip_stages()
     if str(config.get("tokenizer_class")).startswith("Qwen2"):
         return {"normalizer": {"type": "NFC"}, **byte_level_stages(QWEN_PATTERN)}
     return {"normalizer": None, **byte_level_stages(None, bool(config.get("add_prefix_space")))}
@@ -57,7 +78,11 @@ def read_bpe_files(vocab_file: Blob, merges_file: Blob, config: Mapping[str, Any
     vocab, merges = read_json_object(vocab_file), read_lines(merges_file)
     lines = [line for line in merges.value if line.strip() and not line.startswith("#version")]
     model = {"type": "BPE", "vocab": vocab.value, "merges": lines}
+    if any(line.endswith(END_OF_WORD) for line in lines[:100]) and f"a{END_OF_WORD}" in vocab.value:
+        model["end_of_word_suffix"] = END_OF_WORD
     document = {"version": "1.0", "added_tokens": [], **bpe_stages(config), "model": model}
+    if is_clip(config) and set(_CLIP_WRAPPER) <= vocab.value.keys():
+        document["post_processor"] = _wrapper(*_CLIP_WRAPPER, vocab.value)
     if str(config.get("tokenizer_class")).startswith(("Roberta", "Bart")) and {"<s>", "</s>"} <= vocab.value.keys():
         document["post_processor"] = _wrapper("<s>", "</s>", vocab.value)
     artifact = tokenizer_json.from_document(vocab_file.name, document, quirk=vocab.quirk)

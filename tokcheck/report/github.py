@@ -21,6 +21,9 @@ _IN_PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 def render_github(report: Report, repository: str, verbose: bool = False, is_plan: bool = False) -> str:
     """A step shows only ten annotations of a level, so a shared finding is one, and so are all the skips."""
     lines = [_command("error", [line], title="tokcheck could not finish") for line in summary.error_lines(report)]
+    lines += [
+        _command("warning", [line], title="tokcheck checked no ids") for line in summary.not_encoded_lines(report)
+    ]
     if skips := [*summary.skipped_files(report), *summary.skip_lines(report, verbose)]:
         lines.append(_command("notice", (f"skipped {line}" for line in skips), title="tokcheck skipped checks"))
     if unread := unread_in(report):

@@ -32,6 +32,7 @@ def render_html(report: Report, verbose: bool = False, is_plan: bool = False) ->
     lines = [_HEAD, f"<title>tokcheck: {status}</title>", f"<style>\n{sheet}</style>", "<main>"]
     lines.append(f'<h1>tokcheck: <span class="{summary.status_tone(report)}">{status}</span></h1>')
     lines.append(f'<p class="dim">{_text(summary.tally(report))}</p>')
+    lines += _section("Ids not checked", _list(summary.not_encoded_lines(report)))
     lines += [*_section("Could not run", _list(summary.error_lines(report))), *_outcomes(report)]
     lines += _section("Findings", _findings(report, verbose))
     lines += _section("Edits", _edits(report, is_plan) if isinstance(report, FixReport) else ())

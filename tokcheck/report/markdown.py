@@ -22,6 +22,7 @@ _WRAPPED = re.compile(r"(\(?)(.+?)([,.;:)]{0,3})")
 
 def render_markdown(report: Report, verbose: bool = False, is_plan: bool = False) -> str:
     blocks = [f"## tokcheck: {summary.status_word(report)}", f"{summary.tally(report, verbose)}."]
+    blocks += [f"**{prose(line)}**" for line in summary.not_encoded_lines(report)]
     blocks += [block for card in shown_cards(report, verbose) for block in _card(card)]
     if isinstance(report, FixReport):
         blocks += _edits(report, is_plan)

@@ -11,8 +11,6 @@ from typing import NamedTuple
 from tokcheck.model.display import count, listing, shorten
 from tokcheck.model.report import Report
 
-WHOLE_FILE = "all"  # the rule of a skip that stands for every rule
-
 
 class Row(NamedTuple):
     cells: tuple[str, ...]
@@ -79,4 +77,6 @@ class Release:
             return "dim", f"skipped: {next(skip.reason for skip in report.skipped if skip.path == path)}"
         lesser = dict.fromkeys(f.rule for f in report.findings if f.path == path and f.severity != "note")
         lesser |= {f"{item.finding.rule} hidden": None for item in report.hidden if item.finding.path == path}
+        if {path, *(pair.reference for pair in report.pairs)} & {item.path for item in report.not_encoded}:
+            return "warning", "ids not checked" + (f"; {listing(lesser, 3)}" if lesser else "")
         return ("warning", f"passed, with {listing(lesser, 3)}") if lesser else ("good", "passed")

@@ -76,6 +76,8 @@ def _physical_location(finding: Finding, repository: str) -> dict[str, Any]:
 def _notifications(report: Report, is_plan: bool) -> Iterator[dict[str, Any]]:
     for line in summary.error_lines(report):
         yield {"level": "error", "message": _message(line)}
+    for line in summary.not_encoded_lines(report):
+        yield {"level": "warning", "message": _message(line)}
     for line in (*summary.skipped_files(report), *summary.skip_lines(report, verbose=True)):
         yield {"level": "warning", "message": _message(f"skipped {line}")}
     if unread := unread_in(report):

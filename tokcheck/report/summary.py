@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tokcheck.model.display import count, listing, quote_exactly
-from tokcheck.model.report import Pair, Report
+from tokcheck.model.display import count, listing, quote_exactly, shorten
+from tokcheck.model.report import WHOLE_FILE, Pair, Report
 from tokcheck.report.cards import Example, cards, example_of, shows_notes
 from tokcheck.report.encodings import corpus_lines
-from tokcheck.report.release import WHOLE_FILE, Release
+from tokcheck.report.release import Release
 
 _SKIP_LINES = 2
 
@@ -31,7 +31,7 @@ def verdict_text(pair: Pair) -> str:
         "identical": "tables and pipeline are the same, so every input gives the same ids",
         "equivalent": f"stored differently, but the ids are the same on {count(pair.probes, 'probe')}",
         "different": "some text gets other ids",
-        "unknown": "one side cannot encode",
+        "unknown": "the ids of one side are not known",
     }[pair.verdict]
 
 
@@ -79,17 +79,23 @@ def _excused(report: Report) -> list[str]:
 
 
 def status_word(report: Report) -> str:
-    if report.ok and not report.checked:
+    if not report.checked and (report.ok or report.skipped):
         return "nothing was checked"
+    if report.ok and report.not_encoded:
+        return "the ids were not checked, and the rest passed"
     return ("passed", "failed", "could not finish")[report.exit_status]
 
 
 def status_tone(report: Report) -> str:
-    return "error" if not report.ok else "good" if report.checked else "warning"
+    return "error" if not report.ok else "good" if report.checked and not report.not_encoded else "warning"
 
 
 def error_lines(report: Report) -> list[str]:
     return [": ".join(filter(None, (failure.path, failure.message))) for failure in report.errors]
+
+
+def not_encoded_lines(report: Report) -> list[str]:
+    return [f"{failure.path} cannot be encoded: {shorten(failure.message, 200)}" for failure in report.not_encoded]
 
 
 def hidden_lines(report: Report) -> list[str]:

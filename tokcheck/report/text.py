@@ -17,6 +17,7 @@ def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bo
     lines = [line for card in shown_cards(report, verbose) for line in (*_card_lines(card, style), "")]
     if isinstance(report, FixReport):
         lines += [*edit_lines(report, style, is_plan), ""]
+    lines += [style("warning", escape(line)) for line in summary.not_encoded_lines(report)]
     lines += _outcome_lines(report, style)
     release = Release(report)
     skips = [*([] if release.is_several else summary.skipped_files(report)), *summary.skip_lines(report, verbose)]

@@ -10,7 +10,7 @@ from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2, model_type, steps
 from tokcheck.readers.vocab_files import QWEN_PATTERN
-from tokcheck.runtimes.class_rebuild_choice import chosen_class
+from tokcheck.runtimes.class_rebuild_choice import GENERIC, chosen_class
 from tokcheck.runtimes.folder_runtime import is_written_out
 from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.resolve import resolve
@@ -45,6 +45,12 @@ def rebuilt(folder: Artifact) -> Loaded | None:
         "model": {**document["model"], **switches},
     }
     return None if _essence(changed) == _essence(document) else resolve(from_document(folder.path, changed))
+
+
+def is_modelled(folder: Artifact) -> bool:
+    """Whether we know what the folder's class does with tokenizer.json. The generic classes run it as it is."""
+    name = chosen_class(folder)
+    return name in (GENERIC, "PreTrainedTokenizer") or _stages(name, {}) is not None
 
 
 def _stages(name: str, config: Json) -> _Stages | None:

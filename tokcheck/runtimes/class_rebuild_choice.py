@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tokcheck.model.artifact import Artifact
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.readers import folder as names
+from tokcheck.readers.claims import own_tokenizer_class
 from tokcheck.readers.tokenizer_json import steps
 from tokcheck.runtimes.folder_runtime import tokenizer_class
 
@@ -44,7 +45,7 @@ def model_type_of(folder: Artifact) -> str:
 def chosen_class(folder: Artifact) -> str:
     """Empty where the folder brings code of its own."""
     declared, model_type = tokenizer_class(folder), model_type_of(folder)
-    if "auto_map" in folder.document(names.TOKENIZER_CONFIG):
+    if own_tokenizer_class(folder):
         return ""
     if model_type in FORCED_CLASSES:
         return FORCED_CLASSES[model_type]
@@ -54,5 +55,7 @@ def chosen_class(folder: Artifact) -> str:
 
 
 def _is_byte_level(folder: Artifact) -> bool:
+    if folder.main.format is not Format.TOKENIZER_JSON:
+        return False
     stages = (folder.main.content.get(stage) for stage in ("pre_tokenizer", "decoder"))
     return any(step.get("type") == "ByteLevel" for stage in stages for step in steps(stage))

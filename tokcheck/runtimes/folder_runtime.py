@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tokcheck.model.artifact import Artifact
+from tokcheck.model.display import quote
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.knowledge import CLASS_DEFAULT_TOKENS, CLASSES_WITH_FLAGS, FIM_NAMES
@@ -33,6 +34,7 @@ def load(folder: Artifact, main: Loaded) -> Loaded:
         ids={role: replace(found, location=f"{file}, {found.location}") for role, found in main.ids.items()},
         side_tokens={claim.value["id"]: claim.value["content"] for claim in claims.added_token_claims(folder)},
         make_engine=lambda: main.engine,
+        incomplete=_why_incomplete(folder),
     )
     model = replace(model, add_bos=_flag(model, "bos", main.add_bos), add_eos=_flag(model, "eos", main.add_eos))
     if not is_written_out(folder):
@@ -44,6 +46,16 @@ def load(folder: Artifact, main: Loaded) -> Loaded:
 def is_written_out(folder: Artifact) -> bool:
     """Whether the folder has a tokenizer.json, and transformers need not build one."""
     return folder.main_file.lower() == "tokenizer.json"
+
+
+def _why_incomplete(folder: Artifact) -> str | None:
+    if own_class := claims.own_tokenizer_class(folder):
+        name = quote(own_class.rpartition(".")[2])
+        return f"has its own tokenizer class, {name}, which may define more in code that tokcheck does not run"
+    has_decoder = "added_tokens_decoder" in folder.document(names.TOKENIZER_CONFIG)
+    listing_tokens = ("tokenizer.json", names.TOKENIZER_CONFIG, *[names.ADDED_TOKENS] * (not has_decoder))
+    unread = [] if is_written_out(folder) else [file for file in folder.unread if file.lower() in listing_tokens]
+    return f"may list more tokens in {unread[0]}, which cannot be read" if unread else None
 
 
 def _roles(model: Loaded) -> dict[str, Role]:
@@ -90,6 +102,9 @@ def _flag(model: Loaded, role: str, written: Setting[bool] | None) -> Setting[bo
     if not is_written_out(folder) and tokenizer_class(folder) in ALWAYS_ADDED:
         return Setting(role in ALWAYS_ADDED[tokenizer_class(folder)], _CLASS_LOCATION, "default")
     claim = claims.flag_claim(folder, f"add_{role}_token")
+    if claims.own_tokenizer_class(folder) and not (written and written.value):
+        # The class may add the token in its code, so only a stated flag says anything.
+        return Setting(claim.value, claim.location) if claim else None
     class_default = CLASSES_WITH_FLAGS.get(tokenizer_class(folder), {}).get(role)
     if written is not None and (written.value or is_written_out(folder) or not claim):
         version_4 = written.value if class_default is None else claim.value if claim else class_default

@@ -24,6 +24,7 @@ CLASS_DEFAULT_TOKENS: dict[str, dict[str, str]] = {
     "GPT2Tokenizer": _GPT2,
     "GPTNeoXTokenizer": _GPT2,
     "CodeGenTokenizer": _GPT2,
+    "CLIPTokenizer": {**_GPT2, "bos": "<|startoftext|>", "pad": "<|endoftext|>"},
     "Qwen2Tokenizer": dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>"),
     "RobertaTokenizer": _ROBERTA,
     "XLMRobertaTokenizer": _ROBERTA,

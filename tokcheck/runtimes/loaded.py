@@ -91,6 +91,8 @@ class Loaded:
     parses_specials: bool = True
     refusals: tuple[Refusal, ...] = ()
     partial: Partial | None = None
+    # Why the files may not show all of the tokenizer. It completes a sentence that starts with "the model".
+    incomplete: str | None = None
 
     @property
     def path(self) -> str:

@@ -14,6 +14,7 @@ _REASON = "a load log does not hold the token table or the whole template; check
 _ABOUT_VALUES = {
     *("key-mistyped", "id-out-of-range", "pre-unknown", "pre-unusual", "pre-recent", "bos-ordinary", "eos-appended"),
     *("bos-mismatch", "eos-mismatch", "special-id-mismatch", "add-bos-mismatch", "add-eos-mismatch", "pad-is-eos"),
+    "reference-not-source",
 }
 _ABOUT_SETTINGS = {
     *("architecture-mismatch", "shape-mismatch", "epsilon-mismatch", "context-mismatch", "sliding-window-mismatch"),

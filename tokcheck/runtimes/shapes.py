@@ -42,5 +42,5 @@ def embedding_tensor(folder: Artifact) -> Tensor | None:
 
 
 def declared_size(folder: Artifact) -> Setting[int] | None:
-    claim = config_claim(folder, "vocab_size")
+    claim = config_claim(folder, "padded_vocab_size") or config_claim(folder, "vocab_size")
     return Setting(claim.value, claim.location) if claim and type(claim.value) is int and claim.value >= 0 else None

@@ -8,9 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from tokcheck.model.artifact import Format
+from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.limits import MAX_EMPTY_TOKENS
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers import claims, tokenizer_json
-from tokcheck.readers.vocab_files import added_entry
+from tokcheck.readers.folder import TOKENIZER_CONFIG
+from tokcheck.readers.vocab_files import added_entry, is_clip
 from tokcheck.runtimes import sentencepiece_runtime, tiktoken_runtime, tokenizers_runtime
 from tokcheck.runtimes.engines import Rewriting
 from tokcheck.runtimes.loaded import Engine, Loaded, Setting
@@ -70,6 +73,9 @@ def _extended(model: Loaded, entries: list[dict[str, Any]]) -> Vocab:
         if text not in index:
             # An id inside the table renames a spare piece, which is how converters read it too.
             index[text] = entry["id"] if old.has(entry["id"]) else len(texts)
+            if model.incomplete and 0 < (gap := entry["id"] - len(texts)) <= MAX_EMPTY_TOKENS - (len(texts) - len(old)):
+                # The tokens that we cannot see fill the ids in between, so the listed id holds.
+                texts, kinds, index[text] = texts + [""] * gap, kinds + bytes([Kind.UNUSED]) * gap, entry["id"]
             texts[index[text] : index[text] + 1] = [text]
             kinds += bytes(len(texts) - len(kinds))
         if kinds[index[text]] != Kind.UNKNOWN:
@@ -93,6 +99,8 @@ def _engine(model: Loaded) -> Engine:
         return sentencepiece_runtime.engine_for(proto, vocab, whole, legacy is None or legacy.value)
     if model.library == "tiktoken":
         return tiktoken_runtime.engine_for(main, vocab)
+    if main.content["model"].get("end_of_word_suffix") and not is_clip(model.artifact.document(TOKENIZER_CONFIG)):
+        raise UnsupportedError("its tokens mark the ends of words, and only CLIP's way of finding those is known")
     entries = [
         added_entry(i, vocab.texts[i], vocab.kinds[i] == Kind.CONTROL, **vars(flags))
         for i, flags in sorted(vocab.matching.items())

@@ -19,7 +19,7 @@ from tokcheck.sources.hub_names import Remote, stays_inside
 from tokcheck.sources.hub_pins import pinned
 
 # As in a local folder: its own files, further templates, and split quants in a folder each.
-_IN_FOLDER = re.compile(r"[^/]+|additional_chat_templates/[^/]+|[^/]+/[^/]+\.(?i:gguf)")
+_IN_FOLDER = re.compile(r"[^/]+|additional_chat_templates/[^/]+|\d+_Pooling/config\.json|[^/]+/[^/]+\.(?i:gguf)")
 _DEFAULT_TAG = "latest"  # Ollama's
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 _MOST_SHARDS = 1000

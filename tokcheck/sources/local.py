@@ -12,7 +12,7 @@ from pathlib import Path
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.errors import ChangedError, ReadError
 
-_SUBFOLDERS = ("additional_chat_templates",)
+_SUBFOLDERS = ("additional_chat_templates", "1_Pooling", "2_Pooling")
 
 
 def describe_os_error(error: Exception) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.chat_markers import broken_markers
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.configs import architecture_of
@@ -21,7 +22,7 @@ SUBJECT = "architecture"
 _CONVERT_AGAIN = "convert again with a converter that knows this architecture; a new label would not mend the tensors"
 
 
-@pair_rule(Stage.ARCHITECTURE)
+@pair_rule(Stage.ARCHITECTURE, [needs.SETTINGS])
 def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The candidate names another architecture than the reference.
 
@@ -50,7 +51,7 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.ARCHITECTURE)
+@solo_rule(Stage.ARCHITECTURE, [needs.GGUF, needs.SETTINGS])
 def architecture_mislabelled(model: Loaded) -> Iterator[Fault]:
     """A GGUF is labelled `llama`, and has another family's tensors, or Gemma's vocabulary and shapes.
 
@@ -100,7 +101,7 @@ def _signs_of_gemma(family: str, config: ModelConfig, layout: Layout | None) -> 
     return ([vocabulary, *shown] if len(shown) > 1 else []), len(shown) == len(traits)
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def template_foreign(model: Loaded) -> Iterator[Fault]:
     """The chat template is another family's: it writes markers that are no tokens, and never the vocabulary's own.
 
@@ -122,4 +123,5 @@ def template_foreign(model: Loaded) -> Iterator[Fault]:
             help=f"use the template that the model was trained with; {family.name}'s own writes `{own}`",
             evidence={"markers": markers},
             subjects=["foreign markers"],
+            assumes_complete=True,
         )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.head_layouts import Layout, Projection, projections
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
-from tokcheck.compare.weight_pair import both_have_weights, weight_pair
+from tokcheck.compare.weight_pair import weight_pair
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.tensor_edit import ReorderRows
@@ -21,7 +22,7 @@ _WORDING = {
 }
 
 
-@pair_rule(Stage.WEIGHTS)
+@pair_rule(Stage.WEIGHTS, [needs.weights])
 def qk_row_order(comparison: Comparison) -> Iterator[Fault]:
     """The rows of the Q or K matrices are not permuted, permuted twice, or permuted with the wrong head count.
 
@@ -29,8 +30,6 @@ def qk_row_order(comparison: Comparison) -> Iterator[Fault]:
     Example: an exporter that permutes K by the number of query heads under grouped-query attention.
     Fix: reorder the rows, which needs no quantizing (unsafe, and only to a new file).
     """
-    if not both_have_weights(comparison):
-        return
     measured = projections(comparison)
     wrong = [(item, item.found) for item in measured if item.found and item.found != item.expected]
     unclear = [item for item in measured if item.found is None]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.chat_hidden import DECEPTIVE, hidden_characters
 from tokcheck.compare.chat_view import location_of, title
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.report import Severity
-from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, Conversation
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM, Conversation
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT
 from tokcheck.runtimes.chat.rendering import render_each
 from tokcheck.runtimes.chat.results import Failure, Rendered
@@ -46,7 +47,7 @@ def _wants_parts(rendered: Rendered) -> bool:
     return QUESTION in rendered.texts.get("parts", "") and QUESTION not in rendered.texts.get("question", "")
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE])
 def template_unsafe(model: Loaded) -> Iterator[Fault]:
     """A chat template reaches for Python's internals or for other files.
 
@@ -60,7 +61,7 @@ def template_unsafe(model: Loaded) -> Iterator[Fault]:
             yield _fault(model, name, message, "error", "do not load this model; no chat format needs that")
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE])
 def template_invalid(model: Loaded) -> Iterator[Fault]:
     """A chat template is not valid Jinja.
 
@@ -75,7 +76,7 @@ def template_invalid(model: Loaded) -> Iterator[Fault]:
             yield _fault(model, name, message, "error", _REPLACE, escape(rendered.fatal.message))
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE])
 def template_runaway(model: Loaded) -> Iterator[Fault]:
     """A chat template takes far more time, memory or room than any conversation needs.
 
@@ -90,7 +91,7 @@ def template_runaway(model: Loaded) -> Iterator[Fault]:
             yield _fault(model, name, f"writes {longest:,} characters for a short conversation", "warning", _REPLACE)
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE])
 def template_hidden_characters(model: Loaded) -> Iterator[Fault]:
     """A chat template holds invisible or bidirectional control characters.
 
@@ -106,7 +107,7 @@ def template_hidden_characters(model: Loaded) -> Iterator[Fault]:
             yield _fault(model, name, f"holds invisible characters: {points}", severity, "remove them")
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def template_fails(model: Loaded) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
 
@@ -145,7 +146,7 @@ def _weigh(model: Loaded, rendered: Rendered, conversation: Conversation, failur
     return "warning" if works_elsewhere or is_up_to_caller else "error"
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def template_drops_content(model: Loaded) -> Iterator[Fault]:
     """A chat template leaves a message out, or changes the order of the messages.
 
@@ -156,11 +157,18 @@ def template_drops_content(model: Loaded) -> Iterator[Fault]:
     for name, rendered in render_each(model):
         if not _is_for_chat(model, name):
             continue
+        if _takes_audio_alone(sources(model)[name], rendered):
+            raise UncheckedError("the chat template takes audio in place of the user's text, as a speech model's does")
         if "question" in rendered.texts and _wants_parts(rendered):
             yield _fault(model, name, "drops content unless it is given as a list of parts", "warning")
         elif losses := [loss for key, text in rendered.texts.items() if (loss := _loss(CONVERSATIONS[key], text))]:
             severity, message = min(losses, key=lambda loss: loss[0] != "error")
             yield _fault(model, name, message, severity, _REPLACE)
+
+
+def _takes_audio_alone(source: str, rendered: Rendered) -> bool:
+    keeps_instructions = SYSTEM in rendered.texts.get("system", "")
+    return "audio" in source and keeps_instructions and not any(QUESTION in text for text in rendered.texts.values())
 
 
 def _loss(conversation: Conversation, text: str) -> tuple[Severity, str] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.chat_markers import Broken, broken_markers
 from tokcheck.compare.chat_view import chat_of, title
 from tokcheck.compare.markers import BARRED, nearest_token
@@ -21,7 +22,7 @@ _DELIBERATE = re.compile(r"[|｜_▁]|^\[")
 _COUNTERPART = re.compile(r"[/\d]")
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def marker_split(model: Loaded) -> Iterator[Fault]:
     """A marker of the chat template is in the vocabulary, and still falls apart into pieces.
 
@@ -45,6 +46,7 @@ def marker_split(model: Loaded) -> Iterator[Fault]:
         evidence={"ids": ids},
         subjects=ids,
         edits=_retyping(model, plain, certain) + _unflagging(model, [i for i in ids if i not in plain]),
+        assumes_complete=True,
     )
 
 
@@ -60,7 +62,7 @@ def _unflagging(model: Loaded, ids: list[int]) -> list[Edit]:
     return [Edit("matching", cleared, safe=False)] if cleared else []
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def marker_unknown(model: Loaded) -> Iterator[Fault]:
     """A marker of the chat template is no token.
 
@@ -81,7 +83,13 @@ def marker_unknown(model: Loaded) -> Iterator[Fault]:
     yield from (_typo_fault(model, found) for found in typos.values())
     if plain:
         message = f"the chat template writes {listing(dict.fromkeys(quote(b.text) for b in plain))} as plain text"
-        yield Fault(message, plain[0].chat.location, "note", help="fine if the model was trained that way")
+        yield Fault(
+            message,
+            plain[0].chat.location,
+            "note",
+            help="fine if the model was trained that way",
+            assumes_complete=True,
+        )
 
 
 def _meant(model: Loaded, found: Broken) -> str | None:
@@ -104,10 +112,11 @@ def _typo_fault(model: Loaded, typos: list[tuple[Broken, str]]) -> Fault:
         evidence={"markers": {found.text: meant for found, meant in typos}},
         subjects=[f"template {chat.name}"],
         edits=[Edit("template", corrected, chat.name, safe=False)] if corrected != source else [],
+        assumes_complete=True,
     )
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def template_space_stripped(model: Loaded) -> Iterator[Fault]:
     """The chat template writes white space that a token's `lstrip` or `rstrip` flag swallows.
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.chat_endings import before_answer, ending_of
 from tokcheck.compare.chat_view import chat_of, title
 from tokcheck.compare.markers import BARRED
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.untrained_rows import untrained
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
 from tokcheck.runtimes.chat.prompts import leading_bos
-from tokcheck.runtimes.chat.tasks import is_named_as_base
 from tokcheck.runtimes.knowledge import family_of
 from tokcheck.runtimes.loaded import Loaded
 
@@ -26,12 +27,12 @@ _IF_BASE = (
 )
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS])
 def turn_end_not_stop(model: Loaded) -> Iterator[Fault]:
     """The token that ends the assistant's turn does not end generation.
 
-    Harm: the model finishes its answer and runs on, inventing further turns. A warning if the name says that this is a
-    base model, or if the folder has no config that lists its stops.
+    Harm: the model finishes its answer and runs on, inventing further turns. A warning if the folder has no config that
+    lists its stops. A base model that only ships a template is skipped, where its name or its weights show that.
     Example: the first Llama 3 Instruct ended turns with `<|eot_id|>`, and stopped only on `<|end_of_text|>`.
     Fix: add it to the stops, and make it a folder's EOS (unsafe: a base model must keep the EOS it was trained on).
     """
@@ -45,6 +46,9 @@ def turn_end_not_stop(model: Loaded) -> Iterator[Fault]:
     modelfile = model.artifact.modelfile
     if modelfile and any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in modelfile.stops):
         return  # Ollama stops on the text
+    if ending.ender is not None and untrained(model, [ending.ender]):
+        ender = model.describe(ending.ender)
+        raise UncheckedError(f"the template ends a turn with {ender}, which is untrained, as in a base model")
     if ending.ender is not None:
         yield _runs_on(model, ending.ender)
     else:
@@ -54,12 +58,13 @@ def turn_end_not_stop(model: Loaded) -> Iterator[Fault]:
             chat.location,
             "warning" if is_meant_as_token or ending.inner else "note",
             help="unless the model writes its EOS all the same, callers need a stop string",
+            assumes_complete=True,
         )
 
 
 def _runs_on(model: Loaded, ender: int) -> Fault:
     stops, is_folder = model.stops or {}, model.artifact.format is Format.FOLDER
-    is_base, is_partial = is_named_as_base(model), is_folder and not id_claims(model.artifact, "eos")
+    is_partial = is_folder and not id_claims(model.artifact, "eos")
     edits = [Edit("stops", (ender, *stops), safe=False)]
     # Converters read the tokenizer's EOS and drop lists. A template that writes `eos_token` must keep its meaning.
     if is_folder and not any("eos_token" in template.value for template in (model.templates or {}).values()):
@@ -67,19 +72,20 @@ def _runs_on(model: Loaded, ender: int) -> Fault:
     return Fault(
         f"the assistant's turn ends with {model.describe(ender)}, and generation does not stop on it",
         next((stop.location for stop in stops.values() if stop.origin != "name"), model.locate("stops")),
-        "warning" if is_base or is_partial else "error",
-        help="the name says that this is a base model: leave its EOS, and do not chat with it" if is_base else _IF_BASE,
+        "warning" if is_partial else "error",
+        help=_IF_BASE,
         notes=[
             f"stops: {listing(map(model.describe, stops))}",
             *["no config.json or generation_config.json lists the stops; the model's own may hold it"] * is_partial,
         ],
         evidence={"turn_end": ender, "stops": list(stops)},
         subjects=[ender],
-        edits=[] if is_base else edits,
+        edits=edits,
+        assumes_complete=is_partial,
     )
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.STOPS])
 def turn_end_not_eos(model: Loaded) -> Iterator[Fault]:
     """The token that ends the assistant's turn is a stop, but not the first one that a runtime looks at.
 
@@ -107,7 +113,7 @@ def turn_end_not_eos(model: Loaded) -> Iterator[Fault]:
     yield Fault(message, stop.location, "note", help="programs that read a single EOS will run on")
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.STOPS])
 def stop_token_opens_turn(model: Loaded) -> Iterator[Fault]:
     """A stop token is one that opens the assistant's turn.
 
@@ -136,7 +142,7 @@ def stop_token_opens_turn(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def generation_prompt_ignored(model: Loaded) -> Iterator[Fault]:
     """A chat template renders the same whether or not `add_generation_prompt` is set.
 
@@ -161,7 +167,7 @@ def generation_prompt_ignored(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def chat_bos_doubled(model: Loaded) -> Iterator[Fault]:
     """A chat prompt starts with more than one BOS token.
 
@@ -182,7 +188,7 @@ def chat_bos_doubled(model: Loaded) -> Iterator[Fault]:
         yield Fault(message, chat.location, "note", help=advice)
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def chat_bos_missing(model: Loaded) -> Iterator[Fault]:
     """A chat prompt has no BOS token, although other prompts get one or the family is trained with one.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
@@ -22,7 +23,7 @@ def _shards(model: Loaded) -> list[split.Shard]:
     return split.shards_of(model.artifact).found if model.artifact.format is Format.GGUF else []
 
 
-@solo_rule(Stage.CONTAINER)
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
 def key_malformed(model: Loaded) -> Iterator[Fault]:
     """A GGUF key is repeated or empty, or holds an array of arrays.
 
@@ -44,7 +45,7 @@ def key_malformed(model: Loaded) -> Iterator[Fault]:
             yield Fault(message, key, help="flatten or remove it", edits=[Edit("key", None, key, safe=False)])
 
 
-@solo_rule(Stage.CONTAINER)
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
 def alignment_invalid(model: Loaded) -> Iterator[Fault]:
     """`general.alignment` is not a UINT32, or not a power of two.
 
@@ -63,7 +64,7 @@ def alignment_invalid(model: Loaded) -> Iterator[Fault]:
         yield Fault(f"{key} is {found.type_name}, and llama.cpp accepts only UINT32", key, edits=edits)
 
 
-@solo_rule(Stage.CONTAINER)
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
 def shard_not_first(model: Loaded) -> Iterator[Fault]:
     """The file is a later part of a split GGUF.
 
@@ -78,7 +79,7 @@ def shard_not_first(model: Loaded) -> Iterator[Fault]:
             yield Fault(f"this is part {number + 1} of {total} of a split model", split.NUMBER_KEY, help=advice)
 
 
-@solo_rule(Stage.CONTAINER)
+@solo_rule(Stage.CONTAINER, [needs.GGUF_OR_FOLDER])
 def shard_missing(model: Loaded) -> Iterator[Fault]:
     """A file of the weights is absent, unreadable, or from another split.
 
@@ -115,7 +116,7 @@ def _unusable(causes: dict[str, str], location: str, is_mild: bool = False) -> F
     return Fault(message, location, "warning" if is_mild else "error", help=_DOWNLOAD, evidence={"files": list(causes)})
 
 
-@solo_rule(Stage.CONTAINER)
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
 def tensor_list_invalid(model: Loaded) -> Iterator[Fault]:
     """A GGUF's tensors do not lie one after another, or one has a name, shape or type that ggml refuses.
 
@@ -134,7 +135,7 @@ def tensor_list_invalid(model: Loaded) -> Iterator[Fault]:
             yield Fault(message, tensor.name, notes=[f"in {quote(shard.file_name, 100)}"], help="convert again")
 
 
-@solo_rule(Stage.CONTAINER)
+@solo_rule(Stage.CONTAINER, [needs.GGUF_OR_FOLDER])
 def file_truncated(model: Loaded) -> Iterator[Fault]:
     """Tensors reach past the end of their file.
 

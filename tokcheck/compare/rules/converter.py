@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from tokcheck.compare.pre_for_source import fit_for, needs_a_name
+from tokcheck.compare import needs
+from tokcheck.compare.needs import is_byte_level_json
+from tokcheck.compare.pre_for_source import fit_for
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
@@ -23,7 +25,7 @@ def _takes(model: Loaded, route: Route) -> bool:
     return converter.route_of(model.artifact) is route and not model.obstacle
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_stops(model: Loaded) -> Iterator[Fault]:
     """llama.cpp's converter will stop on this folder.
 
@@ -42,7 +44,7 @@ def converter_stops(model: Loaded) -> Iterator[Fault]:
             advice = "move it out of the folder" if part else "fetch it from the model's source"
             yield _warning(message, SENTENCEPIECE_FILE, help=advice, subjects=[f"file {SENTENCEPIECE_FILE}"])
     elif _takes(model, Route.BYTE_LEVEL) and model.library == "tokenizers" and not converter.pre_written(model):
-        fit, digest = fit_for(model) if needs_a_name(model) else None, converter.probe_hash(model)
+        fit, digest = fit_for(model) if is_byte_level_json(model) else None, converter.probe_hash(model)
         name = fit.names[0] if fit and not fit.failures else None
         yield _warning(
             "llama.cpp's converter will stop: it does not recognise this pre-tokenizer",
@@ -53,7 +55,7 @@ def converter_stops(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_picks_wrong_pre(model: Loaded) -> Iterator[Fault]:
     """llama.cpp's converter will write a `pre` name that does not fit.
 
@@ -61,7 +63,7 @@ def converter_picks_wrong_pre(model: Loaded) -> Iterator[Fault]:
     Example: a Llama 3 tokenizer that adds no BOS is labelled `smaug-bpe`.
     Fix: set the name that fits, after converting.
     """
-    if not (_takes(model, Route.BYTE_LEVEL) and needs_a_name(model)):
+    if not (_takes(model, Route.BYTE_LEVEL) and is_byte_level_json(model)):
         return
     if (written := converter.pre_written(model)) and (fit := fit_for(model)) and written not in fit.names:
         yield _warning(
@@ -72,7 +74,7 @@ def converter_picks_wrong_pre(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_flattens_scores(model: Loaded) -> Iterator[Fault]:
     """llama.cpp's converter will give every token the same score.
 
@@ -87,7 +89,7 @@ def converter_flattens_scores(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_drops_tokens(model: Loaded) -> Iterator[Fault]:
     """llama.cpp's converter will lose added tokens that only tokenizer.json lists.
 
@@ -112,7 +114,7 @@ def converter_drops_tokens(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.GENERATION, needs.STOPS])
 def converter_drops_stops(model: Loaded) -> Iterator[Fault]:
     """llama.cpp's converter will leave out a stop token.
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.chat_view import chat_of
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.embedding_match import embeddings, sampled_runs
-from tokcheck.compare.row_samples import affordable, are_floats, finite_rows, lengths, median, rows_across
+from tokcheck.compare.row_samples import are_floats, finite_rows, lengths, median, rows_across
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_rule
-from tokcheck.compare.weight_pair import both_have_weights
+from tokcheck.compare.untrained_rows import untrained
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
@@ -19,16 +20,11 @@ from tokcheck.runtimes.model_config.resolve import model_config
 from tokcheck.runtimes.weights.names import embedding_of, output_names, output_of
 from tokcheck.runtimes.weights.tensors import StoredTensor
 
-# Shares of a usual row's length. Untrained markers lie within 0.022 of another special, trained ones 0.126 away.
-_EMPTY, _TWIN = 0.01, 0.05
-# Of a usual row's distance from the average.
-_AVERAGE = 0.25
-_SPECIAL_BYTES = 256 << 10
 # Distances between two copies of a row that rounding, or quantizing each in its own way, can explain.
 _ROUNDED, _QUANTIZED = 2**-6, 0.6
 
 
-@pair_rule(Stage.WEIGHTS)
+@pair_rule(Stage.WEIGHTS, [needs.weights])
 def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
     """The embedding's rows are shifted against the token list.
 
@@ -36,8 +32,6 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
     Example: a row inserted at the front for a new pad token, with the tokens left where they were.
     Fix: convert again.
     """
-    if not both_have_weights(comparison):
-        return
     runs = sampled_runs(comparison)
     if shifted := [run for run in runs if run.shift]:
         shift, first, last = shifted[0].shift, shifted[0].ids[0], shifted[-1].ids[-1]
@@ -53,7 +47,7 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
         raise UncheckedError("the embedding holds other weights than the reference's, so no shift can be told")
 
 
-@solo_rule(Stage.WEIGHTS, on_reference=True)
+@solo_rule(Stage.WEIGHTS, [needs.weights, needs.TEMPLATE, needs.CHAT], on_reference=True)
 def token_untrained(model: Loaded) -> Iterator[Fault]:
     """A token that the chat template writes has an embedding row that looks untrained.
 
@@ -61,11 +55,10 @@ def token_untrained(model: Loaded) -> Iterator[Fault]:
     Example: a LoRA fine-tune of a base model that left the embedding frozen.
     Fix: train the embedding and output layers too, start from the instruct model, or use markers that were trained.
     """
-    embedding = embedding_of(model)
-    if embedding is None or not (chat := chat_of(model)):
+    if embedding_of(model) is None or not (chat := chat_of(model)):
         return
     used = {i for name in ("question", "turns", "system") for i in chat.markers(chat.text(name))}
-    if reasons := _untrained(model, embedding, sorted(i for i in used if i < embedding.row_count)[:16]):
+    if reasons := untrained(model, sorted(used)):
         yield Fault(
             f"the chat template uses {count(reasons, 'token')} whose embedding looks untrained: "
             + listing(map(model.describe, reasons)),
@@ -78,34 +71,7 @@ def token_untrained(model: Loaded) -> Iterator[Fault]:
         )
 
 
-def _untrained(model: Loaded, embedding: StoredTensor, ids: list[int]) -> dict[int, str]:
-    if not ids:
-        return {}
-    sample = finite_rows(embedding, rows_across(embedding, len(model.vocab)))
-    centre, usual = sample.mean(0), median(lengths(sample))
-    spread = median(lengths(sample - centre))
-    specials = _specials_near(model, embedding, ids)
-    rows, reasons = finite_rows(embedding, specials), {}
-    for i in ids if spread > _TWIN * usual else ():
-        row = rows[specials.index(i)]
-        twins = [j for j, gap in zip(specials, lengths(rows - row), strict=True) if j != i and gap < _TWIN * usual]
-        if lengths(row) < _EMPTY * usual:
-            reasons[i] = "is all but zero"
-        elif twins:
-            reasons[i] = f"is all but equal to that of {model.describe(twins[0])}"
-        elif lengths(row - centre) < _AVERAGE * spread:
-            reasons[i] = "is all but the average row"
-    return reasons
-
-
-def _specials_near(model: Loaded, embedding: StoredTensor, ids: list[int]) -> list[int]:
-    """These ids, and the special tokens closest to them."""
-    near = {j for i in ids for j in range(i - 64, i + 65)}.intersection(model.whole_ids)
-    ranked = sorted((j for j in near if j < embedding.row_count), key=lambda j: (min(abs(j - i) for i in ids), j))
-    return sorted({*ids, *ranked[: affordable(embedding, _SPECIAL_BYTES, 8, 64)]})
-
-
-@solo_rule(Stage.WEIGHTS, on_reference=True)
+@solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS, needs.weights], on_reference=True)
 def tied_embeddings_differ(model: Loaded) -> Iterator[Fault]:
     """The config ties the output matrix to the embedding, but the folder stores two different matrices.
 
@@ -128,7 +94,7 @@ def tied_embeddings_differ(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.WEIGHTS)
+@pair_rule(Stage.WEIGHTS, [needs.weights])
 def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     """The reference has an output matrix of its own, and the candidate has only the embedding.
 
@@ -136,8 +102,6 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     Example: a merged fine-tune converted while `tie_word_embeddings` was still true.
     Fix: set `tie_word_embeddings` to false in the source, and convert again.
     """
-    if not both_have_weights(comparison):
-        return
     candidate = comparison.candidate
     if candidate.artifact.format is Format.GGUF and not shards_of(candidate.artifact).is_complete:
         raise UncheckedError("a part of the split GGUF is missing")

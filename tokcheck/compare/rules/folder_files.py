@@ -7,16 +7,19 @@ from itertools import compress
 from itertools import count as counting
 from operator import ne
 
+from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.artifact import Claim
 from tokcheck.model.display import SAMPLE_COUNT, count, listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.report import Severity
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.folder_runtime import is_written_out
 from tokcheck.runtimes.knowledge import MARKER_SHAPE
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.purpose import purpose_of
 
 _FLAGS = ("lstrip", "rstrip", "single_word")
 
@@ -44,7 +47,7 @@ def _differing(pieces: Vocab, vocab: Vocab, offset: int) -> list[int]:
     ]
 
 
-@solo_rule(Stage.TABLE)
+@solo_rule(Stage.TABLE, [needs.FOLDER])
 def tokenizer_files_disagree(model: Loaded) -> Iterator[Fault]:
     """Two tokenizer files of a folder have other tokens at the same ids.
 
@@ -83,13 +86,14 @@ def _misnumbered(model: Loaded, listed: list[Claim]) -> Iterator[tuple[int, str]
                 yield token_id, f"{quote(text)} is listed as {token_id}, and transformers makes it {given}"
 
 
-@solo_rule(Stage.TABLE)
+@solo_rule(Stage.TABLE, [needs.FOLDER])
 def added_tokens_disagree(model: Loaded) -> Iterator[Fault]:
     """`added_tokens_decoder` or added_tokens.json gives a token an id or flags that the tokenizer file does not.
 
     Harm: transformers gives the token another id than the one written, while converters write it over that id. Where
-    there is only a tokenizer.model, whose own class may honour the id, this is a warning; so are differing flags.
-    Example: InternLM2 renames the piece `[UNUSED_TOKEN_145]` to `<|im_end|>` in tokenizer_config.json alone.
+    there is only a tokenizer.model this is a warning, and so are differing flags. A folder's own class may honour the
+    id, so there the rule is skipped.
+    Example: a fine-tune renames the piece `[UNUSED_TOKEN_145]` to `<|im_end|>` in tokenizer_config.json alone.
     Fix: give the token the id that it had in training, in every file.
     """
     folder = model.artifact
@@ -104,6 +108,7 @@ def added_tokens_disagree(model: Loaded) -> Iterator[Fault]:
             help="give each token the id that it had in training, in every file",
             notes=list(wrong.values())[:SAMPLE_COUNT],
             subjects=frozenset(wrong),
+            assumes_complete=not is_written_out(folder),
         )
     elif is_written_out(folder) and (ids := [claim.value["id"] for claim in listed if _flags_differ(model, claim)]):
         message = f"other flags than in {folder.main_file} for {listing(map(model.describe, ids))}"
@@ -116,7 +121,7 @@ def _flags_differ(model: Loaded, claim: Claim) -> bool:
     return flags is not None and any(flag in entry and bool(entry[flag]) != getattr(flags, flag) for flag in _FLAGS)
 
 
-@solo_rule(Stage.TYPES)
+@solo_rule(Stage.TYPES, [needs.FOLDER])
 def special_token_unregistered(model: Loaded) -> Iterator[Fault]:
     """tokenizer.model matches a marker whole, and tokenizer.json splits it.
 
@@ -145,7 +150,7 @@ def special_token_unregistered(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.IDS)
+@solo_rule(Stage.IDS, [needs.FOLDER])
 def special_token_undefined(model: Loaded) -> Iterator[Fault]:
     """The configs name a special token that the vocabulary lacks.
 
@@ -163,12 +168,11 @@ def special_token_undefined(model: Loaded) -> Iterator[Fault]:
         if read and (text := read[-1].value) and text not in listed and text not in folder.main.vocab.index:
             message = f"the {role} token {quote(text)} is not in the vocabulary, so transformers appends it"
             advice = "name a token that exists"
-            yield Fault(
-                message, read[-1].location, "error" if role == "eos" else "warning", help=advice, subjects=[role]
-            )
+            severity: Severity = "error" if role == "eos" else "warning"
+            yield Fault(message, read[-1].location, severity, help=advice, subjects=[role], assumes_complete=True)
 
 
-@solo_rule(Stage.IDS)
+@solo_rule(Stage.IDS, [needs.FOLDER])
 def special_tokens_disagree(model: Loaded) -> Iterator[Fault]:
     """The configs name different tokens for one role.
 
@@ -179,7 +183,8 @@ def special_tokens_disagree(model: Loaded) -> Iterator[Fault]:
     folder = model.artifact
     for role in ("bos", "eos", "pad", "unk") if model.library != "tiktoken" else ():
         stated = {claim.location: claim.value for claim in claims.name_claims(folder, role) if claim.value}
-        if role == "bos" and model.add_bos and model.add_bos.value:
+        # Only `generate` reads the ids in the model's configs.
+        if role == "bos" and model.add_bos and model.add_bos.value and purpose_of(model).may_generate:
             numbered = [claim for claim in claims.id_claims(folder, role) if model.vocab.has(claim.value[0])]
             stated |= {claim.location: model.text_of(claim.value[0]) for claim in numbered}
         if len(set(stated.values())) > 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.artifact import Artifact, Claim, Format
 from tokcheck.model.display import quote
@@ -59,13 +60,13 @@ def _templates_by_name(model: Loaded) -> dict[str, list[Claim]]:
     return found
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.FOLDER])
 def template_copies_disagree(model: Loaded) -> Iterator[Fault]:
     """A folder holds different chat templates under one name.
 
     Harm: transformers takes the .jinja file, older servers tokenizer_config.json, and processors chat_template.json.
     Example: a corrected chat_template.jinja beside the old inline template.
-    Fix: write the one that transformers uses to every place (unsafe).
+    Fix: write the one that transformers uses to every place (unsafe), unless another copy is of another chat format.
     """
     for name, copies in _templates_by_name(model).items():
         # Jinja drops one final line break.
@@ -76,11 +77,17 @@ def template_copies_disagree(model: Loaded) -> Iterator[Fault]:
                 "warning",
                 help=f"transformers uses the one in {copies[0].file}; make the others equal, or remove them",
                 subjects=[f"copies of template {name}"],
-                edits=[Edit("template", copies[0].value, name, safe=False)],
+                edits=[] if _loses_markers(model, copies) else [Edit("template", copies[0].value, name, safe=False)],
             )
 
 
-@solo_rule(Stage.CHAT)
+def _loses_markers(model: Loaded, copies: list[Claim]) -> bool:
+    """A copy that writes tokens which the first does not may be a fine-tune's own, hidden by its base's."""
+    markers = (model.text_of(token_id) for token_id in model.whole_ids)
+    return any(text not in copies[0].value and any(text in copy.value for copy in copies[1:]) for text in markers)
+
+
+@solo_rule(Stage.CHAT, [needs.FOLDER])
 def template_hidden(model: Loaded) -> Iterator[Fault]:
     """The chat template is kept where some readers do not look.
 

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import SAMPLE_COUNT, listing
@@ -26,7 +27,7 @@ class _Mistyped(NamedTuple):
     is_fatal: bool = False
 
 
-@solo_rule(Stage.CONTAINER, on_reference=True)
+@solo_rule(Stage.CONTAINER, [needs.FOLDER], on_reference=True)
 def value_mistyped(model: Loaded) -> Iterator[Fault]:
     """A config holds a value as a JSON type that transformers does not take for it.
 

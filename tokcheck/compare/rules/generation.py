@@ -6,18 +6,20 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tokcheck.compare import needs
+from tokcheck.compare.chat_endings import ending_of
 from tokcheck.compare.chat_view import chat_of
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
-from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP
-from tokcheck.runtimes.chat.tasks import continues_text
 from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.knowledge import family_of
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.purpose import Purpose, purpose_of
 
 _BRACKETED = re.compile(r"(?s)\W?[<\[].+[>\]]")
 _BOS_NAMES = ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<|startoftext|>", "<bos>", "<s>", "<|endoftext|>")
@@ -42,7 +44,7 @@ def _closes_turns(model: Loaded, token_id: int) -> bool:
     return model.pipeline.algorithm == "rwkv"
 
 
-@solo_rule(Stage.IDS)
+@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.STOPS])
 def stop_token_ordinary(model: Loaded) -> Iterator[Fault]:
     """A stop token is ordinary text.
 
@@ -53,7 +55,7 @@ def stop_token_ordinary(model: Loaded) -> Iterator[Fault]:
     stops = model.stops or {}
     found = [i for i, stop in stops.items() if stop.origin != "name" and _is_ordinary(model, i)]
     found = [token_id for token_id in found if not _closes_turns(model, token_id)]
-    if not found or continues_text(model) is False:
+    if not found:
         return
     kept, is_eos = tuple(i for i in stops if i not in found), model.id_of("eos") in found
     edits = [Edit("stops", kept, safe=not is_eos), *([Edit("eos", kept[0], safe=False)] * is_eos)] if kept else []
@@ -68,7 +70,7 @@ def stop_token_ordinary(model: Loaded) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.IDS)
+@solo_rule(Stage.IDS, [needs.role("bos")])
 def bos_ordinary(model: Loaded) -> Iterator[Fault]:
     """The beginning-of-sequence token is ordinary text.
 
@@ -94,7 +96,7 @@ def bos_ordinary(model: Loaded) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.IDS)
+@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.flag("bos")])
 def bos_not_added(model: Loaded) -> Iterator[Fault]:
     """No BOS token is added, although this vocabulary's family is trained with one.
 
@@ -102,7 +104,7 @@ def bos_not_added(model: Loaded) -> Iterator[Fault]:
     Example: the first Llama 3.1 upload, whose post-processor lacked the step.
     Fix: add it (unsafe: a model trained anew on the same vocabulary may want none).
     """
-    if model.add_bos is None or model.add_bos.value or continues_text(model) is False:
+    if model.add_bos is None or model.add_bos.value:
         return
     family, bos = family_of(model.vocab), model.id_of("bos")
     if family and family.adds_bos:
@@ -117,18 +119,19 @@ def bos_not_added(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.IDS)
+@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.flag("eos")])
 def eos_appended(model: Loaded) -> Iterator[Fault]:
     """An EOS token is appended to the prompts of a model that continues text.
 
     Harm: the model takes the prompt as finished, and starts an unrelated text. Encoders and T5 want their EOS.
     Example: `add_eos_token` set for training and saved with the model.
-    Fix: clear it (safe with a chat template; otherwise unsafe, since an embedding model may look the same).
+    Fix: clear it. That is safe only where a template and a stop token show a chat model, and the token is the one
+    that ends its turns: an embedding model that has lost its pooling settings looks the same otherwise.
     """
     if model.add_eos is None or True not in (model.add_eos.value, *model.add_eos.alternatives):
         return
-    is_decoder, has_chat = continues_text(model), bool(sources(model))
-    if is_decoder or (is_decoder is None and has_chat):
+    is_decoder, has_chat = purpose_of(model) is not Purpose.UNKNOWN, bool(sources(model))
+    if is_decoder or has_chat:
         is_certain = bool(is_decoder and model.add_eos.value)
         yield Fault(
             "an EOS token is appended to every prompt" + ("" if model.add_eos.value else " under transformers 4"),
@@ -136,11 +139,22 @@ def eos_appended(model: Loaded) -> Iterator[Fault]:
             "error" if is_certain else "warning",
             help="turn `add_eos_token` off, unless the model is used for embeddings",
             subjects=["add_eos"],
-            edits=[Edit("add_eos", False, model.text_of(model.id_of("eos")), safe=is_certain and has_chat)],
+            edits=[
+                Edit("add_eos", False, model.text_of(model.id_of("eos")), safe=is_certain and _chats_with_eos(model))
+            ],
         )
 
 
-@solo_rule(Stage.IDS)
+def _chats_with_eos(model: Loaded) -> bool:
+    """An embedding model made from a chat model keeps the template, but appends a token of its own choice."""
+    eos = model.id_of("eos")
+    with suppress(UncheckedError, EncodeError, UnsupportedError):
+        if (chat := chat_of(model)) and eos in ending_of(chat).stoppers:
+            return (model.encode("a", add_special=True) or [])[-1:] == [eos]
+    return False
+
+
+@solo_rule(Stage.IDS, [needs.FOLDER, needs.ROLES])
 def pad_is_eos(model: Loaded) -> Iterator[Fault]:
     """The padding token is the EOS token.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.configs import (
     LABELS,
@@ -20,14 +21,14 @@ from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.model_config.layout import Layout, conflicts, layout_of
+from tokcheck.runtimes.model_config.layout import Layout, conflicts, fits, layout_of
 from tokcheck.runtimes.model_config.resolve import model_config
 from tokcheck.runtimes.model_config.values import ModelConfig
 
 _SIZES = ("layers", "hidden", "feed_forward", "heads", "kv_heads", "head_size")
 
 
-@pair_rule(Stage.WEIGHTS)
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
 def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The number of layers or heads, or a size, differs from the reference's.
 
@@ -42,7 +43,7 @@ def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     # What both sides derive from the other sizes only repeats their difference.
     found = [drift for drift in found if "declared" in (drift.expected.origin, drift.found.origin)] or found
     layout = layout_of(comparison.candidate.artifact)
-    edits = _size_edits(configs, found) if layout and _fits(configs.expected, layout) else []
+    edits = _size_edits(configs, found) if layout and fits(configs.expected, layout) else []
     is_tokenizer = configs.is_another_model and layout is None and configs.found.flavour != "llama2.c"
     yield Fault(
         str(found[0]),
@@ -54,11 +55,6 @@ def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
         subjects=[drift.name for drift in found],
         edits=edits,
     )
-
-
-def _fits(config: ModelConfig, layout: Layout) -> bool:
-    has_layers = config.layers is None or len(layout.layers) == config.layers.value == max(layout.layers) + 1
-    return has_layers and bool(layout.first) and not any(conflicts(config, layout))
 
 
 def _size_edits(configs: Configs, found: list[Drift]) -> list[Edit]:
@@ -77,7 +73,7 @@ def _fault(configs: Configs, drift: Drift, severity: Severity = "error", can_edi
     return Fault(str(drift), location, severity, help=advice, evidence=evidence, subjects=[drift.name], edits=edits)
 
 
-@pair_rule(Stage.WEIGHTS)
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
 def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The epsilon of the norms differs from the reference's.
 
@@ -89,7 +85,7 @@ def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield from (_fault(configs, drift) for drift in configs.drifts("epsilon"))
 
 
-@pair_rule(Stage.WEIGHTS, may_drift=True)
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
 def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The context length differs from the reference's.
 
@@ -102,7 +98,7 @@ def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield from (_fault(configs, drift, "warning") for drift in configs.drifts("context"))
 
 
-@pair_rule(Stage.WEIGHTS)
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
 def sliding_window_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The attention window differs from the reference's. 0 stands for none.
 
@@ -133,7 +129,7 @@ def _config_and_layout(model: Loaded) -> tuple[ModelConfig, Layout] | None:
     return config, layout
 
 
-@solo_rule(Stage.WEIGHTS)
+@solo_rule(Stage.WEIGHTS, [needs.SETTINGS])
 def layer_count_wrong(model: Loaded) -> Iterator[Fault]:
     """The declared number of layers is not the number that has tensors.
 
@@ -165,7 +161,7 @@ def layer_count_wrong(model: Loaded) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.WEIGHTS)
+@solo_rule(Stage.WEIGHTS, [needs.SETTINGS])
 def tensor_shape_wrong(model: Loaded) -> Iterator[Fault]:
     """A matrix of the first layer does not have the rows that the declared heads and sizes call for.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
@@ -13,6 +14,7 @@ from tokcheck.model.report import Severity
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes import shapes
+from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.knowledge import DROPPED_BY_DESIGN
 from tokcheck.runtimes.loaded import Loaded, Setting
 
@@ -20,7 +22,7 @@ from tokcheck.runtimes.loaded import Loaded, Setting
 _NO_TOKEN = (-1, 0xFFFFFFFF)
 
 
-@solo_rule(Stage.TABLE)
+@solo_rule(Stage.TABLE, [needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
 def embedding_rows_mismatch(model: Loaded) -> Iterator[Fault]:
     """The number of tokens does not fit the rows of the embedding.
 
@@ -59,21 +61,29 @@ def _gguf_rows(model: Loaded, rows: Setting[int]) -> Iterator[Fault]:
     size = len(model.vocab)
     if size != rows.value:
         is_filler = size > rows.value and all(map(model.vocab.is_placeholder, range(rows.value, size)))
-        # A damaged header can claim any number of rows.
-        edits = [Edit("tokens", TableChange({}, rows.value), safe=is_filler)] if rows.value <= 2 * size else []
+        is_credible = rows.value <= 2 * size  # a damaged header can claim any number of rows
+        can_edit = is_credible and not any(_is_used(model, i) for i in range(rows.value, size))
+        edits = [Edit("tokens", TableChange({}, rows.value), safe=is_filler)] if can_edit else []
         yield _rows_fault(model, rows, "error", "llama.cpp needs exactly one token a row", edits)
+
+
+def _is_used(model: Loaded, token_id: int) -> bool:
+    """A token that prompts hold or that ends a reply is a fine-tune's, and it is the embedding that must grow."""
+    is_written = any(model.text_of(token_id) in source for source in sources(model).values())
+    return not model.vocab.is_placeholder(token_id) and (is_written or token_id in (model.stops or ()))
 
 
 def _folder_rows(model: Loaded, rows: Setting[int]) -> Iterator[Fault]:
     declared = shapes.declared_size(model.artifact)
     # The embedding of a multimodal model may have rows for image tokens that its text config does not count.
-    is_nested = declared is not None and declared.location != f"{names.CONFIG}, vocab_size"
+    key = declared.location.removeprefix(f"{names.CONFIG}, ") if declared else ""
+    is_nested = "." in key
     if not DROPPED_BY_DESIGN.issuperset(model.vocab.texts[rows.value :]):
         advice = "resize the embedding and vocab_size, or remove the tokens"
         yield _rows_fault(model, rows, "warning" if is_nested and rows == declared else "error", advice, [])
     elif declared and declared.value != rows.value and not is_nested:
-        message = f"vocab_size is {declared.value:,}, and the embedding has {count(rows.value, 'row')}"
-        edits = [Edit("key", rows.value, f"{names.CONFIG}:vocab_size")]
+        message = f"{key} is {declared.value:,}, and the embedding has {count(rows.value, 'row')}"
+        edits = [Edit("key", rows.value, f"{names.CONFIG}:{key}")]
         yield Fault(message, declared.location, help=f"set it to {rows.value}", subjects=["rows"], edits=edits)
 
 
@@ -81,7 +91,7 @@ def _is_in_use(model: Loaded, role: str) -> bool:
     return role in ("eos", "eot", "eom") or (role == "bos" and bool(model.add_bos and model.add_bos.value))
 
 
-@solo_rule(Stage.IDS)
+@solo_rule(Stage.IDS, [needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
 def id_out_of_range(model: Loaded) -> Iterator[Fault]:
     """A special id lies outside the vocabulary.
 
@@ -120,11 +130,12 @@ def _config_ids(model: Loaded) -> Iterator[Fault]:
                 never_stops = role == "eos" and claim is found[0] and len(outside) == len(claim.value)
                 message = f"the {role} id is {listing(map(str, outside))}, and there are {count(size, 'token')}"
                 severity: Severity = "error" if never_stops else "warning"
-                yield Fault(message, claim.location, severity, help="set the id of the intended token", subjects=[role])
+                advice = "set the id of the intended token"
+                yield Fault(message, claim.location, severity, help=advice, subjects=[role], assumes_complete=True)
                 break
 
 
-@solo_rule(Stage.IDS)
+@solo_rule(Stage.IDS, [needs.GGUF_OR_FOLDER])
 def id_on_placeholder(model: Loaded) -> Iterator[Fault]:
     """A special id points at filler such as `[PAD151643]`.
 
@@ -142,4 +153,5 @@ def id_on_placeholder(model: Loaded) -> Iterator[Fault]:
             "error" if any(_is_in_use(model, role) for role in lost) else "warning",
             help="`tokcheck fix FILE --from SOURCE` restores the tokens",
             subjects=[*lost, *lost.values()],
+            assumes_complete=True,
         )

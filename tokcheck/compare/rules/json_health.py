@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.artifact import Format
-from tokcheck.model.blob import Folder
 from tokcheck.model.display import SAMPLE_COUNT, count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.readers.tokenizer_json import Json, steps
-from tokcheck.runtimes.converter import architecture
 from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.purpose import Purpose, purpose_of
 
 
 def _document(model: Loaded) -> Json:
@@ -32,7 +32,7 @@ def _setting(model: Loaded, key: str, value: Any, safe: bool = True) -> Edit:
     return Edit("key", value, f"{model.artifact.main_file}:{key}", safe)
 
 
-@solo_rule(Stage.TABLE)
+@solo_rule(Stage.TABLE, [needs.TOKENIZER_JSON])
 def id_repeated(model: Loaded) -> Iterator[Fault]:
     """Two tokens of a tokenizer.json have the same id.
 
@@ -48,7 +48,7 @@ def id_repeated(model: Loaded) -> Iterator[Fault]:
         yield Fault(message, model.locate("tokens"), help="give each token its own id", subjects=frozenset(ids))
 
 
-@solo_rule(Stage.TABLE)
+@solo_rule(Stage.TABLE, [needs.TOKENIZER_JSON])
 def added_id_ignored(model: Loaded) -> Iterator[Fault]:
     """`tokenizers` does not honour the id written for an added token.
 
@@ -83,7 +83,7 @@ def _stored_ids(processor: Any) -> Iterator[tuple[str, list[Any], int]]:
                 yield from ((text, ids, place) for place, text in enumerate(texts[: len(ids)]))
 
 
-@solo_rule(Stage.TYPES)
+@solo_rule(Stage.TYPES, [needs.TOKENIZER_JSON])
 def post_processor_stale(model: Loaded) -> Iterator[Fault]:
     """The post-processor holds an id that is not its token's.
 
@@ -109,16 +109,14 @@ def post_processor_stale(model: Loaded) -> Iterator[Fault]:
 
 
 def _severity_of_limit(model: Loaded) -> Severity:
-    source, name = model.artifact.source, architecture(model.artifact)
-    is_embedder = isinstance(source, Folder) and "modules.json" in source.files
-    if is_embedder or model.pipeline.algorithm == "wordpiece":
+    purpose = purpose_of(model)
+    if not purpose.may_generate:
         return "note"
-    if model.templates or (name and name.endswith(("ForCausalLM", "LMHeadModel"))):
-        return "error"
-    return "note" if name and not name.endswith("Generation") else "warning"
+    is_decoder = purpose in (Purpose.DECODER, Purpose.BASE) or (purpose is Purpose.UNKNOWN and model.templates)
+    return "error" if is_decoder else "warning"
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.TOKENIZER_JSON])
 def truncation_saved(model: Loaded) -> Iterator[Fault]:
     """tokenizer.json cuts or pads every text to a length.
 

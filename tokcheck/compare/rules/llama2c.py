@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.artifact import Format
 from tokcheck.readers.llama2c_tokenizer import FIRST_BYTE
 from tokcheck.runtimes.loaded import Loaded
 
 
-@solo_rule(Stage.TYPES)
+@solo_rule(Stage.TYPES, [needs.LLAMA2C_TOKENIZER])
 def llama2c_byte_tokens(model: Loaded) -> Iterator[Fault]:
     """A tokenizer.bin does not have `<0x00>` to `<0xFF>` at ids 3 to 258.
 

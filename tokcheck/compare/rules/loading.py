@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.retyping import retyped
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model import gguf as keys
@@ -29,7 +30,7 @@ def _refusals(model: Loaded, cause: str) -> list[Refusal]:
     return [refusal for refusal in model.refusals if refusal.cause == cause]
 
 
-@solo_rule(Stage.CONTAINER, on_reference=True)
+@solo_rule(Stage.CONTAINER, [needs.FOLDER], on_reference=True)
 def unreadable_file(model: Loaded) -> Iterator[Fault]:
     """A file of the folder cannot be read, and the others were used without it.
 
@@ -44,7 +45,7 @@ def unreadable_file(model: Loaded) -> Iterator[Fault]:
         yield Fault(f"{file} cannot be read: {cause}", file, severity, subjects=[f"file {file}"])
 
 
-@solo_rule(Stage.CONTAINER)
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
 def tokenizer_missing(model: Loaded) -> Iterator[Fault]:
     """A GGUF has no tokens, or does not say which algorithm runs them.
 
@@ -64,7 +65,7 @@ def tokenizer_missing(model: Loaded) -> Iterator[Fault]:
         yield Fault(f"this GGUF {what}: it lacks {' and '.join(absent)}", absent[0], subjects=subjects)
 
 
-@solo_rule(Stage.CONTAINER)
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
 def key_mistyped(model: Loaded) -> Iterator[Fault]:
     """A GGUF key is stored as a type that llama.cpp does not accept for it.
 
@@ -79,7 +80,7 @@ def key_mistyped(model: Loaded) -> Iterator[Fault]:
         yield Fault(refusal.message, key, help=advice, subjects=[f"type of {key}"], edits=edits)
 
 
-@solo_rule(Stage.TABLE, on_reference=True)
+@solo_rule(Stage.TABLE, [needs.GGUF], on_reference=True)
 def token_repeated(model: Loaded) -> Iterator[Fault]:
     """Two ids of a GGUF have the same text.
 
@@ -99,7 +100,7 @@ def token_repeated(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.TABLE)
+@solo_rule(Stage.TABLE, [needs.GGUF])
 def array_too_short(model: Loaded) -> Iterator[Fault]:
     """A GGUF has fewer types or scores than tokens.
 
@@ -155,7 +156,7 @@ def needs_tokenizers_0(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.TYPES)
+@solo_rule(Stage.TYPES, [needs.TOKENIZER_JSON])
 def needs_tokenizers_1(model: Loaded) -> Iterator[Fault]:
     """A tokenizer.json was saved by `tokenizers` 1.x, in a format that 0.2x cannot read.
 

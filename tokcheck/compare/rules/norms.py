@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.norm_offsets import Norm, norms
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
-from tokcheck.compare.weight_pair import both_have_weights, weight_pair
+from tokcheck.compare.weight_pair import weight_pair
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 
 _IN_MEMORY = "files cannot reveal what a loader adds in memory"
 
 
-@pair_rule(Stage.WEIGHTS)
+@pair_rule(Stage.WEIGHTS, [needs.weights])
 def norm_offset(comparison: Comparison) -> Iterator[Fault]:
     """The norm weights have had 1 added too often, or not often enough.
 
@@ -23,8 +24,6 @@ def norm_offset(comparison: Comparison) -> Iterator[Fault]:
     Example: an MLX folder that was converted twice, or a Gemma GGUF without the +1 that llama.cpp expects.
     Fix: add the difference (unsafe, and only to a new file).
     """
-    if not both_have_weights(comparison):
-        return
     measured = norms(comparison)
     pair = weight_pair(comparison)
     wrong = [norm for norm in measured if norm.found not in (None, norm.expected)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.chat_endings import before_answer
 from tokcheck.compare.chat_view import chat_of
 from tokcheck.compare.markers import MARKER
@@ -19,7 +20,7 @@ _ACTION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 _STOP = "PARAMETER stop"
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
 def ollama_template_missing(model: Loaded) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
 
@@ -44,7 +45,7 @@ def ollama_template_missing(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.MODELFILE])
 def ollama_template_mismatch(model: Loaded) -> Iterator[Fault]:
     """The Ollama template is for another chat format than the GGUF's.
 
@@ -78,7 +79,7 @@ def ollama_template_mismatch(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.CHAT)
+@solo_rule(Stage.CHAT, [needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
 def ollama_stop_too_early(model: Loaded) -> Iterator[Fault]:
     """A stop string is one that the model writes before or within its answer.
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from tokcheck.compare import detours
+from tokcheck.compare import detours, needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.directed import is_text
 from tokcheck.compare.rule import Fault, Stage, pair_rule
@@ -31,7 +31,7 @@ def _normalizer_name(model: Loaded) -> str:
     return ", ".join(name for name, value in normalizer.items() if value) or "none"
 
 
-@pair_rule(Stage.PIPELINE)
+@pair_rule(Stage.PIPELINE, [needs.split_pattern])
 def normalizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two sides rewrite or drop characters differently before encoding.
 
@@ -117,6 +117,7 @@ def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
             "warning",
             "runtime",
             subjects=["precedence"],
+            assumes_complete=True,
             probes=shown,
             detour=lambda text: [piece for piece in without(text) if _is_plain(comparison, piece, whole)],
         )
@@ -157,7 +158,7 @@ def _is_tie(comparison: Comparison, text: str) -> bool:
     return math.isclose(*totals, rel_tol=1e-6) and not comparison.surfaces_differ(text)
 
 
-@pair_rule(Stage.PIPELINE)
+@pair_rule(Stage.PIPELINE, [needs.split_pattern])
 def split_approximated(comparison: Comparison) -> Iterator[Fault]:
     """No `pre` name splits every text as the reference does.
 
@@ -199,5 +200,6 @@ def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
             comparison.candidate.locate("tokens"),
             help="convert again, or copy the reference's tokenizer files",
             subjects=["unexplained"],
+            assumes_complete=True,
             probes=shown,
         )

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tokcheck.compare.pre_for_source import fit_for, needs_a_name
+from tokcheck.compare import needs
+from tokcheck.compare.needs import is_byte_level_json
+from tokcheck.compare.pre_for_source import fit_for
 from tokcheck.compare.probe_texts import built_in_probes
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.artifact import Format
@@ -17,7 +19,7 @@ from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.resolve import resolve
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
 def byte_level_step_missing(model: Loaded) -> Iterator[Fault]:
     """The tokens are spelled byte by byte, and the pipeline does not spell text that way.
 
@@ -27,14 +29,14 @@ def byte_level_step_missing(model: Loaded) -> Iterator[Fault]:
     """
     pipeline = model.pipeline
     types = [step.get("type") for stage in (pipeline.normalizer, pipeline.splitter) for step in steps(stage)]
-    if needs_a_name(model) and "ByteLevel" not in types and not model.obstacle:
+    if is_byte_level_json(model) and "ByteLevel" not in types and not model.obstacle:
         seen = model.surface(model.encode("hello world") or ())
         if " world" not in seen:
             message = f"the vocabulary is byte-level and the pipeline is not: `hello world` becomes {quote(seen)}"
             yield Fault(message, model.locate("splitter"), help="restore the source's", subjects=["splitter"])
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
 def split_unusual(model: Loaded) -> Iterator[Fault]:
     """A tokenizer.json splits text unlike the tekken.json beside it, or unlike its vocabulary's family.
 
@@ -43,7 +45,7 @@ def split_unusual(model: Loaded) -> Iterator[Fault]:
     Example: Mistral Small 3.1 shipped with Llama 3's pattern.
     Fix: copy the source's pre-tokenizer.
     """
-    if not needs_a_name(model) or model.obstacle:
+    if not is_byte_level_json(model) or model.obstacle:
         return
     if (tekken := model.artifact.parts.get("tekken.json")) and tekken.format is Format.TEKKEN:
         text = _first_difference(model, resolve(tekken))
@@ -69,7 +71,7 @@ def _first_difference(model: Loaded, other: Loaded) -> str | None:
     return next((text for text, one, two in encoded if one != two and whole.isdisjoint(one or ())), None)
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.GGUF])
 def space_prefix_unusual(model: Loaded) -> Iterator[Fault]:
     """A GGUF puts a space before text although its vocabulary's family does not, or the reverse.
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterator
 
-from tokcheck.compare.pre_for_source import fit_for, needs_a_name
+from tokcheck.compare import needs
+from tokcheck.compare.needs import is_byte_level_json
+from tokcheck.compare.pre_for_source import fit_for
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -26,7 +28,7 @@ def _guess(model: Loaded) -> tuple[str, list[Edit]]:
     return advice, [Edit("pre", family.pre, safe=False)]
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
 def pre_missing(model: Loaded) -> Iterator[Fault]:
     """A BPE GGUF does not say how to split text.
 
@@ -39,7 +41,7 @@ def pre_missing(model: Loaded) -> Iterator[Fault]:
         yield Fault("the pre-tokenizer name is missing", PRE_KEY, help=advice, subjects=["pre"], edits=edits)
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.GGUF])
 def pre_unknown(model: Loaded) -> Iterator[Fault]:
     """llama.cpp does not know the pre-tokenizer name.
 
@@ -61,7 +63,7 @@ def pre_unknown(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
 def pre_unusual(model: Loaded) -> Iterator[Fault]:
     """The pre-tokenizer name is `default`, or not the one that this vocabulary's family uses.
 
@@ -89,7 +91,7 @@ def pre_unusual(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
 def pre_recent(model: Loaded) -> Iterator[Fault]:
     """Older builds of llama.cpp refuse the pre-tokenizer name.
 
@@ -104,7 +106,7 @@ def pre_recent(model: Loaded) -> Iterator[Fault]:
         yield Fault(message, PRE_KEY, "note", help=f"`{alike[0]}` splits alike" if alike else "", subjects=["recent"])
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
 def pre_for_conversion(model: Loaded) -> Iterator[Fault]:
     """Says which `pre` name fits a byte-level BPE tokenizer, or that none does.
 
@@ -113,7 +115,7 @@ def pre_for_conversion(model: Loaded) -> Iterator[Fault]:
     Example: a new model with a pattern of its own.
     Fix: none. llama.cpp needs a new pre-tokenizer.
     """
-    if not needs_a_name(model) or model.obstacle or not (fit := fit_for(model)):
+    if not is_byte_level_json(model) or model.obstacle or not (fit := fit_for(model)):
         return
     evidence = {"fits": list(fit.names), "exact": not fit.failures}
     location = model.locate("splitter")

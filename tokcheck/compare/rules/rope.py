@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.configs import Configs, Drift, configs_of, drifts, evidence_of, show
 from tokcheck.compare.rope_edits import copied_rope, factor_edits, theta_edits
@@ -28,7 +29,7 @@ _IN_CONFIGS = ("factor", "attention_factor", "beta_fast", "beta_slow", "low_freq
 _FACTOR_TOLERANCE = 1e-4  # the converter computes in float32
 
 
-@pair_rule(Stage.WEIGHTS, may_drift=True)
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
 def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The base of the rotary frequencies, or the part of each head that they rotate, differs from the reference's.
 
@@ -53,7 +54,7 @@ def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
         raise UncheckedError("the candidate states no rope theta")
 
 
-@pair_rule(Stage.WEIGHTS, may_drift=True)
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
 def rope_scaling_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The type of rope scaling, or one of its numbers, differs from the reference's. `su` equals `longrope`.
 
@@ -120,7 +121,7 @@ def _beyond_llama_cpp(expected: Setting[str], found: Setting[str]) -> Fault:
     return Fault(message, found.location, "warning", "runtime", help="stay within the trained context length")
 
 
-@pair_rule(Stage.WEIGHTS, may_drift=True)
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
 def rope_factors_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The factors of `longrope` or `llama3` scaling are missing, stale or unwanted. A GGUF keeps them in tensors.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.configs import architecture_of, require_tensors, show
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.artifact import Format
@@ -20,7 +21,7 @@ from tokcheck.runtimes.model_config.section import Section, edit_key, text_secti
 from tokcheck.runtimes.model_config.values import NO_SCALING, ModelConfig
 
 
-@solo_rule(Stage.WEIGHTS)
+@solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS])
 def rope_parameters_unread(model: Loaded) -> Iterator[Fault]:
     """The rope settings are only in `rope_parameters`, which mlx-lm, exllamav2 and transformers 4 do not read.
 
@@ -60,7 +61,7 @@ def _outcome(config: ModelConfig, section: Section, default: float | None, loses
     return "runs " + (", ".join(losses) or "the sliding layers at another theta")
 
 
-@solo_rule(Stage.WEIGHTS)
+@solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS])
 def rope_type_unread(model: Loaded) -> Iterator[Fault]:
     """The tool that made an MLX, EXL2 or EXL3 folder, or that will load it, does not know its rope scaling.
 
@@ -105,7 +106,7 @@ def _unread_by_exllamav2(config: ModelConfig, scaling: Setting[str], block: Sect
         yield Fault(message, block.locate("type"), help="keep one of them", edits=[edit])
 
 
-@solo_rule(Stage.WEIGHTS)
+@solo_rule(Stage.WEIGHTS, [needs.GGUF, needs.SETTINGS])
 def rope_factors_missing(model: Loaded) -> Iterator[Fault]:
     """A GGUF's keys call for `longrope` scaling, and it lacks a factor tensor.
 

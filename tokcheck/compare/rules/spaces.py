@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tokcheck.compare import detours
+from tokcheck.compare import detours, needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes import in_contexts
 from tokcheck.compare.rule import Fault, Stage, pair_rule
@@ -214,7 +214,7 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
         yield from _scheme_faults(comparison, message, shown, detours.without_leading_spaces(comparison.reference))
 
 
-@pair_rule(Stage.PIPELINE)
+@pair_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
 def legacy_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Two folders give other values for `legacy` or `add_prefix_space`.
 

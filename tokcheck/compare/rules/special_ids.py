@@ -4,20 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, pair_rule
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Severity
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.readers.sentence_transformers import pools_last_token
+from tokcheck.runtimes.loaded import Loaded, Setting
+from tokcheck.runtimes.purpose import purpose_of
 
 _UNKNOWN_CHARACTERS = ("\U000130c0", "\ua66e", "\u2e18")
 _OTHER_ROLES = tuple(role for role in ROLE_KEYS if role not in ("bos", "eos", "eot", "eom"))
 
 
+def _added_token(model: Loaded, role: str) -> Setting[int | None] | None:
+    """The one token that a folder's post-processor adds. It need not be the one that the configs give the role."""
+    if model.library != "tokenizers" or model.obstacle or not _is_added(model, role):
+        return None
+    ids = _wrapping(model, role)
+    return Setting(ids[0], getattr(model, f"add_{role}").location) if len(ids) == 1 else None
+
+
+def _roles(comparison: Comparison, role: str) -> list[Setting[int | None] | None]:
+    """The reference's and the candidate's token for a role.
+
+    llama.cpp can add only the token that has the role. So where both sides add one, a GGUF's must be the token that
+    the other side adds, as the one on which an embedding model pools.
+    """
+    models = comparison.reference, comparison.candidate
+    settings = [model.ids.get(role) for model in models]
+    if comparison.involves("llama.cpp") and all(_is_added(model, role) for model in models):
+        added = (_added_token(model, role) for model in models)
+        return [
+            new if new and old and new.value != old.value else old for new, old in zip(added, settings, strict=True)
+        ]
+    return settings
+
+
 def _role_differs(comparison: Comparison, role: str) -> bool:
-    expected, found = comparison.reference.ids.get(role), comparison.candidate.ids.get(role)
+    expected, found = _roles(comparison, role)
     return expected is not None and found is not None and expected.value != found.value
 
 
@@ -36,7 +63,8 @@ def _shown(token_id: int | None) -> str:
 
 def _role_fault(comparison: Comparison, role: str, severity: Severity, effect: str) -> Fault:
     reference, candidate = comparison.reference, comparison.candidate
-    expected, found = reference.ids[role], candidate.ids[role]
+    expected, found = _roles(comparison, role)
+    assert expected and found
     origin = {"default": " (not stated, so a default)", "name": " (guessed from its name)"}.get(found.origin, "")
     is_added = _is_added(reference, role) and _is_added(candidate, role)
     is_added = is_added or (role == "sep" and candidate.pipeline.algorithm == "wordpiece")
@@ -89,7 +117,7 @@ def _wrapping_faults(comparison: Comparison, role: str) -> Iterator[Fault]:
     )
 
 
-@pair_rule(Stage.IDS, may_drift=True)
+@pair_rule(Stage.IDS, [needs.role("bos")], may_drift=True)
 def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The beginning-of-sequence token is another one.
 
@@ -111,7 +139,7 @@ def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield _role_fault(comparison, "bos", "note" if is_harmless else "warning", "only a caller that adds it is hurt")
 
 
-@pair_rule(Stage.IDS, may_drift=True)
+@pair_rule(Stage.IDS, [needs.role("eos")], may_drift=True)
 def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The end-of-sequence token is another one.
 
@@ -127,6 +155,8 @@ def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield from _wrapping_faults(comparison, "eos")
     elif _is_added(candidate, "eos") or (_is_in_template(candidate, "eos") and expected is not None):
         yield _role_fault(comparison, "eos", "error", "prompts hold the wrong token")
+    elif not all(purpose_of(model).may_generate for model in (reference, candidate)):
+        yield _role_fault(comparison, "eos", "note", "this model generates nothing, and the token is not added here")
     elif candidate.library == "llama.cpp" and _stops_alike(comparison):
         yield _role_fault(comparison, "eos", "warning", "llama.cpp stops on the same tokens; other readers may not")
     elif _is_unstated(reference, candidate) or _is_unstated(candidate, reference):
@@ -151,7 +181,7 @@ def _stops_alike(comparison: Comparison) -> bool:
     return edited is not None and set(edited.stops or ()) == set(candidate.stops or ())
 
 
-@pair_rule(Stage.IDS, may_drift=True)
+@pair_rule(Stage.IDS, [needs.ROLES], may_drift=True)
 def special_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The unknown, separator, padding, mask or a fill-in-the-middle token is another one.
 
@@ -185,6 +215,11 @@ def _flag_help(candidate: Loaded, location: str, name: str, wanted: bool) -> str
     return f"set it to {str(wanted).lower()}"
 
 
+def _giving_role(model: Loaded, role: str, token_id: int | None) -> list[Edit]:
+    """The token that loses the EOS role stays a stop."""
+    return [Edit(role, token_id), *([Edit("stops", tuple(model.stops))] if role == "eos" and model.stops else [])]
+
+
 def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
     expected, found = getattr(reference, f"add_{role}"), getattr(candidate, f"add_{role}")
@@ -193,26 +228,36 @@ def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault
     by_version = expected.allows(found.value) or found.allows(expected.value)
     name = role.upper()
     default = "" if found.origin == "declared" else " (not stated, so a default)"
+    added = _added_token(reference, role)
+    token_id = added.value if added else reference.id_of(role)
+    edits = [Edit(f"add_{role}", expected.value, reference.text_of(token_id), safe=not by_version)]
+    advice = _flag_help(candidate, found.location, name, expected.value)
+    if added and token_id not in (reference.id_of(role), comparison.repaired.id_of(role)):
+        if candidate.library == "llama.cpp":
+            edits += _giving_role(comparison.repaired, role, token_id)
+            advice += f", and make {reference.describe(token_id)} the {name} token, since llama.cpp can add no other"
+        else:
+            edits = []
     yield Fault(
         f"{'a' if role == 'bos' else 'an'} {name} token is added here, and not by the reference"
         if found.value
         else f"no {name} token is added here, and the reference adds one",
         found.location,
         "warning" if by_version else "error",
-        help=_flag_help(candidate, found.location, name, expected.value),
+        help=advice,
         notes=[
             f"{str(found.value).lower()} here{default}, {str(expected.value).lower()} by {expected.location}",
             "transformers 4 and 5 read the folder differently on this" if by_version else harm,
         ],
         evidence={"reference": expected.value, "candidate": found.value},
         subjects=[f"add_{role}"],
-        edits=[Edit(f"add_{role}", expected.value, reference.text_of(reference.id_of(role)), safe=not by_version)],
+        edits=edits,
         probes=["a"],
         add_special=True,
     )
 
 
-@pair_rule(Stage.IDS)
+@pair_rule(Stage.IDS, [needs.flag("bos")])
 def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a BOS token before the text and the other does not.
 
@@ -223,7 +268,7 @@ def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from _flag_faults(comparison, "bos", "every prompt starts differently from the training data")
 
 
-@pair_rule(Stage.IDS)
+@pair_rule(Stage.IDS, [needs.flag("eos")])
 def add_eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts an EOS token after the text and the other does not.
 
@@ -231,4 +276,7 @@ def add_eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: `add_eos_token` set for training and saved with the model.
     Fix: set the reference's value (safe).
     """
-    yield from _flag_faults(comparison, "eos", "every prompt ends differently from the training data")
+    harm = "every prompt ends differently from the training data"
+    if pools_last_token(comparison.reference.artifact):
+        harm = "the model pools on the last token of a text, so every embedding changes"
+    yield from _flag_faults(comparison, "eos", harm)

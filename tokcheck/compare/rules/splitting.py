@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.directed import shape_probes, unmerged_words
+from tokcheck.compare.needs import is_byte_level_json
 from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes, work_ahead
-from tokcheck.compare.pre_for_source import fit_for, needs_a_name
+from tokcheck.compare.pre_for_source import fit_for
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -46,7 +48,7 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
 
 def _by_name_alone(reference: Loaded, candidate: Loaded) -> Iterator[Fault]:
     """For a candidate whose tables are unknown: its name is tried on the reference's."""
-    if not (needs_a_name(reference) or needs_pre(reference)) or not (fit := fit_for(reference)):
+    if not (is_byte_level_json(reference) or needs_pre(reference)) or not (fit := fit_for(reference)):
         raise UncheckedError("the reference is not a byte-level BPE")
     if (pre := candidate.pipeline.pre) not in fit.names and not fit.failures:
         message = f"the pre-tokenizer name is {quote(pre) if pre else 'missing'}; `{fit.names[0]}` fits the reference"
@@ -54,7 +56,7 @@ def _by_name_alone(reference: Loaded, candidate: Loaded) -> Iterator[Fault]:
         yield Fault(message, candidate.locate("pre"), help=f"set it to {fit.names[0]}", subjects=["pre"], edits=edits)
 
 
-@pair_rule(Stage.PIPELINE)
+@pair_rule(Stage.PIPELINE, [needs.of_candidate(needs.PRE_NAME), needs.split_pattern])
 def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """`tokenizer.ggml.pre` is missing, unknown, or splits text unlike the reference.
 
@@ -105,7 +107,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.PIPELINE)
+@pair_rule(Stage.PIPELINE, [needs.split_pattern])
 def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side looks a whole word up before merging, and the other does not.
 
@@ -127,7 +129,7 @@ def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.PIPELINE)
+@pair_rule(Stage.PIPELINE, [needs.split_pattern])
 def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The pre-tokenizer of a tokenizer.json splits text unlike the reference.
 

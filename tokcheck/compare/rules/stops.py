@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, pair_rule
 from tokcheck.model.display import listing
@@ -17,8 +18,7 @@ _NO_ROOM = "a GGUF has room for three stop tokens (eos, eot and eom); give the o
 
 def _both(comparison: Comparison) -> tuple[Stops, Stops] | None:
     expected, found = comparison.reference.stops, comparison.repaired.stops
-    generates = comparison.reference.pipeline.algorithm != "wordpiece"
-    return (expected, found) if generates and expected is not None and found is not None else None
+    return (expected, found) if expected is not None and found is not None else None
 
 
 def _named(model: Loaded, ids: Stops | list[int]) -> str:
@@ -39,7 +39,7 @@ def _unexpected(comparison: Comparison, expected: Stops, found: Stops) -> list[i
     return [i for i in found if i not in expected and not (eos and eos.allows(i))]
 
 
-@pair_rule(Stage.IDS, may_drift=True)
+@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS], may_drift=True)
 def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
     """A token that ends generation in the reference does not end it here.
 
@@ -66,7 +66,7 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.IDS, may_drift=True)
+@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS], may_drift=True)
 def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
     """A token is declared as a stop that is none in the reference.
 
@@ -96,7 +96,7 @@ def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.IDS)
+@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS])
 def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
     """llama.cpp stops on more tokens than the reference, because of their names.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.chat_difference import Difference, differences
 from tokcheck.compare.chat_view import chat_of, location_of, title
 from tokcheck.compare.comparison import Comparison
@@ -17,7 +18,7 @@ from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.chat.templates import is_built_in, sources, special_tokens
 
 
-@pair_rule(Stage.CHAT, may_drift=True)
+@pair_rule(Stage.CHAT, [needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION], may_drift=True)
 def template_lost(comparison: Comparison) -> Iterator[Fault]:
     """A chat template of the reference is absent.
 
@@ -37,7 +38,7 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
             )
 
 
-@pair_rule(Stage.CHAT, may_drift=True)
+@pair_rule(Stage.CHAT, [needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION], may_drift=True)
 def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A chat template renders to other ids than the reference's.
 
@@ -98,7 +99,7 @@ def _mismatch(
     )
 
 
-@pair_rule(Stage.CHAT)
+@pair_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
 def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two runtimes start a chat prompt with different numbers of BOS tokens.
 

@@ -54,6 +54,9 @@ def _is_by_design(comparison: Comparison, token_id: int, expected: int, found: i
         converted = Kind.USER_DEFINED if text in VISIBLE_BY_DESIGN else Kind.CONTROL
         return found == converted or (reference.library == "llama.cpp" and not comparison.same_library)
     for model, kind in ((reference, expected), (candidate, found)):
+        # A tokenizer's own class may make any marker special.
+        if model.incomplete and kind == Kind.NORMAL and MARKER_SHAPE.fullmatch(text) and Kind.BYTE not in kinds:
+            return True
         # A tokenizer.model alone does not say which of its pieces the side files make special.
         is_unstated = (not model.parses_specials and MARKER_SHAPE.fullmatch(text)) or (
             model.side_tokens.get(token_id) == text and kind == Kind.NORMAL

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.directed import spread, unmerged_words
 from tokcheck.compare.probe_texts import built_in_probes
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers.folder import TOKENIZER_CONFIG
-from tokcheck.runtimes.class_rebuild import rebuilt
+from tokcheck.runtimes.class_rebuild import is_modelled, rebuilt
 from tokcheck.runtimes.class_rebuild_choice import FORCED_CLASSES, GENERIC, chosen_class, model_type_of
 from tokcheck.runtimes.folder_runtime import tokenizer_class
 from tokcheck.runtimes.loaded import Loaded
@@ -41,18 +42,23 @@ def _differences(model: Loaded, other: Loaded) -> list[str]:
     return [text for text, written, built in encoded if written != built]
 
 
-@solo_rule(Stage.PIPELINE, on_reference=True)
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES, needs.encoder], on_reference=True)
 def class_replaces_pipeline(model: Loaded) -> Iterator[Fault]:
     """transformers 5 builds the pipeline from the tokenizer's class, and it encodes unlike tokenizer.json.
 
     Harm: training or serving under version 5 sees other ids than every other runtime. A difference only on text that
-    starts with a space is a note. The Llama, Gemma, Qwen, GPT-2, GPT-NeoX, RoBERTa and BERT classes are covered.
+    starts with a space is a note. The Llama, Gemma, Qwen, GPT-2, GPT-NeoX, RoBERTa and BERT classes are covered,
+    and any other is skipped.
     Example: `GPT2Tokenizer` drops SmolLM2's splitting of digits.
     Fix: name the class `PreTrainedTokenizerFast` (unsafe: a model trained under version 5 learned the class's ids).
     """
+    folder = model.artifact
+    if model.incomplete:
+        raise UncheckedError(f"the folder {model.incomplete}")
+    if not is_modelled(folder):
+        raise UncheckedError(f"tokcheck does not know how transformers 5 builds a {quote(chosen_class(folder))}")
     if not (texts := _differing_probes(model)):
         return
-    folder = model.artifact
     name, is_forced = chosen_class(folder), model_type_of(folder) in FORCED_CLASSES
     serious = [text for text in texts if not (name == "LlamaTokenizer" and text.startswith((" ", "▁")))]
     shortest = min(serious or texts, key=len)
@@ -69,7 +75,7 @@ def class_replaces_pipeline(model: Loaded) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
 def needs_transformers_5(model: Loaded) -> Iterator[Fault]:
     """tokenizer_config.json has a field on which transformers 4 fails.
 
@@ -95,7 +101,7 @@ def needs_transformers_5(model: Loaded) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE)
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
 def flag_needs_transformers_4(model: Loaded) -> Iterator[Fault]:
     """transformers 4 follows `add_bos_token` or `add_eos_token`, and version 5 a post-processor that says otherwise.
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tokcheck.compare.alignment import Cause
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probe_texts import built_in_probes
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
 from tokcheck.compare.table_faults import table_fault
 from tokcheck.model.display import count
 
@@ -187,13 +187,18 @@ def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
 
     Harm: their text selects a row that was never trained, or none. Trailing `[PADn]` filler is harmless, and a note.
     Example: a pad token added by a trainer, with the embedding left as it was.
-    Fix: remove them (safe). If the candidate is a fine-tune that added them, compare with `--base`.
+    Fix: remove those past the last embedding row of a GGUF (safe). Any other may be a fine-tune's, and is never
+    removed: compare with `--base`.
     """
-    advice = "remove {them}; or, if a fine-tune added {them} on purpose, compare with --base"
-    advice = "nothing, if the fine-tune added {them} on purpose" if comparison.is_ancestor else advice
-    yield from _of(comparison, Cause.EXTRA, "the vocabulary has {tokens} that the reference lacks", advice)
+    advice = "if a fine-tune added {them} on purpose, compare with --base; otherwise remove {them}"
+    message = "the vocabulary has {tokens} that the reference lacks"
+    yield from _of(comparison, Cause.EXTRA, message, "remove {them}" if comparison.is_ancestor else advice)
     alignment = comparison.alignment
     if harmless := alignment.groups[Cause.HARMLESS]:
         sizes = f"{len(alignment.candidate):,} tokens here, {len(alignment.reference):,} in the reference"
         message = f"{count(harmless, 'id')} on one side only: padding, or tokens that the other cannot hold"
         yield Fault(message, comparison.candidate.locate("tokens"), "note", notes=[sizes], subjects=["padding"])
+    if unseen := alignment.groups[Cause.UNSEEN]:
+        doubt = comparison.reference.incomplete or comparison.candidate.incomplete
+        side = "the reference" if comparison.reference.incomplete else "the candidate"
+        raise UncheckedError(f"{count(unseen, 'id')} could not be compared, because {side} {doubt}")

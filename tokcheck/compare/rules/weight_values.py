@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.embedding_match import sampled_runs
 from tokcheck.compare.head_layouts import projections
 from tokcheck.compare.norm_offsets import norms
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_rule
 from tokcheck.compare.weight_depth import depth
-from tokcheck.compare.weight_pair import both_have_weights
 from tokcheck.compare.weight_scan import read_a_sample, read_everything, weights_among
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import UnsupportedError
@@ -19,7 +19,7 @@ from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.weights.tensors import tensors_of
 
 
-@pair_rule(Stage.WEIGHTS)
+@pair_rule(Stage.WEIGHTS, [needs.weights])
 def weights_differ(comparison: Comparison) -> Iterator[Fault]:
     """The candidate holds other weights than the reference. A note.
 
@@ -28,8 +28,6 @@ def weights_differ(comparison: Comparison) -> Iterator[Fault]:
     Example: an instruct model compared with its base.
     Fix: none. Name the candidate's own source to have its layout checked in full.
     """
-    if not both_have_weights(comparison):
-        return
     parts = []
     # The rule about each part says why it could not be read.
     with suppress(UncheckedError, UnsupportedError):

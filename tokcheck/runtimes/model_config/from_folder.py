@@ -25,7 +25,7 @@ def folder_config(folder: Artifact) -> ModelConfig | None:
         return None
     model_type = text(section.get("model_type") or root.get("model_type"))
     known = BY_MODEL_TYPE.get(model_type.value) if model_type else None
-    hidden = integer(section.get("hidden_size", "n_embd"))
+    hidden = integer(section.get("hidden_size", "n_embd", "d_model"))
     heads = integer(section.get("num_attention_heads", "n_head"))
     head_size = integer(section.get("head_dim"))
     if head_size is None and known and not known.name.startswith(_FIXED_HEAD_SIZE):

@@ -68,6 +68,12 @@ def _tensors(artifact: Artifact) -> list[tuple[str, int | None]]:
     return [(t.name, t.shape[0] if len(t.shape) == 2 and t.dtype in _KEEPS_ROWS else None) for t in tensors]
 
 
+def fits(config: ModelConfig, layout: Layout) -> bool:
+    """Whether the tensors are those of a model with these settings."""
+    has_layers = config.layers is None or len(layout.layers) == config.layers.value == max(layout.layers) + 1
+    return has_layers and bool(layout.first) and not any(conflicts(config, layout))
+
+
 def conflicts(config: ModelConfig, layout: Layout) -> Iterator[Conflict]:
     """The first layer's matrices that have other rows than the settings call for."""
     for part, settings, expected in _expected_rows(config):

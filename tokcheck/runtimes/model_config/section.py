@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tokcheck.model.artifact import Artifact
+from tokcheck.readers.claims import TEXT_CONFIG_PATHS
 from tokcheck.readers.folder import CONFIG
 from tokcheck.readers.numbers import as_meant
 from tokcheck.runtimes.loaded import Setting
 
-_NESTINGS = (("text_config",), ("llm_config",), ("language_config",), ("thinker_config", "text_config"))
 _PREFIX = f"{CONFIG}, "
 
 
@@ -36,7 +36,7 @@ class Section(NamedTuple):
 
 def text_section(folder: Artifact) -> Section:
     root = Section(folder.document(CONFIG))
-    return next((nested for path in _NESTINGS if (nested := root.child(*path)).values), root)
+    return next((nested for path in TEXT_CONFIG_PATHS if (nested := root.child(*path)).values), root)
 
 
 def edit_key(location: str) -> str:

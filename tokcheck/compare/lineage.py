@@ -1,0 +1,184 @@
+"""Whether the reference is the model that the candidate was made from. Every edit copied from it depends on that."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tokcheck.compare.alignment import NO_FAULT, Cause
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.configs import drifts
+from tokcheck.compare.embedding_match import sampled_runs
+from tokcheck.compare.head_layouts import projections
+from tokcheck.compare.rule import UncheckedError
+from tokcheck.compare.weight_pair import once_a_comparison
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
+from tokcheck.runtimes.chat.templates import sources
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.model_config.layout import fits, layout_of
+from tokcheck.runtimes.model_config.resolve import model_config
+from tokcheck.runtimes.model_config.values import ModelConfig
+from tokcheck.runtimes.shapes import embedding_rows
+from tokcheck.runtimes.weights.tensors import tensors_of
+
+# How publishers name the tokens that they leave free for fine-tunes.
+_RESERVED = re.compile(r"(?i)reserved|unused|dummy|place.?holder|(control|special|extra|extra_id)_\d")
+_LACKING = (Cause.SPECIAL_MISSING, Cause.SPECIAL_PLACEHOLDER, Cause.MISSING)
+
+
+class Relation(Enum):
+    """What the reference is to the candidate."""
+
+    SOURCE = auto()
+    UNCONFIRMED = auto()  # nothing speaks against it, and too little for it
+    ANCESTOR = auto()  # the candidate is a fine-tune of it
+    OTHER_MODEL = auto()
+
+
+class Lineage(NamedTuple):
+    relation: Relation
+    reason: str = ""
+    location: str = ""
+
+
+@once_a_comparison
+def lineage_of(comparison: Comparison) -> Lineage:
+    """With `--base` an ancestor is what the user expects, so it is not looked for."""
+    reference, candidate = comparison.reference, comparison.candidate
+    has_tables = not (reference.partial or candidate.partial)
+    if has_tables and len(candidate.vocab) and not len(reference.vocab):
+        return Lineage(Relation.OTHER_MODEL, "it has no tokens", candidate.locate("tokens"))
+    if has_tables and not comparison.alignment.is_related:
+        return Lineage(Relation.OTHER_MODEL, "the vocabularies are unrelated", candidate.locate("tokens"))
+    found = _other_network(reference, candidate)
+    if found is None and has_tables:
+        found = _other_embedding(comparison) or (None if comparison.is_ancestor else _fine_tuned(comparison))
+    return found or _unconfirmed(comparison, has_tables) or Lineage(Relation.SOURCE)
+
+
+def _other_network(reference: Loaded, candidate: Loaded) -> Lineage | None:
+    expected, found = model_config(reference), model_config(candidate)
+    if expected is None or found is None:
+        return None
+    if other := _other_architecture(expected, found):
+        return other
+    # Architectures that we do not know may count their feed-forward size in different ways.
+    sizes = ["hidden", "layers", *["feed_forward"] * bool(expected.architecture and found.architecture)]
+    layout = layout_of(candidate.artifact)
+    # Tensors that fit the reference's sizes show that the candidate only declares its own wrongly.
+    if (changed := drifts(expected, found, sizes)) and not (layout and fits(expected, layout)):
+        return Lineage(Relation.OTHER_MODEL, str(changed[0]), changed[0].found.location)
+    return None
+
+
+def _other_architecture(expected: ModelConfig, found: ModelConfig) -> Lineage | None:
+    wanted, named = expected.architecture, found.architecture
+    if not (wanted and named) and (expected.flavour == "gguf") == (found.flavour == "gguf"):
+        # Without our table, names can be compared only where both follow the same convention.
+        wanted, named = expected.model_type, found.model_type
+    if wanted and named and wanted.value.removesuffix("_text") != named.value.removesuffix("_text"):
+        reason = f"the architecture is {quote(named.value)}, and the reference's is {quote(wanted.value)}"
+        return Lineage(Relation.OTHER_MODEL, reason, named.location)
+    return None
+
+
+def _other_embedding(comparison: Comparison) -> Lineage | None:
+    """The reference has trained tokens for which the candidate has no room, as a fine-tune has against its base."""
+    reference = comparison.reference
+    expected, found = embedding_rows(reference), embedding_rows(comparison.candidate)
+    if expected is None or found is None:
+        return None
+    lacking = (i for cause in _LACKING for i in comparison.alignment.groups[cause])
+    if ids := [i for i in lacking if found.value <= i < expected.value]:
+        reason = f"the embedding has no rows for {count(ids, 'token')} of the reference"
+        return Lineage(Relation.OTHER_MODEL, reason, found.location)
+    return None
+
+
+def _fine_tuned(comparison: Comparison) -> Lineage | None:
+    candidate = comparison.candidate
+    if own := own_tokens(comparison):
+        reason = f"it has {count(own, 'token')} of its own: {listing(map(candidate.describe, own), 3)}"
+        return Lineage(Relation.ANCESTOR, reason, candidate.locate("tokens"))
+    if tensors_of(comparison.reference) and tensors_of(candidate) and _has_other_weights(comparison):
+        return Lineage(Relation.ANCESTOR, "its weights differ from the reference's", "tensors")
+    return None
+
+
+def _has_other_weights(comparison: Comparison) -> bool:
+    """Norms do not count, because quantizers such as AWQ rescale them."""
+    with suppress(UncheckedError, UnsupportedError):
+        if any(item.has_other_values for item in projections(comparison)):
+            return True
+    with suppress(UncheckedError, UnsupportedError):
+        runs = sampled_runs(comparison)
+        return sum(run.shift is None for run in runs) > len(runs) / 2
+    return False
+
+
+def _unconfirmed(comparison: Comparison, has_tables: bool) -> Lineage | None:
+    reference, location = comparison.reference, comparison.candidate.locate("tokens")
+    if reference.partial:
+        return Lineage(Relation.UNCONFIRMED, reference.partial.reason, location)
+    if isinstance(reference.obstacle, EncodeError):
+        return Lineage(Relation.UNCONFIRMED, "the reference does not load, so it may be damaged itself", location)
+    states_shapes = all(
+        (config := model_config(model)) and config.hidden for model in (reference, comparison.candidate)
+    )
+    if has_tables and not states_shapes and any(comparison.alignment.groups[cause] for cause in _LACKING):
+        reason = "the reference has more tokens, and no model settings show that the two are the same model"
+        return Lineage(Relation.UNCONFIRMED, reason, location)
+    return None
+
+
+def own_tokens(comparison: Comparison) -> list[int]:
+    """The candidate's tokens that a fine-tune may have added, or put in the place of a reserved one."""
+    reference, candidate = comparison.reference.vocab, comparison.candidate
+    vocab, alignment = candidate.vocab, comparison.alignment
+    # A GGUF with more tokens than rows does not load, and those past the last row cannot have been trained.
+    rows = embedding_rows(candidate) if candidate.artifact.format is Format.GGUF else None
+    size = min(len(vocab), rows.value) if rows else len(vocab)
+    others = alignment.differing.difference(*(alignment.groups[cause] for cause in NO_FAULT), alignment.moved.values())
+    ids = (i for i in sorted(others) if i < size and not vocab.is_placeholder(i))
+    new = [i for i in ids if vocab.texts[i] not in reference.index and not _RESERVED.search(vocab.texts[i])]
+    is_ancestor = comparison.is_ancestor
+    return [i for i in new if _is_free(reference, i) or (is_ancestor and vocab.kinds[i] in WHOLE_KINDS)]
+
+
+def _is_free(vocab: Vocab, token_id: int) -> bool:
+    if not vocab.has(token_id) or vocab.is_placeholder(token_id) or vocab.kinds[token_id] == Kind.UNUSED:
+        return True
+    return vocab.texts[token_id][0] in "<[" and _RESERVED.search(vocab.texts[token_id]) is not None
+
+
+class Additions:
+    """What a fine-tune has and its ancestor lacks. No repair takes any of it away."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._tune = tune = comparison.candidate
+        self._tokens = set(own_tokens(comparison))
+        inherited, own = ("".join(sources(model).values()) for model in (comparison.reference, tune))
+        # A fine-tune often gives an inherited token a new job, such as ending its turns.
+        adopted = {i for i in tune.whole_ids if (text := tune.text_of(i)) in own and text not in inherited}
+        self._markers = self._tokens | adopted
+
+    def are_harmed_by(self, edit: Edit) -> bool:
+        tune, setting, value = self._tune, edit.setting, edit.value
+        if setting == "template":
+            return edit.key in sources(tune)
+        if setting == "tokens":
+            return any(i in value.rows or (value.size is not None and i >= value.size) for i in self._tokens)
+        if setting == "merges":
+            return any(tune.vocab.kinds[i] == Kind.NORMAL for i in self._tokens)
+        if setting == "kinds":
+            return any(kind not in WHOLE_KINDS for i, kind in value.items() if i in self._markers)
+        if setting == "stops":
+            return any(i not in value for i in self._markers.intersection(tune.stops or ()))
+        return setting in ROLE_KEYS and tune.id_of(setting) in self._markers

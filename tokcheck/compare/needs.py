@@ -1,0 +1,190 @@
+"""What a rule needs in order to run. A rule lists its needs, and the runner skips it when one is not met."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.spelling import Spelling
+from tokcheck.readers import folder as names
+from tokcheck.runtimes.chat.templates import sources
+from tokcheck.runtimes.gguf_runtime import needs_pre
+from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.model_config.resolve import model_config
+from tokcheck.runtimes.purpose import Purpose, purpose_of
+from tokcheck.runtimes.weights.tensors import tensors_of
+
+MODEL, REFERENCE, CANDIDATE = "the model", "the reference", "the candidate"
+
+
+class Gap(Enum):
+    """Why a rule did not run. This decides whether the report mentions it."""
+
+    # The rule applies, and what it needs could not be read or is not understood. Always reported.
+    UNKNOWN = auto()
+    # The files hold nothing for it, as a lone tokenizer.json holds no template. Reported for a required rule.
+    ABSENT = auto()
+    # The rule is about another kind of input. Reported only if this very run names it, since one configuration
+    # serves every command and format.
+    OTHER_KIND = auto()
+
+
+class Unmet(NamedTuple):
+    reason: str
+    gap: Gap = Gap.UNKNOWN
+
+
+# The models that a rule is about to look at, under the names by which a reason refers to them.
+Sides = Mapping[str, Loaded]
+Need = Callable[[Sides], Unmet | None]
+
+
+def first_unmet(needs: Iterable[Need], sides: Sides) -> Unmet | None:
+    return next(filter(None, (need(sides) for need in needs)), None)
+
+
+def each_side(test: Callable[[Loaded], object], complaint: str, gap: Gap) -> Need:
+    """`complaint` follows the name of the first side that fails the test."""
+
+    def need(sides: Sides) -> Unmet | None:
+        return next((Unmet(f"{name} {complaint}", gap) for name, model in sides.items() if not test(model)), None)
+
+    return need
+
+
+def of_candidate(need: Need) -> Need:
+    return lambda sides: need({CANDIDATE: sides[CANDIDATE]})
+
+
+def all_of(*needs: Need) -> Need:
+    return lambda sides: first_unmet(needs, sides)
+
+
+def _format(kind: str, *formats: Format) -> Need:
+    return each_side(lambda model: model.artifact.format in formats, f"is not {kind}", Gap.OTHER_KIND)
+
+
+def _readable(is_needed: Callable[[Artifact, str], bool]) -> Need:
+    """What the other files of a folder say is no stand-in for a file that could not be read."""
+
+    def need(sides: Sides) -> Unmet | None:
+        for name, model in sides.items():
+            for file, cause in model.artifact.unread.items():
+                if is_needed(model.artifact, file):
+                    return Unmet(f"{file} of {name} cannot be read: {cause}")
+        return None
+
+    return need
+
+
+@dataclass(frozen=True)
+class _ForPurpose:
+    fits: Callable[[Purpose], bool]
+    gap: Gap
+
+    def __call__(self, sides: Sides) -> Unmet | None:
+        purposes = ((name, purpose_of(model)) for name, model in sides.items())
+        return next((Unmet(f"{name} is {it.value}", self.gap) for name, it in purposes if not self.fits(it)), None)
+
+
+def purpose_unmet(needs: Iterable[Need], model: Loaded, source: Loaded) -> Unmet | None:
+    """The first need that the model meets by its own files, but not for the purpose that its source states."""
+    for need in needs:
+        if need({MODEL: model}):
+            return None
+        if isinstance(need, _ForPurpose) and (unmet := need({REFERENCE: source})):
+            return unmet
+    return None
+
+
+def _names_roles(folder: Artifact, file: str) -> bool:
+    has_decoder = "added_tokens_decoder" in folder.document(names.TOKENIZER_CONFIG)
+    return file == names.TOKENIZER_CONFIG or (file == names.SPECIAL_TOKENS_MAP and not has_decoder)
+
+
+def _names_stops(folder: Artifact, file: str) -> bool:
+    """Each of these files counts only if those before it name no stop."""
+    for source in (names.GENERATION_CONFIG, names.CONFIG, names.TOKENIZER_CONFIG):
+        if file == source or folder.document(source).get("eos_token_id") is not None:
+            return file == source
+    return False
+
+
+def _holds_templates(_: Artifact, file: str) -> bool:
+    return file.endswith(".jinja") or file in (names.TOKENIZER_CONFIG, names.TEMPLATE_JSON)
+
+
+def _is_written_tokenizer_json(model: Loaded) -> bool:
+    return model.artifact.main.format is Format.TOKENIZER_JSON and not model.artifact.main_file.startswith("vocab.")
+
+
+def is_byte_level_json(model: Loaded) -> bool:
+    is_byte_level_bpe = model.pipeline.algorithm == "bpe" and model.vocab.spelling is Spelling.BYTE_LEVEL
+    # llama.cpp has no pre-tokenizer that marks the end of a word, as CLIP's does.
+    return model.library == "tokenizers" and is_byte_level_bpe and "end_of_word_suffix" not in model.pipeline.rest
+
+
+def role(name: str) -> Need:
+    stated = each_side(lambda model: name in model.ids, f"names no {name.upper()} token", Gap.ABSENT)
+    return all_of(ROLES, stated)
+
+
+def flag(name: str) -> Need:
+    complaint = f"does not say whether it adds {name.upper()}"
+    return all_of(ROLES, each_side(lambda model: getattr(model, f"add_{name}"), complaint, Gap.ABSENT))
+
+
+def encoder(sides: Sides) -> Unmet | None:
+    blocked = ((name, model.obstacle) for name, model in sides.items())
+    return next((Unmet(f"{name} cannot encode: {cause}") for name, cause in blocked if cause), None)
+
+
+def weights(sides: Sides) -> Unmet | None:
+    lacking = [name for name, model in sides.items() if not tensors_of(model)]
+    if len(lacking) == len(sides):
+        return Unmet("there are no weights", Gap.ABSENT)
+    return Unmet(f"{lacking[0]} has no weights to compare") if lacking else None
+
+
+def split_pattern(sides: Sides) -> Unmet | None:
+    """Only a tokenizer.json or a GGUF holds its pattern. For the other files it is the tokenizer's class that does."""
+    for name, model in sides.items():
+        is_in_code = model.vocab.spelling is Spelling.BYTE_LEVEL and not _is_written_tokenizer_json(model)
+        if model.incomplete and is_in_code:
+            return Unmet(f"{name} {model.incomplete}")
+    return None
+
+
+def reference_template_filled(sides: Sides) -> Unmet | None:
+    """An empty template is what a failed download or save leaves, so it says nothing about the real one."""
+    empty = (found.location for found in (sides[REFERENCE].templates or {}).values() if not found.value.strip())
+    return next((Unmet(f"the reference's chat template in {location} is empty") for location in empty), None)
+
+
+GGUF = _format("a GGUF", Format.GGUF)
+FOLDER = _format("a folder", Format.FOLDER)
+GGUF_OR_FOLDER = _format("a GGUF or a folder", Format.GGUF, Format.FOLDER)
+LLAMA2C_TOKENIZER = _format("a llama2.c tokenizer", Format.LLAMA2C_TOKENIZER)
+TOKENIZER_JSON = each_side(_is_written_tokenizer_json, "has no tokenizer.json", Gap.OTHER_KIND)
+BYTE_LEVEL_JSON = each_side(is_byte_level_json, "has no byte-level BPE tokenizer.json", Gap.OTHER_KIND)
+PRE_NAME = each_side(needs_pre, "is not a byte-level BPE GGUF", Gap.OTHER_KIND)
+MODELFILE = each_side(lambda model: model.artifact.modelfile, "is not an Ollama model", Gap.OTHER_KIND)
+
+ROLES = _readable(_names_roles)
+READABLE_STOPS = _readable(_names_stops)
+READABLE_CONFIG = _readable(lambda _, file: file == names.CONFIG)
+STOPS = all_of(READABLE_STOPS, each_side(lambda model: model.stops is not None, "names no stop token", Gap.ABSENT))
+SETTINGS = all_of(READABLE_CONFIG, each_side(model_config, "states no model settings", Gap.ABSENT))
+# It is known which templates there are, even if that is none.
+TEMPLATE_LIST = all_of(
+    _readable(_holds_templates),
+    each_side(lambda model: model.templates is not None, "has no place for a chat template", Gap.ABSENT),
+)
+TEMPLATE = all_of(TEMPLATE_LIST, each_side(sources, "has no chat template", Gap.ABSENT))
+
+GENERATION = _ForPurpose(lambda purpose: purpose.may_generate, Gap.OTHER_KIND)
+CONTINUATION = _ForPurpose(lambda purpose: purpose.may_continue_text, Gap.OTHER_KIND)
+CHAT = _ForPurpose(lambda purpose: purpose.may_chat, Gap.UNKNOWN)
