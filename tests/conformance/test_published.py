@@ -57,7 +57,7 @@ OWN_CLASS_IDS = """
 import json, sys, transformers
 options = {"use_fast": sys.argv[2] == "fast", "trust_remote_code": True}
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1], **options)
-print(json.dumps([tokenizer.encode(text, add_special_tokens=False) for text in json.load(sys.stdin)]))
+print(json.dumps([tokenizer.convert_tokens_to_ids(tokenizer.tokenize(text)) for text in json.load(sys.stdin)]))
 """
 
 

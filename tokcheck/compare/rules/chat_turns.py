@@ -81,7 +81,7 @@ def _runs_on(model: Loaded, ender: int) -> Fault:
         evidence={"turn_end": ender, "stops": list(stops)},
         subjects=[ender],
         edits=edits,
-        assumes_complete=is_partial,
+        assumes_complete=True,  # a model with code of its own often passes its stops there
     )
 
 
