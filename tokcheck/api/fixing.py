@@ -93,7 +93,7 @@ def _edit_each(
     def edit(source: object) -> Report:
         model = open_model(source)
         if objection := judge.objection(model, unsafe):
-            return FixReport(**vars(objection))
+            return FixReport(**vars(objection), notices=("nothing was written",))
         before = judge.report(model) if destination.is_plan else None
         plan = make_plan(model)
         left = tuple(entry.fingerprint for entry in plan.remaining.entries)

@@ -53,7 +53,7 @@ def _edited(change: Change) -> Edited:
 
 def edit_remarks(report: FixReport, is_plan: bool) -> Iterator[str]:
     """Not escaped."""
-    if not report.edits:
+    if not report.edits and not report.notices:
         yield "nothing to change"
     yield from dict.fromkeys(report.notices)
     if report.written:
