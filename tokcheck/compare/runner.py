@@ -56,15 +56,16 @@ def judge_model(
     """`twin` is the outcome for a file with the same tokenizer, whose findings need not be sought again."""
     shared = shared_part(twin.ledger, twin.path, model.path) if twin else None
     rules = [rule for rule in all_rules() if shared is None or concerns_the_file(rule)]
-    ledger, comparison, objection, is_source = shared or Ledger(), None, None, False
+    ledger, comparison, is_source = shared or Ledger(), None, False
     if reference is not None:
         comparison = Comparison(reference, model, is_ancestor)
         _run_pair_rules([rule for rule in rules if rule.paired], comparison, ledger, more_probes)
-        objection = _limit_edits(comparison, ledger)
-        is_source = objection is None and not is_ancestor
+        is_source = lineage_of(comparison).relation is Relation.SOURCE and not is_ancestor
     else:
         ledger.idle.update({rule.name: _NO_REFERENCE for rule in rules if rule.paired})
     SoloRun(model, ledger, reference, is_source).run(rule for rule in rules if not rule.paired)
+    # This comes last, because an edit that is not offered still shows which findings follow from which.
+    objection = _limit_edits(comparison, ledger) if comparison else None
     if twin and shared is not None:
         return Outcome(model.path, twin.pair and replace(twin.pair, candidate=model.path), ledger, twin.path, objection)
     if reference is not None:
