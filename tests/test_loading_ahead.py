@@ -46,7 +46,7 @@ def test_starting_needs_no_reader_and_no_dataclass():
         "import sys, tokcheck.cli, tokcheck.runtimes.tokenizers_start; tokcheck.cli.build_parser(); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    assert "tokcheck.runtimes.worker" in modules
+    assert "tokcheck.runtimes.child.worker" in modules
     # From Python 3.14, argparse itself imports dataclasses.
     code = "import argparse, sys; argparse.ArgumentParser().add_subparsers(); print(*sys.modules)"
     unavoidable = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support import FIXTURES
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.directed import shape_probes, unmerged_words
+from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
 from tokcheck.model.spelling import Spelling, from_byte_level, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.llamacpp.merge_table import MergeTable

@@ -3,7 +3,7 @@ import pytest
 import tokcheck
 from tests.chat.models import BOS, CHATML, FOLDER, GGUF, TOKENS, folder, gguf, repaired, severities
 from tests.support import FIXTURES, problems
-from tokcheck.runtimes import knowledge
+from tokcheck.knowledge import families as knowledge
 
 WITHOUT_BOS = CHATML.replace("{{ bos_token }}", "")
 

@@ -9,8 +9,8 @@ import tokcheck
 from tests.checks.damage import assert_mends, finding, found
 from tests.compare.planting import USER_DEFINED, column, healthy, id_of
 from tests.support import problems
+from tokcheck.knowledge.converter import HASH_DIGITS, PRE_BY_HASH
 from tokcheck.model.spelling import from_byte_level
-from tokcheck.runtimes.converter_facts import HASH_DIGITS, PRE_BY_HASH
 
 JSON, SETTINGS, CONFIG, MODEL = "tokenizer.json", "tokenizer_config.json", "config.json", "tokenizer.model"
 LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"

@@ -11,7 +11,7 @@ from tests.support import problems
 from tokcheck.model.blob import MemoryBlob
 from tokcheck.model.errors import ReadError
 from tokcheck.readers.safetensors import read_tensors
-from tokcheck.runtimes.gguf_container import BLOCK_SIZES
+from tokcheck.runtimes.llamacpp.container import BLOCK_SIZES
 
 INDEX = "model.safetensors.index.json"
 MENDABLE = ["repeated key", "empty key", "nested array", "wide alignment", "signed id", "flag as text"]

@@ -16,10 +16,12 @@ from tests.conformance.conftest import require_modules
 from tests.conformance.real_llama import RealLlama, Refused
 from tests.support import FIXTURES, copy_folder, problems, read_gguf
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.probe_texts import built_in_probes
-from tokcheck.runtimes import class_rebuild_choice, converter, converter_facts
-from tokcheck.runtimes.class_rebuild import rebuilt
-from tokcheck.runtimes.gguf_container import BLOCK_SIZES
+from tokcheck.compare.probes.built_in import built_in_probes
+from tokcheck.knowledge import converter as converter_facts
+from tokcheck.runtimes import class_rebuild_choice
+from tokcheck.runtimes.llamacpp import converter
+from tokcheck.runtimes.llamacpp.container import BLOCK_SIZES
+from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 
 
 @pytest.mark.parametrize("name", UNLOADABLE)

@@ -13,8 +13,8 @@ from tokenizers import Tokenizer
 import tokcheck
 from tests.conformance.texts import seeded_texts
 from tests.support import FIXTURES, problems, rewrite_gguf
+from tokcheck.knowledge.families import FAMILIES
 from tokcheck.model.spelling import from_byte_level
-from tokcheck.runtimes.knowledge import FAMILIES
 
 TEKKEN = Path(mistral_common.__file__).parent / "data/tekken_240718.json"
 

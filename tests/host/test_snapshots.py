@@ -9,7 +9,7 @@ import pytest
 
 import tokcheck
 from tests.support import FIXTURES, copy_folder, problems, read_gguf
-from tokcheck.runtimes import worker
+from tokcheck.runtimes.child import worker
 
 TEXT = "The ferry leaves at dawn"
 

@@ -8,7 +8,7 @@ import tokcheck
 from tests.ordinary.folders import SETTINGS, make, meaning
 from tests.support import problems
 from tokcheck.api.inputs import open_model
-from tokcheck.runtimes.model_config.resolve import model_config
+from tokcheck.runtimes.network.dispatch import model_config
 
 RULE = ["value-mistyped"]
 CONFIG, TOKENS, GENERATION = "config.json", "tokenizer_config.json", "generation_config.json"

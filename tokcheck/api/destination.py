@@ -22,8 +22,8 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import shell_path
 from tokcheck.model.errors import FileError, UsageError, WriteError
 from tokcheck.readers.gguf_header import sharing_arrays
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.resolve import resolve
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Loaded
 from tokcheck.sources.interrupted import undo_path
 
 

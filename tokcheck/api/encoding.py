@@ -8,9 +8,9 @@ from typing import Any
 
 from tokcheck.api.tokenizer import encode_or_raise
 from tokcheck.compare.markers import MARKER, nearest_token
-from tokcheck.compare.proof import encoding
+from tokcheck.compare.probes.counterexamples import encoding
 from tokcheck.model.display import quote
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 _TYPED_ESCAPE = re.compile(r"\\[nt]")
 _MOST_HINTS = 8

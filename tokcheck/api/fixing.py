@@ -20,7 +20,7 @@ from tokcheck.fix.live_writer import update_writer
 from tokcheck.fix.plan import Plan
 from tokcheck.model.report import FixReport, Report, Severity
 from tokcheck.readers.live import is_gguf_writer
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 
 @public

@@ -16,7 +16,7 @@ from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
 from tokcheck.readers.gguf_header import sharing_arrays
 from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
 from tokcheck.runtimes.chat import rendering
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from tokcheck.model.progress import Advance, progress
 from tokcheck.model.report import Report, Skip
 from tokcheck.readers.corpus import Corpus
 from tokcheck.readers.gguf_purpose import accessory_kind
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 
 def report_with_corpus(judge: Judge, model: Loaded, corpus: Corpus, jobs: int, engines: Collection[str]) -> Report:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from tokcheck.knowledge.families import family_of
 from tokcheck.model.display import escape
 from tokcheck.model.errors import UsageError
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.knowledge import family_of
-from tokcheck.runtimes.loaded import Loaded, Setting
+from tokcheck.runtimes.runtime import Loaded, Setting
 
 
 def overview(model: Loaded) -> dict[str, Any]:

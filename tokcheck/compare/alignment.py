@@ -9,11 +9,11 @@ from functools import cached_property
 from itertools import compress, count, groupby
 from operator import ne
 
+from tokcheck.knowledge.families import DROPPED_BY_DESIGN
 from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name, spell
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind
-from tokcheck.runtimes.knowledge import DROPPED_BY_DESIGN
-from tokcheck.runtimes.loaded import Loaded, Setting
-from tokcheck.runtimes.shapes import embedding_rows
+from tokcheck.runtimes.network.shapes import embedding_rows
+from tokcheck.runtimes.runtime import Loaded, Setting
 
 _SPACE_MARKS = str.maketrans({"▁": " ", "Ġ": " ", UNREACHABLE: None})
 _SHORTEST_TELLING_RUN = 8

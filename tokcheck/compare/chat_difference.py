@@ -9,7 +9,7 @@ from tokcheck.model.display import escape, quote
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, adds_bos_in_chat, encode_rendering
 from tokcheck.runtimes.chat.results import Rendered
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 _CONTEXT = 16
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tokcheck.compare.chat_view import Chat
 from tokcheck.compare.rule import UncheckedError
+from tokcheck.compare.rules.chat.view import Chat
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP, QUESTION
 
 _ENDER_NAME = re.compile(

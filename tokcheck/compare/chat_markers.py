@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokcheck.compare.chat_view import Chat, chat_of
 from tokcheck.compare.markers import MARKER
 from tokcheck.compare.rule import UncheckedError
+from tokcheck.compare.rules.chat.view import Chat, chat_of
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.rendering import render
 from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, sources
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 # Also one that has lost its first or last bracket.
 _CANDIDATE = re.compile(rf"<[|｜]\w{{2,48}}[|｜](?![>|｜])|{MARKER.pattern}|(?<![<\w|])\|\w{{2,48}}\|>")

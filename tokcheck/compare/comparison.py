@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from tokcheck.compare.alignment import Alignment
-from tokcheck.compare.probes import probes_for
+from tokcheck.compare.probes.for_pair import probes_for
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.sentencepiece_runtime import numbered_alike
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
 
 
 class Comparison:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from itertools import cycle
 from typing import Any
 
-from tokcheck.compare.directed import is_text
-from tokcheck.compare.proof import encoding
+from tokcheck.compare.probes.counterexamples import encoding
+from tokcheck.compare.probes.from_tokens import is_text
 from tokcheck.model.artifact import Artifact
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.child.worker import Remote
 from tokcheck.runtimes.real_engines import with_real_engine
-from tokcheck.runtimes.resolve import resolve
-from tokcheck.runtimes.sentencepiece_runtime import numbered_alike
-from tokcheck.runtimes.worker import Remote
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
 
 Divergence = tuple[tuple[int, ...], tuple[int, ...]]
 _BATCH_CHARACTERS = 200_000

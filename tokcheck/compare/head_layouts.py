@@ -8,8 +8,8 @@ from math import log
 from typing import NamedTuple
 
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.row_samples import affordable, are_floats, cosines, finite_rows
 from tokcheck.compare.rule import UncheckedError
+from tokcheck.compare.rules.weights.sampling import affordable, are_floats, cosines, finite_rows
 from tokcheck.compare.weight_pair import WeightPair, once_a_comparison, weight_pair
 from tokcheck.runtimes.weights.tensors import StoredTensor
 

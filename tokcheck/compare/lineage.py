@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from tokcheck.compare.alignment import NO_FAULT, Cause
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.configs import drifts
-from tokcheck.compare.embedding_match import sampled_runs
 from tokcheck.compare.head_layouts import projections
 from tokcheck.compare.rule import UncheckedError
+from tokcheck.compare.rules.architecture.settings import drifts
+from tokcheck.compare.rules.weights.embedding_match import sampled_runs
 from tokcheck.compare.weight_pair import once_a_comparison
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
@@ -21,11 +21,11 @@ from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
 from tokcheck.runtimes.chat.templates import sources
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.model_config.layout import fits, layout_of
-from tokcheck.runtimes.model_config.resolve import model_config
-from tokcheck.runtimes.model_config.values import ModelConfig
-from tokcheck.runtimes.shapes import embedding_rows
+from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.layout import fits, layout_of
+from tokcheck.runtimes.network.shapes import embedding_rows
+from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.weights.tensors import tensors_of
 
 # How publishers name the tokens that they leave free for fine-tunes.

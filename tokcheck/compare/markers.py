@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 # One bar may be missing, since that is the commonest typo.
 MARKER = re.compile(r"<[|｜][^<>\s]{1,48}>|</?[A-Za-z_][\w:▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")

@@ -11,10 +11,10 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.spelling import Spelling
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.chat.templates import sources
-from tokcheck.runtimes.gguf_runtime import needs_pre
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.model_config.resolve import model_config
+from tokcheck.runtimes.llamacpp.runtime import needs_pre
+from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.purpose import Purpose, purpose_of
+from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.weights.tensors import tensors_of
 
 MODEL, REFERENCE, CANDIDATE = "the model", "the reference", "the candidate"

@@ -6,13 +6,13 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.row_samples import affordable, median
+from tokcheck.compare.rules.weights.sampling import affordable, median
 from tokcheck.compare.weight_pair import WeightPair, once_a_comparison, weight_pair
 from tokcheck.model.tensor_edit import AddToValues
 from tokcheck.runtimes.weights.tensors import StoredTensor
 
 if TYPE_CHECKING:
-    from tokcheck.runtimes.weights.stored import Floats
+    from tokcheck.runtimes.network.tensors import Floats
 
 NORM = re.compile(r"(?:blk\.\d+\.)?\w*norm\w*\.weight")
 # Shares of a value's size: what bfloat16 can lose in two additions, and what each type does.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tokcheck.compare.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes
-from tokcheck.compare.probe_texts import built_in_probes
+from tokcheck.compare.probes.built_in import built_in_probes
+from tokcheck.compare.rules.pipeline.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.gguf import Field, GgufType, Header
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.resolve import resolve
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Loaded
 
 
 def as_gguf(model: Loaded, pre: str = "default") -> Loaded:

@@ -9,8 +9,8 @@ from tokcheck.compare.catalog import rule_named
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.rule import Rule, Stage
 from tokcheck.model.artifact import Format
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.shapes import embedding_rows, is_vocabulary_only
+from tokcheck.runtimes.network.shapes import embedding_rows, is_vocabulary_only
+from tokcheck.runtimes.runtime import Loaded
 
 _PER_QUANT = ("general.file_type", "general.quantization_version", "quantize.", "split.", "tokcheck.padding")
 

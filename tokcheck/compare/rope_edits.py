@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.configs import Configs, Drift, key_edits
+from tokcheck.compare.rules.architecture.settings import Configs, Drift, key_edits
 from tokcheck.model.artifact import Format
 from tokcheck.model.edit import Edit
 from tokcheck.model.tensor_edit import SetValues
-from tokcheck.runtimes.loaded import Loaded
 from tokcheck.runtimes.model_config.folder_rope import LEGACY, NESTED
 from tokcheck.runtimes.model_config.section import edit_key, text_section
+from tokcheck.runtimes.runtime import Loaded
 
 # They are copied together, since each layout leans on its neighbours.
 _ROPE_KEYS = (LEGACY, NESTED, "original_max_position_embeddings")

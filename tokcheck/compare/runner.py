@@ -12,18 +12,18 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.lineage import Additions, Relation, lineage_of
 from tokcheck.compare.needs import REFERENCE, Gap, Unmet
-from tokcheck.compare.proof import counterexample, find_witness
+from tokcheck.compare.probes.counterexamples import counterexample, find_witness
 from tokcheck.compare.reuse import concerns_the_file, shared_part
 from tokcheck.compare.rule import Fault, Rule, Stage
 from tokcheck.compare.solo import SoloRun, faults_of, gives_roles_to_real_tokens
 from tokcheck.compare.verdict import judge
+from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import Finding, Pair, Skip
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.class_rebuild import rebuilt
-from tokcheck.runtimes.knowledge import MARKER_SHAPE
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.model_config.resolve import model_config
+from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 
 _UNTRIED_NOTE = "one side cannot encode, so it is not known whether any text is affected"
 _NO_REFERENCE = Unmet("there is no reference to compare with", Gap.OTHER_KIND)

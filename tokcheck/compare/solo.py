@@ -14,8 +14,8 @@ from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError, EncodeError, UnsupportedError
 from tokcheck.model.gguf import ROLE_KEYS
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.shapes import embedding_rows
+from tokcheck.runtimes.network.shapes import embedding_rows
+from tokcheck.runtimes.runtime import Loaded
 
 # Each trial loads the vocabulary again, and a file with this many faults gains little from finer blame.
 _MOST_TRIALS = 6

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.directed import rival_probes, spread, token_probes
-from tokcheck.compare.embedding_match import rows_of_moved
-from tokcheck.compare.merge_order import reference_scores
+from tokcheck.compare.probes.from_tokens import rival_probes, spread, token_probes
 from tokcheck.compare.rule import Fault
+from tokcheck.compare.rules.vocabulary.merge_order import reference_scores
+from tokcheck.compare.rules.weights.embedding_match import rows_of_moved
 from tokcheck.model.display import SAMPLE_COUNT, quote
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.shapes import embedding_rows
+from tokcheck.runtimes.network.shapes import embedding_rows
 
 _PROBED_TOKENS = 24
 ROWS_KEY = "embedding_rows"

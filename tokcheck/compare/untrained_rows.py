@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tokcheck.compare.row_samples import affordable, finite_rows, lengths, median, rows_across
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.weights.names import embedding_of
+from tokcheck.compare.rules.weights.sampling import affordable, finite_rows, lengths, median, rows_across
+from tokcheck.runtimes.network.names import embedding_of
+from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.weights.tensors import StoredTensor
 
 # Shares of a usual row's length. Untrained markers lie within 0.022 of another special, trained ones 0.126 away.

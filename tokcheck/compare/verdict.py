@@ -6,10 +6,10 @@ from typing import Any
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Ledger
-from tokcheck.compare.proof import counterexample
+from tokcheck.compare.probes.counterexamples import counterexample
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import SEVERITY_RANK, Pair, Verdict
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 
 def judge(comparison: Comparison, ledger: Ledger) -> Pair:

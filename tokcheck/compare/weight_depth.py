@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from tokcheck.runtimes.weights.names import layer_of
+from tokcheck.runtimes.network.names import layer_of
 
 
 @dataclass(frozen=True)

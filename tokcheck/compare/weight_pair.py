@@ -12,11 +12,11 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.compare.weight_depth import in_chosen_layers
 from tokcheck.model.display import quote
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.model_config.resolve import model_config
-from tokcheck.runtimes.model_config.values import ModelConfig
-from tokcheck.runtimes.weights.conventions import CONVENTIONS, Convention, known_architecture
-from tokcheck.runtimes.weights.names import by_gguf_name
+from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.conventions import CONVENTIONS, Convention, known_architecture
+from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.names import by_gguf_name
+from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.weights.tensors import StoredTensor
 
 T = TypeVar("T")

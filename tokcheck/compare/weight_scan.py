@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from math import prod
 
-from tokcheck.compare.row_samples import rows_across
+from tokcheck.compare.rules.weights.sampling import rows_across
 from tokcheck.compare.weight_depth import depth, in_chosen_layers
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.progress import Advance, progress
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.weights.names import embedding_of
+from tokcheck.runtimes.network.names import embedding_of
+from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.weights.tensors import StoredTensor
 
 _INTEGERS = re.compile(r"I\d+|BOOL")

@@ -15,9 +15,9 @@ from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.tensor_edit import TENSOR_SETTINGS
 from tokcheck.model.vocab import Kind, Matching
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.resolve import resolve
-from tokcheck.runtimes.sentencepiece_runtime import has_fairseq_offset
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.sentencepiece.runtime import has_fairseq_offset
 
 _BY_ID = ("tokens", "kinds", "scores")
 

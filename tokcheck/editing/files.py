@@ -9,7 +9,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.vocab import BYTE_TOKEN, Kind
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 _SPELLERS = {
     Format.GGUF: edit_gguf,

@@ -12,9 +12,9 @@ from tokcheck.model.edit import Edit, TableChange
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import WHOLE_KINDS
-from tokcheck.runtimes.folder_runtime import is_written_out
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.resolve import resolve
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.transformers.runtime import is_written_out
 
 # Side files can state these without the tokenizer file's help.
 _SIDE_SETTINGS = {*ROLE_KEYS, "stops", "template"}

@@ -14,9 +14,9 @@ from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
-from tokcheck.runtimes.gguf_runtime import NORMALIZER_KEYS, template_key
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.resolve import resolve
+from tokcheck.runtimes.llamacpp.runtime import NORMALIZER_KEYS, template_key
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Loaded
 
 Changes = dict[str, Field | None]
 

@@ -8,7 +8,7 @@ from typing import Any
 from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
 from tokcheck.readers.tokenizer_json import Json, is_version_2, steps
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 Token = tuple[str, int]
 _PREPEND = {"type": "Prepend", "prepend": "▁"}

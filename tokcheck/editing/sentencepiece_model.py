@@ -10,7 +10,7 @@ from tokcheck.model.edit import Edit, TableChange
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.sentencepiece_model import from_proto
 from tokcheck.readers.sentencepiece_schema import new_proto
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 _MODEL_TYPES = {"unigram": 1, "spm": 2}
 

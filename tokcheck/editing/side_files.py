@@ -13,8 +13,8 @@ from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Matching, Vocab
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.folder_runtime import is_written_out
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.transformers.runtime import is_written_out
 
 _DECODER = "added_tokens_decoder"
 

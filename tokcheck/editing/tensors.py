@@ -10,8 +10,8 @@ from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.tensor_edit import AddToValues, SetValues, TensorChange
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.weights.decoding import FLOAT_SIZES
+from tokcheck.runtimes.network.decoding import FLOAT_SIZES
+from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.weights.tensors import StoredTensor, tensors_of
 
 _LARGEST_FLOAT = 3.4e38

@@ -14,8 +14,8 @@ from tokcheck.model.errors import EditError
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind, Matching, Vocab
 from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2
 from tokcheck.readers.vocab_files import added_entry
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.tokenizers_runtime import added_ids
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.tokenizers.runtime import added_ids
 
 
 def edit_tokenizer_json(model: Loaded, edit: Edit) -> Artifact | None:

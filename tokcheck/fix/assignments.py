@@ -18,7 +18,7 @@ from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.readers.text import read_text
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 from tokcheck.sources.local import FileBlob
 
 _FLAGS = ("add_bos", "add_eos", "add_space_prefix", "ignore_merges")

@@ -11,7 +11,7 @@ from tokcheck.fix.assignments import parse_assignment
 from tokcheck.fix.changes import changes_between
 from tokcheck.fix.plan import Judge, Plan
 from tokcheck.model.errors import EditError, ReadError, UsageError
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 # Beside the container and architecture stages. Other errors are reported, but the user may know better.
 _STOPS_LOADING = {

@@ -13,7 +13,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.gguf import TYPES_KEY, Field
 from tokcheck.model.report import Change
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 Difference = tuple[str, Any, Any]
 _MOST_ITEMS = 6

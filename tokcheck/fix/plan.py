@@ -13,7 +13,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Change
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 Judge = Callable[[Loaded], Ledger]
 Step = tuple[Entry, list[Edit]]

@@ -15,7 +15,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import UsageError
 from tokcheck.model.gguf import STRUCT_CODES, Field, GgufType
 from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 _BOOLS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 # These say where tensors lie, so a new value would need them moved.

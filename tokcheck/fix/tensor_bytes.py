@@ -11,9 +11,9 @@ from tokcheck.model.errors import WriteError
 from tokcheck.model.gguf import Header, TensorInfo
 from tokcheck.model.tensor_edit import ReorderRows
 from tokcheck.readers.gguf_shards import TENSOR_COUNT_KEY
-from tokcheck.runtimes.gguf_container import byte_size
-from tokcheck.runtimes.weights.decoding import to_floats
-from tokcheck.runtimes.weights.stored import Plane
+from tokcheck.runtimes.llamacpp.container import byte_size
+from tokcheck.runtimes.network.decoding import to_floats
+from tokcheck.runtimes.network.tensors import Plane
 from tokcheck.runtimes.weights.tensors import StoredTensor, tensors_in
 
 _F32 = 0

@@ -6,7 +6,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.readers import folder as names
 from tokcheck.readers.claims import own_tokenizer_class
 from tokcheck.readers.tokenizer_json import steps
-from tokcheck.runtimes.folder_runtime import tokenizer_class
+from tokcheck.runtimes.transformers.runtime import tokenizer_class
 
 GENERIC = "TokenizersBackend"
 # Model types that get this class whatever the folder names.

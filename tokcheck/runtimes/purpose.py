@@ -9,7 +9,7 @@ from pathlib import PurePath
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.readers import folder as names
 from tokcheck.readers.sentence_transformers import makes_embeddings
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 _ENCODER_ARCHITECTURE = re.compile(r"bert|encoder|^clip$")
 _DECODER_CLASS = re.compile(r"ForCausalLM$|LMHeadModel$")

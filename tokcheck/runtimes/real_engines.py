@@ -10,9 +10,9 @@ from importlib.util import find_spec
 
 from tokcheck.model.artifact import Format
 from tokcheck.model.errors import EncodeError, UsageError
-from tokcheck.runtimes.engines import RemoteEngine, runtime_name
-from tokcheck.runtimes.loaded import Engine, Ids, Loaded, Setting
-from tokcheck.runtimes.worker import WorkerDiedError
+from tokcheck.runtimes.child.encoders import RemoteEngine, runtime_name
+from tokcheck.runtimes.child.worker import WorkerDiedError
+from tokcheck.runtimes.runtime import Engine, Ids, Loaded, Setting
 from tokcheck.sources.local import unchanged_path
 
 # The module that each engine imports, and the package that brings it.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokcheck.model.errors import EncodeError
-from tokcheck.runtimes.native import MACHINE_FAULTS, each_or_none, refusing
+from tokcheck.runtimes.child.libraries import MACHINE_FAULTS, each_or_none, refusing
 
 
 class LlamaCpp:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokcheck.model.limits import MIB
-from tokcheck.runtimes.engines import BoundedEngine
+from tokcheck.runtimes.child.encoders import BoundedEngine
 
-_FACTORY = "tokcheck.runtimes.native:Tokenizers"
+_FACTORY = "tokcheck.runtimes.child.libraries:Tokenizers"
 # A bigger file is held to our limits before a library sees it.
 _LARGEST_UNSEEN_JSON = 64 * MIB
 

@@ -14,7 +14,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.numbers import SIZE_KEYS, whole_number
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 _DECODER = "added_tokens_decoder"
 

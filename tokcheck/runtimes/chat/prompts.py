@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tokcheck.model.errors import EncodeError, UnsupportedError
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 # Far above any real template's output for our conversations, and still quick to encode.
 LONGEST_PROMPT = 32_768

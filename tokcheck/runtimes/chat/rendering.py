@@ -9,8 +9,8 @@ from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.limits import MAX_RENDER_SECONDS, MAX_TEXT_BYTES, MIB
 from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Failure, Rendered
 from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, is_built_in, sources, special_tokens
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.worker import Remote, WorkerDiedError
+from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
+from tokcheck.runtimes.runtime import Loaded
 
 _MOST_TEMPLATES = 64
 _REMEMBERED = 2 * _MOST_TEMPLATES

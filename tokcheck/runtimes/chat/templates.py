@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from tokcheck.model.artifact import Format
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.loaded import Loaded
+from tokcheck.runtimes.runtime import Loaded
 
 TOOL_TEMPLATE = "tool_use"
 # Formats that llama.cpp has in its code (src/llama-chat.cpp). A GGUF may name one in place of a template.

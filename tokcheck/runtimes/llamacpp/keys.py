@@ -7,7 +7,7 @@ from typing import Any
 from tokcheck.model import gguf
 from tokcheck.model.gguf import Field, GgufType, Metadata
 from tokcheck.runtimes.llamacpp.characters import before_nul
-from tokcheck.runtimes.loaded import Refusal
+from tokcheck.runtimes.runtime import Refusal
 
 NAME_KEY = "general.name"
 ARCHITECTURE_KEY = "general.architecture"

@@ -15,7 +15,7 @@ from tokcheck.runtimes.llamacpp.options import Options, read_options
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION, PreTokenizer
 from tokcheck.runtimes.llamacpp.special_ids import SpecialIds, stripping
 from tokcheck.runtimes.llamacpp.token_table import TokenTable, read_table
-from tokcheck.runtimes.loaded import Refusal
+from tokcheck.runtimes.runtime import Refusal
 
 __all__ = ["EXPECTED_TYPES", "LlamaVocab", "load_vocab"]
 

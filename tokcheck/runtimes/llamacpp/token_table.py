@@ -11,7 +11,7 @@ from tokcheck.model.gguf import SCORES_KEY, TOKENS_KEY, TYPES_KEY, GgufType, Met
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.characters import before_nul
 from tokcheck.runtimes.llamacpp.keys import KeyReader
-from tokcheck.runtimes.loaded import Refusal
+from tokcheck.runtimes.runtime import Refusal
 
 _KNOWN_KINDS = bytes(Kind).ljust(256, bytes([Kind.UNDEFINED]))
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tokcheck.runtimes.loaded import Setting
 from tokcheck.runtimes.model_config.architectures import Architecture
 from tokcheck.runtimes.model_config.numbers import integer, real, reals, text
 from tokcheck.runtimes.model_config.section import Section
-from tokcheck.runtimes.model_config.values import NO_SCALING, Rope
+from tokcheck.runtimes.network.config import NO_SCALING, Rope
+from tokcheck.runtimes.runtime import Setting
 
 NESTED = "rope_parameters"
 LEGACY = "rope_scaling"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.readers.llama2c_model import Layout
-from tokcheck.runtimes.llama2c_runtime import FIXED
-from tokcheck.runtimes.loaded import Setting
-from tokcheck.runtimes.model_config.values import NO_SCALING, ModelConfig, Rope
+from tokcheck.runtimes.llama2c.runtime import FIXED
+from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
+from tokcheck.runtimes.runtime import Setting
 
 
 def llama2c_config(artifact: Artifact) -> ModelConfig:

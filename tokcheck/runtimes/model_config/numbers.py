@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tokcheck.runtimes.loaded import Setting
+from tokcheck.runtimes.runtime import Setting
 
 Raw = Setting[Any] | None
 # What a GGUF's UINT32 and FLOAT32 can hold.

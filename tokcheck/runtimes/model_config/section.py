@@ -9,7 +9,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.readers.claims import TEXT_CONFIG_PATHS
 from tokcheck.readers.folder import CONFIG
 from tokcheck.readers.numbers import as_meant
-from tokcheck.runtimes.loaded import Setting
+from tokcheck.runtimes.runtime import Setting
 
 _PREFIX = f"{CONFIG}, "
 

@@ -9,10 +9,10 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
 from tokcheck.model.gguf import TensorInfo
 from tokcheck.readers.gguf_shards import shards_of
-from tokcheck.runtimes.gguf_container import BLOCK_SIZES
-from tokcheck.runtimes.weights.decoding import from_ggml
+from tokcheck.runtimes.llamacpp.container import BLOCK_SIZES
+from tokcheck.runtimes.network.decoding import from_ggml
+from tokcheck.runtimes.network.tensors import Plane, StoredTensor
 from tokcheck.runtimes.weights.layouts import float_tensor
-from tokcheck.runtimes.weights.stored import Plane, StoredTensor
 
 _FLOAT_TYPES = {0: "F32", 1: "F16", 28: "F64", 30: "BF16"}
 _INTEGER_TYPES = {24: "I8", 25: "I16", 26: "I32", 27: "I64"}

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
+from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.weights.layouts import float_tensor, scaled_int8_tensor
-from tokcheck.runtimes.weights.stored import StoredTensor
 
 
 def llama2c_tensors(artifact: Artifact) -> Iterator[StoredTensor]:

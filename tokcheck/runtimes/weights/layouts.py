@@ -8,8 +8,8 @@ from functools import partial
 from math import prod
 
 from tokcheck.model.blob import Blob, MemoryBlob
-from tokcheck.runtimes.weights.decoding import FLOAT_SIZES, from_floats, from_scaled_int8
-from tokcheck.runtimes.weights.stored import Plane, StoredTensor
+from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_floats, from_scaled_int8
+from tokcheck.runtimes.network.tensors import Plane, StoredTensor
 
 
 def float_tensor(

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.tensor_edit import SetValues
-from tokcheck.runtimes.loaded import Loaded
-from tokcheck.runtimes.weights.in_folder import folder_tensors
+from tokcheck.runtimes.network.tensors import StoredTensor
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.transformers.tensors import folder_tensors
 from tokcheck.runtimes.weights.in_gguf import gguf_tensors
 from tokcheck.runtimes.weights.in_llama2c import llama2c_tensors
 from tokcheck.runtimes.weights.layouts import vector_in_memory
-from tokcheck.runtimes.weights.stored import StoredTensor
 
 __all__ = ["StoredTensor", "tensors_in", "tensors_of"]
 

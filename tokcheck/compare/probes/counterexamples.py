@@ -1,0 +1,91 @@
+"""Finds the shortest text that shows a fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.rule import Fault
+from tokcheck.runtimes.runtime import Ids, Loaded
+
+# Keeps those of the texts that still show the difference.
+Filter = Callable[[Sequence[str]], list[str]]
+_BATCH = 256
+
+
+def find_witness(comparison: Comparison, fault: Fault, after: Loaded | None) -> str | None:
+    """A text that differs because of this fault. `after` is the candidate with its edits."""
+    if fault.add_special:
+        return fault.probes[0]
+    for keep in _filters(comparison, fault, after):
+        for start in range(0, len(fault.probes), _BATCH):
+            if shown := keep(fault.probes[start : start + _BATCH]):
+                return shrink(min(shown, key=_awkwardness), keep)
+    return None
+
+
+def _awkwardness(text: str) -> tuple[bool, bool, int]:
+    return not text.isprintable(), not text.replace(" ", "").isalnum(), len(text)
+
+
+def _filters(comparison: Comparison, fault: Fault, after: Loaded | None) -> list[Filter]:
+    """From the clearest proof to the weakest."""
+    reference, before, original = comparison.reference, comparison.repaired, comparison.candidate
+    if reference.obstacle or before.obstacle:
+        return []
+
+    def differs(texts: Sequence[str]) -> list[str]:
+        texts = _where(texts, reference, before, same=False)
+        return texts if original.obstacle else _where(texts, reference, original, same=False)
+
+    def avoided(texts: Sequence[str]) -> list[str]:
+        assert fault.detour
+        return [text for text in differs(texts) if not comparison.differing(list(fault.detour(text)))]
+
+    if after is None or after.obstacle:
+        return [avoided, differs] if fault.detour else [differs]
+    return [
+        lambda texts: _where(differs(texts), reference, after, same=True),
+        lambda texts: _where(differs(texts), before, after, same=False),
+    ]
+
+
+def _where(texts: Sequence[str], one: Loaded, other: Loaded, same: bool) -> list[str]:
+    results = zip(texts, one.encode_many(texts), other.encode_many(texts), strict=True)
+    return [text for text, left, right in results if (left == right) == same]
+
+
+def shrink(text: str, keep: Filter) -> str:
+    """Cuts ever smaller pieces out of the text while the difference stays."""
+    size = max(len(text) // 2, 1)
+    while size:
+        step = max(size // 2, 1) if len(text) > 64 else 1
+        cuts = dict.fromkeys(text[:start] + text[start + size :] for start in range(0, len(text) - size + 1, step))
+        if shorter := keep([cut for cut in cuts if cut]):
+            text = shorter[0]
+            size = min(size, max(len(text) - 1, 1))
+        else:
+            size = size // 2 if size > 32 else size - 1
+    return text
+
+
+def counterexample(reference: Loaded, candidate: Loaded, text: str, add_special: bool = False) -> dict[str, Any] | None:
+    """Both encodings, or None unless they really differ."""
+    if reference.obstacle or candidate.obstacle:
+        return None
+    expected, found = reference.encode(text, add_special), candidate.encode(text, add_special)
+    if expected == found:
+        return None
+    sides = {"reference": encoding(reference, expected), "candidate": encoding(candidate, found)}
+    return {"text": text, "add_special": add_special, **sides}
+
+
+def encoding(model: Loaded, ids: Ids) -> dict[str, Any]:
+    """`ids` is null where the runtime fails on the text. `tokens` are as stored, and `pieces` the text they cover."""
+    pieces = [model.vocab.surface(i) if model.vocab.has(i) else b"" for i in ids or ()]
+    return {
+        "ids": ids,
+        "tokens": [model.text_of(i) for i in ids or ()],
+        "pieces": [piece.decode("utf-8", "backslashreplace") for piece in pieces],
+    }

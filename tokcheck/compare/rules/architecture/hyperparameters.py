@@ -1,0 +1,182 @@
+"""Layers, heads, sizes, epsilon, context and sliding window: against the reference, and against the tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_rule
+from tokcheck.compare.rules.architecture.settings import (
+    LABELS,
+    Configs,
+    Drift,
+    architecture_of,
+    configs_of,
+    evidence_of,
+    key_edits,
+    require_tensors,
+)
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.report import Severity
+from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.layout import Layout, conflicts, fits, layout_of
+from tokcheck.runtimes.runtime import Loaded
+
+_SIZES = ("layers", "hidden", "feed_forward", "heads", "kv_heads", "head_size")
+
+
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
+def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The number of layers or heads, or a size, differs from the reference's.
+
+    Harm: the model does not load, or computes something else. A folder without weights whose hidden size differs is
+    taken for another model's tokenizer, and gets a warning.
+    Example: `head_count_kv` left out, so that llama.cpp assumes as many KV heads as query heads.
+    Fix: copy the reference's values (safe), if the candidate's tensors fit them. Otherwise convert again.
+    """
+    configs = configs_of(comparison, of_any_size=True)
+    if configs is None or not (found := configs.drifts(*_SIZES)):
+        return
+    # What both sides derive from the other sizes only repeats their difference.
+    found = [drift for drift in found if "declared" in (drift.expected.origin, drift.found.origin)] or found
+    layout = layout_of(comparison.candidate.artifact)
+    edits = _size_edits(configs, found) if layout and fits(configs.expected, layout) else []
+    is_tokenizer = configs.is_another_model and layout is None and configs.found.flavour != "llama2.c"
+    yield Fault(
+        str(found[0]),
+        found[0].found.location,
+        "warning" if is_tokenizer else "error",
+        help="copy the reference's values" if edits else "convert again, if the reference is this model's source",
+        notes=[str(drift) for drift in found[1:]],
+        evidence=evidence_of(found),
+        subjects=[drift.name for drift in found],
+        edits=edits,
+    )
+
+
+def _size_edits(configs: Configs, found: list[Drift]) -> list[Edit]:
+    edits = configs.edits(found)
+    for drift in found:
+        if drift.name == "head_size" and configs.found.flavour == "gguf":
+            values_key = drift.found.location.replace("key_length", "value_length")
+            edits += key_edits(configs.found, values_key, drift.expected.value)
+    return edits
+
+
+def _fault(configs: Configs, drift: Drift, severity: Severity = "error", can_edit: bool = True) -> Fault:
+    edits = configs.edits([drift]) if can_edit else []
+    advice = "copy the reference's value" if edits else ""
+    evidence, location = evidence_of([drift]), drift.found.location
+    return Fault(str(drift), location, severity, help=advice, evidence=evidence, subjects=[drift.name], edits=edits)
+
+
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
+def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The epsilon of the norms differs from the reference's.
+
+    Harm: every layer computes other values, most of all where activations are small.
+    Example: Llama 2's 1e-5 run as Llama 1's 1e-6.
+    Fix: copy the reference's value (safe).
+    """
+    if configs := configs_of(comparison):
+        yield from (_fault(configs, drift) for drift in configs.drifts("epsilon"))
+
+
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
+def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The context length differs from the reference's.
+
+    Harm: servers take it as their limit, and cut prompts short or run past what was trained. The caller can override
+    it, so this is a warning.
+    Example: 2,048 written for a model that was trained on 4,096.
+    Fix: copy the reference's value (safe).
+    """
+    if configs := configs_of(comparison):
+        yield from (_fault(configs, drift, "warning") for drift in configs.drifts("context"))
+
+
+@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
+def sliding_window_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The attention window differs from the reference's. 0 stands for none.
+
+    Harm: past the shorter window, tokens attend to other text than in training. Where llama.cpp has no window for the
+    architecture, as for Mistral and Phi-3, this is a note.
+    Example: a Gemma 3 GGUF without `attention.sliding_window`.
+    Fix: copy the reference's value (safe).
+    """
+    if not (configs := configs_of(comparison)):
+        return
+    is_applied = configs.architecture.slides or "gguf" not in (configs.expected.flavour, configs.found.flavour)
+    context = configs.expected.context
+    for drift in configs.drifts("sliding_window"):
+        windows = [side.value for side in (drift.expected, drift.found) if side.value]
+        matters = is_applied and not (context and min(windows) >= context.value)
+        can_edit = bool(drift.expected.value) and drift.found.location.endswith((".sliding_window", " sliding_window"))
+        yield _fault(configs, drift, "error" if matters else "note", can_edit)
+
+
+def _config_and_layout(model: Loaded) -> tuple[ModelConfig, Layout] | None:
+    config = model_config(model)
+    if config is None or config.flavour == "llama2.c":
+        return None
+    require_tensors(model)
+    if (layout := layout_of(model.artifact)) is None:
+        raise UncheckedError("the tensors of the layers are not at hand")
+    architecture_of(config)
+    return config, layout
+
+
+@solo_rule(Stage.WEIGHTS, [needs.SETTINGS])
+def layer_count_wrong(model: Loaded) -> Iterator[Fault]:
+    """The declared number of layers is not the number that has tensors.
+
+    Harm: llama.cpp refuses the file. transformers fills an absent layer with random weights; it ignores one too many,
+    which is a warning.
+    Example: `block_count` 3 over two blocks, after layers were pruned.
+    Fix: take the count from the source (safe), or raise it to the layers that are there (unsafe).
+    """
+    if not (found := _config_and_layout(model)) or (declared := found[0].layers) is None:
+        return
+    config, held = found[0], found[1].layers
+    present = sum(layer < declared.value for layer in held)
+    # A derived count leaves out the layers that predict further tokens.
+    extra = len(held) - present if declared.origin == "declared" else 0
+    if present == declared.value and not extra:
+        return
+    absent = [str(layer) for layer in range(min(declared.value, len(held) + 4)) if layer not in held]
+    can_raise = not absent and max(held) + 1 == len(held)
+    edits = key_edits(config, declared.location, len(held)) if can_raise else []
+    yield Fault(
+        f"the model declares {count(declared.value, 'layer')}, and has tensors for {len(held):,}",
+        declared.location,
+        "error" if absent or config.flavour == "gguf" else "warning",
+        help="correct the count, or convert again if layers were lost",
+        notes=[f"the first layer without tensors is {absent[0]}"] if absent else [],
+        evidence={"declared": declared.value, "found": len(held)},
+        subjects=["layers"],
+        edits=[Edit("key", edit.value, edit.key, safe=False) for edit in edits],
+    )
+
+
+@solo_rule(Stage.WEIGHTS, [needs.SETTINGS])
+def tensor_shape_wrong(model: Loaded) -> Iterator[Fault]:
+    """A matrix of the first layer does not have the rows that the declared heads and sizes call for.
+
+    Harm: the model does not load.
+    Example: Mistral Nemo's heads of 128 in a GGUF without `attention.key_length`, which implies 160.
+    Fix: take the sizes from the source (safe).
+    """
+    if not (found := _config_and_layout(model)) or not (wrong := list(conflicts(*found))):
+        return
+    config, first = found[0], wrong[0]
+    causes = listing(f"{LABELS[name]} {getattr(config, name).value:,}" for name in first.settings)
+    yield Fault(
+        f"{quote(first.matrix.name)} has {first.matrix.rows:,} rows, and {first.expected:,} are declared ({causes})",
+        getattr(config, first.settings[0]).location,
+        help="`tokcheck compare SOURCE FILE` names the wrong value",
+        evidence={"tensors": [conflict.matrix.name for conflict in wrong]},
+        subjects=sorted({name for conflict in wrong for name in conflict.settings}),
+    )

@@ -1,0 +1,127 @@
+"""Whether the runtime will build the network that the weights were trained in, and prompt it as its family is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.chat_markers import broken_markers
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.markers import BARRED
+from tokcheck.compare.rule import Fault, Stage, pair_rule, solo_rule
+from tokcheck.compare.rules.architecture.settings import architecture_of
+from tokcheck.knowledge.families import family_of
+from tokcheck.model.display import listing, quote
+from tokcheck.runtimes.model_config.architectures import FOREIGN_TO_LLAMA, GEMMA_HEAD_SIZE, PUBLISHED_SHAPES
+from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.layout import Layout, layout_of
+from tokcheck.runtimes.runtime import Loaded
+
+SUBJECT = "architecture"
+_CONVERT_AGAIN = "convert again with a converter that knows this architecture; a new label would not mend the tensors"
+
+
+@pair_rule(Stage.ARCHITECTURE, [needs.SETTINGS])
+def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The candidate names another architecture than the reference.
+
+    Harm: the weights run in the wrong network, and the model talks nonsense or does not load. This is a warning for a
+    candidate without weights, and for a folder whose weights a script may have rearranged for Llama's class.
+    Example: a Gemma fine-tune converted as `llama`, which answered in pseudo-Latin.
+    Fix: convert again. Converters also reorder rows and shift norms by architecture, so relabelling is not enough.
+    """
+    expected, found = model_config(comparison.reference), model_config(comparison.candidate)
+    if expected is None or found is None:
+        return
+    if expected.model_type and found.model_type and expected.model_type.value == found.model_type.value:
+        return
+    wanted, named = architecture_of(expected), architecture_of(found)
+    if wanted is named or found.architecture is None:
+        return
+    is_recast = wanted.runs_as_llama and named.name == "llama" and found.flavour != "gguf"
+    has_weights = found.flavour == "llama2.c" or layout_of(comparison.candidate.artifact) is not None
+    yield Fault(
+        f"the architecture is `{named.name}`, and the reference's is `{wanted.name}`",
+        found.architecture.location,
+        "error" if has_weights and not is_recast else "warning",
+        help=_CONVERT_AGAIN,
+        evidence={"reference": wanted.name, "candidate": named.name},
+        subjects=[SUBJECT],
+    )
+
+
+@solo_rule(Stage.ARCHITECTURE, [needs.GGUF, needs.SETTINGS])
+def architecture_mislabelled(model: Loaded) -> Iterator[Fault]:
+    """A GGUF is labelled `llama`, and has another family's tensors, or Gemma's vocabulary and shapes.
+
+    Harm: the model talks nonsense, or does not load. A borrowed vocabulary alone is legitimate and passes; with only
+    some of Gemma's traits this is a warning.
+    Example: `general.architecture = llama` over 256,000 Gemma tokens and the 28 layers of Gemma 7B.
+    Fix: convert again. Converters also reorder rows and shift norms by architecture, so relabelling is not enough.
+    """
+    config = model_config(model)
+    if not (config and config.flavour == "gguf" and config.architecture and config.architecture.value == "llama"):
+        return
+    layout, family = layout_of(model.artifact), family_of(model.vocab)
+    signs: list[str] = []
+    is_sure = False
+    if family and family.name in PUBLISHED_SHAPES:
+        signs, is_sure = _signs_of_gemma(family.name, config, layout)
+    if foreign := [quote(part) for part in FOREIGN_TO_LLAMA if layout and part in layout.parts]:
+        signs, is_sure = [*signs, f"tensors that Llama lacks ({listing(foreign)})"], True
+    if signs:
+        yield Fault(
+            f"the architecture is `llama`, but the file has {', '.join(signs)}",
+            config.architecture.location,
+            "error" if is_sure and layout else "warning",
+            help=_CONVERT_AGAIN,
+            evidence={"signs": signs},
+            subjects=[SUBJECT],
+            is_guess=True,
+        )
+
+
+def _signs_of_gemma(family: str, config: ModelConfig, layout: Layout | None) -> tuple[list[str], bool]:
+    vocabulary = f"the {family} vocabulary"
+    shape = tuple(
+        size.value if size else 0 for size in (config.layers, config.hidden, config.feed_forward, config.heads)
+    )
+    if published := PUBLISHED_SHAPES[family].get(shape):
+        return [vocabulary, f"the sizes of {published}"], True
+    _, hidden, _, heads = shape
+    # From the tensor, since a converter that took the model for a Llama wrote no head size.
+    queries = layout.first.get("attn_q") if layout else None
+    traits = {
+        "tied embeddings": config.tied and config.tied.value,
+        f"heads of size {GEMMA_HEAD_SIZE}": queries and queries.rows == heads * GEMMA_HEAD_SIZE,
+        "heads that do not add up to the hidden size": queries and queries.rows != hidden,
+    }
+    shown = [trait for trait, is_shown in traits.items() if is_shown]
+    return ([vocabulary, *shown] if len(shown) > 1 else []), len(shown) == len(traits)
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def template_foreign(model: Loaded) -> Iterator[Fault]:
+    """The chat template is another family's: it writes markers that are no tokens, and never the vocabulary's own.
+
+    Harm: the model sees no turn boundaries that it knows. It may have been tuned that way, so this is a warning.
+    Example: ChatML's `<|im_start|>` over Gemma's vocabulary, whose turns open with `<start_of_turn>`.
+    Fix: use the template that the model was trained with.
+    """
+    family = family_of(model.vocab)
+    own = family.turn_marker if family else None
+    if not family or not own or any(own in template.value for template in (model.templates or {}).values()):
+        return
+    absent = [found for found in broken_markers(model) if found.is_common and found.text not in model.vocab.index]
+    if foreign := [found for found in absent if BARRED.match(found.text)]:
+        markers = list(dict.fromkeys(found.text for found in foreign))
+        yield Fault(
+            f"the chat template writes {listing(map(quote, markers))}, which the {family.name} vocabulary lacks",
+            foreign[0].chat.location,
+            "warning",
+            help=f"use the template that the model was trained with; {family.name}'s own writes `{own}`",
+            evidence={"markers": markers},
+            subjects=["foreign markers"],
+            assumes_complete=True,
+        )

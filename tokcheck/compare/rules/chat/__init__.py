@@ -1,0 +1,1 @@
+"""Rules about chat templates and the prompts that they make."""

@@ -1,0 +1,147 @@
+"""Whether the markers and white space that a template writes reach the model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.chat_markers import Broken, broken_markers
+from tokcheck.compare.markers import BARRED, nearest_token
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rules.chat.view import chat_of, title
+from tokcheck.knowledge.families import CONTROL_BY_SHAPE
+from tokcheck.model.display import listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.vocab import WHOLE_KINDS, Kind, Matching
+from tokcheck.runtimes.chat.templates import sources
+from tokcheck.runtimes.runtime import Loaded
+
+# Unlike `<b>` or `<tools>`, these are no everyday markup.
+_DELIBERATE = re.compile(r"[|｜_▁]|^\[")
+_COUNTERPART = re.compile(r"[/\d]")
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def marker_split(model: Loaded) -> Iterator[Fault]:
+    """A marker of the chat template is in the vocabulary, and still falls apart into pieces.
+
+    Harm: the model sees spelled-out text where it was trained on one token, and copies it into its answers.
+    Example: `<|im_start|>` typed NORMAL in a GGUF.
+    Fix: retype it (safe for the shape `<|...|>`, as in the converter; else unsafe), or clear its flags (unsafe).
+    """
+    vocab, roles = model.vocab, (model.id_of("bos"), model.id_of("eos"))
+    broken = {vocab.index[found.text]: found for found in broken_markers(model) if found.text in vocab.index}
+    certain = [i for i, found in broken.items() if _DELIBERATE.search(found.text) or i in roles]
+    ids = [i for i, found in broken.items() if i in certain or found.is_common]
+    if not ids:
+        return
+    plain = [i for i in ids if vocab.kinds[i] not in WHOLE_KINDS]
+    yield Fault(
+        f"the chat template writes {listing(map(model.describe, ids))}, which is not encoded as one token",
+        model.locate("kinds" if plain else "matching"),
+        "error" if any(broken[i].is_common for i in certain) else "warning",
+        help="type it as a special token" if plain else "clear its `normalized` and `single_word` flags",
+        notes=[f"{model.describe(i)} has the type {vocab.kind(i).name}" for i in plain[:4]],
+        evidence={"ids": ids},
+        subjects=ids,
+        edits=_retyping(model, plain, certain) + _unflagging(model, [i for i in ids if i not in plain]),
+        assumes_complete=True,
+    )
+
+
+def _retyping(model: Loaded, ids: list[int], certain: list[int]) -> list[Edit]:
+    kinds = {i: Kind.CONTROL if i in certain else Kind.USER_DEFINED for i in ids}
+    is_safe = model.library == "llama.cpp" and all(CONTROL_BY_SHAPE.fullmatch(model.text_of(i)) for i in ids)
+    return [Edit("kinds", kinds, safe=is_safe)] if kinds else []
+
+
+def _unflagging(model: Loaded, ids: list[int]) -> list[Edit]:
+    flags = {i: model.vocab.matching.get(i, Matching()) for i in ids}
+    cleared = {i: Matching(old.lstrip, old.rstrip) for i, old in flags.items() if old.normalized or old.single_word}
+    return [Edit("matching", cleared, safe=False)] if cleared else []
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def marker_unknown(model: Loaded) -> Iterator[Fault]:
+    """A marker of the chat template is no token.
+
+    Harm: if it is a slip for a token, the model misses a turn boundary. With no token like it this is a note, since
+    some families, such as OLMo 2, are trained on plain-text markers.
+    Example: `<|im_start>` for `<|im_start|>`.
+    Fix: write the nearest token in its place (unsafe).
+    """
+    plain = []
+    typos: dict[str, list[tuple[Broken, str]]] = {}
+    for found in broken_markers(model):
+        if found.text in model.vocab.index or not _DELIBERATE.search(found.text):
+            continue
+        if meant := _meant(model, found):
+            typos.setdefault(found.chat.name, []).append((found, meant))
+        elif BARRED.match(found.text):
+            plain.append(found)
+    yield from (_typo_fault(model, found) for found in typos.values())
+    if plain:
+        message = f"the chat template writes {listing(dict.fromkeys(quote(b.text) for b in plain))} as plain text"
+        yield Fault(
+            message,
+            plain[0].chat.location,
+            "note",
+            help="fine if the model was trained that way",
+            assumes_complete=True,
+        )
+
+
+def _meant(model: Loaded, found: Broken) -> str | None:
+    """A closing tag is no slip for its opening tag, nor one number for another."""
+    nearest = nearest_token(model, found.text)
+    return nearest if nearest and _COUNTERPART.findall(nearest) == _COUNTERPART.findall(found.text) else None
+
+
+def _typo_fault(model: Loaded, typos: list[tuple[Broken, str]]) -> Fault:
+    chat = typos[0][0].chat
+    source = corrected = sources(model)[chat.name]
+    for found, meant in typos:
+        # A marker that lost a bracket is part of the right one, which must stay as it is.
+        corrected = meant.join(part.replace(found.text, meant) for part in corrected.split(meant))
+    return Fault(
+        f"{title(chat.name)} writes {listing(quote(found.text) for found, _ in typos)}, which is no token",
+        chat.location,
+        "error" if any(found.is_common for found, _ in typos) else "warning",
+        help=f"did you mean {listing(quote(meant) for _, meant in typos)}?",
+        evidence={"markers": {found.text: meant for found, meant in typos}},
+        subjects=[f"template {chat.name}"],
+        edits=[Edit("template", corrected, chat.name, safe=False)] if corrected != source else [],
+        assumes_complete=True,
+    )
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def template_space_stripped(model: Loaded) -> Iterator[Fault]:
+    """The chat template writes white space that a token's `lstrip` or `rstrip` flag swallows.
+
+    Harm: the ids depend on the runtime. A GGUF cannot hold the flags, and llama.cpp strips only for known names.
+    Example: Phi-3 writes a newline after `<|user|>`, and the model never sees it.
+    Fix: none. Keep what the model was trained with; for Phi-3, keep `phi-3` in the GGUF's name.
+    """
+    stripping = {i: flags for i, flags in model.vocab.matching.items() if flags.lstrip or flags.rstrip}
+    if not stripping or not (chat := chat_of(model)):
+        return
+    text = chat.text("turns") or chat.text("question")
+    found = [
+        i for i in dict.fromkeys(chat.ids(text)) if i in stripping and _strips(model.text_of(i), stripping[i], text)
+    ]
+    if found:
+        yield Fault(
+            f"the white space that the chat template writes beside {listing(map(model.describe, found))} is stripped",
+            model.locate("matching"),
+            "note" if model.library == "llama.cpp" else "warning",
+            help="right if the model was trained so; compare each conversion with this one",
+            evidence={"ids": found},
+            is_guess=True,
+        )
+
+
+def _strips(token: str, flags: Matching, text: str) -> bool:
+    sides = [rf"\s{re.escape(token)}"] * flags.lstrip + [rf"{re.escape(token)}\s"] * flags.rstrip
+    return re.search("|".join(sides), text) is not None

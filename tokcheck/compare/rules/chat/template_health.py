@@ -1,0 +1,185 @@
+"""Whether a chat template runs, is harmless, and passes the messages on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.chat_hidden import DECEPTIVE, hidden_characters
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rules.chat.view import location_of, title
+from tokcheck.model.display import escape, listing, quote
+from tokcheck.model.report import Severity
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM, Conversation
+from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT
+from tokcheck.runtimes.chat.rendering import render_each
+from tokcheck.runtimes.chat.results import Failure, Rendered
+from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, main_name, sources
+from tokcheck.runtimes.runtime import Loaded
+
+_GO_SYNTAX = re.compile(r"\{\{-?\s*(?:(?:if|range|with)\s|end\s*-?\}\}|\.[A-Z]|\$\w)")
+# Servers pass these to the templates that want them.
+_CALLER_VARIABLE = re.compile(r"'(functions|datetime|date_string|documents|controls)' is undefined")
+# llama.cpp has a Jinja of its own, in which lists and messages can be changed and filters give lists.
+_ONLY_IN_PYTHON = re.compile("non-namespace object|generator")
+_REPLACE = "take the template from the model's publisher"
+
+
+def _fault(model: Loaded, name: str, message: str, severity: Severity, advice: str = "", note: str = "") -> Fault:
+    return Fault(
+        f"{title(name)} {message}",
+        location_of(model, name),
+        severity,
+        help=advice,
+        notes=[note] if note else [],
+        evidence={"template": name},
+        subjects=[f"template {name}"] if severity == "error" else [],
+    )
+
+
+def _is_for_chat(model: Loaded, name: str) -> bool:
+    return name in (main_name(model), TOOL_TEMPLATE)
+
+
+def _wants_parts(rendered: Rendered) -> bool:
+    """The templates of vision models may take content only as a list of parts."""
+    return QUESTION in rendered.texts.get("parts", "") and QUESTION not in rendered.texts.get("question", "")
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE])
+def template_unsafe(model: Loaded) -> Iterator[Fault]:
+    """A chat template reaches for Python's internals or for other files.
+
+    Harm: a program that renders it without a sandbox runs the template author's code.
+    Example: `{{ messages.__class__ }}`, the first step of the exploits against llama-cpp-python before 0.2.72.
+    Fix: none. Do not load the model; get it from a source that you trust.
+    """
+    for name, rendered in render_each(model):
+        if rendered.internals:
+            message = f"reaches for {listing(map(quote, rendered.internals))}"
+            yield _fault(model, name, message, "error", "do not load this model; no chat format needs that")
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE])
+def template_invalid(model: Loaded) -> Iterator[Fault]:
+    """A chat template is not valid Jinja.
+
+    Harm: chat requests fail, or the server falls back to another model's format.
+    Example: an Ollama template, which is in Go's syntax, stored in a GGUF.
+    Fix: none from the file alone; copy the source's template.
+    """
+    for name, rendered in render_each(model):
+        if rendered.fatal and rendered.fatal.kind == "syntax":
+            is_go = _GO_SYNTAX.search(sources(model)[name]) and "{%" not in sources(model)[name]
+            message = "is in Go's syntax, as Ollama uses, and not Jinja" if is_go else "is not valid Jinja"
+            yield _fault(model, name, message, "error", _REPLACE, escape(rendered.fatal.message))
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE])
+def template_runaway(model: Loaded) -> Iterator[Fault]:
+    """A chat template takes far more time, memory or room than any conversation needs.
+
+    Harm: the first chat request hangs the server, exhausts its memory or fills the context.
+    Example: nested loops over large ranges, or a macro that calls itself.
+    Fix: none from the file alone; copy the source's template.
+    """
+    for name, rendered in render_each(model):
+        if rendered.fatal and rendered.fatal.kind == "runaway":
+            yield _fault(model, name, rendered.fatal.message, "error", _REPLACE)
+        elif (longest := max(map(len, rendered.texts.values()), default=0)) > LONGEST_PROMPT:
+            yield _fault(model, name, f"writes {longest:,} characters for a short conversation", "warning", _REPLACE)
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE])
+def template_hidden_characters(model: Loaded) -> Iterator[Fault]:
+    """A chat template holds invisible or bidirectional control characters.
+
+    Harm: the model reads something other than what a reviewer sees. Those that reorder or spell text are an error.
+    Example: instructions written in Unicode tag characters; a zero-width space pasted from a web page.
+    Fix: none. Read the template with `tokcheck show --chat`, which spells them out.
+    """
+    for name, rendered in render_each(model):
+        written = (text[:LONGEST_PROMPT] for text in rendered.texts.values())
+        if found := hidden_characters("\n".join([sources(model)[name], *written])):
+            points = listing(f"U+{ord(character):04X}" for character in found)
+            severity: Severity = "error" if any(map(DECEPTIVE.match, found)) else "warning"
+            yield _fault(model, name, f"holds invisible characters: {points}", severity, "remove them")
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def template_fails(model: Loaded) -> Iterator[Fault]:
+    """A chat template raises an error while it renders.
+
+    Harm: those requests fail. An error for plain conversations, a warning for system messages and a note for the rest.
+    A template that declines a role on purpose is fine.
+    Example: `bos_token + message.content` in a model that has no BOS token.
+    Fix: none from the file alone; copy the source's template.
+    """
+    for name, rendered in render_each(model):
+        if not _is_for_chat(model, name):
+            continue
+        if rendered.needs_tools:
+            yield _fault(model, name, "fails unless tools are passed", "warning", f"name it `{TOOL_TEMPLATE}`")
+        judged = [
+            (severity, CONVERSATIONS[key].title, failure)
+            for key, failure in rendered.failures.items()
+            if (severity := _weigh(model, rendered, CONVERSATIONS[key], failure))
+        ]
+        if judged:
+            severity, case, failure = min(judged, key=lambda item: ("error", "warning", "note").index(item[0]))
+            # Some templates for tools expect a schema of their own, and plain chat does not use them.
+            severity = "warning" if name == TOOL_TEMPLATE and severity == "error" else severity
+            yield _fault(model, name, f"fails on {case}", severity, note=escape(failure.message))
+
+
+def _weigh(model: Loaded, rendered: Rendered, conversation: Conversation, failure: Failure) -> Severity | None:
+    if conversation.name == "parts" or (failure.kind == "declined" and conversation.name != "question"):
+        return None
+    if not conversation.is_common:
+        return "warning" if conversation.name == "system" else "note"
+    works_elsewhere = model.library == "llama.cpp" and (
+        failure.kind == "forbidden" or _ONLY_IN_PYTHON.search(failure.message)
+    )
+    wants_system = failure.kind == "declined" and "system" in rendered.texts
+    is_up_to_caller = wants_system or _wants_parts(rendered) or _CALLER_VARIABLE.match(failure.message)
+    return "warning" if works_elsewhere or is_up_to_caller else "error"
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def template_drops_content(model: Loaded) -> Iterator[Fault]:
+    """A chat template leaves a message out, or changes the order of the messages.
+
+    Harm: the model never sees what was said. A warning if only system messages or earlier turns are lost.
+    Example: the first Phi-3 template ignored system messages without a word.
+    Fix: none from the file alone; copy the source's template.
+    """
+    for name, rendered in render_each(model):
+        if not _is_for_chat(model, name):
+            continue
+        if _takes_audio_alone(sources(model)[name], rendered):
+            raise UncheckedError("the chat template takes audio in place of the user's text, as a speech model's does")
+        if "question" in rendered.texts and _wants_parts(rendered):
+            yield _fault(model, name, "drops content unless it is given as a list of parts", "warning")
+        elif losses := [loss for key, text in rendered.texts.items() if (loss := _loss(CONVERSATIONS[key], text))]:
+            severity, message = min(losses, key=lambda loss: loss[0] != "error")
+            yield _fault(model, name, message, severity, _REPLACE)
+
+
+def _takes_audio_alone(source: str, rendered: Rendered) -> bool:
+    keeps_instructions = SYSTEM in rendered.texts.get("system", "")
+    return "audio" in source and keeps_instructions and not any(QUESTION in text for text in rendered.texts.values())
+
+
+def _loss(conversation: Conversation, text: str) -> tuple[Severity, str] | None:
+    roles = {message["content"]: message["role"] for message in conversation.messages if conversation.contents}
+    places = {content: text.find(content) for content in conversation.contents}
+    if lost := [content for content, place in places.items() if place < 0]:
+        # A model for single questions may keep the last one alone.
+        is_single_turn = conversation.name == "turns" and lost == list(conversation.contents[:-1])
+        severity: Severity = "error" if conversation.is_common and not is_single_turn else "warning"
+        return severity, f"drops the {roles[lost[0]]} message, given {conversation.title}"
+    turns = [place for content, place in places.items() if roles[content] != "system"]
+    if turns != sorted(turns):
+        return "error" if conversation.is_common else "warning", f"reorders the messages, given {conversation.title}"
+    return None

@@ -1,0 +1,125 @@
+"""The chat templates of a pair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.chat_difference import Difference, differences
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rules.chat.view import chat_of, location_of, title
+from tokcheck.model.display import count, listing
+from tokcheck.model.edit import Edit
+from tokcheck.model.report import Severity
+from tokcheck.runtimes.chat.prompts import adds_bos_in_chat, leading_bos
+from tokcheck.runtimes.chat.rendering import render_each
+from tokcheck.runtimes.chat.results import Rendered
+from tokcheck.runtimes.chat.templates import is_built_in, sources, special_tokens
+
+
+@pair_rule(Stage.CHAT, [needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION], may_drift=True)
+def template_lost(comparison: Comparison) -> Iterator[Fault]:
+    """A chat template of the reference is absent.
+
+    Harm: llama.cpp falls back to ChatML and other servers refuse chat requests.
+    Example: the template lives in chat_template.jinja, which an older converter does not read.
+    Fix: copy it (safe).
+    """
+    expected, found = comparison.reference.templates, comparison.candidate.templates
+    for name, template in (expected or {}).items():
+        if template.value and found is not None and name not in sources(comparison.candidate):
+            yield Fault(
+                f"{title(name)} is lost",
+                comparison.candidate.locate("template"),
+                help=f"copy it from {template.location}",
+                subjects=[f"template {name}"],
+                edits=[Edit("template", template.value, name)],
+            )
+
+
+@pair_rule(Stage.CHAT, [needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION], may_drift=True)
+def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """A chat template renders to other ids than the reference's.
+
+    Harm: prompts are laid out unlike the training data. A template that is only reworded is a note; one that differs
+    only where the reference's fails, or by a BOS that llama.cpp adds itself, is a warning.
+    Example: a GGUF that still holds the template from before the publisher corrected it.
+    Fix: copy the reference's template (safe).
+    """
+    reference, candidate = comparison.reference, comparison.candidate
+    expected, found = sources(reference), sources(candidate)
+    names = [name for name in expected if name in found and found[name] != expected[name]]
+    for name in [name for name in names if is_built_in(reference, name) or is_built_in(candidate, name)]:
+        names.remove(name)
+        yield _mismatch(comparison, name, "differs, and one side names a format built into llama.cpp", "warning", [])
+    if not names:
+        return
+    # Both get the reference's special tokens, since a wrong one is a finding of its own.
+    tokens = special_tokens(reference)
+    references = dict(render_each(reference, tokens))
+    for name, rendered in render_each(candidate, tokens):
+        if name in names:
+            yield _judge(comparison, name, references[name], rendered)
+            names.remove(name)
+        if not names:
+            return
+
+
+def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendered) -> Fault:
+    if not expected.texts:
+        return _mismatch(comparison, name, "differs from the reference's, which does not render", "warning", [], False)
+    differing = list(differences(comparison.reference, comparison.repaired, expected, found))
+    if not differing:
+        return _mismatch(comparison, name, "is worded differently, and gives the same ids", "note", [], False)
+    if serious := [item for item in differing if not (item.is_extension or item.is_masked)]:
+        is_plain = any(item.conversation.name != "parts" for item in serious)
+        message = f"gives other ids than the reference's for {serious[0].conversation.title}"
+        return _mismatch(comparison, name, message, "error" if is_plain else "warning", serious)
+    if masked := [item for item in differing if item.is_masked]:
+        message = "differs by a leading BOS, which llama.cpp adds itself and other programs do not"
+        return _mismatch(comparison, name, message, "warning", masked)
+    message = f"accepts {differing[0].conversation.title}, unlike the reference's"
+    return _mismatch(comparison, name, message, "warning", differing, False)
+
+
+def _mismatch(
+    comparison: Comparison, name: str, message: str, severity: Severity, found: list[Difference], copy: bool = True
+) -> Fault:
+    others = [item.conversation.title for item in found[1:]]
+    return Fault(
+        f"{title(name)} {message}",
+        location_of(comparison.candidate, name),
+        severity,
+        help=f"copy it from {location_of(comparison.reference, name)}" if copy else "",
+        notes=[*(found[0].notes if found else ()), *([f"also for {listing(others, 2)}"] if others else ())],
+        evidence={"template": name, "conversations": [item.conversation.name for item in found]},
+        subjects=[f"template {name}"],
+        edits=[Edit("template", sources(comparison.reference)[name], name)] if copy else [],
+    )
+
+
+@pair_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The two runtimes start a chat prompt with different numbers of BOS tokens.
+
+    Harm: small for most models. llama.cpp adds a BOS to chats as to any prompt, and transformers adds none.
+    Example: Zephyr, whose tokenizer adds a BOS and whose template writes none.
+    Fix: none. Turning `add_bos_token` off would mend chats and spoil raw prompts.
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    if adds_bos_in_chat(reference) == adds_bos_in_chat(candidate) or not (sources(reference) and sources(candidate)):
+        return
+    if not (expected := chat_of(reference)) or not (found := chat_of(candidate)):
+        return
+    wanted, got = leading_bos(reference, expected.text("question")), leading_bos(candidate, found.text("question"))
+    if wanted != got:
+        yield Fault(
+            f"a chat prompt starts with {count(got, 'BOS token')} here, and with {wanted} in the reference",
+            found.location,
+            "warning",
+            "runtime",
+            notes=["llama.cpp adds a BOS to a chat unless the template starts with one; transformers adds none"],
+            evidence={"reference": wanted, "candidate": got},
+            subjects=["chat bos"],
+        )

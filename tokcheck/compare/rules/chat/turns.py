@@ -1,0 +1,210 @@
+"""How a chat's turns begin and end, in the runtime's own ids."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.chat_endings import before_answer, ending_of
+from tokcheck.compare.markers import BARRED
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rules.chat.view import chat_of, title
+from tokcheck.compare.untrained_rows import untrained
+from tokcheck.knowledge.families import family_of
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.readers.claims import id_claims
+from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
+from tokcheck.runtimes.chat.prompts import leading_bos
+from tokcheck.runtimes.runtime import Loaded
+
+_ASSISTANT = re.compile(r"(?i)assistant|model|bot")
+_IF_BASE = (
+    "for a chat model, make it a stop token. A base model that only ships a template looks the same, and must keep its "
+    "EOS, since it never learned this token: ignore this rule for one"
+)
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS])
+def turn_end_not_stop(model: Loaded) -> Iterator[Fault]:
+    """The token that ends the assistant's turn does not end generation.
+
+    Harm: the model finishes its answer and runs on, inventing further turns. A warning if the folder has no config that
+    lists its stops. A base model that only ships a template is skipped, where its name or its weights show that.
+    Example: the first Llama 3 Instruct ended turns with `<|eot_id|>`, and stopped only on `<|end_of_text|>`.
+    Fix: add it to the stops, and make it a folder's EOS (unsafe: a base model must keep the EOS it was trained on).
+    """
+    if not (chat := chat_of(model)):
+        return
+    if model.stops is None:
+        raise UncheckedError("the files name no stop token")
+    ending = ending_of(chat)
+    if any(token_id in model.stops for token_id in ending.stoppers):
+        return
+    modelfile = model.artifact.modelfile
+    if modelfile and any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in modelfile.stops):
+        return  # Ollama stops on the text
+    if ending.ender is not None and untrained(model, [ending.ender]):
+        ender = model.describe(ending.ender)
+        raise UncheckedError(f"the template ends a turn with {ender}, which is untrained, as in a base model")
+    if ending.ender is not None:
+        yield _runs_on(model, ending.ender)
+    else:
+        is_meant_as_token = BARRED.search(chat.between("answer", ANSWER))
+        yield Fault(
+            f"{title(chat.name)} writes no stop token after an answer",
+            chat.location,
+            "warning" if is_meant_as_token or ending.inner else "note",
+            help="unless the model writes its EOS all the same, callers need a stop string",
+            assumes_complete=True,
+        )
+
+
+def _runs_on(model: Loaded, ender: int) -> Fault:
+    stops, is_folder = model.stops or {}, model.artifact.format is Format.FOLDER
+    is_partial = is_folder and not id_claims(model.artifact, "eos")
+    edits = [Edit("stops", (ender, *stops), safe=False)]
+    # Converters read the tokenizer's EOS and drop lists. A template that writes `eos_token` must keep its meaning.
+    if is_folder and not any("eos_token" in template.value for template in (model.templates or {}).values()):
+        edits.append(Edit("eos", ender, safe=False))
+    return Fault(
+        f"the assistant's turn ends with {model.describe(ender)}, and generation does not stop on it",
+        next((stop.location for stop in stops.values() if stop.origin != "name"), model.locate("stops")),
+        "warning" if is_partial else "error",
+        help=_IF_BASE,
+        notes=[
+            f"stops: {listing(map(model.describe, stops))}",
+            *["no config.json or generation_config.json lists the stops; the model's own may hold it"] * is_partial,
+        ],
+        evidence={"turn_end": ender, "stops": list(stops)},
+        subjects=[ender],
+        edits=edits,
+        assumes_complete=True,  # a model with code of its own often passes its stops there
+    )
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.STOPS])
+def turn_end_not_eos(model: Loaded) -> Iterator[Fault]:
+    """The token that ends the assistant's turn is a stop, but not the first one that a runtime looks at.
+
+    Harm: none in transformers and llama.cpp. Programs that take only the EOS, or the first of a list, run on.
+    Example: ExLlamaV2 read only 128001 of Llama 3.1's `[128001, 128008, 128009]`.
+    Fix: none needed. For such a program, make it the EOS and put it first.
+    """
+    if not model.stops or not (chat := chat_of(model)):
+        return
+    stoppers = [token_id for token_id in ending_of(chat).stoppers if token_id in model.stops]
+    if not stoppers:
+        return
+    stop, first = model.stops[stoppers[0]], next(iter(model.stops))
+    if all(model.stops[token_id].origin == "name" for token_id in stoppers):
+        reason = "llama.cpp stops on it only because of its name"
+    elif model.library == "llama.cpp":
+        return
+    elif model.id_of("eos") not in stoppers:
+        reason = f"the tokenizer's EOS is {model.describe(model.id_of('eos'))}"
+    elif first not in stoppers:
+        reason = f"the first stop listed is {model.describe(first)}"
+    else:
+        return
+    message = f"the assistant's turn ends with {model.describe(stop.value)}, and {reason}"
+    yield Fault(message, stop.location, "note", help="programs that read a single EOS will run on")
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.STOPS])
+def stop_token_opens_turn(model: Loaded) -> Iterator[Fault]:
+    """A stop token is one that opens the assistant's turn.
+
+    Harm: if the model writes it before its answer, replies end after a few tokens. A warning if the prompt holds it.
+    Example: `<|message|>` among the stops of a model that writes `<|channel|>final<|message|>` first.
+    Fix: remove it from the stops (unsafe).
+    """
+    if not model.stops or not (chat := chat_of(model)):
+        return
+    stops, ending = model.stops, ending_of(chat)
+    written = [i for name in ("answer", "reasoning") for i in chat.markers(before_answer(chat, name))]
+    opener = chat.between("question", QUESTION).removeprefix(chat.between("unprompted", QUESTION))
+    prompted = [i for i in chat.markers(opener) if i not in chat.markers(chat.between("unprompted", QUESTION))]
+    candidates = dict.fromkeys([*written, *prompted])
+    found = [i for i in candidates if i in stops and stops[i].origin != "name" and i not in ending.last]
+    if found:
+        kept = tuple(i for i in stops if i not in found)
+        yield Fault(
+            f"generation stops on {listing(map(model.describe, found))}, which opens the assistant's turn",
+            stops[found[0]].location,
+            "error" if found[0] in written else "warning",
+            help="remove it from the stop tokens",
+            evidence={"ids": found},
+            subjects=found,
+            edits=[Edit("stops", kept, safe=False)] if kept else [],
+        )
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def generation_prompt_ignored(model: Loaded) -> Iterator[Fault]:
+    """A chat template renders the same whether or not `add_generation_prompt` is set.
+
+    Harm: if it never opens the assistant's turn, the model has to guess whose turn it is. If it always does, training
+    data ends in a stray header. Formats such as `[INST]` have no header, and are fine.
+    Example: Phi-4 as released opened an assistant turn after every user turn.
+    Fix: none from the file alone; write the header under `{% if add_generation_prompt %}`.
+    """
+    if not (chat := chat_of(model)) or chat.text("question") != chat.text("unprompted"):
+        return
+    advice = "write the assistant's header under `{% if add_generation_prompt %}`"
+    if _ASSISTANT.search(chat.between("question", QUESTION)):
+        message = f"{title(chat.name)} opens the assistant's turn even when `add_generation_prompt` is off"
+        yield Fault(message, chat.location, "note" if model.library == "llama.cpp" else "warning", help=advice)
+    elif _ASSISTANT.search(missing := before_answer(chat, "answer")):
+        yield Fault(
+            f"{title(chat.name)} never opens the assistant's turn with {quote(missing)}",
+            chat.location,
+            "error" if chat.markers(missing) else "warning",
+            help=advice,
+            subjects=[f"template {chat.name}"],
+        )
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def chat_bos_doubled(model: Loaded) -> Iterator[Fault]:
+    """A chat prompt starts with more than one BOS token.
+
+    Harm: answers get worse, with no sign of why. A BOS in both the template and the tokenizer is normal: it doubles
+    only for a caller that encodes the rendered text with special tokens added, which is a note.
+    Example: a template that writes a newline before its BOS, so that llama.cpp does not see it and adds another.
+    Fix: none from the file alone. Keep one BOS at the very start of the template; without it transformers has none.
+    """
+    if model.id_of("bos") is None or not (chat := chat_of(model)):
+        return
+    found, advice = leading_bos(model, chat.text("question")), "write one BOS, at the very start of the template"
+    if found > 1:
+        message = f"a chat prompt starts with {found} BOS tokens"
+        yield Fault(message, chat.location, help=advice, evidence={"count": found}, subjects=[f"template {chat.name}"])
+    elif found and model.library != "llama.cpp" and model.add_bos and model.add_bos.value:
+        message = "both the chat template and the tokenizer add a BOS token"
+        advice = "leave both, and encode rendered chats with `add_special_tokens=False`"
+        yield Fault(message, chat.location, "note", help=advice)
+
+
+@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+def chat_bos_missing(model: Loaded) -> Iterator[Fault]:
+    """A chat prompt has no BOS token, although other prompts get one or the family is trained with one.
+
+    Harm: transformers adds no BOS to a chat, so the template must. A note unless the family is known to need it.
+    Example: `{{ bos_token }}` removed from a template to cure a double BOS.
+    Fix: none from the file alone; start the template with `{{ bos_token }}` if the model was tuned with it.
+    """
+    if model.id_of("bos") is None or not (chat := chat_of(model)) or leading_bos(model, chat.text("question")):
+        return
+    family = family_of(model.vocab)
+    is_needed = bool(family and family.adds_bos)
+    if is_needed or (model.add_bos and model.add_bos.value):
+        yield Fault(
+            "a chat prompt starts with no BOS token",
+            chat.location,
+            "warning" if is_needed else "note",
+            help="start the template with `{{ bos_token }}`, unless the model was tuned without",
+            is_guess=True,
+        )

@@ -1,0 +1,67 @@
+"""What the chat rules share: a model's main template, rendered and cut at the messages."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tokcheck.compare.rule import UncheckedError
+from tokcheck.model.display import quote
+from tokcheck.model.vocab import WHOLE_KINDS
+from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.runtimes.chat.conversations import QUESTION
+from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering
+from tokcheck.runtimes.chat.rendering import render
+from tokcheck.runtimes.chat.results import Rendered
+from tokcheck.runtimes.chat.templates import main_name
+from tokcheck.runtimes.purpose import purpose_of
+from tokcheck.runtimes.runtime import Loaded
+
+
+def title(name: str) -> str:
+    return "the chat template" if name == DEFAULT_TEMPLATE else f"the chat template {quote(name)}"
+
+
+def location_of(model: Loaded, name: str) -> str:
+    return (model.templates or {})[name].location
+
+
+class Chat(NamedTuple):
+    model: Loaded
+    name: str
+    rendered: Rendered
+
+    @property
+    def location(self) -> str:
+        return location_of(self.model, self.name)
+
+    def text(self, conversation: str) -> str:
+        return self.rendered.texts.get(conversation, "")
+
+    def between(self, conversation: str, first: str, second: str | None = None) -> str:
+        """What the template writes after one message, up to the other or to the end."""
+        rest = self.text(conversation).partition(first)[2]
+        if second is None:
+            return rest
+        return rest.partition(second)[0] if second in rest else ""
+
+    def ids(self, text: str) -> list[int]:
+        return encode_rendering(self.model, text)
+
+    def markers(self, text: str) -> list[int]:
+        """The special and added tokens in a text, and its stops, other than white space."""
+        vocab, stops = self.model.vocab, self.model.stops or {}
+        known = filter(vocab.has, self.ids(text))
+        return [i for i in known if vocab.meaning(i).strip() and (vocab.kinds[i] in WHOLE_KINDS or i in stops)]
+
+
+def chat_of(model: Loaded) -> Chat | None:
+    """None for a model that does not chat. Raises `UncheckedError` if its template gives nothing to judge."""
+    name = main_name(model)
+    if name is None or not purpose_of(model).may_chat:
+        return None
+    chat = Chat(model, name, render(model, name))
+    if QUESTION not in chat.text("question"):
+        raise UncheckedError("the chat template does not render a plain question")
+    if any(len(text) > LONGEST_PROMPT for text in chat.rendered.texts.values()):
+        raise UncheckedError("the chat template writes too much for a short conversation")
+    return chat

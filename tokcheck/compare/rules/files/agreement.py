@@ -1,0 +1,199 @@
+"""Whether a folder's files name the same tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import compress
+from itertools import count as counting
+from operator import ne
+
+from tokcheck.compare import needs
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.knowledge.families import MARKER_SHAPE
+from tokcheck.model.artifact import Claim
+from tokcheck.model.display import SAMPLE_COUNT, count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.report import Severity
+from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
+from tokcheck.readers import claims
+from tokcheck.readers import folder as names
+from tokcheck.runtimes.purpose import purpose_of
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.transformers.runtime import is_written_out
+
+_FLAGS = ("lstrip", "rstrip", "single_word")
+
+
+def _second_tables(model: Loaded) -> Iterator[tuple[str, Vocab]]:
+    folder = model.artifact
+    return ((file, part.vocab) for file, part in folder.parts.items() if file != folder.main_file and part.vocab)
+
+
+def _offset(file: str, pieces: Vocab, vocab: Vocab) -> int:
+    """XLM-R and other ports from fairseq number the pieces higher, by design. None calls its file tokenizer.model."""
+    middle = len(pieces) // 2
+    return 0 if file == "tokenizer.model" else max(vocab.index.get(pieces.texts[middle], middle) - middle, 0)
+
+
+def _differing(pieces: Vocab, vocab: Vocab, offset: int) -> list[int]:
+    """Ids as `vocab` numbers them. Tokens past the end of `pieces` are added ones."""
+    places = list(compress(counting(), map(ne, pieces.texts, vocab.texts[offset:])))
+    places += range(max(len(vocab) - offset, 0), len(pieces))
+    return [
+        place + offset
+        for place in places
+        if not (pieces.is_placeholder(place) or (offset and pieces.kinds[place] != Kind.NORMAL))
+        and not (vocab.has(place + offset) and pieces.meaning(place) == vocab.meaning(place + offset))
+    ]
+
+
+@solo_rule(Stage.TABLE, [needs.FOLDER])
+def tokenizer_files_disagree(model: Loaded) -> Iterator[Fault]:
+    """Two tokenizer files of a folder have other tokens at the same ids.
+
+    Harm: transformers reads tokenizer.json, and llama.cpp's converter tokenizer.model, so one of them is wrong. Spare
+    pieces that were renamed into added tokens are a warning: only loaders that ignore the side files miss them.
+    Example: a tokenizer.model left over from another model.
+    Fix: replace or remove the stale file.
+    """
+    vocab = model.vocab
+    for file, pieces in _second_tables(model):
+        offset = _offset(file, pieces, vocab)
+        if ids := _differing(pieces, vocab, offset):
+            are_renamed = all(vocab.has(i) and vocab.kinds[i] in WHOLE_KINDS for i in ids)
+            yield Fault(
+                f"{file} and {model.artifact.main_file} differ in {count(ids, 'token')}",
+                file,
+                "warning" if are_renamed else "error",
+                help="replace or remove the one that the model was not trained with",
+                notes=[
+                    f"{model.describe(i)} is {quote(pieces.texts[i - offset])} in {file}" for i in ids[:SAMPLE_COUNT]
+                ],
+                evidence={"count": len(ids), "ids": ids[:16]},
+                subjects=frozenset(ids),
+                is_guess=True,
+            )
+
+
+def _misnumbered(model: Loaded, listed: list[Claim]) -> Iterator[tuple[int, str]]:
+    """transformers keeps a known text's id, and gives a new text the next free one."""
+    vocab = model.artifact.main.vocab or model.vocab
+    free = counting(len(vocab))
+    for token_id, text in sorted((claim.value["id"], claim.value["content"]) for claim in listed):
+        if not (vocab.has(token_id) and vocab.texts[token_id] == text):
+            given = vocab.index[text] if text in vocab.index else next(free)
+            if given != token_id:
+                yield token_id, f"{quote(text)} is listed as {token_id}, and transformers makes it {given}"
+
+
+@solo_rule(Stage.TABLE, [needs.FOLDER])
+def added_tokens_disagree(model: Loaded) -> Iterator[Fault]:
+    """`added_tokens_decoder` or added_tokens.json gives a token an id or flags that the tokenizer file does not.
+
+    Harm: transformers gives the token another id than the one written, while converters write it over that id. Where
+    there is only a tokenizer.model this is a warning, and so are differing flags. A folder's own class may honour the
+    id, so there the rule is skipped.
+    Example: a fine-tune renames the piece `[UNUSED_TOKEN_145]` to `<|im_end|>` in tokenizer_config.json alone.
+    Fix: give the token the id that it had in training, in every file.
+    """
+    folder = model.artifact
+    listed = claims.added_token_claims(folder)
+    if not listed or model.library == "tiktoken":
+        return
+    if wrong := dict(_misnumbered(model, listed)):
+        yield Fault(
+            f"{count(wrong, 'added token')} with another id than in {folder.main_file}",
+            listed[0].location,
+            "error" if is_written_out(folder) else "warning",
+            help="give each token the id that it had in training, in every file",
+            notes=list(wrong.values())[:SAMPLE_COUNT],
+            subjects=frozenset(wrong),
+            assumes_complete=not is_written_out(folder),
+        )
+    elif is_written_out(folder) and (ids := [claim.value["id"] for claim in listed if _flags_differ(model, claim)]):
+        message = f"other flags than in {folder.main_file} for {listing(map(model.describe, ids))}"
+        advice = "transformers follows these, and `tokenizers` the others: make them equal"
+        yield Fault(message, listed[0].location, "warning", help=advice, subjects=frozenset(ids), is_guess=True)
+
+
+def _flags_differ(model: Loaded, claim: Claim) -> bool:
+    entry, flags = claim.value, model.vocab.matching.get(claim.value["id"])
+    return flags is not None and any(flag in entry and bool(entry[flag]) != getattr(flags, flag) for flag in _FLAGS)
+
+
+@solo_rule(Stage.TYPES, [needs.FOLDER])
+def special_token_unregistered(model: Loaded) -> Iterator[Fault]:
+    """tokenizer.model matches a marker whole, and tokenizer.json splits it.
+
+    Harm: fast and slow tokenizers give other ids for one prompt.
+    Example: Yi-1.5's `<|im_start|>`, six pieces in one and a single token in the other.
+    Fix: list it in `added_tokens` (unsafe: only training tells which is right).
+    """
+    vocab = model.vocab
+    listed = set(model.side_tokens.values())
+    texts = {pieces.texts[i] for _, pieces in _second_tables(model) for i in pieces.ids_of(Kind.USER_DEFINED)}
+    plain = sorted(vocab.index[t] for t in texts - listed if MARKER_SHAPE.fullmatch(t) and t in vocab.index)
+    plain = [i for i in plain if vocab.kinds[i] == Kind.NORMAL]
+    if not plain or model.obstacle:
+        return
+    encoded = model.encode_many([vocab.texts[i] for i in plain])
+    if ids := [i for i, found in zip(plain, encoded, strict=True) if i not in (found or ())]:
+        yield Fault(
+            f"{count(ids, 'marker')} whole in one tokenizer file and split in the other: "
+            + listing(map(model.describe, ids)),
+            model.locate("kinds"),
+            "warning",
+            help="list them in added_tokens",
+            subjects=frozenset(ids),
+            edits=[Edit("kinds", dict.fromkeys(ids, Kind.USER_DEFINED), safe=False)],
+            is_guess=True,
+        )
+
+
+@solo_rule(Stage.IDS, [needs.FOLDER])
+def special_token_undefined(model: Loaded) -> Iterator[Fault]:
+    """The configs name a special token that the vocabulary lacks.
+
+    Harm: transformers appends it without a word, at an id that was never trained or has no row.
+    Example: `pad_token: "[PAD]"` copied from another model.
+    Fix: name a token that exists.
+    """
+    folder = model.artifact
+    if model.library == "tiktoken" or folder.main.vocab is None:
+        return
+    listed = set(model.side_tokens.values())
+    is_hidden = "added_tokens_decoder" in folder.document(names.TOKENIZER_CONFIG)
+    for role in claims.NAMED_ROLES:
+        read = [c for c in claims.name_claims(folder, role) if not is_hidden or c.file == names.TOKENIZER_CONFIG]
+        if read and (text := read[-1].value) and text not in listed and text not in folder.main.vocab.index:
+            message = f"the {role} token {quote(text)} is not in the vocabulary, so transformers appends it"
+            advice = "name a token that exists"
+            severity: Severity = "error" if role == "eos" else "warning"
+            yield Fault(message, read[-1].location, severity, help=advice, subjects=[role], assumes_complete=True)
+
+
+@solo_rule(Stage.IDS, [needs.FOLDER])
+def special_tokens_disagree(model: Loaded) -> Iterator[Fault]:
+    """The configs name different tokens for one role.
+
+    Harm: each tool reads another file, so they start, stop or pad differently.
+    Example: a fine-tune changed `eos_token` in tokenizer_config.json, and left special_tokens_map.json as it was.
+    Fix: state the same token everywhere.
+    """
+    folder = model.artifact
+    for role in ("bos", "eos", "pad", "unk") if model.library != "tiktoken" else ():
+        stated = {claim.location: claim.value for claim in claims.name_claims(folder, role) if claim.value}
+        # Only `generate` reads the ids in the model's configs.
+        if role == "bos" and model.add_bos and model.add_bos.value and purpose_of(model).may_generate:
+            numbered = [claim for claim in claims.id_claims(folder, role) if model.vocab.has(claim.value[0])]
+            stated |= {claim.location: model.text_of(claim.value[0]) for claim in numbered}
+        if len(set(stated.values())) > 1:
+            yield Fault(
+                f"the files disagree on the {role} token",
+                next(iter(stated)),
+                "warning",
+                help="state the same token everywhere",
+                notes=[f"{quote(text)} in {location}" for location, text in stated.items()],
+                subjects=[role],
+                is_guess=True,
+            )

@@ -1,0 +1,166 @@
+"""Whether the files that hold the model are whole and well-formed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.gguf import Field, GgufType
+from tokcheck.readers import gguf_shards as split
+from tokcheck.readers.safetensors import NO_SUCH_FILE, weights_of
+from tokcheck.runtimes.llamacpp import container as ggml
+from tokcheck.runtimes.network.shapes import VOCABULARY_ONLY, is_vocabulary_only
+from tokcheck.runtimes.runtime import Loaded
+
+_DOWNLOAD = "download or copy the file again"
+
+
+def _shards(model: Loaded) -> list[split.Shard]:
+    return split.shards_of(model.artifact).found if model.artifact.format is Format.GGUF else []
+
+
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
+def key_malformed(model: Loaded) -> Iterator[Fault]:
+    """A GGUF key is repeated or empty, or holds an array of arrays.
+
+    Harm: llama.cpp refuses the file, even if it has no use for the key.
+    Example: a script that appends `tokenizer.chat_template` to a file that has one.
+    Fix: keep the first of the repeated values (unsafe), and drop the other keys (safe only for an empty one).
+    """
+    if model.artifact.format is not Format.GGUF:
+        return
+    header = model.artifact.content
+    for key in dict.fromkeys(filter(None, header.repeated_keys)):
+        edits = [Edit("key", header.metadata[key], key, safe=False)]
+        yield Fault(f"the key {quote(key)} occurs more than once", key, help="keep one value", edits=edits)
+    for key, found in header.metadata.items():
+        if not key:
+            yield Fault("a key has an empty name", "metadata", help="remove it", edits=[Edit("key", None, key)])
+        elif found.item_type is GgufType.ARRAY:
+            message = f"{quote(key)} is an array of arrays, which llama.cpp cannot read"
+            yield Fault(message, key, help="flatten or remove it", edits=[Edit("key", None, key, safe=False)])
+
+
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
+def alignment_invalid(model: Loaded) -> Iterator[Fault]:
+    """`general.alignment` is not a UINT32, or not a power of two.
+
+    Harm: llama.cpp refuses the file.
+    Example: the key copied as a UINT64 by a metadata editor.
+    Fix: store the same number as a UINT32 (safe). Any other value needs a new conversion.
+    """
+    if model.artifact.format is not Format.GGUF:
+        return
+    header, key = model.artifact.content, ggml.ALIGNMENT_KEY
+    found = header.metadata.get(key)
+    if not ggml.has_valid_alignment(header):
+        yield Fault(f"the alignment is {quote(str(found.value))}, not a power of two", key, help="convert again")
+    elif found and found.type is not GgufType.UINT32:
+        edits = [Edit("key", Field(GgufType.UINT32, found.value), key)] if found.value < 1 << 32 else []
+        yield Fault(f"{key} is {found.type_name}, and llama.cpp accepts only UINT32", key, edits=edits)
+
+
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
+def shard_not_first(model: Loaded) -> Iterator[Fault]:
+    """The file is a later part of a split GGUF.
+
+    Harm: llama.cpp loads a split only by its first file, which alone holds the tokenizer.
+    Example: `model-00002-of-00003.gguf` given as the model.
+    Fix: name the first file. The others are checked with it.
+    """
+    for shard in _shards(model)[:1]:
+        if number := split.shard_number(shard.header):
+            total = split.shard_count(shard.header)
+            advice = f"name the file that ends in {split.name_ending(0, total)}"
+            yield Fault(f"this is part {number + 1} of {total} of a split model", split.NUMBER_KEY, help=advice)
+
+
+@solo_rule(Stage.CONTAINER, [needs.GGUF_OR_FOLDER])
+def shard_missing(model: Loaded) -> Iterator[Fault]:
+    """A file of the weights is absent, unreadable, or from another split.
+
+    Harm: the model does not load. A folder that has none of its weights is taken for a tokenizer's, and passes; one
+    whose weights are Git LFS pointers gets a warning.
+    Example: two of three files downloaded, or the first one renamed.
+    Fix: put all the files in one folder, under their published names.
+    """
+    if model.artifact.format is not Format.GGUF:
+        yield from _unreadable_safetensors(model)
+        return
+    shards = split.shards_of(model.artifact)
+    if shards.unusable:
+        yield _unusable(shards.unusable, split.COUNT_KEY)
+    elif shards.is_complete and len(shards.found) > 1:
+        declared = shards.found[0].header.value(split.TENSOR_COUNT_KEY, int)
+        if declared != (held := sum(len(shard.header.tensors) for shard in shards.found)):
+            message = f"the files hold {count(held, 'tensor')}, and the first declares {declared or 'none'}"
+            yield Fault(message, split.TENSOR_COUNT_KEY, help="take all the files from one release")
+
+
+def _unreadable_safetensors(model: Loaded) -> Iterator[Fault]:
+    weights = weights_of(model.artifact)
+    readable = [file for file in weights.files if weights.in_file(file)]
+    causes = weights.unreadable
+    if causes and (readable or set(causes.values()) != {NO_SUCH_FILE}):
+        is_unfetched = not readable and all("LFS" in cause for cause in causes.values())
+        yield _unusable(causes, next(iter(causes)), is_unfetched)
+
+
+def _unusable(causes: dict[str, str], location: str, is_mild: bool = False) -> Fault:
+    samples = listing((f"{quote(file, 100)} ({cause})" for file, cause in causes.items()), 2)
+    message = f"{count(causes, 'file')} of the weights cannot be used: {samples}"
+    return Fault(message, location, "warning" if is_mild else "error", help=_DOWNLOAD, evidence={"files": list(causes)})
+
+
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
+def tensor_list_invalid(model: Loaded) -> Iterator[Fault]:
+    """A GGUF's tensors do not lie one after another, or one has a name, shape or type that ggml refuses.
+
+    Harm: llama.cpp refuses the file.
+    Example: `general.alignment` changed without moving the data, or the retired type Q4_0_4_4.
+    Fix: convert or quantize again.
+    """
+    shards = _shards(model)
+    if faults := list(ggml.entry_faults([tensor for shard in shards for tensor in shard.header.tensors])):
+        yield Fault(f"llama.cpp refuses {count(faults, 'tensor')}: {listing(faults, 2)}", "tensors")
+        return
+    for shard in shards:
+        if shard.blob and ggml.has_valid_alignment(shard.header) and (found := ggml.first_misplaced(shard.header)):
+            tensor, expected = found
+            message = f"{quote(tensor.name)} is at offset {tensor.offset:,}, and llama.cpp expects it at {expected:,}"
+            yield Fault(message, tensor.name, notes=[f"in {quote(shard.file_name, 100)}"], help="convert again")
+
+
+@solo_rule(Stage.CONTAINER, [needs.GGUF_OR_FOLDER])
+def file_truncated(model: Loaded) -> Iterator[Fault]:
+    """Tensors reach past the end of their file.
+
+    Harm: the model does not load, though tools that read only the header accept it.
+    Example: a download that stopped halfway.
+    Fix: download the file again.
+    """
+    if is_vocabulary_only(model.artifact):
+        raise UncheckedError(VOCABULARY_ONLY)
+    for shard in _shards(model):
+        header = shard.header
+        if shard.blob and ggml.has_valid_alignment(header) and not ggml.first_misplaced(header):
+            yield from _cut_short(shard.file_name, shard.blob.size, [ggml.data_end(header, t) for t in header.tensors])
+    weights = weights_of(model.artifact)
+    for file in weights.files:
+        if tensors := list(weights.in_file(file).values()):
+            yield from _cut_short(file, tensors[0].blob.size, [tensor.offset + tensor.size for tensor in tensors])
+
+
+def _cut_short(file: str, size: int, ends: list[int]) -> Iterator[Fault]:
+    if lost := sum(end > size for end in ends):
+        yield Fault(
+            f"{quote(file, 100)} is truncated: it has {size:,} of {max(ends):,} bytes",
+            file,
+            help=_DOWNLOAD,
+            notes=[f"data is missing for {lost:,} of {count(ends, 'tensor')}"],
+            evidence={"size": size, "expected": max(ends)},
+        )

@@ -1,0 +1,131 @@
+"""What llama.cpp's converter will get wrong about a folder. The folder itself works, so these are warnings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from tokcheck.compare import needs
+from tokcheck.compare.needs import is_byte_level_json
+from tokcheck.compare.pre_for_source import fit_for
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.vocab import SPECIAL_KINDS
+from tokcheck.readers import folder as names
+from tokcheck.runtimes.llamacpp import converter
+from tokcheck.runtimes.llamacpp.converter import SENTENCEPIECE_FILE, Route
+from tokcheck.runtimes.runtime import Loaded
+
+_warning = partial(Fault, severity="warning", is_guess=True)
+_AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
+
+
+def _takes(model: Loaded, route: Route) -> bool:
+    return converter.route_of(model.artifact) is route and not model.obstacle
+
+
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
+def converter_stops(model: Loaded) -> Iterator[Fault]:
+    """llama.cpp's converter will stop on this folder.
+
+    Harm: no GGUF is written, and the error comes only after the tensors have been prepared.
+    Example: "BPE pre-tokenizer was not recognized", or a tokenizer.model that is a Git LFS pointer.
+    Fix: fetch the file; or teach the converter the hash, with the `pre` name that this finding gives.
+    """
+    folder = model.artifact
+    if (architecture := converter.architecture(folder)) and converter.route_of(folder) is None:
+        raise UncheckedError(f"the converter's steps for {quote(architecture)} are not modelled")
+    if _takes(model, Route.SENTENCEPIECE):
+        part = folder.parts.get(SENTENCEPIECE_FILE)
+        if part is None or part.format is not Format.SENTENCEPIECE:
+            cause = folder.unreadable.get(SENTENCEPIECE_FILE, "not a SentencePiece model" if part else "no such file")
+            message = f"llama.cpp's converter will stop at {SENTENCEPIECE_FILE}: {cause}"
+            advice = "move it out of the folder" if part else "fetch it from the model's source"
+            yield _warning(message, SENTENCEPIECE_FILE, help=advice, subjects=[f"file {SENTENCEPIECE_FILE}"])
+    elif _takes(model, Route.BYTE_LEVEL) and model.library == "tokenizers" and not converter.pre_written(model):
+        fit, digest = fit_for(model) if is_byte_level_json(model) else None, converter.probe_hash(model)
+        name = fit.names[0] if fit and not fit.failures else None
+        yield _warning(
+            "llama.cpp's converter will stop: it does not recognise this pre-tokenizer",
+            model.locate("splitter"),
+            help=f"`{name}` fits: return it for this hash in get_vocab_base_pre()" if name else "no name fits exactly",
+            notes=[f"the hash is {digest}"],
+            evidence={"hash": digest, "fits": name},
+        )
+
+
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
+def converter_picks_wrong_pre(model: Loaded) -> Iterator[Fault]:
+    """llama.cpp's converter will write a `pre` name that does not fit.
+
+    Harm: the GGUF splits some texts unlike in training. The converter goes by a hash that also changes with BOS.
+    Example: a Llama 3 tokenizer that adds no BOS is labelled `smaug-bpe`.
+    Fix: set the name that fits, after converting.
+    """
+    if not (_takes(model, Route.BYTE_LEVEL) and is_byte_level_json(model)):
+        return
+    if (written := converter.pre_written(model)) and (fit := fit_for(model)) and written not in fit.names:
+        yield _warning(
+            f"llama.cpp's converter will write pre = {written}, and {fit.names[0]} is the name that fits",
+            model.locate("splitter"),
+            help=_AFTERWARDS,
+            evidence={"written": written, "fits": list(fit.names)},
+        )
+
+
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
+def converter_flattens_scores(model: Loaded) -> Iterator[Fault]:
+    """llama.cpp's converter will give every token the same score.
+
+    Harm: the GGUF cuts even plain English unlike in training.
+    Example: a Mistral fine-tune saved without tokenizer.model.
+    Fix: copy the base model's tokenizer.model into the folder, or repair the GGUF afterwards.
+    """
+    if _takes(model, Route.WITHOUT_SCORES):
+        message = f"without {SENTENCEPIECE_FILE}, llama.cpp's converter will give every token the score -1000"
+        yield _warning(
+            message, SENTENCEPIECE_FILE, help=f"add the base model's {SENTENCEPIECE_FILE}; or, {_AFTERWARDS}"
+        )
+
+
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
+def converter_drops_tokens(model: Loaded) -> Iterator[Fault]:
+    """llama.cpp's converter will lose added tokens that only tokenizer.json lists.
+
+    Harm: beside a tokenizer.model it does not read tokenizer.json's, so they become filler or ordinary pieces, and
+    markers in prompts are split up.
+    Example: a fine-tune saved by transformers 5, which writes no `added_tokens_decoder`.
+    Fix: list them in tokenizer_config.json's `added_tokens_decoder`, or repair the GGUF afterwards.
+    """
+    folder = model.artifact
+    part = folder.parts.get(SENTENCEPIECE_FILE)
+    if not _takes(model, Route.SENTENCEPIECE) or part is None or part is folder.main or part.vocab is None:
+        return
+    pieces, vocab = part.vocab, model.vocab
+    kept = {*model.side_tokens.values(), *folder.document(names.ADDED_TOKENS)}
+    kept.update(pieces.texts[i] for i in pieces.ids_of(*SPECIAL_KINDS))
+    if ids := [i for i in model.whole_ids if vocab.texts[i] not in kept]:
+        yield _warning(
+            f"llama.cpp's converter will lose {count(ids, 'added token')}: {listing(map(model.describe, ids), 3)}",
+            f"{names.TOKENIZER_CONFIG}, added_tokens_decoder",
+            help=f"list them there; or, {_AFTERWARDS}",
+            evidence={"count": len(ids), "ids": ids[:16]},
+        )
+
+
+@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.GENERATION, needs.STOPS])
+def converter_drops_stops(model: Loaded) -> Iterator[Fault]:
+    """llama.cpp's converter will leave out a stop token.
+
+    Harm: the GGUF runs on past it. The converter reads no list of ids, and llama.cpp knows only common names.
+    Example: `eos_token_id: [2, 32000]` in generation_config.json, where 32000 is a fine-tune's own turn ender.
+    Fix: make it the tokenizer's `eos_token`, or repair the GGUF afterwards.
+    """
+    if converter.route_of(model.artifact) not in (None, Route.TEKKEN) and (ids := converter.stops_lost(model)):
+        yield _warning(
+            f"llama.cpp's converter will drop {count(ids, 'stop token')}: {listing(map(model.describe, ids))}",
+            (model.stops or {})[ids[0]].location,
+            help=_AFTERWARDS,
+            evidence={"ids": ids},
+        )

@@ -1,0 +1,30 @@
+"""What llama2.c's runner takes for granted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.model.artifact import Format
+from tokcheck.readers.llama2c_tokenizer import FIRST_BYTE
+from tokcheck.runtimes.runtime import Loaded
+
+
+@solo_rule(Stage.TYPES, [needs.LLAMA2C_TOKENIZER])
+def llama2c_byte_tokens(model: Loaded) -> Iterator[Fault]:
+    """A tokenizer.bin does not have `<0x00>` to `<0xFF>` at ids 3 to 258.
+
+    Harm: run.c takes those ids for any character that has no token, so other tokens there are an error. The layout from
+    before August 2023 is a warning: it suits runners of that time, and today's prints its bytes above 127 wrongly.
+    Example: an export of a tokenizer that has control tokens before its bytes.
+    Fix: none in the file. Export again with today's script, or change the runner.
+    """
+    if model.artifact.format is not Format.LLAMA2C_TOKENIZER:
+        return
+    if model.artifact.content.has_literal_bytes:
+        message = "byte tokens are stored as characters, as llama2.c did until August 2023"
+        yield Fault(message, "tokens", "warning", help="export it again, unless your runner is of that time")
+    elif model.vocab.texts[FIRST_BYTE : FIRST_BYTE + 256] != [f"<0x{byte:02X}>" for byte in range(256)]:
+        message = f"run.c takes id {FIRST_BYTE} onwards for the byte tokens, and it is {model.describe(FIRST_BYTE)}"
+        yield Fault(message, "tokens", help="this tokenizer needs a runner with another offset", subjects=["bytes"])

@@ -1,0 +1,169 @@
+"""Whether the runtime accepts the tokenizer at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.retyping import retyped
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.model import gguf as keys
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import shorten
+from tokcheck.model.edit import Edit, Row, TableChange
+from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.report import Severity
+from tokcheck.model.spelling import Spelling
+from tokcheck.model.vocab import Kind
+from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
+from tokcheck.readers.gguf_shards import shard_number
+from tokcheck.readers.tokenizer_json import is_version_2
+from tokcheck.runtimes.llamacpp.keys import PREPEND_SCHEME_KEY
+from tokcheck.runtimes.runtime import Loaded, Refusal
+
+_PLAIN_TEXT = "The ferry leaves at dawn, and it is back before the light goes."
+_CAUSES_WITH_A_RULE = {"unknown-pre", "missing-key", "wrong-type", "duplicate-token", "short-array"}
+_COMPANIONS = {"adapter", "mmproj", "imatrix", "clip", "controlvector"}
+
+
+def _refusals(model: Loaded, cause: str) -> list[Refusal]:
+    return [refusal for refusal in model.refusals if refusal.cause == cause]
+
+
+@solo_rule(Stage.CONTAINER, [needs.FOLDER], on_reference=True)
+def unreadable_file(model: Loaded) -> Iterator[Fault]:
+    """A file of the folder cannot be read, and the others were used without it.
+
+    Harm: a tool that prefers this file fails. llama.cpp's converter prefers tokenizer.model. Broken JSON in
+    config.json or tokenizer_config.json stops transformers, so that is an error.
+    Example: a repository cloned without Git LFS.
+    Fix: download the file again.
+    """
+    for file, cause in model.artifact.unreadable.items():
+        is_fatal = file in (CONFIG, TOKENIZER_CONFIG) and cause.startswith(("invalid JSON", "truncated"))
+        severity: Severity = "error" if is_fatal else "warning"
+        yield Fault(f"{file} cannot be read: {cause}", file, severity, subjects=[f"file {file}"])
+
+
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
+def tokenizer_missing(model: Loaded) -> Iterator[Fault]:
+    """A GGUF has no tokens, or does not say which algorithm runs them.
+
+    Harm: llama.cpp refuses it as a model. Adapters, projectors and importance matrices need no tokenizer, and pass.
+    Example: a script that copied the tensors and left the metadata behind.
+    Fix: convert again, or restore the keys from the source.
+    """
+    if model.artifact.format is not Format.GGUF or shard_number(header := model.artifact.content):
+        return
+    absent = [r.location for r in _refusals(model, "missing-key") if r.location != keys.MERGES_KEY]
+    kinds = _COMPANIONS & {header.value("general.type", str), header.value("general.architecture", str)}
+    if model.pipeline.algorithm == "none" or (kinds and keys.TOKENS_KEY in absent):
+        raise UncheckedError(f"this GGUF has no tokenizer, by design ({min(kinds, default='no_vocab')})")
+    if absent:
+        what = "has no tokenizer" if keys.TOKENS_KEY in absent else "does not name its tokenizer's algorithm"
+        subjects = [] if keys.TOKENS_KEY in absent else ["algorithm"]
+        yield Fault(f"this GGUF {what}: it lacks {' and '.join(absent)}", absent[0], subjects=subjects)
+
+
+@solo_rule(Stage.CONTAINER, [needs.GGUF])
+def key_mistyped(model: Loaded) -> Iterator[Fault]:
+    """A GGUF key is stored as a type that llama.cpp does not accept for it.
+
+    Harm: the model does not load.
+    Example: `eos_token_id` written as INT32 by a script, where only UINT32 will do.
+    Fix: store the same value as the right type (safe), if that type can hold it.
+    """
+    for key, refusal in {refusal.location: refusal for refusal in _refusals(model, "wrong-type")}.items():
+        field = retyped(key, model.artifact.content.metadata[key])
+        edits = [Edit("key", field, key)] if field else []
+        advice = f"store it as {field.type_name}" if field else "set the key again, or remove it"
+        yield Fault(refusal.message, key, help=advice, subjects=[f"type of {key}"], edits=edits)
+
+
+@solo_rule(Stage.TABLE, [needs.GGUF], on_reference=True)
+def token_repeated(model: Loaded) -> Iterator[Fault]:
+    """Two ids of a GGUF have the same text.
+
+    Harm: llama.cpp aborts while loading. It cuts a text at its first NUL, which can make two equal.
+    Example: a Gemma export with 262,144 tokens, of which 262,141 were distinct.
+    Fix: restore the texts from the source (safe), or turn the later ones into filler (unsafe).
+    """
+    vocab = model.vocab
+    for refusal in _refusals(model, "duplicate-token"):
+        rows = {i: Row(f"[PAD{i}]", Kind.UNUSED, -10000.0) for i in refusal.ids if vocab.index[vocab.texts[i]] != i}
+        yield Fault(
+            refusal.message,
+            refusal.location,
+            help="`tokcheck compare SOURCE FILE` finds the texts that were lost",
+            subjects=refusal.ids,
+            edits=[Edit("tokens", TableChange(rows), safe=False)],
+        )
+
+
+@solo_rule(Stage.TABLE, [needs.GGUF])
+def array_too_short(model: Loaded) -> Iterator[Fault]:
+    """A GGUF has fewer types or scores than tokens.
+
+    Harm: llama.cpp refuses the file.
+    Example: a token appended to `tokenizer.ggml.tokens` alone.
+    Fix: copy the rest from the source (safe), or fill in NORMAL and a score of 0 (unsafe).
+    """
+    for refusal in _refusals(model, "short-array"):
+        is_types = refusal.location == keys.TYPES_KEY
+        edit = Edit("kinds", {}, safe=False) if is_types else Edit("scores", model.vocab.scores, safe=False)
+        yield Fault(refusal.message, refusal.location, help="give every token an entry", edits=[edit])
+
+
+@solo_rule(Stage.TYPES, on_reference=True)
+def load_refused(model: Loaded) -> Iterator[Fault]:
+    """The runtime refuses the tokenizer, or aborts on it, for a cause that has no rule of its own.
+
+    Harm: the model does not load.
+    Example: a GGUF named Phi-3 that lacks Phi-3's tokens, or a tokenizer.json with a step that `tokenizers` lacks.
+    Fix: see the runtime's message.
+    """
+    for refusal in model.refusals:
+        if refusal.cause not in _CAUSES_WITH_A_RULE:
+            # A byte-level vocabulary has no `▁` to prepend, so there the key has one right value: none.
+            is_spare = refusal.location == PREPEND_SCHEME_KEY and model.vocab.spelling is Spelling.BYTE_LEVEL
+            edits = [Edit("key", None, refusal.location)] if is_spare else []
+            yield Fault(refusal.message, refusal.location, subjects=refusal.ids, edits=edits)
+    if not model.refusals and isinstance(model.obstacle, EncodeError):
+        message = f"{model.runtime} refuses it: {shorten(str(model.obstacle), 200)}"
+        yield Fault(message, model.locate("tokens"), subjects=["loading"])
+    elif model.library == "tiktoken" and not model.obstacle and not model.encode(_PLAIN_TEXT):
+        # It works on bytes, so no text is beyond a sound file.
+        yield Fault(f"{model.runtime} gives no ids for plain text", model.locate("splitter"), subjects=["loading"])
+
+
+@solo_rule(Stage.TYPES, on_reference=True)
+def needs_tokenizers_0(model: Loaded) -> Iterator[Fault]:
+    """The installed `tokenizers` 1.x cannot run a pipeline that 0.2x can.
+
+    Harm: programs built on version 1 do not load the file, and tokcheck skips the rules that need its ids.
+    Example: BPE dropout, or `add_prefix_space` in a sequence of pre-tokenizers.
+    Fix: none needed for transformers, which uses 0.2x. To have the ids checked, `pip install 'tokenizers<1'`.
+    """
+    is_older_format = model.library == "tokenizers" and not is_version_2(model.artifact.main.content)
+    if is_older_format and isinstance(model.obstacle, UnsupportedError):
+        yield Fault(
+            f"{model.runtime} cannot run it: {shorten(str(model.obstacle), 200)}",
+            model.locate("splitter"),
+            "warning",
+            "runtime",
+            help="to have its ids checked, run `pip install 'tokenizers<1'`",
+            subjects=["tokenizers version"],
+        )
+
+
+@solo_rule(Stage.TYPES, [needs.TOKENIZER_JSON])
+def needs_tokenizers_1(model: Loaded) -> Iterator[Fault]:
+    """A tokenizer.json was saved by `tokenizers` 1.x, in a format that 0.2x cannot read.
+
+    Harm: transformers 4 and 5.27, and so llama.cpp's converter, use 0.2x and fail on the file.
+    Example: `Tokenizer.from_file(path).save(path)` after an upgrade.
+    Fix: none automatic. Ship the file as it was before it was saved.
+    """
+    if model.artifact.source is not None and is_version_2(model.artifact.main.content):
+        message = "tokenizer.json has the format 2.0, which transformers cannot load"
+        yield Fault(message, model.locate("tokens"), "warning", help="ship the file as `tokenizers` 0.2x saves it")

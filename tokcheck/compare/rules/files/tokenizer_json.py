@@ -1,0 +1,145 @@
+"""Whether a tokenizer.json agrees with itself."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tokcheck.compare import needs
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import SAMPLE_COUNT, count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.report import Severity
+from tokcheck.readers.tokenizer_json import Json, steps
+from tokcheck.runtimes.purpose import Purpose, purpose_of
+from tokcheck.runtimes.runtime import Loaded
+
+
+def _document(model: Loaded) -> Json:
+    main = model.artifact.main
+    is_written = main.format is Format.TOKENIZER_JSON and not model.artifact.main_file.startswith("vocab.")
+    return main.content if is_written else {}
+
+
+def _place(model: Loaded, key: str) -> str:
+    return f"{model.artifact.main_file}, {key}".removeprefix(", ")
+
+
+def _setting(model: Loaded, key: str, value: Any, safe: bool = True) -> Edit:
+    return Edit("key", value, f"{model.artifact.main_file}:{key}", safe)
+
+
+@solo_rule(Stage.TABLE, [needs.TOKENIZER_JSON])
+def id_repeated(model: Loaded) -> Iterator[Fault]:
+    """Two tokens of a tokenizer.json have the same id.
+
+    Harm: the model cannot tell them apart, and one is printed for the other.
+    Example: a token added by hand with an id that was taken.
+    Fix: restore the ids from the source.
+    """
+    table = _document(model).get("model", {}).get("vocab")
+    if isinstance(table, Mapping) and len(set(table.values())) < len(table):
+        ids = [token_id for token_id, uses in Counter(table.values()).items() if uses > 1]
+        texts = [quote(text) for text, token_id in table.items() if token_id == ids[0]]
+        message = f"{count(ids, 'id')} with more than one token: {ids[0]} is {listing(texts)}"
+        yield Fault(message, model.locate("tokens"), help="give each token its own id", subjects=frozenset(ids))
+
+
+@solo_rule(Stage.TABLE, [needs.TOKENIZER_JSON])
+def added_id_ignored(model: Loaded) -> Iterator[Fault]:
+    """`tokenizers` does not honour the id written for an added token.
+
+    Harm: a new text takes the next free id, whatever is written. Tools that read the number select another row.
+    Example: a token listed as 32010 when the table ends at 32000.
+    Fix: fill the gap with placeholder tokens, or correct the number.
+    """
+    vocab = model.vocab
+    entries = [entry for entry in _document(model).get("added_tokens") or () if type(entry.get("id")) is int]
+    wrong = {e["id"]: e["content"] for e in entries if e["content"] and model.text_of(e["id"]) != e["content"]}
+    if wrong:
+        notes = [f"{quote(text)} is written as {i}, and loads as {vocab.index.get(text)}" for i, text in wrong.items()]
+        yield Fault(
+            f"{count(wrong, 'added token')} will not get the id that is written",
+            _place(model, "added_tokens"),
+            help="fill the gap with placeholder tokens, or correct the numbers",
+            notes=notes[:SAMPLE_COUNT],
+            subjects=frozenset(wrong),
+        )
+
+
+def _stored_ids(processor: Any) -> Iterator[tuple[str, list[Any], int]]:
+    """Each token that the post-processor adds, with the list and the place that hold its id."""
+    for step in steps(processor):
+        for pair in (step.get("cls"), step.get("sep")):
+            if isinstance(pair, list) and len(pair) == 2:
+                yield pair[0], pair, 1
+        specials = step.get("special_tokens")
+        for entry in specials.values() if isinstance(specials, Mapping) else ():
+            ids, texts = (entry.get("ids"), entry.get("tokens")) if isinstance(entry, Mapping) else (None, None)
+            if isinstance(ids, list) and isinstance(texts, list):
+                yield from ((text, ids, place) for place, text in enumerate(texts[: len(ids)]))
+
+
+@solo_rule(Stage.TYPES, [needs.TOKENIZER_JSON])
+def post_processor_stale(model: Loaded) -> Iterator[Fault]:
+    """The post-processor holds an id that is not its token's.
+
+    Harm: every text starts or ends with another token, or with an id that has no row.
+    Example: a tokenizer retrained to 28,000 tokens that still starts every text with 128000.
+    Fix: take the ids from the vocabulary (safe).
+    """
+    processor, stale = copy.deepcopy(_document(model).get("post_processor")), {}
+    for text, holder, place in _stored_ids(processor):
+        if isinstance(text, str) and type(stored := holder[place]) is int and model.text_of(stored) != text:
+            holder[place] = model.vocab.index.get(text)
+            stale[text] = stored, holder[place]
+    if stale:
+        is_mended = all(right is not None for _, right in stale.values())
+        yield Fault(
+            "the post-processor adds "
+            + listing(f"{model.describe(stored)} for {quote(text)}" for text, (stored, _) in stale.items()),
+            _place(model, "post_processor"),
+            help="take the ids from the vocabulary" if is_mended else "name tokens that the vocabulary has",
+            subjects=["post-processor"],
+            edits=[_setting(model, "post_processor", processor)] if is_mended else [],
+        )
+
+
+def _severity_of_limit(model: Loaded) -> Severity:
+    purpose = purpose_of(model)
+    if not purpose.may_generate:
+        return "note"
+    is_decoder = purpose in (Purpose.DECODER, Purpose.BASE) or (purpose is Purpose.UNKNOWN and model.templates)
+    return "error" if is_decoder else "warning"
+
+
+@solo_rule(Stage.PIPELINE, [needs.TOKENIZER_JSON])
+def truncation_saved(model: Loaded) -> Iterator[Fault]:
+    """tokenizer.json cuts or pads every text to a length.
+
+    Harm: servers that load the file as it is silently lose the end of long prompts. Encoders and embedding models do
+    this on purpose, so there it is a note.
+    Example: `max_length` 2048, left behind by calibration for quantizing.
+    Fix: set `truncation` and `padding` to null (safe for a generative model).
+    """
+    document = _document(model)
+    truncation, padding = document.get("truncation"), document.get("padding")
+    effects = {}
+    if isinstance(truncation, Mapping):
+        effects["truncation"] = f"cuts every text at {quote(str(truncation.get('max_length')))} tokens"
+    if isinstance(padding, Mapping):
+        effects["padding"] = "pads every text" if isinstance(padding.get("strategy"), Mapping) else "pads every batch"
+    if effects:
+        severity = _severity_of_limit(model)
+        is_mild = list(effects.values()) == ["pads every batch"] and severity == "error"
+        yield Fault(
+            f"the tokenizer {' and '.join(effects.values())}",
+            _place(model, next(iter(effects))),
+            "warning" if is_mild else severity,
+            help=f"set {' and '.join(effects)} to null, unless that is meant",
+            subjects=["truncation"],
+            edits=[_setting(model, key, None, severity == "error") for key in effects if severity != "note"],
+        )

@@ -1,0 +1,1 @@
+"""Rules about how text is normalized, split and prefixed on its way to the vocabulary."""

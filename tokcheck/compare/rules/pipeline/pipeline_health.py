@@ -1,0 +1,94 @@
+"""Whether the steps around the table suit its tokens, judged without a reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.needs import is_byte_level_json
+from tokcheck.compare.pre_for_source import fit_for
+from tokcheck.compare.probes.built_in import built_in_probes
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.knowledge.families import family_of
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.gguf import FLAG_KEYS
+from tokcheck.readers.tokenizer_json import steps
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Loaded
+
+
+@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
+def byte_level_step_missing(model: Loaded) -> Iterator[Fault]:
+    """The tokens are spelled byte by byte, and the pipeline does not spell text that way.
+
+    Harm: spaces and all non-ASCII text are lost: "hello world" comes back as "helloworld".
+    Example: a DeepSeek tokenizer saved again through the Llama class, which installs Metaspace.
+    Fix: copy the source's pre-tokenizer and decoder.
+    """
+    pipeline = model.pipeline
+    types = [step.get("type") for stage in (pipeline.normalizer, pipeline.splitter) for step in steps(stage)]
+    if is_byte_level_json(model) and "ByteLevel" not in types and not model.obstacle:
+        seen = model.surface(model.encode("hello world") or ())
+        if " world" not in seen:
+            message = f"the vocabulary is byte-level and the pipeline is not: `hello world` becomes {quote(seen)}"
+            yield Fault(message, model.locate("splitter"), help="restore the source's", subjects=["splitter"])
+
+
+@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
+def split_unusual(model: Loaded) -> Iterator[Fault]:
+    """A tokenizer.json splits text unlike the tekken.json beside it, or unlike its vocabulary's family.
+
+    Harm: words are probably cut unlike in training. A model that was trained this way must stay so: only the source
+    can tell, so this is a warning.
+    Example: Mistral Small 3.1 shipped with Llama 3's pattern.
+    Fix: copy the source's pre-tokenizer.
+    """
+    if not is_byte_level_json(model) or model.obstacle:
+        return
+    if (tekken := model.artifact.parts.get("tekken.json")) and tekken.format is Format.TEKKEN:
+        text = _first_difference(model, resolve(tekken))
+        unlike = text and f"tekken.json, such as {quote(text)}"
+    else:
+        family = family_of(model.vocab)
+        fit = fit_for(model) if family and family.pre else None
+        unlike = f"the {family.name} family" if family and fit and family.pre not in fit.names else None
+    if unlike:
+        advice = "`tokcheck compare SOURCE FOLDER` tells whether it was trained so"
+        location = model.locate("splitter")
+        yield Fault(
+            f"text is split unlike in {unlike}", location, "warning", help=advice, subjects=["splitter"], is_guess=True
+        )
+
+
+def _first_difference(model: Loaded, other: Loaded) -> str | None:
+    if model.pipeline.patterns == other.pipeline.patterns:
+        return None
+    texts = sorted(built_in_probes(), key=len)
+    encoded = zip(texts, model.encode_many(texts), other.encode_many(texts), strict=True)
+    whole = set(model.whole_ids)
+    return next((text for text, one, two in encoded if one != two and whole.isdisjoint(one or ())), None)
+
+
+@solo_rule(Stage.PIPELINE, [needs.GGUF])
+def space_prefix_unusual(model: Loaded) -> Iterator[Fault]:
+    """A GGUF puts a space before text although its vocabulary's family does not, or the reverse.
+
+    Harm: the first word, and each word after a special token, gets another id. An absent key means true, which is an
+    error for a family that needs false; a key that was set on purpose is a warning.
+    Example: early Gemma GGUFs, in which every role name began with a space.
+    Fix: set the family's value (unsafe).
+    """
+    family = family_of(model.vocab) if model.library == "llama.cpp" and model.pipeline.algorithm == "spm" else None
+    adds, key = model.pipeline.prefix_scheme != "never", FLAG_KEYS["add_space_prefix"]
+    if family and family.adds_space_prefix is (not adds):
+        yield Fault(
+            f"{'a' if adds else 'no'} space is put before text, unlike in the {family.name} family",
+            key,
+            "warning" if key in model.artifact.content.metadata else "error",
+            help=f"set it to {str(not adds).lower()}",
+            subjects=["add_space_prefix"],
+            edits=[Edit("add_space_prefix", not adds, safe=False)],
+            is_guess=True,
+        )

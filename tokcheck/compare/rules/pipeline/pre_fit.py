@@ -1,0 +1,111 @@
+"""Finds the `pre` name under which llama.cpp splits text as a reference does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from tokcheck.compare.probes.built_in import built_in_probes
+from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
+from tokcheck.knowledge.families import family_of
+from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
+from tokcheck.runtimes.llamacpp.runtime import LlamaEngine, merge_table, relabeller
+from tokcheck.runtimes.runtime import Ids, Loaded
+
+_BATCH = 32
+
+
+class Fit(NamedTuple):
+    names: tuple[str, ...]  # those that do best, the one to use first
+    failures: tuple[str, ...]  # the probes that even they get wrong
+    probes: int
+
+
+def work_ahead(reference: Loaded, gguf: Loaded) -> None:
+    """Does what needs no answer from the reference's library, which may still be loading in its child process."""
+    texts = [*built_in_probes(), *_shapes(reference)]
+    if is_wrong := reference.pipeline.ignore_merges != gguf.pipeline.ignore_merges:
+        whole_word_probes(reference, gguf)
+    family = family_of(reference.vocab)
+    with suppress(EncodeError, UnsupportedError):  # for the rule to report, if it needs that text
+        if family and family.pre and PRE_TOKENIZERS[family.pre].behaviour != gguf.pipeline.splitter:
+            relabeller(gguf)(family.pre).encode_many(texts, False)
+        elif not is_wrong and isinstance(gguf.engine, LlamaEngine):
+            gguf.encode_many(texts)
+
+
+def _shapes(reference: Loaded) -> list[str]:
+    known = reference.artifact.derived  # it takes a pass over the table, and a reference meets many candidates
+    if "shape probes" not in known:
+        known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
+    texts: list[str] = known["shape probes"]
+    return texts
+
+
+def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: Sequence[str] = ()) -> list[str]:
+    """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
+    texts = list(dict.fromkeys([*texts, *_shapes(reference), *whole_words]))
+    is_plain: dict[str, bool] = reference.artifact.derived.setdefault("plain probes", {})
+    new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
+    for text, ids in zip(new, reference.encode_many(new), strict=True):
+        is_plain[text] = bool(ids and whole.isdisjoint(ids) and reference.surface(ids) == text)
+    return list(filter(is_plain.__getitem__, texts))
+
+
+def whole_word_probes(reference: Loaded, gguf: Loaded | None = None) -> list[str]:
+    """A GGUF with the same merges lends its ranks, which it needs anyway."""
+    known = reference.artifact.derived
+    if "unmerged words" not in known:
+        table = merge_table(gguf) if gguf and gguf.vocab.merges == reference.vocab.merges else None
+        known["unmerged words"] = unmerged_words(reference.vocab, table)
+    words: list[str] = known["unmerged words"]
+    return words
+
+
+def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str], every_name: bool = True) -> Fit | None:
+    """Tries every way of splitting over the tables of `gguf`, or without `every_name`, until one is exact."""
+    relabel = relabeller(gguf)
+    # The last texts are the whole words, which rule out the most names.
+    cases = list(zip(texts, reference.encode_many(texts), strict=True))[::-1]
+    results: dict[object, list[str] | None] = {}
+    fewest = len(cases)
+    # A wrong name can also bring the wrong spelling.
+    spellings = (reference.vocab.spelling, gguf.vocab.spelling)
+    names = [name for name in _by_preference(reference) if PRE_TOKENIZERS[name].spelling in spellings]
+    for name in names:
+        if (behaviour := PRE_TOKENIZERS[name].behaviour) in results:
+            continue
+        try:
+            results[behaviour] = failures = _failures(relabel(name), cases, fewest)
+        except UnsupportedError:
+            results[behaviour] = failures = None
+        fewest = fewest if failures is None else len(failures)
+        if failures == [] and not every_name:
+            break
+    outcomes = {name: results.get(PRE_TOKENIZERS[name].behaviour) for name in names}
+    best = {name: failures for name, failures in outcomes.items() if failures is not None and len(failures) == fewest}
+    return Fit(tuple(best), tuple(next(iter(best.values()))), len(cases)) if best else None
+
+
+def _by_preference(reference: Loaded) -> list[str]:
+    """The reference's own name, then its family's, then the oldest."""
+    family = family_of(reference.vocab)
+    preferred = [name for name in (reference.pipeline.pre, family and family.pre) if name in PRE_TOKENIZERS]
+    return [name for name in dict.fromkeys([*preferred, *PRE_TOKENIZERS]) if name and name != "default"] + ["default"]
+
+
+def _failures(engine: LlamaEngine, cases: list[tuple[str, Ids]], most: int) -> list[str] | None:
+    """None once there are more than `most`. A case that fails moves to the front, to stop the next name early."""
+    failed = []
+    for start in range(0, len(cases), _BATCH):
+        batch = cases[start : start + _BATCH]
+        found = engine.encode_many([text for text, _ in batch], False)
+        failed += [start + place for place, (_, expected) in enumerate(batch) if found[place] != expected]
+        if len(failed) > most:
+            break
+    texts = [cases[place][0] for place in failed]
+    for front, place in enumerate(failed):
+        cases[front], cases[place] = cases[place], cases[front]
+    return texts if len(texts) <= most else None

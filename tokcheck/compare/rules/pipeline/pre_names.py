@@ -1,0 +1,134 @@
+"""`tokenizer.ggml.pre`, judged without a reference."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.needs import is_byte_level_json
+from tokcheck.compare.pre_for_source import fit_for
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.knowledge.families import family_of
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.gguf import PRE_KEY
+from tokcheck.runtimes.llamacpp.pre_tokenizers import OLD_BUILD, PRE_TOKENIZERS
+from tokcheck.runtimes.llamacpp.runtime import RUNTIME, needs_pre
+from tokcheck.runtimes.runtime import Loaded
+
+_WITH_SOURCE = "`tokcheck compare SOURCE FILE` names the one that fits"
+
+
+def _guess(model: Loaded) -> tuple[str, list[Edit]]:
+    family = family_of(model.vocab)
+    if family is None or family.pre is None:
+        return _WITH_SOURCE, []
+    advice = f"this is the {family.name} vocabulary, whose name is {family.pre}; {_WITH_SOURCE}"
+    return advice, [Edit("pre", family.pre, safe=False)]
+
+
+@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
+def pre_missing(model: Loaded) -> Iterator[Fault]:
+    """A BPE GGUF does not say how to split text.
+
+    Harm: llama.cpp falls back to a pattern that no model was trained with, so numbers and code get other ids.
+    Example: Llama 3 GGUFs from before the key existed got 3333+777 wrong.
+    Fix: set the name that the vocabulary's family uses (unsafe), or the one that fits the source (safe).
+    """
+    if needs_pre(model) and not model.pipeline.pre and PRE_KEY not in {r.location for r in model.refusals}:
+        advice, edits = _guess(model)
+        yield Fault("the pre-tokenizer name is missing", PRE_KEY, help=advice, subjects=["pre"], edits=edits)
+
+
+@solo_rule(Stage.PIPELINE, [needs.GGUF])
+def pre_unknown(model: Loaded) -> Iterator[Fault]:
+    """llama.cpp does not know the pre-tokenizer name.
+
+    Harm: the file does not load. The name may be newer than the llama.cpp that tokcheck follows.
+    Example: `llama_bpe` for `llama-bpe`.
+    Fix: set the name that fits the source. If your llama.cpp knows the name, check with `--engine llama.cpp`.
+    """
+    if any(refusal.cause == "unknown-pre" for refusal in model.refusals):
+        pre = model.pipeline.pre or ""
+        close = difflib.get_close_matches(pre, PRE_TOKENIZERS, 1, 0.85)
+        advice, edits = (f"did you mean {close[0]}?", [Edit("pre", close[0], safe=False)]) if close else _guess(model)
+        yield Fault(
+            f"{RUNTIME} refuses the pre-tokenizer name {quote(pre)}",
+            PRE_KEY,
+            help=advice,
+            notes=["the name may just be newer than tokcheck; `--engine llama.cpp` asks the installed library"],
+            subjects=["pre"],
+            edits=edits,
+        )
+
+
+@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
+def pre_unusual(model: Loaded) -> Iterator[Fault]:
+    """The pre-tokenizer name is `default`, or not the one that this vocabulary's family uses.
+
+    Harm: text is probably split unlike in training. Only the source can tell, so this is a warning, unless the name is
+    `default` and the family is known.
+    Example: a converter that writes `default` for every pattern that it does not recognise.
+    Fix: set the family's name (unsafe), or the one that fits the source (safe).
+    """
+    pre = model.pipeline.pre
+    if not needs_pre(model) or pre not in PRE_TOKENIZERS:
+        return
+    family = family_of(model.vocab)
+    usual = family.pre if family else None
+    if pre == "default" or (usual and PRE_TOKENIZERS[usual].behaviour != PRE_TOKENIZERS[pre].behaviour):
+        advice, edits = _guess(model)
+        yield Fault(
+            f"the pre-tokenizer name is {quote(pre)}, which "
+            + (f"splits unlike the usual `{usual}`" if usual else "converters write when they know no better"),
+            PRE_KEY,
+            "error" if usual and pre == "default" else "warning",
+            help=advice,
+            subjects=["pre"],
+            edits=edits,
+            is_guess=True,
+        )
+
+
+@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
+def pre_recent(model: Loaded) -> Iterator[Fault]:
+    """Older builds of llama.cpp refuse the pre-tokenizer name.
+
+    Harm: people whose llama.cpp came from a package manager cannot load the file yet.
+    Example: conda-forge's build lacks more than twenty names.
+    Fix: none needed. An older name that behaves alike is given if there is one.
+    """
+    found = PRE_TOKENIZERS.get(model.pipeline.pre or "") if needs_pre(model) else None
+    if found and not found.in_old_builds:
+        alike = [name for name, old in PRE_TOKENIZERS.items() if old.in_old_builds and old.behaviour == found.behaviour]
+        message = f"llama.cpp build {OLD_BUILD} and older refuse the name `{model.pipeline.pre}`"
+        yield Fault(message, PRE_KEY, "note", help=f"`{alike[0]}` splits alike" if alike else "", subjects=["recent"])
+
+
+@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
+def pre_for_conversion(model: Loaded) -> Iterator[Fault]:
+    """Says which `pre` name fits a byte-level BPE tokenizer, or that none does.
+
+    Harm: if none does, every GGUF of this model splits some texts unlike in training. Otherwise this is a note, and
+    the answer to the converter's "BPE pre-tokenizer was not recognized".
+    Example: a new model with a pattern of its own.
+    Fix: none. llama.cpp needs a new pre-tokenizer.
+    """
+    if not is_byte_level_json(model) or model.obstacle or not (fit := fit_for(model)):
+        return
+    evidence = {"fits": list(fit.names), "exact": not fit.failures}
+    location = model.locate("splitter")
+    if not fit.failures:
+        others = f"; as good: {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
+        yield Fault(f"as a GGUF this needs pre = {fit.names[0]}{others}", location, "note", evidence=evidence)
+        return
+    shortest = quote(min(fit.failures, key=len))
+    yield Fault(
+        f"no pre-tokenizer name of llama.cpp splits exactly like this; the nearest is `{fit.names[0]}`",
+        location,
+        "warning",
+        "runtime",
+        notes=[f"it differs on {len(fit.failures):,} of {count(fit.probes, 'probe')}, such as {shortest}"],
+        evidence=evidence,
+    )

@@ -1,0 +1,236 @@
+"""Spaces that a tokenizer adds or removes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.probes import workarounds as detours
+from tokcheck.compare.probes.for_pair import in_contexts
+from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.knowledge.families import STRIPPING_NAME
+from tokcheck.model.display import SAMPLE_COUNT, count, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.gguf import Field, GgufType
+from tokcheck.model.vocab import Matching
+from tokcheck.readers.claims import flag_claim
+from tokcheck.runtimes.runtime import Loaded
+
+_WORDS = ("Hello", "a", "This")
+_NO_SETTING = "no setting matches the reference here; the effect is usually small"
+
+
+def _differ_in_spaces(one: str, other: str) -> bool:
+    return one.count(" ") != other.count(" ") and one.replace(" ", "") == other.replace(" ", "")
+
+
+def _is_the_normalizers(comparison: Comparison, shown: Sequence[str]) -> bool:
+    """Whether a lost or added normalizer explains these texts, which is another rule's to report."""
+    return comparison.mends([Edit("normalizer", comparison.reference.pipeline.normalizer)], shown)
+
+
+def _extra_spaces(comparison: Comparison, texts: Sequence[str]) -> tuple[list[str], bool]:
+    """The texts that the sides see with more or fewer spaces, and whether the candidate sees more."""
+    surfaces = {text: comparison.surfaces(text) for text in comparison.differing(texts)}
+    shown = [text for text, (one, other) in surfaces.items() if _differ_in_spaces(one, other)]
+    return shown, bool(shown) and surfaces[shown[0]][1].count(" ") > surfaces[shown[0]][0].count(" ")
+
+
+def _sides(is_candidate: bool) -> str:
+    return "here, and not by the reference" if is_candidate else "by the reference, and not here"
+
+
+@pair_rule(Stage.PIPELINE)
+def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """One side puts a space before the text and the other does not.
+
+    Harm: the first word of every prompt, and of every turn, becomes its other leading-space variant.
+    Example: Gemma without `add_space_prefix = false`, so that `user` becomes `▁user`.
+    Fix: set the reference's value (safe).
+    """
+    shown, adds = _extra_spaces(comparison, _WORDS)
+    if not shown:
+        return
+    reference, candidate = comparison.reference, comparison.repaired
+    scheme = reference.pipeline.prefix_scheme
+    options = [[Edit("prefix_scheme", scheme)]] if comparison.same_library else []
+    edits = next((e for e in (*options, [Edit("add_space_prefix", not adds)]) if comparison.mends(e, shown)), [])
+    if not edits and _is_the_normalizers(comparison, shown):
+        return
+    is_limit = not edits and candidate.library == "llama.cpp"
+    yield Fault(
+        f"a space is put before the text {_sides(adds)}",
+        candidate.locate("add_space_prefix"),
+        "warning" if is_limit else "error",
+        "runtime" if is_limit else "candidate",
+        help=_NO_SETTING if is_limit else f"turn the space prefix {'off' if adds else 'on'}",
+        evidence={"reference": not adds, "candidate": adds},
+        subjects=["add_space_prefix"],
+        edits=edits,
+        probes=shown,
+        detour=detours.with_leading_spaces(reference),
+    )
+
+
+def _scheme_faults(comparison: Comparison, message: str, shown: list[str], detour: detours.Detour) -> Iterator[Fault]:
+    reference, candidate = comparison.reference, comparison.repaired
+    edits = [Edit("prefix_scheme", reference.pipeline.prefix_scheme)]
+    is_fault = comparison.same_library and comparison.mends(edits, shown)
+    if not is_fault and _is_the_normalizers(comparison, shown):
+        return
+    yield Fault(
+        message,
+        candidate.locate("prefix_scheme"),
+        "error" if is_fault else "warning",
+        "candidate" if is_fault else "runtime",
+        help="use the reference's prepend_scheme and `legacy` value" if is_fault else _NO_SETTING,
+        evidence={"reference": reference.pipeline.prefix_scheme, "candidate": candidate.pipeline.prefix_scheme},
+        subjects=["prefix_scheme"],
+        edits=edits if is_fault else [],
+        probes=shown,
+        detour=detour,
+    )
+
+
+def _flags(model: Loaded, token_id: int) -> Matching:
+    return model.vocab.matching.get(token_id, Matching())
+
+
+@pair_rule(Stage.PIPELINE)
+def token_matching_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """An added token's `lstrip`, `rstrip`, `normalized` or `single_word` flag differs.
+
+    Harm: white space beside the token is kept on one side and dropped on the other, or the token is not recognised.
+    A GGUF cannot store these flags, so losing them is a limit of llama.cpp, which strips only for a few model names.
+    Example: RoBERTa's `<mask>` swallows the space before it.
+    Fix: copy the flags (safe). In a GGUF, only `general.name` has a say.
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    if not (reference.parses_specials and candidate.parses_specials):
+        return
+    ids = [i for i in reference.whole_ids if candidate.vocab.has(i) and _flags(reference, i) != _flags(candidate, i)]
+    sorts = {i: (_flags(reference, i), _flags(candidate, i), reference.vocab.kinds[i]) for i in ids}
+    probed = dict.fromkeys([*ids[:16], *{sorts[i]: i for i in reversed(ids)}.values()])
+    effects = {i: _flag_effects(comparison, i, in_contexts([reference.vocab.meaning(i)])) for i in probed}
+    shown = [text for texts in effects.values() for text in texts]
+    if not shown:
+        return
+    harmful = {sorts[i] for i in probed if effects[i]}
+    ids = [i for i in ids if sorts[i] in harmful]
+    edits = _flag_edits(comparison, ids, shown)
+    yield Fault(
+        f"{count(ids, 'added token')} matched with other flags than in the reference",
+        candidate.locate("matching"),
+        "error" if edits else "warning",
+        "candidate" if edits else "runtime",
+        help=_flag_help(edits),
+        notes=[
+            f"{candidate.describe(i)}: {_named(_flags(candidate, i))} here, "
+            f"{_named(_flags(reference, i))} in the reference"
+            for i in ids[:SAMPLE_COUNT]
+        ],
+        subjects=[*ids, "matching"],
+        edits=edits,
+        probes=shown,
+        detour=detours.without_tokens(reference, ids),
+    )
+
+
+def _flag_effects(comparison: Comparison, token_id: int, texts: list[str]) -> list[str]:
+    """The texts that differ in more than the space that only one side puts after every special token."""
+    differing = comparison.differing(texts)
+    if comparison.same_library:
+        return differing
+    expected, found = _flags(comparison.reference, token_id), _flags(comparison.repaired, token_id)
+    if (expected.lstrip, expected.rstrip) != (found.lstrip, found.rstrip):
+        return [text for text in differing if text != text.replace(" ", "").replace("\n", "")]
+    encodings = ((text, comparison.reference.encode(text), comparison.repaired.encode(text)) for text in differing)
+    return [text for text, one, other in encodings if (token_id in (one or ())) != (token_id in (other or ()))]
+
+
+def _flag_edits(comparison: Comparison, ids: list[int], shown: list[str]) -> list[Edit]:
+    reference, candidate = comparison.reference, comparison.repaired
+    if not comparison.involves("llama.cpp"):
+        return [Edit("matching", {i: _flags(reference, i) for i in ids})]
+    if candidate.library != "llama.cpp":
+        return []
+    name = candidate.artifact.content.value("general.name", str) or ""
+    if comparison.same_library:
+        name = reference.artifact.content.value("general.name", str) or ""
+    elif any(flags.rstrip for flags in reference.vocab.matching.values()):
+        return []
+    else:
+        name = STRIPPING_NAME.sub(lambda match: f"{match[0][:3]} 3", name)
+    edits = [Edit("key", Field(GgufType.STRING, name), "general.name")]
+    return edits if comparison.mends(edits, shown) else []
+
+
+def _flag_help(edits: Sequence[Edit]) -> str:
+    if not edits:
+        return "llama.cpp has no keys for these flags"
+    if edits[0].setting == "matching":
+        return "copy the reference's flags"
+    return f"llama.cpp strips white space by the model's name; set general.name to {quote(edits[0].value.value)}"
+
+
+def _named(flags: Matching) -> str:
+    return " and ".join(name for name, is_set in vars(flags).items() if is_set) or "no flags"
+
+
+@pair_rule(Stage.PIPELINE)
+def space_after_special(comparison: Comparison) -> Iterator[Fault]:
+    """One side puts a space after each special token and the other does not.
+
+    Harm: the first word of every turn becomes its other leading-space variant. llama.cpp always adds this space when
+    it adds one at the start, so against a non-legacy Llama tokenizer it is a limit of the runtime.
+    Example: `prepend_scheme` changed from `first` to `always` when a tokenizer was saved again.
+    Fix: copy the reference's scheme (safe), where the format has one.
+    """
+    comparison.need_encoders()
+    reference = comparison.reference
+    alike = {(reference.vocab.kinds[i], _flags(reference, i)): reference.vocab.meaning(i) for i in reference.whole_ids}
+    tokens = [*alike.values(), *map(reference.text_of, reference.whole_ids[:8])]
+    endings = tuple(f"{token}{after}" for token in tokens if token.strip() for after in ("a", "\nb"))
+    texts = [text for text in comparison.differing() if text.endswith(endings)]
+    # One that differs even when it ends with the token does so before it.
+    texts = [text for text in texts if not comparison.differing([text[:-1].removesuffix("\n")])]
+    shown, adds = _extra_spaces(comparison, texts)
+    if shown:
+        message = f"a space is put after special tokens {_sides(adds)}"
+        yield from _scheme_faults(comparison, message, shown, detours.cut_after_tokens(reference))
+
+
+@pair_rule(Stage.PIPELINE)
+def space_before_space(comparison: Comparison) -> Iterator[Fault]:
+    """One side prefixes a space even to text that starts with one.
+
+    Harm: such a text gets one `▁` more. SentencePiece and llama.cpp always do this, and Metaspace never does.
+    Example: Mistral's tokenizer.json against any GGUF of it.
+    Fix: copy the reference's scheme (safe), where the format has one.
+    """
+    shown, adds = _extra_spaces(comparison, [f" {word}" for word in _WORDS])
+    if shown:
+        message = f"a second `▁` is put before text that starts with a space {_sides(adds)}"
+        yield from _scheme_faults(comparison, message, shown, detours.without_leading_spaces(comparison.reference))
+
+
+@pair_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
+def legacy_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """Two folders give other values for `legacy` or `add_prefix_space`.
+
+    Harm: tokenizer.json is the same, but transformers 5 rebuilds the space prefix from these fields.
+    Example: `legacy: true` added to silence a warning.
+    Fix: copy the reference's value (safe).
+    """
+    for key in ("legacy", "add_prefix_space"):
+        expected, found = (flag_claim(model.artifact, key) for model in (comparison.reference, comparison.repaired))
+        if expected and found and expected.value != found.value:
+            yield Fault(
+                f"{key} is {str(found.value).lower()} here and {str(expected.value).lower()} in the reference",
+                found.location,
+                "warning",
+                help="copy the reference's value: transformers 5 adds spaces according to it",
+                subjects=[key, "add_space_prefix", "prefix_scheme"],
+                edits=[Edit("key", expected.value, f"{found.file}:{key}")],
+            )

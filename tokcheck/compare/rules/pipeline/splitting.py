@@ -1,0 +1,169 @@
+"""How text is cut into words before merging."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.needs import is_byte_level_json
+from tokcheck.compare.pre_for_source import fit_for
+from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
+from tokcheck.compare.rules.pipeline.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes, work_ahead
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
+from tokcheck.runtimes.llamacpp.runtime import needs_pre
+from tokcheck.runtimes.runtime import Loaded
+
+# A name that still fails some probes is worth switching to only if it fails this many times fewer.
+_CLEARLY_BETTER = 4
+
+
+def _is_clearly_better(fit: Fit, failures: int) -> bool:
+    return len(fit.failures) * _CLEARLY_BETTER < failures and (not fit.failures or failures > _CLEARLY_BETTER)
+
+
+def _wrong_splits(comparison: Comparison) -> list[str]:
+    reference, candidate = comparison.reference, comparison.repaired
+    if comparison.same_library and reference.pipeline.splitter == candidate.pipeline.splitter:
+        return []
+    words = whole_word_probes(reference) if reference.pipeline.ignore_merges != candidate.pipeline.ignore_merges else []
+    wrong = comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, words)))
+    # A text that the candidate rewrites is its normalizer's doing, except in a GGUF, where `pre` does that too.
+    return wrong if needs_pre(candidate) else [text for text in wrong if not comparison.surfaces_differ(text)]
+
+
+def _first_wrong_splits(comparison: Comparison) -> list[str]:
+    """Words that only a lookup reaches settle it quickly. Merging every probe under a wrong name is slow."""
+    reference = comparison.reference
+    if reference.pipeline.ignore_merges and not comparison.repaired.pipeline.ignore_merges:
+        words = whole_word_probes(reference, comparison.repaired)
+        texts = set(splitting_probes(reference, comparison.probes, words))
+        if wrong := comparison.differing([text for text in words if text in texts]):
+            return wrong
+    return _wrong_splits(comparison)
+
+
+def _by_name_alone(reference: Loaded, candidate: Loaded) -> Iterator[Fault]:
+    """For a candidate whose tables are unknown: its name is tried on the reference's."""
+    if not (is_byte_level_json(reference) or needs_pre(reference)) or not (fit := fit_for(reference)):
+        raise UncheckedError("the reference is not a byte-level BPE")
+    if (pre := candidate.pipeline.pre) not in fit.names and not fit.failures:
+        message = f"the pre-tokenizer name is {quote(pre) if pre else 'missing'}; `{fit.names[0]}` fits the reference"
+        edits = [Edit("pre", fit.names[0])]
+        yield Fault(message, candidate.locate("pre"), help=f"set it to {fit.names[0]}", subjects=["pre"], edits=edits)
+
+
+@pair_rule(Stage.PIPELINE, [needs.of_candidate(needs.PRE_NAME), needs.split_pattern])
+def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """`tokenizer.ggml.pre` is missing, unknown, or splits text unlike the reference.
+
+    Harm: numbers, code and some words get other ids than in training, which quietly costs accuracy.
+    Example: Llama 3 labelled `smaug-bpe` or `default` instead of `llama-bpe`.
+    Fix: set the name that fits, found by trying them all. Whether BOS is added stays as it was (safe).
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    if not needs_pre(candidate):
+        return
+    if not (comparison.same_library or reference.partial or candidate.partial):
+        work_ahead(reference, candidate)
+    if reference.obstacle:
+        raise UncheckedError(f"the reference cannot encode: {reference.obstacle}")
+    pre = candidate.pipeline.pre
+    if candidate.partial:
+        yield from _by_name_alone(reference, candidate)
+        return
+    wrong = [] if pre and pre not in PRE_TOKENIZERS else _first_wrong_splits(comparison)
+    if pre in PRE_TOKENIZERS and not wrong:
+        return
+    texts = splitting_probes(reference, comparison.probes, whole_word_probes(reference, candidate))
+    fit = best_fit(reference, candidate, texts, every_name=False)
+    if fit is None:
+        return
+    # What an exact name has passed needs no second run. What none passes is for a later rule to explain.
+    comparison.add_probes(texts if fit.failures else wrong)
+    if pre in PRE_TOKENIZERS and fit.failures and not _is_clearly_better(fit, len(comparison.differing(texts))):
+        return
+    state = "is missing" if not pre else f"is {quote(pre)}, which " + ("splits differently" if wrong else "is unknown")
+    others = f"; as good: {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
+    score = f"all but {len(fit.failures):,}" if fit.failures else "all"
+    is_inherited = comparison.same_library and not pre and not reference.pipeline.pre
+    if not is_inherited:
+        yield Fault(
+            f"the pre-tokenizer name {state}; `{fit.names[0]}` {'comes closest to' if fit.failures else 'fits'} "
+            "the reference",
+            candidate.locate("pre"),
+            help=f"set it to {fit.names[0]}",
+            notes=[
+                *(["a newer llama.cpp than ours may know this name"] if pre and pre not in PRE_TOKENIZERS else []),
+                f"{fit.names[0]} matches {score} of {count(fit.probes, 'probe')}{others}",
+            ],
+            evidence={"candidate": pre, "fits": list(fit.names), "exact": not fit.failures},
+            subjects=["pre"],
+            edits=[Edit("pre", fit.names[0], safe=len(fit.failures) * 100 <= fit.probes)],
+            probes=wrong,
+        )
+
+
+@pair_rule(Stage.PIPELINE, [needs.split_pattern])
+def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """One side looks a whole word up before merging, and the other does not.
+
+    Harm: tokens that no merge arrives at are produced on one side only.
+    Example: Llama 3's ` Việt` is one token with `ignore_merges` and three without.
+    Fix: copy the flag (safe). In a GGUF it follows the `pre` name, and `pre-mismatch` reports it.
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    expected = reference.pipeline.ignore_merges
+    if candidate.library == "tokenizers" and expected != candidate.pipeline.ignore_merges:
+        yield Fault(
+            f"ignore_merges is {'off' if expected else 'on'} here and {'on' if expected else 'off'} in the reference",
+            candidate.locate("ignore_merges"),
+            help=f"set it to {str(expected).lower()}",
+            subjects=["ignore_merges"],
+            edits=[Edit("ignore_merges", expected)],
+            probes=unmerged_words(candidate.vocab),
+            unproven="note",
+        )
+
+
+@pair_rule(Stage.PIPELINE, [needs.split_pattern])
+def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The pre-tokenizer of a tokenizer.json splits text unlike the reference.
+
+    Harm: numbers, code or whole scripts get other ids than in training.
+    Example: a quantized release that lost `\\p{M}` from its pattern when it was saved again.
+    Fix: copy the reference's pre-tokenizer (safe), if that is a tokenizer.json too.
+    """
+    reference, candidate = comparison.reference, comparison.repaired
+    if candidate.library != "tokenizers" or reference.pipeline.splitter == candidate.pipeline.splitter:
+        return
+    message, location = "text is split into words differently from the reference", candidate.locate("splitter")
+    if comparison.same_library and reference.pipeline.prefix_scheme == candidate.pipeline.prefix_scheme:
+        patterns = reference.pipeline.patterns, candidate.pipeline.patterns
+        shown = {"here": " then ".join(patterns[1]), "reference": " then ".join(patterns[0])}
+        yield Fault(
+            message,
+            location,
+            help="copy the reference's pre_tokenizer",
+            notes=[f"{side}: {quote(text, 200)}" for side, text in shown.items() if text],
+            subjects=["splitter"],
+            edits=[Edit("splitter", reference.pipeline.splitter)],
+            probes=[*comparison.probes, *shape_probes(reference.vocab, [*patterns[0], *patterns[1]])],
+            unproven="note",
+        )
+    elif not comparison.same_library and reference.pipeline.algorithm == "bpe" and (wrong := _wrong_splits(comparison)):
+        fit = best_fit(candidate, reference, splitting_probes(candidate, wrong)) if needs_pre(reference) else None
+        if reference.library != "llama.cpp" or (fit and _is_clearly_better(fit, len(wrong))):
+            notes = [f"other ids on {count(wrong, 'probe')}", *([f"it splits as `{fit.names[0]}` does"] if fit else [])]
+            yield Fault(
+                message,
+                location,
+                help="take the pre_tokenizer from the model's original tokenizer.json",
+                notes=notes,
+                subjects=["splitter"],
+                probes=wrong,
+                detour=lambda text: (text,) if comparison.surfaces_differ(text) else (),
+            )

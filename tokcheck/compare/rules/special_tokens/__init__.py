@@ -1,0 +1,1 @@
+"""Rules about BOS, EOS, the other roles and the stop tokens."""

@@ -1,0 +1,173 @@
+"""Stop, BOS, EOS and pad tokens, judged without a reference."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tokcheck.compare import needs
+from tokcheck.compare.chat_endings import ending_of
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rules.chat.view import chat_of
+from tokcheck.knowledge.families import family_of
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import listing
+from tokcheck.model.edit import Edit
+from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.vocab import SPECIAL_KINDS, Kind
+from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP
+from tokcheck.runtimes.chat.templates import sources
+from tokcheck.runtimes.purpose import Purpose, purpose_of
+from tokcheck.runtimes.runtime import Loaded
+
+_BRACKETED = re.compile(r"(?s)\W?[<\[].+[>\]]")
+_BOS_NAMES = ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<|startoftext|>", "<bos>", "<s>", "<|endoftext|>")
+
+
+def _is_ordinary(model: Loaded, token_id: int | None) -> bool:
+    """A marker with the wrong type is another fault, and no ordinary text."""
+    vocab = model.vocab
+    if token_id is None or not vocab.has(token_id) or vocab.kinds[token_id] in (*SPECIAL_KINDS, Kind.UNUSED):
+        return False
+    if vocab.kinds[token_id] == Kind.USER_DEFINED:
+        return not vocab.meaning(token_id).strip()
+    return vocab.kinds[token_id] == Kind.BYTE or not _BRACKETED.fullmatch(vocab.texts[token_id])
+
+
+def _closes_turns(model: Loaded, token_id: int) -> bool:
+    """A few formats, such as RWKV's, end a turn with plain text."""
+    text = model.surface([token_id])
+    with suppress(UncheckedError, UnsupportedError):
+        if (chat := chat_of(model)) and token_id != model.id_of("eos"):
+            return chat.between("turns", ANSWER, FOLLOW_UP).startswith(text)
+    return model.pipeline.algorithm == "rwkv"
+
+
+@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.STOPS])
+def stop_token_ordinary(model: Loaded) -> Iterator[Fault]:
+    """A stop token is ordinary text.
+
+    Harm: answers break off wherever that text occurs.
+    Example: Gemma 2's stop id 107 is a newline in Gemma 3; a BPE GGUF with no EOS id stops on id 11, a comma.
+    Fix: remove it from the stops (safe), or give the EOS role to a stop that remains (unsafe).
+    """
+    stops = model.stops or {}
+    found = [i for i, stop in stops.items() if stop.origin != "name" and _is_ordinary(model, i)]
+    found = [token_id for token_id in found if not _closes_turns(model, token_id)]
+    if not found:
+        return
+    kept, is_eos = tuple(i for i in stops if i not in found), model.id_of("eos") in found
+    edits = [Edit("stops", kept, safe=not is_eos), *([Edit("eos", kept[0], safe=False)] * is_eos)] if kept else []
+    yield Fault(
+        f"generation stops on {listing(map(model.describe, found))}, which is ordinary text",
+        stops[found[0]].location,
+        help="name the token that ends the model's text as EOS" if is_eos else "remove it from the stop tokens",
+        notes=["no valid id is stated, so this is the runtime's default"] * (stops[found[0]].origin == "default"),
+        evidence={"ids": found},
+        subjects=[*found, *["eos"] * is_eos],
+        edits=edits,
+    )
+
+
+@solo_rule(Stage.IDS, [needs.role("bos")])
+def bos_ordinary(model: Loaded) -> Iterator[Fault]:
+    """The beginning-of-sequence token is ordinary text.
+
+    Harm: an error if the runtime or the template puts it before every prompt; else only callers that add it suffer.
+    Example: a Qwen2 fine-tune whose GGUF has no `bos_token_id`, so that llama.cpp takes id 11, a comma.
+    Fix: name the vocabulary's own BOS, or its end-of-text token (unsafe).
+    """
+    if not _is_ordinary(model, model.id_of("bos")):
+        return
+    bos = model.ids["bos"]
+    is_used = (model.add_bos and model.add_bos.value) or any("bos_token" in text for text in sources(model).values())
+    whole = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
+    likely = [whole[text] for text in _BOS_NAMES if text in whole][:1]
+    yield Fault(
+        f"the BOS token is {model.describe(bos.value)}, which is ordinary text",
+        bos.location,
+        "error" if is_used else "warning",
+        help=f"set it; {model.describe(likely[0])} is the likely one" if likely else "set it to the source's BOS",
+        notes=["no valid id is stated, so this is the runtime's default"] * (bos.origin == "default"),
+        subjects=["bos"],
+        edits=[Edit("bos", token_id, safe=False) for token_id in likely],
+        is_guess=True,
+    )
+
+
+@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.flag("bos")])
+def bos_not_added(model: Loaded) -> Iterator[Fault]:
+    """No BOS token is added, although this vocabulary's family is trained with one.
+
+    Harm: raw completion and perplexity are much worse. Chat suffers too, unless the template writes the BOS.
+    Example: the first Llama 3.1 upload, whose post-processor lacked the step.
+    Fix: add it (unsafe: a model trained anew on the same vocabulary may want none).
+    """
+    if model.add_bos is None or model.add_bos.value:
+        return
+    family, bos = family_of(model.vocab), model.id_of("bos")
+    if family and family.adds_bos:
+        yield Fault(
+            f"no BOS token is added, and {family.name} models are trained with one",
+            model.add_bos.location,
+            "warning",
+            help="add it, unless this model was trained without",
+            subjects=["add_bos"],
+            edits=[] if bos is None else [Edit("add_bos", True, model.text_of(bos), safe=False)],
+            is_guess=True,
+        )
+
+
+@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.flag("eos")])
+def eos_appended(model: Loaded) -> Iterator[Fault]:
+    """An EOS token is appended to the prompts of a model that continues text.
+
+    Harm: the model takes the prompt as finished, and starts an unrelated text. Encoders and T5 want their EOS.
+    Example: `add_eos_token` set for training and saved with the model.
+    Fix: clear it. That is safe only where a template and a stop token show a chat model, and the token is the one
+    that ends its turns: an embedding model that has lost its pooling settings looks the same otherwise.
+    """
+    if model.add_eos is None or True not in (model.add_eos.value, *model.add_eos.alternatives):
+        return
+    is_decoder, has_chat = purpose_of(model) is not Purpose.UNKNOWN, bool(sources(model))
+    if is_decoder or has_chat:
+        is_certain = bool(is_decoder and model.add_eos.value)
+        yield Fault(
+            "an EOS token is appended to every prompt" + ("" if model.add_eos.value else " under transformers 4"),
+            model.add_eos.location,
+            "error" if is_certain else "warning",
+            help="turn `add_eos_token` off, unless the model is used for embeddings",
+            subjects=["add_eos"],
+            edits=[
+                Edit("add_eos", False, model.text_of(model.id_of("eos")), safe=is_certain and _chats_with_eos(model))
+            ],
+        )
+
+
+def _chats_with_eos(model: Loaded) -> bool:
+    """An embedding model made from a chat model keeps the template, but appends a token of its own choice."""
+    eos = model.id_of("eos")
+    with suppress(UncheckedError, EncodeError, UnsupportedError):
+        if (chat := chat_of(model)) and eos in ending_of(chat).stoppers:
+            return (model.encode("a", add_special=True) or [])[-1:] == [eos]
+    return False
+
+
+@solo_rule(Stage.IDS, [needs.FOLDER, needs.ROLES])
+def pad_is_eos(model: Loaded) -> Iterator[Fault]:
+    """The padding token is the EOS token.
+
+    Harm: none at inference. A trainer that masks padding by its id also masks EOS, and the fine-tune never stops.
+    Example: `tokenizer.pad_token = tokenizer.eos_token` before fine-tuning Llama 3.
+    Fix: none here. Choose an unused token before training; changing it afterwards does not repair the weights.
+    """
+    pad = model.id_of("pad")
+    if model.artifact.format is Format.FOLDER and pad is not None and pad == model.id_of("eos"):
+        yield Fault(
+            f"the padding token is the EOS token, {model.describe(pad)}",
+            model.ids["pad"].location,
+            "note",
+            help="before fine-tuning, pad with an unused token",
+            subjects=["pad"],
+        )

@@ -1,0 +1,282 @@
+"""Which token has each role, and whether BOS and EOS are added."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.model.display import listing
+from tokcheck.model.edit import Edit
+from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.report import Severity
+from tokcheck.readers.sentence_transformers import pools_last_token
+from tokcheck.runtimes.purpose import purpose_of
+from tokcheck.runtimes.runtime import Loaded, Setting
+
+_UNKNOWN_CHARACTERS = ("\U000130c0", "\ua66e", "\u2e18")
+_OTHER_ROLES = tuple(role for role in ROLE_KEYS if role not in ("bos", "eos", "eot", "eom"))
+
+
+def _added_token(model: Loaded, role: str) -> Setting[int | None] | None:
+    """The one token that a folder's post-processor adds. It need not be the one that the configs give the role."""
+    if model.library != "tokenizers" or model.obstacle or not _is_added(model, role):
+        return None
+    ids = _wrapping(model, role)
+    return Setting(ids[0], getattr(model, f"add_{role}").location) if len(ids) == 1 else None
+
+
+def _roles(comparison: Comparison, role: str) -> list[Setting[int | None] | None]:
+    """The reference's and the candidate's token for a role.
+
+    llama.cpp can add only the token that has the role. So where both sides add one, a GGUF's must be the token that
+    the other side adds, as the one on which an embedding model pools.
+    """
+    models = comparison.reference, comparison.candidate
+    settings = [model.ids.get(role) for model in models]
+    if comparison.involves("llama.cpp") and all(_is_added(model, role) for model in models):
+        added = (_added_token(model, role) for model in models)
+        return [
+            new if new and old and new.value != old.value else old for new, old in zip(added, settings, strict=True)
+        ]
+    return settings
+
+
+def _role_differs(comparison: Comparison, role: str) -> bool:
+    expected, found = _roles(comparison, role)
+    return expected is not None and found is not None and expected.value != found.value
+
+
+def _is_added(model: Loaded, role: str) -> bool:
+    flag = {"bos": model.add_bos, "eos": model.add_eos}.get(role)
+    return flag is not None and flag.value
+
+
+def _is_in_template(model: Loaded, role: str) -> bool:
+    return any(f"{role}_token" in template.value for template in (model.templates or {}).values())
+
+
+def _shown(token_id: int | None) -> str:
+    return "none" if token_id is None else str(token_id)
+
+
+def _role_fault(comparison: Comparison, role: str, severity: Severity, effect: str) -> Fault:
+    reference, candidate = comparison.reference, comparison.candidate
+    expected, found = _roles(comparison, role)
+    assert expected and found
+    origin = {"default": " (not stated, so a default)", "name": " (guessed from its name)"}.get(found.origin, "")
+    is_added = _is_added(reference, role) and _is_added(candidate, role)
+    is_added = is_added or (role == "sep" and candidate.pipeline.algorithm == "wordpiece")
+    return Fault(
+        f"the {role} token is {candidate.describe(found.value)}, and the reference's is "
+        f"{reference.describe(expected.value)}",
+        found.location,
+        severity,
+        help=f"set it to {expected.value}" if expected.value is not None else "remove it",
+        notes=[f"{_shown(found.value)} here{origin}, {_shown(expected.value)} in {expected.location}", effect],
+        evidence={"reference": expected.value, "candidate": found.value},
+        subjects=[role, *([] if found.value is None else [found.value])],
+        edits=[Edit(role, expected.value)] if expected.value is not None else [],
+        probes=["a"] if is_added else _UNKNOWN_CHARACTERS if role == "unk" else (),
+        add_special=is_added,
+        detour=(lambda text: () if expected.value in (reference.encode(text) or ()) else (text,))
+        if role == "unk"
+        else None,
+    )
+
+
+def _wrapping(model: Loaded, role: str) -> list[int]:
+    """The ids that are really put before a text, or after it."""
+    plain, wrapped = model.encode("a") or [], model.encode("a", add_special=True) or []
+    start = next((at for at in range(len(wrapped)) if wrapped[at : at + len(plain)] == plain), 0)
+    return wrapped[:start] if role == "bos" else wrapped[start + len(plain) :]
+
+
+def _wrapping_faults(comparison: Comparison, role: str) -> Iterator[Fault]:
+    """A post-processor names its own ids, which need not be those that the configs give the role."""
+    reference, candidate = models = comparison.reference, comparison.repaired
+    if not all(_is_added(model, role) and not model.obstacle for model in models):
+        return
+    expected, found = (_wrapping(model, role) for model in models)
+    if expected == found or not (expected and found) or comparison.differing(["a"]):
+        return
+    is_limit = candidate.library == "llama.cpp" and len(expected) > 1
+    here, there = listing(map(candidate.describe, found)), listing(map(reference.describe, expected))
+    yield Fault(
+        f"every prompt {'starts' if role == 'bos' else 'ends'} with {here}, and in the reference with {there}",
+        getattr(candidate, f"add_{role}").location,
+        "warning" if is_limit else "error",
+        "runtime" if is_limit else "candidate",
+        help="llama.cpp adds one token only; write the others in the prompt" if is_limit else "add the reference's ids",
+        evidence={"reference": expected, "candidate": found},
+        subjects=[role],
+        edits=[Edit(role, expected[0])] if expected == [reference.id_of(role)] else [],
+        probes=["a"],
+        add_special=True,
+    )
+
+
+@pair_rule(Stage.IDS, [needs.role("bos")], may_drift=True)
+def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The beginning-of-sequence token is another one.
+
+    Harm: every prompt starts with a token that the model never saw there. Harmless while nothing adds it.
+    Example: no `bos_token_id` key, so llama.cpp takes id 11, a comma.
+    Fix: set the reference's id (safe).
+    """
+    if not _role_differs(comparison, "bos"):
+        yield from _wrapping_faults(comparison, "bos")
+        return
+    reference, candidate = comparison.reference, comparison.candidate
+    is_stated = reference.ids["bos"].allows(candidate.id_of("bos"))
+    if _is_added(candidate, "bos") and (_is_added(reference, "bos") or reference.add_bos is None):
+        yield _role_fault(comparison, "bos", "error", "every prompt starts with the wrong token")
+    elif _is_in_template(candidate, "bos") and reference.id_of("bos") is not None:
+        yield _role_fault(comparison, "bos", "error", "the chat template writes the wrong token")
+    else:
+        is_harmless = is_stated or None in (reference.id_of("bos"), candidate.id_of("bos"))
+        yield _role_fault(comparison, "bos", "note" if is_harmless else "warning", "only a caller that adds it is hurt")
+
+
+@pair_rule(Stage.IDS, [needs.role("eos")], may_drift=True)
+def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The end-of-sequence token is another one.
+
+    Harm: generation stops on the wrong token, or runs on. A warning if the same tokens stop it either way.
+    Example: a LoRA merge resets `eos_token` from `<end_of_turn>` to `<eos>`.
+    Fix: set the reference's id (safe).
+    """
+    reference, candidate = comparison.reference, comparison.candidate
+    expected = reference.id_of("eos")
+    if reference.pipeline.algorithm == "wordpiece" and comparison.involves("llama.cpp"):
+        return  # such a model generates nothing, and llama.cpp closes its input with the separator
+    if not _role_differs(comparison, "eos"):
+        yield from _wrapping_faults(comparison, "eos")
+    elif _is_added(candidate, "eos") or (_is_in_template(candidate, "eos") and expected is not None):
+        yield _role_fault(comparison, "eos", "error", "prompts hold the wrong token")
+    elif not all(purpose_of(model).may_generate for model in (reference, candidate)):
+        yield _role_fault(comparison, "eos", "note", "this model generates nothing, and the token is not added here")
+    elif candidate.library == "llama.cpp" and _stops_alike(comparison):
+        yield _role_fault(comparison, "eos", "warning", "llama.cpp stops on the same tokens; other readers may not")
+    elif _is_unstated(reference, candidate) or _is_unstated(candidate, reference):
+        yield _role_fault(comparison, "eos", "warning", "a tokenizer.model alone does not say where a chat model stops")
+    else:
+        yield _role_fault(comparison, "eos", "error", "generation stops on the wrong token")
+
+
+def _is_unstated(alone: Loaded, other: Loaded) -> bool:
+    """Whether a tokenizer.model meets a model whose configs chose another of its markers."""
+    return alone.stops is None and not alone.parses_specials and other.id_of("eos") in other.whole_ids
+
+
+def _stops_alike(comparison: Comparison) -> bool:
+    """Whether the right id would leave the stop set as it is."""
+    reference, candidate = comparison.reference, comparison.repaired
+    if reference.id_of("eos") not in (candidate.stops or ()):
+        return False
+    if candidate.id_of("eos") in (reference.stops or ()):
+        return True
+    edited = comparison.attempt([Edit("eos", reference.id_of("eos"))])
+    return edited is not None and set(edited.stops or ()) == set(candidate.stops or ())
+
+
+@pair_rule(Stage.IDS, [needs.ROLES], may_drift=True)
+def special_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The unknown, separator, padding, mask or a fill-in-the-middle token is another one.
+
+    Harm: an error where the runtime puts the token into its input, and a warning where only callers use it.
+    Example: XLM-R with no `unknown_token_id`, so that unknown characters become id 2, the EOS.
+    Fix: set the reference's id (safe).
+    """
+    for role in _OTHER_ROLES:
+        if _role_differs(comparison, role):
+            yield _role_fault(comparison, role, *_effect_of_role(comparison, role))
+
+
+def _effect_of_role(comparison: Comparison, role: str) -> tuple[Severity, str]:
+    reference, candidate = comparison.reference, comparison.candidate
+    algorithm = candidate.pipeline.algorithm
+    if role == "unk" and algorithm in ("unigram", "wordpiece") and reference.id_of(role) is not None:
+        return "error", "characters outside the vocabulary become this token"
+    if role == "sep" and algorithm == "wordpiece" and reference.id_of(role) is not None:
+        return "error", "every input ends with this token"
+    is_default = "default" in (reference.ids[role].origin, candidate.ids[role].origin)
+    if reference.ids[role].allows(candidate.id_of(role)) or None in (reference.id_of(role), candidate.id_of(role)):
+        return "note", "one side leaves it out, or the reference states both"
+    if role in ("fim_pre", "fim_suf", "fim_mid"):
+        return "error", "infill prompts are built with this token"
+    return "note" if is_default else "warning", "only callers that ask for this token are affected"
+
+
+def _flag_help(candidate: Loaded, location: str, name: str, wanted: bool) -> str:
+    if candidate.library == "tokenizers" and location.endswith("post_processor"):
+        return f"add the {name} token to the post-processor" if wanted else f"take {name} out of the post-processor"
+    return f"set it to {str(wanted).lower()}"
+
+
+def _giving_role(model: Loaded, role: str, token_id: int | None) -> list[Edit]:
+    """The token that loses the EOS role stays a stop."""
+    return [Edit(role, token_id), *([Edit("stops", tuple(model.stops))] if role == "eos" and model.stops else [])]
+
+
+def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault]:
+    reference, candidate = comparison.reference, comparison.candidate
+    expected, found = getattr(reference, f"add_{role}"), getattr(candidate, f"add_{role}")
+    if expected is None or found is None or expected.value == found.value:
+        return
+    by_version = expected.allows(found.value) or found.allows(expected.value)
+    name = role.upper()
+    default = "" if found.origin == "declared" else " (not stated, so a default)"
+    added = _added_token(reference, role)
+    token_id = added.value if added else reference.id_of(role)
+    edits = [Edit(f"add_{role}", expected.value, reference.text_of(token_id), safe=not by_version)]
+    advice = _flag_help(candidate, found.location, name, expected.value)
+    if added and token_id not in (reference.id_of(role), comparison.repaired.id_of(role)):
+        if candidate.library == "llama.cpp":
+            edits += _giving_role(comparison.repaired, role, token_id)
+            advice += f", and make {reference.describe(token_id)} the {name} token, since llama.cpp can add no other"
+        else:
+            edits = []
+    yield Fault(
+        f"{'a' if role == 'bos' else 'an'} {name} token is added here, and not by the reference"
+        if found.value
+        else f"no {name} token is added here, and the reference adds one",
+        found.location,
+        "warning" if by_version else "error",
+        help=advice,
+        notes=[
+            f"{str(found.value).lower()} here{default}, {str(expected.value).lower()} by {expected.location}",
+            "transformers 4 and 5 read the folder differently on this" if by_version else harm,
+        ],
+        evidence={"reference": expected.value, "candidate": found.value},
+        subjects=[f"add_{role}"],
+        edits=edits,
+        probes=["a"],
+        add_special=True,
+    )
+
+
+@pair_rule(Stage.IDS, [needs.flag("bos")])
+def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """One side puts a BOS token before the text and the other does not.
+
+    Harm: many models degrade badly without the BOS that they were trained with, or with one that they were not.
+    Example: a GGUF with no `add_bos_token`, where llama.cpp's default is not what the source does.
+    Fix: set the reference's value (safe).
+    """
+    yield from _flag_faults(comparison, "bos", "every prompt starts differently from the training data")
+
+
+@pair_rule(Stage.IDS, [needs.flag("eos")])
+def add_eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """One side puts an EOS token after the text and the other does not.
+
+    Harm: a generative model takes the prompt as finished, and an encoder loses the token that it pools on.
+    Example: `add_eos_token` set for training and saved with the model.
+    Fix: set the reference's value (safe).
+    """
+    harm = "every prompt ends differently from the training data"
+    if pools_last_token(comparison.reference.artifact):
+        harm = "the model pools on the last token of a text, so every embedding changes"
+    yield from _flag_faults(comparison, "eos", harm)

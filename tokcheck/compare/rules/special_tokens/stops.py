@@ -1,0 +1,118 @@
+"""The tokens that end generation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.model.display import listing
+from tokcheck.model.edit import Edit
+from tokcheck.model.vocab import WHOLE_KINDS
+from tokcheck.runtimes.runtime import Loaded, Setting
+
+Stops = Mapping[int, Setting[int]]
+_NO_ROOM = "a GGUF has room for three stop tokens (eos, eot and eom); give the others to the server as stop strings"
+
+
+def _both(comparison: Comparison) -> tuple[Stops, Stops] | None:
+    expected, found = comparison.reference.stops, comparison.repaired.stops
+    return (expected, found) if expected is not None and found is not None else None
+
+
+def _named(model: Loaded, ids: Stops | list[int]) -> str:
+    return listing(map(model.describe, ids))
+
+
+def _them(ids: list[int]) -> str:
+    return "it" if len(ids) == 1 else "them"
+
+
+def _summary(comparison: Comparison, expected: Stops, found: Stops) -> list[str]:
+    reference, candidate = comparison.reference, comparison.repaired
+    return [f"stops here: {_named(candidate, found)}", f"stops of the reference: {_named(reference, expected)}"]
+
+
+def _unexpected(comparison: Comparison, expected: Stops, found: Stops) -> list[int]:
+    eos = comparison.reference.ids.get("eos")
+    return [i for i in found if i not in expected and not (eos and eos.allows(i))]
+
+
+@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS], may_drift=True)
+def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
+    """A token that ends generation in the reference does not end it here.
+
+    Harm: the model finishes its answer and runs on, inventing further turns.
+    Example: generation_config.json lists three stop ids, and the converter keeps one.
+    Fix: declare it; a GGUF has the spare slots `eot` and `eom` (safe).
+    """
+    if not (both := _both(comparison)):
+        return
+    expected, found = both
+    reference, candidate = comparison.reference, comparison.repaired
+    lost = [i for i, stop in expected.items() if i not in found and stop.origin != "name" and reference.vocab.has(i)]
+    if lost:
+        edits = [Edit("stops", (*[i for i in expected if i in found or i in lost], *(found.keys() - expected.keys())))]
+        is_full = candidate.library == "llama.cpp" and comparison.attempt(edits) is None
+        yield Fault(
+            f"generation does not stop on {_named(reference, lost)}",
+            next((stop.location for stop in found.values() if stop.origin != "name"), candidate.locate("stops")),
+            help=_NO_ROOM if is_full else f"add {_them(lost)} to the stop tokens",
+            notes=_summary(comparison, expected, found),
+            evidence={"lost": lost, "reference": list(expected), "candidate": list(found)},
+            subjects=[*lost, "lost stops"],
+            edits=edits,
+        )
+
+
+@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS], may_drift=True)
+def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
+    """A token is declared as a stop that is none in the reference.
+
+    Harm: if it is ordinary text, answers break off wherever it occurs. An extra special token is a warning.
+    Example: Gemma 2's stop id 107 carried over to Gemma 3, where it is a newline.
+    Fix: remove it (safe).
+    """
+    if not (both := _both(comparison)):
+        return
+    expected, found = both
+    reference, candidate = comparison.reference, comparison.repaired
+    added = [i for i in _unexpected(comparison, expected, found) if found[i].origin != "name"]
+    # The converter declares these roles from the tokens' names, just as the loader would guess them.
+    added = [i for i in added if "fim_" not in found[i].location or i not in reference.whole_ids]
+    if added:
+        is_text = any(reference.vocab.has(i) and reference.vocab.kinds[i] not in WHOLE_KINDS for i in added)
+        yield Fault(
+            f"generation stops on {_named(candidate, added)}, "
+            + ("so it breaks off in ordinary text" if is_text else "and the reference goes on"),
+            found[added[0]].location,
+            "error" if is_text else "warning",
+            help=f"remove {_them(added)} from the stop tokens",
+            notes=_summary(comparison, expected, found),
+            evidence={"added": added, "reference": list(expected), "candidate": list(found)},
+            subjects=[*added, "added stops"],
+            edits=[Edit("stops", tuple(i for i in found if i not in added), safe=is_text)],
+        )
+
+
+@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS])
+def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
+    """llama.cpp stops on more tokens than the reference, because of their names.
+
+    Harm: usually none. An answer ends early only if the model writes one of them as part of it.
+    Example: SmolLM2's `<reponame>`.
+    Fix: none. It is the runtime's own rule.
+    """
+    if not (both := _both(comparison)):
+        return
+    expected, found = both
+    if derived := [i for i in _unexpected(comparison, expected, found) if found[i].origin == "name"]:
+        yield Fault(
+            f"llama.cpp also stops on {_named(comparison.repaired, derived)}, by name",
+            comparison.candidate.locate("tokens"),
+            "warning",
+            "runtime",
+            evidence={"ids": derived},
+            subjects=["derived stops"],
+        )

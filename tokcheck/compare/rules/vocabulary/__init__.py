@@ -1,0 +1,1 @@
+"""Rules about the tokens, their types, scores and merges."""

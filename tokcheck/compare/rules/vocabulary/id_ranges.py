@@ -1,0 +1,157 @@
+"""Whether every id has a token, and every token a row of the embedding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.knowledge.families import DROPPED_BY_DESIGN
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import count, listing
+from tokcheck.model.edit import Edit, TableChange
+from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.report import Severity
+from tokcheck.readers import claims
+from tokcheck.readers import folder as names
+from tokcheck.runtimes.chat.templates import sources
+from tokcheck.runtimes.network import shapes
+from tokcheck.runtimes.runtime import Loaded, Setting
+
+# How "no such token" is written where a number is required.
+_NO_TOKEN = (-1, 0xFFFFFFFF)
+
+
+@solo_rule(Stage.TABLE, [needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
+def embedding_rows_mismatch(model: Loaded) -> Iterator[Fault]:
+    """The number of tokens does not fit the rows of the embedding.
+
+    Harm: llama.cpp refuses a GGUF unless the two are equal. A folder may have spare rows, but a token without one
+    crashes the model, and stops the converter or is dropped by it.
+    Example: a trainer added a pad token and left the embedding as it was: 128,257 tokens for 128,256 rows.
+    Fix: resize the embedding, or remove the tokens. Padding or cutting a GGUF's table is safe only for filler.
+    """
+    artifact = model.artifact
+    if artifact.format not in (Format.GGUF, Format.FOLDER) or not len(model.vocab):
+        return
+    if shapes.is_vocabulary_only(artifact):
+        raise UncheckedError(shapes.VOCABULARY_ONLY)
+    if (rows := shapes.embedding_rows(model)) is None:
+        is_gguf = artifact.format is Format.GGUF
+        raise UncheckedError(f"no {shapes.EMBEDDING} was found" if is_gguf else "no weights, and no vocab_size")
+    yield from _gguf_rows(model, rows) if artifact.format is Format.GGUF else _folder_rows(model, rows)
+
+
+def _rows_fault(model: Loaded, rows: Setting[int], severity: Severity, advice: str, edits: list[Edit]) -> Fault:
+    size = len(model.vocab)
+    surplus = range(rows.value, size)
+    return Fault(
+        f"{count(size, 'token')} for {count(rows.value, 'embedding row')}",
+        rows.location,
+        severity,
+        help=advice,
+        notes=[f"without a row: {listing(map(model.describe, surplus))}"] if surplus else [],
+        evidence={"tokens": size, "rows": rows.value},
+        subjects=["rows", *surplus],
+        edits=edits,
+    )
+
+
+def _gguf_rows(model: Loaded, rows: Setting[int]) -> Iterator[Fault]:
+    size = len(model.vocab)
+    if size != rows.value:
+        is_filler = size > rows.value and all(map(model.vocab.is_placeholder, range(rows.value, size)))
+        is_credible = rows.value <= 2 * size  # a damaged header can claim any number of rows
+        can_edit = is_credible and not any(_is_used(model, i) for i in range(rows.value, size))
+        edits = [Edit("tokens", TableChange({}, rows.value), safe=is_filler)] if can_edit else []
+        yield _rows_fault(model, rows, "error", "llama.cpp needs exactly one token a row", edits)
+
+
+def _is_used(model: Loaded, token_id: int) -> bool:
+    """A token that prompts hold or that ends a reply is a fine-tune's, and it is the embedding that must grow."""
+    is_written = any(model.text_of(token_id) in source for source in sources(model).values())
+    return not model.vocab.is_placeholder(token_id) and (is_written or token_id in (model.stops or ()))
+
+
+def _folder_rows(model: Loaded, rows: Setting[int]) -> Iterator[Fault]:
+    declared = shapes.declared_size(model.artifact)
+    # The embedding of a multimodal model may have rows for image tokens that its text config does not count.
+    key = declared.location.removeprefix(f"{names.CONFIG}, ") if declared else ""
+    is_nested = "." in key
+    if not DROPPED_BY_DESIGN.issuperset(model.vocab.texts[rows.value :]):
+        advice = "resize the embedding and vocab_size, or remove the tokens"
+        yield _rows_fault(model, rows, "warning" if is_nested and rows == declared else "error", advice, [])
+    elif declared and declared.value != rows.value and not is_nested:
+        message = f"{key} is {declared.value:,}, and the embedding has {count(rows.value, 'row')}"
+        edits = [Edit("key", rows.value, f"{names.CONFIG}:{key}")]
+        yield Fault(message, declared.location, help=f"set it to {rows.value}", subjects=["rows"], edits=edits)
+
+
+def _is_in_use(model: Loaded, role: str) -> bool:
+    return role in ("eos", "eot", "eom") or (role == "bos" and bool(model.add_bos and model.add_bos.value))
+
+
+@solo_rule(Stage.IDS, [needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
+def id_out_of_range(model: Loaded) -> Iterator[Fault]:
+    """A special id lies outside the vocabulary.
+
+    Harm: llama.cpp falls back to a default, which for BPE is token 11, often a comma. In transformers such an EOS
+    never comes. An id that nothing uses is a warning.
+    Example: `eos_token_id` 128009 kept after the vocabulary was cut to 32,000 tokens.
+    Fix: set the id of the intended token.
+    """
+    yield from _gguf_ids(model) if model.artifact.format is Format.GGUF else _config_ids(model)
+
+
+def _gguf_ids(model: Loaded) -> Iterator[Fault]:
+    size = len(model.vocab)
+    for role, key in ROLE_KEYS.items():
+        token_id = model.artifact.content.value(key, int)
+        if size and token_id is not None and not model.vocab.has(token_id):
+            is_unset = token_id in _NO_TOKEN and role != "eos"
+            yield Fault(
+                f"the {role} id is {token_id}, and there are {count(size, 'token')}",
+                key,
+                "note" if is_unset else "error" if _is_in_use(model, role) else "warning",
+                notes=[f"llama.cpp uses {model.describe(model.id_of(role))} instead"],
+                help="set the id of the intended token",
+                subjects=[role],
+            )
+
+
+def _config_ids(model: Loaded) -> Iterator[Fault]:
+    size = len(model.vocab)
+    if model.library == "tiktoken":
+        return  # the model's own code adds the special tokens
+    for role in claims.NAMED_ROLES:
+        found = claims.id_claims(model.artifact, role)
+        for claim in found:
+            if outside := [i for i in claim.value if not model.vocab.has(i) and i not in _NO_TOKEN]:
+                never_stops = role == "eos" and claim is found[0] and len(outside) == len(claim.value)
+                message = f"the {role} id is {listing(map(str, outside))}, and there are {count(size, 'token')}"
+                severity: Severity = "error" if never_stops else "warning"
+                advice = "set the id of the intended token"
+                yield Fault(message, claim.location, severity, help=advice, subjects=[role], assumes_complete=True)
+                break
+
+
+@solo_rule(Stage.IDS, [needs.GGUF_OR_FOLDER])
+def id_on_placeholder(model: Loaded) -> Iterator[Fault]:
+    """A special id points at filler such as `[PAD151643]`.
+
+    Harm: the converter lost the special tokens, so markers in prompts are split into pieces.
+    Example: early Qwen GGUFs, whose BOS and EOS were placeholders.
+    Fix: restore the tokens from the source (safe).
+    """
+    vocab = model.vocab
+    ids = {role: found.value for role, found in model.ids.items() if found.origin == "declared" and role != "pad"}
+    lost = {role: i for role, i in ids.items() if i is not None and vocab.has(i) and vocab.is_placeholder(i)}
+    if lost:
+        yield Fault(
+            "special ids point at filler: " + listing(f"{role} is {model.describe(i)}" for role, i in lost.items()),
+            model.ids[next(iter(lost))].location,
+            "error" if any(_is_in_use(model, role) for role in lost) else "warning",
+            help="`tokcheck fix FILE --from SOURCE` restores the tokens",
+            subjects=[*lost, *lost.values()],
+            assumes_complete=True,
+        )

@@ -1,0 +1,135 @@
+"""Whether the merges and the token table fit each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import filterfalse
+
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.spelling import Spelling
+from tokcheck.model.vocab import Kind
+from tokcheck.runtimes.llamacpp.merge_table import merged_texts
+from tokcheck.runtimes.llamacpp.runtime import merge_table
+from tokcheck.runtimes.runtime import Loaded
+
+_FROM_SOURCE = "`tokcheck fix FILE --from SOURCE` restores them"
+# A sound vocabulary may have a few tokens that no merge makes, such as words added by hand.
+_SUSPECT_SHARE = 0.004
+_BROKEN_SHARE = 0.25
+_FEWEST_SUSPECT = 16
+
+
+def _has_merges(model: Loaded) -> bool:
+    return model.pipeline.algorithm == "bpe" and model.library in ("llama.cpp", "tokenizers") and len(model.vocab) > 0
+
+
+def _affix(model: Loaded, name: str) -> str:
+    affix = model.pipeline.rest.get(name) if model.library == "tokenizers" else None
+    return affix if isinstance(affix, str) else ""
+
+
+def _made(model: Loaded) -> set[int | None]:
+    """The id that each merge makes. None stands for a text that is no token."""
+    if model.library == "llama.cpp":
+        return merge_table(model).made
+    derived = model.artifact.main.derived
+    if "merge products" not in derived:
+        texts = merged_texts(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
+        derived["merge products"] = set(map(model.vocab.index.get, texts))
+    made: set[int | None] = derived["merge products"]
+    return made
+
+
+def _has_halves(model: Loaded, merge: str) -> bool:
+    halves = merge.split(" ")
+    return len(halves) == 2 and all(half in model.vocab.index for half in halves)
+
+
+def _dangling(model: Loaded) -> list[str]:
+    """`tokenizers` tests every merge as it loads. llama.cpp tests none, and there only the product matters."""
+    is_gguf, index = model.library == "llama.cpp", model.vocab.index
+    if not (is_gguf or model.obstacle):
+        return []
+    if is_gguf and None not in _made(model):
+        return []
+    joint = " " + _affix(model, "continuing_subword_prefix")
+    merges = model.vocab.merges or ()
+    return [m for m in merges if m.replace(joint, "", 1) not in index or not (is_gguf or _has_halves(model, m))]
+
+
+@solo_rule(Stage.TYPES)
+def merges_missing(model: Loaded) -> Iterator[Fault]:
+    """A BPE tokenizer has no merges.
+
+    Harm: llama.cpp refuses a GGUF without the key. With an empty list, text falls apart into single characters.
+    Example: merges saved as pairs, and dropped by a converter that expected strings.
+    Fix: copy the source's merges (safe).
+    """
+    if not _has_merges(model) or model.vocab.merges or model.pipeline.pre == "kimi-k2":
+        return
+    location = model.locate("merges")
+    is_absent = any(r.cause == "missing-key" and r.location == location for r in model.refusals)
+    if is_absent or (model.vocab.merges is not None and len(_unmade(model)) > len(model.vocab) * _BROKEN_SHARE):
+        effect = "llama.cpp refuses it" if is_absent else "no word is ever joined"
+        yield Fault(f"this BPE tokenizer has no merges, so {effect}", location, help=_FROM_SOURCE, subjects=["merges"])
+
+
+@solo_rule(Stage.TYPES)
+def merges_dangling(model: Loaded) -> Iterator[Fault]:
+    """A merge joins or makes a text that is no token.
+
+    Harm: `tokenizers` refuses the file. llama.cpp applies the merge, finds no token, and falls back to single bytes
+    or drops the text; a merge that it can never apply is a warning.
+    Example: no-break spaces turned into spaces by an editor, or a table cut short.
+    Fix: restore the tokens from the source (safe), or drop the merges (unsafe).
+    """
+    if not _has_merges(model) or not (merges := _dangling(model)):
+        return
+    is_gguf, dropped = model.library == "llama.cpp", set(merges)
+    yield Fault(
+        f"{count(merges, 'merge')} with a part or a result that is no token: {listing(map(quote, merges))}",
+        model.locate("merges"),
+        "error" if not is_gguf or any(_has_halves(model, merge) for merge in merges) else "warning",
+        help=f"tokens or merges were changed; {_FROM_SOURCE}",
+        evidence={"count": len(merges), "samples": merges[:4]},
+        subjects=["merges"] if is_gguf else ["merges", "loading"],
+        edits=[Edit("merges", [merge for merge in model.vocab.merges or () if merge not in dropped], safe=False)],
+    )
+
+
+def _unmade(model: Loaded) -> list[int]:
+    """Ordinary tokens of several characters that no merge makes."""
+    vocab, suffix = model.vocab, _affix(model, "end_of_word_suffix")
+    prefix = _affix(model, "continuing_subword_prefix")
+    unmade = filterfalse(_made(model).__contains__, range(len(vocab)))
+    ids = (i for i in unmade if len(vocab.texts[i].removeprefix(prefix).removesuffix(suffix)) > 1)
+    return [i for i in ids if vocab.kinds[i] == Kind.NORMAL and not vocab.is_placeholder(i)]
+
+
+@solo_rule(Stage.PIPELINE)
+def tokens_unreachable(model: Loaded) -> Iterator[Fault]:
+    """Many ordinary tokens are made by no merge.
+
+    Harm: their words fall into smaller pieces than in training. A model may have been trained so, which makes this a
+    warning, unless a GGUF has lost a quarter of its tokens.
+    Example: a merge list cut short.
+    Fix: restore the merges or the `pre` name from the source.
+    """
+    vocab = model.vocab
+    if not _has_merges(model) or not vocab.merges or vocab.spelling is not Spelling.BYTE_LEVEL:
+        return
+    ids = _unmade(model)
+    share = len(ids) / len(vocab)
+    # Looking whole words up first reaches a few such tokens, but cannot stand in for the merges.
+    if len(ids) >= _FEWEST_SUSPECT and share > (_BROKEN_SHARE if model.pipeline.ignore_merges else _SUSPECT_SHARE):
+        yield Fault(
+            f"no merge makes {count(ids, 'token')}: {listing(map(model.describe, ids), 3)}",
+            model.locate("merges"),
+            "error" if share > _BROKEN_SHARE and model.library == "llama.cpp" else "warning",
+            help="merges may be lost, or the source may set `ignore_merges`; `tokcheck compare SOURCE FILE` tells",
+            evidence={"count": len(ids)},
+            subjects=["merges", "pre"],
+            is_guess=True,
+        )

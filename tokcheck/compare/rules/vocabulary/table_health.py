@@ -1,0 +1,161 @@
+"""Types, scores and flags of the token table, judged without a reference."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import compress
+
+from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.spelling import BYTE_ALPHABET, Spelling
+from tokcheck.model.vocab import Kind
+from tokcheck.runtimes.llamacpp.byte_tokens import BYTE_NAMES
+from tokcheck.runtimes.runtime import Loaded
+
+_UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
+_EVERYDAY_BYTES = frozenset(b"\t\n").union(range(0x20, 0x7F))
+_IS_NORMAL = bytes(kind == Kind.NORMAL for kind in range(256))
+_ANY_CASE_BYTE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
+_WORDS = re.compile(r"[▁Ġ ]?[^\W\d_]{2,}(?:[ ▁'-][^\W\d_]+)*")
+
+
+def _spells_bytes_by_name(model: Loaded) -> bool:
+    return model.vocab.spelling is Spelling.METASPACE and model.pipeline.algorithm in ("spm", "bpe", "unigram")
+
+
+@solo_rule(Stage.TYPES)
+def byte_tokens_mistyped(model: Loaded) -> Iterator[Fault]:
+    """A token such as `<0x0A>` is not typed as a byte, or an ordinary token is.
+
+    Harm: llama.cpp prints `<0x0A>` for a line break. A tokenizer.json without `byte_fallback` turns rare characters
+    into the unknown token, which is a warning, since the model may have been trained so.
+    Example: all 256 typed NORMAL by a converter that read tokenizer.json.
+    Fix: retype them (safe in a GGUF).
+    """
+    vocab, is_gguf = model.vocab, model.library == "llama.cpp"
+    if not _spells_bytes_by_name(model) or not (is_gguf or model.library == "tokenizers"):
+        return
+    named = [vocab.index[name] for name in BYTE_NAMES if name in vocab.index]
+    kinds = {i: Kind.BYTE for i in named if vocab.kinds[i] != Kind.BYTE and (is_gguf or vocab.kinds[i] == Kind.NORMAL)}
+    kinds |= {i: Kind.NORMAL for i in vocab.ids_of(Kind.BYTE) if not _ANY_CASE_BYTE.fullmatch(vocab.texts[i])}
+    if kinds:
+        cause = "bytes are printed as text, or text as bytes" if is_gguf else "byte_fallback is off"
+        yield Fault(
+            f"wrong type for {count(kinds, 'token')}, {listing(map(model.describe, kinds), 2)}: {cause}",
+            model.locate("kinds"),
+            "error" if is_gguf else "warning",
+            help="give the byte type to the tokens spelled <0xNN>, and to no others",
+            subjects=frozenset(kinds),
+            edits=[Edit("kinds", kinds, safe=is_gguf)],
+            is_guess=not is_gguf,
+        )
+
+
+@solo_rule(Stage.TYPES)
+def byte_tokens_missing(model: Loaded) -> Iterator[Fault]:
+    """Some byte has no token.
+
+    Harm: with a SentencePiece vocabulary llama.cpp aborts on a character that needs the byte. Byte-level BPE drops
+    it, and healthy vocabularies lack rare bytes (Falcon lacks 28), so there it is a note unless the byte is common.
+    Example: a tokenizer trained without `byte_fallback`, converted as `llama`.
+    Fix: restore the tokens from the source, if it has them.
+    """
+    vocab, algorithm = model.vocab, model.pipeline.algorithm
+    aborts = model.library == "llama.cpp" and algorithm == "spm"
+    if vocab.spelling is Spelling.BYTE_LEVEL and algorithm == "bpe":
+        missing, effect = [b for b in _UTF8_BYTES if BYTE_ALPHABET[b] not in vocab.index], "they are dropped from text"
+    elif aborts or (_spells_bytes_by_name(model) and Kind.BYTE in vocab.kinds):
+        unnamed = (b for b in _UTF8_BYTES if BYTE_NAMES[b] not in vocab.index)
+        missing = [b for b in unnamed if b >= 0x80 or chr(b).replace(" ", "▁") not in vocab.index]
+        effect = "llama.cpp aborts on text that needs one" if aborts else "text that needs one is lost"
+    else:
+        return
+    if missing and len(vocab):
+        is_rare = vocab.spelling is Spelling.BYTE_LEVEL and _EVERYDAY_BYTES.isdisjoint(missing)
+        yield Fault(
+            f"no token for {count(missing, 'byte')}, {listing(f'0x{byte:02X}' for byte in missing)}: {effect}",
+            model.locate("tokens"),
+            "error" if aborts else "note" if is_rare else "warning",
+            evidence={"bytes": missing},
+            subjects=["byte tokens"],
+            is_guess=not aborts,
+        )
+
+
+@solo_rule(Stage.TYPES)
+def scores_flat(model: Loaded) -> Iterator[Fault]:
+    """Every ordinary token has the same score, in a tokenizer that chooses by score.
+
+    Harm: even plain English is cut unlike in training. Equal scores on added tokens, or beside merges, do no harm.
+    Example: -1000 throughout, because the folder had no tokenizer.model when it was converted.
+    Fix: copy the source's scores (safe), or rank the tokens by id, as SentencePiece's BPE trainer does (unsafe).
+    """
+    vocab, algorithm = model.vocab, model.pipeline.algorithm
+    if algorithm not in ("spm", "unigram") or vocab.kinds.count(Kind.NORMAL) < 2:
+        return
+    scores = compress(vocab.scores or (), vocab.kinds.translate(_IS_NORMAL))
+    first = next(scores, None)
+    if any(score != first for score in scores):
+        return
+    ranked = [-float(token_id) for token_id in range(len(vocab))]
+    yield Fault(
+        "the tokens have no scores" if first is None else f"every ordinary token has the score {first:g}",
+        model.locate("scores"),
+        help="convert again with tokenizer.model in the folder, or `tokcheck fix FILE --from SOURCE`",
+        subjects=["scores"],
+        edits=[Edit("scores", ranked, safe=False)] if algorithm == "spm" else [],
+    )
+
+
+@solo_rule(Stage.TYPES)
+def control_token_wordlike(model: Loaded) -> Iterator[Fault]:
+    """An ordinary word is marked special.
+
+    Harm: special tokens are left out of the output, so the word vanishes from replies.
+    Example: domain words added by a fine-tune with `add_special_tokens`.
+    Fix: make it a plain added token (unsafe).
+    """
+    vocab = model.vocab
+    roles = {*(found.value for found in model.ids.values()), *(model.stops or ())}
+    templates = "".join(template.value for template in (model.templates or {}).values())
+    words = [i for i in vocab.ids_of(Kind.CONTROL) if _WORDS.fullmatch(vocab.texts[i]) and i not in roles]
+    if ids := [i for i in words if vocab.texts[i] not in templates]:
+        yield Fault(
+            f"{count(ids, 'word')} marked special, and so hidden from the output: {listing(map(model.describe, ids))}",
+            model.locate("kinds"),
+            "warning",
+            help="if they are words, make them user-defined: `special: false`",
+            subjects=frozenset(ids),
+            edits=[Edit("kinds", dict.fromkeys(ids, Kind.USER_DEFINED), safe=False)],
+            is_guess=True,
+        )
+
+
+@solo_rule(Stage.PIPELINE)
+def special_token_normalized(model: Loaded) -> Iterator[Fault]:
+    """A special token is not recognised straight after a letter.
+
+    Harm: `text</s>` is encoded as plain characters, so training data holds no EOS and turns have no markers. Only
+    the caller knows whether a space comes first, so this is a warning.
+    Example: `normalized: true` on `</s>` under a normalizer that prepends `▁`.
+    Fix: clear the flag (unsafe: a model may have been trained with it).
+    """
+    vocab = model.vocab
+    flagged = [i for i, flags in vocab.matching.items() if flags.normalized and vocab.kinds[i] == Kind.CONTROL]
+    if not flagged or model.library != "tokenizers" or not model.pipeline.normalizer or model.obstacle:
+        return
+    encoded = model.encode_many([f"a{vocab.texts[i]}" for i in flagged])
+    if ids := [i for i, found in zip(flagged, encoded, strict=True) if found is not None and i not in found]:
+        yield Fault(
+            f"{count(ids, 'special token')} not matched after a letter: {listing(map(model.describe, ids))}",
+            model.locate("matching"),
+            "warning",
+            help="set `normalized` to false",
+            notes=[f"{quote('a' + vocab.texts[ids[0]])} is encoded as plain text"],
+            subjects=frozenset(ids),
+            edits=[Edit("matching", {i: replace(vocab.matching[i], normalized=False) for i in ids}, safe=False)],
+            is_guess=True,
+        )

@@ -1,0 +1,128 @@
+"""The embedding's rows, and the output matrix that may share them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_rule
+from tokcheck.compare.rules.chat.view import chat_of
+from tokcheck.compare.rules.weights.embedding_match import embeddings, sampled_runs
+from tokcheck.compare.rules.weights.sampling import are_floats, finite_rows, lengths, median, rows_across
+from tokcheck.compare.untrained_rows import untrained
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import count, listing
+from tokcheck.model.edit import Edit
+from tokcheck.readers.gguf_shards import shards_of
+from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.names import embedding_of, output_names, output_of
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.weights.tensors import StoredTensor
+
+# Distances between two copies of a row that rounding, or quantizing each in its own way, can explain.
+_ROUNDED, _QUANTIZED = 2**-6, 0.6
+
+
+@pair_rule(Stage.WEIGHTS, [needs.weights])
+def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
+    """The embedding's rows are shifted against the token list.
+
+    Harm: each token is read as its neighbour. SmolLM2's perplexity goes from 13 to 3,400.
+    Example: a row inserted at the front for a new pad token, with the tokens left where they were.
+    Fix: convert again.
+    """
+    runs = sampled_runs(comparison)
+    if shifted := [run for run in runs if run.shift]:
+        shift, first, last = shifted[0].shift, shifted[0].ids[0], shifted[-1].ids[-1]
+        yield Fault(
+            f"the embedding rows are shifted by {shift:+} against the tokens",
+            embeddings(comparison).candidate.location,
+            help="convert again",
+            notes=[f"in {len(shifted)} of the {count(runs, 'run')} of rows read, between ids {first} and {last}"],
+            evidence={"shift": shift, "first": first, "last": last},
+            subjects=["embedding"],
+        )
+    elif sum(run.shift is None for run in runs) > len(runs) / 2:
+        raise UncheckedError("the embedding holds other weights than the reference's, so no shift can be told")
+
+
+@solo_rule(Stage.WEIGHTS, [needs.weights, needs.TEMPLATE, needs.CHAT], on_reference=True)
+def token_untrained(model: Loaded) -> Iterator[Fault]:
+    """A token that the chat template writes has an embedding row that looks untrained.
+
+    Harm: the model cannot tell the marker from other reserved tokens, so it may not stop, or write those in its place.
+    Example: a LoRA fine-tune of a base model that left the embedding frozen.
+    Fix: train the embedding and output layers too, start from the instruct model, or use markers that were trained.
+    """
+    if embedding_of(model) is None or not (chat := chat_of(model)):
+        return
+    used = {i for name in ("question", "turns", "system") for i in chat.markers(chat.text(name))}
+    if reasons := untrained(model, sorted(used)):
+        yield Fault(
+            f"the chat template uses {count(reasons, 'token')} whose embedding looks untrained: "
+            + listing(map(model.describe, reasons)),
+            "embedding",
+            "warning",
+            help="train the embedding and output layers too, or use markers that the model was trained with",
+            notes=[f"the row of {i} {reason}" for i, reason in reasons.items()],
+            evidence={"ids": list(reasons)},
+            subjects=list(reasons),
+        )
+
+
+@solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS, needs.weights], on_reference=True)
+def tied_embeddings_differ(model: Loaded) -> Iterator[Fault]:
+    """The config ties the output matrix to the embedding, but the folder stores two different matrices.
+
+    Harm: a loader that obeys the config discards the trained output matrix. mlx-lm and transformers 4 do; transformers
+    5 warns and keeps both, so this is an error only in an MLX folder.
+    Example: a LoRA that trained both, merged with `tie_word_embeddings` left true.
+    Fix: set `tie_word_embeddings` to false (unsafe: the stored output matrix may be the stale one).
+    """
+    config = model_config(model) if model.artifact.format is Format.FOLDER else None
+    if config and config.tied and config.tied.value and (output := _own_output(model)):
+        file, _, key = config.tied.location.partition(", ")
+        yield Fault(
+            "tie_word_embeddings is true, but the stored output matrix differs from the embedding",
+            config.tied.location,
+            "error" if config.flavour == "mlx" else "warning",
+            help="set it to false if the two were trained apart",
+            notes=[f"mlx-lm and transformers 4 use one matrix for both, though {output.name} is stored"],
+            subjects=["tied"],
+            edits=[Edit("key", False, f"{file}:{key or 'tie_word_embeddings'}", safe=False)],
+        )
+
+
+@pair_rule(Stage.WEIGHTS, [needs.weights])
+def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
+    """The reference has an output matrix of its own, and the candidate has only the embedding.
+
+    Harm: the next token is chosen with the wrong matrix, and the model often repeats one token.
+    Example: a merged fine-tune converted while `tie_word_embeddings` was still true.
+    Fix: set `tie_word_embeddings` to false in the source, and convert again.
+    """
+    candidate = comparison.candidate
+    if candidate.artifact.format is Format.GGUF and not shards_of(candidate.artifact).is_complete:
+        raise UncheckedError("a part of the split GGUF is missing")
+    embedding = embedding_of(candidate)
+    if embedding and not output_names(candidate) and (output := _own_output(comparison.reference)):
+        yield Fault(
+            f"there is no output matrix, though the reference's {output.name} differs from its embedding",
+            embedding.location,
+            help="set tie_word_embeddings to false in the source, and convert again",
+            subjects=["tied"],
+        )
+
+
+def _own_output(model: Loaded) -> StoredTensor | None:
+    """The output matrix, if it is no copy of the embedding."""
+    embedding, output = embedding_of(model), output_of(model)
+    if embedding is None or output is None or embedding.shape != output.shape:
+        return None
+    specials = [i for i in model.whole_ids if i < embedding.row_count]
+    # A fine-tune may have trained the rows of its markers alone.
+    ids = [*rows_across(embedding, len(model.vocab)), *specials[:8], *specials[-8:]]
+    one, other = finite_rows(embedding, ids), finite_rows(output, ids)
+    allowed = _ROUNDED if are_floats(embedding, output) else _QUANTIZED
+    return output if (lengths(one - other) > allowed * lengths(one).clip(median(lengths(one)))).any() else None

@@ -1,0 +1,1 @@
+"""Facts about other projects and about model families, as tables. One module an upstream."""

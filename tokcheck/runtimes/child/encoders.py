@@ -1,0 +1,105 @@
+"""Engines that stand in front of another."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from tokcheck.model.errors import RunawayError
+from tokcheck.model.limits import MAX_ENCODE_BYTES, MAX_ENCODE_SECONDS, MIB
+from tokcheck.runtimes.allowance import Allowance
+from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
+
+if TYPE_CHECKING:  # a child is started before these load
+    from tokcheck.runtimes.runtime import Engine, Ids
+
+_REAL_LOADING = Allowance(120.0)
+
+
+class RemoteEngine:
+    """A real runtime, chosen with `--engine`. Its processor time is limited, and its memory is not."""
+
+    def __init__(self, name: str, library: str, factory: str, *arguments: Any) -> None:
+        self._remote = Remote(name, factory, *arguments, library=library, allowance=_REAL_LOADING)
+
+    def ask(self, method: str) -> Any:
+        return self._remote.call(method)
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
+        allowance = Allowance(3.0 + 5e-5 * sum(map(len, texts)))
+        return list(self._remote.call("encode_many", list(texts), add_special, allowance=allowance))
+
+
+class _Patterns:
+    death: str | None = None
+
+
+_patterns_in_use: WeakValueDictionary[str, _Patterns] = WeakValueDictionary()
+
+
+class BoundedEngine:
+    """Runs a file's own patterns, within an allowance. A pattern that has crashed the child is not run again."""
+
+    def __init__(self, library: str, factory: str, *arguments: Any, size: int) -> None:
+        """`size` is roughly that of the file, in bytes."""
+        loading = Allowance(MAX_ENCODE_SECONDS + 2 * size / MIB, MAX_ENCODE_BYTES + 100 * size)
+        self._remote = Remote(library, factory, *arguments, library=library, allowance=loading)
+        self._is_loaded = False
+        self._death: str | None = None
+        self._patterns = _Patterns()
+
+    def running(self, patterns: str) -> BoundedEngine:
+        """Names what it runs, so that each edited copy of a tokenizer does not wait out the same patterns."""
+        self._patterns = _patterns_in_use.setdefault(patterns, self._patterns)
+        return self
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
+        if death := self._death or self._patterns.death:
+            raise RunawayError(death)
+        try:
+            if not self._is_loaded:  # a call of its own, so that a death in loading is not blamed on the patterns
+                self._remote.call("encode_many", [], False)
+                self._is_loaded = True
+            return list(self._remote.call("encode_many", list(texts), add_special, allowance=_allowance_for(texts)))
+        except WorkerDiedError as error:
+            self._death = str(error)
+            if self._is_loaded and error.timed_out:
+                self._patterns.death = self._death
+            raise RunawayError(self._death) from None
+
+
+def _allowance_for(texts: Sequence[str]) -> Allowance:
+    length = sum(map(len, texts)) + len(texts)
+    return Allowance(MAX_ENCODE_SECONDS + 2e-5 * length, MAX_ENCODE_BYTES + 2000 * length)
+
+
+class Rewriting:
+    """Passes each result of another engine through a function."""
+
+    def __init__(self, inner: Engine, rewrite: Callable[[list[int], bool], list[int]]) -> None:
+        self._inner, self._rewrite = inner, rewrite
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
+        results = self._inner.encode_many(texts, add_special)
+        return [None if ids is None else self._rewrite(ids, add_special) for ids in results]
+
+
+@cache
+def runtime_name(package: str) -> str:
+    spec = find_spec(package) if package.isidentifier() else None
+    # Asking `importlib.metadata` costs 40 ms, so first look beside the package.
+    beside = os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else None
+    records = glob.glob(f"{package}-*.dist-info", root_dir=beside) if beside else []
+    if len(records) == 1:
+        return records[0].removesuffix(".dist-info").replace("-", " ", 1)
+    from importlib import metadata
+
+    try:
+        return f"{package} {metadata.version(package)}"
+    except metadata.PackageNotFoundError:
+        return package

@@ -1,0 +1,1 @@
+"""llama2.c's files, as its `run.c` uses them."""

@@ -1,0 +1,78 @@
+"""llama2.c's files as its `run.c` uses them. Much is fixed in that code, and no file can change it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.spelling import Spelling
+from tokcheck.model.vocab import Kind, Vocab
+from tokcheck.readers.llama2c_tokenizer import BOS, EOS, FIRST_BYTE, Table
+from tokcheck.runtimes.llamacpp.merging import merge
+from tokcheck.runtimes.runtime import Engine, Ids, Loaded, Partial, Pipeline, Setting
+
+RUNTIME = "llama2.c 350e04f"
+FIXED = "fixed in run.c"
+_NEVER_MERGED = -1e10
+_NO_TOKENS = "a llama2.c model file holds no tokenizer; compare its tokenizer.bin too"
+
+
+class Encoder:
+    def __init__(self, table: Table, scores: Sequence[float]) -> None:
+        self._texts = texts = [token.partition(b"\0")[0].decode("latin-1") for token in table.stored]
+        self._ids = {text: token_id for token_id, text in enumerate(texts)}
+        if len(self._ids) < len(texts):
+            raise UnsupportedError("two tokens have the same bytes, so run.c's ids depend on the C library's sort")
+        self._ranks = {text: -score for text, score in zip(texts, scores, strict=True) if score > _NEVER_MERGED}
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
+        results = [self._encode(text.partition("\0")[0]) for text in texts]
+        return [[BOS, *ids] if add_special and ids is not None else ids for ids in results]
+
+    def _encode(self, text: str) -> Ids:
+        if text and " " not in self._ids:
+            return None
+        symbols: list[str] = []
+        for character in " " + text if text else "":
+            raw = character.encode("utf-8", "surrogateescape")
+            if (symbol := raw.decode("latin-1")) in self._ids:
+                symbols.append(symbol)
+            elif FIRST_BYTE + max(raw) < len(self._texts):
+                symbols += [self._texts[FIRST_BYTE + byte] for byte in raw]
+            else:
+                return None
+        return [self._ids[symbol] for symbol in merge(symbols, self._ranks.get, "")]
+
+
+def load_tokenizer(artifact: Artifact) -> Loaded:
+    vocab = artifact.vocab
+    assert vocab is not None
+    return Loaded(
+        artifact,
+        "llama2.c",
+        RUNTIME,
+        vocab,
+        vocab.kinds,
+        Pipeline("spm", prefix_scheme="fragment"),
+        lambda: Encoder(artifact.content, vocab.scores or ()),
+        {"tokens": "tokens"},
+        {"bos": Setting(BOS, FIXED), "eos": Setting(EOS, FIXED)},
+        add_bos=Setting(True, FIXED),
+        add_eos=Setting(False, FIXED),
+        parses_specials=False,
+    )
+
+
+def load_model(artifact: Artifact) -> Loaded:
+    size = artifact.content.vocab_size
+    vocab = Vocab([""] * size, bytes([Kind.UNUSED]) * size, Spelling.METASPACE)
+    partial = Partial(_NO_TOKENS, frozenset({"ARCHITECTURE", "WEIGHTS"}))
+    pipeline = Pipeline("none")
+    return Loaded(
+        artifact, "llama2.c", RUNTIME, vocab, vocab.kinds, pipeline, _no_engine, {"tokens": ""}, partial=partial
+    )
+
+
+def _no_engine() -> Engine:
+    raise UnsupportedError(_NO_TOKENS)

@@ -1,0 +1,89 @@
+"""What llama.cpp's converter will make of a folder, under the transformers 4 that it pins."""
+
+from __future__ import annotations
+
+import hashlib
+from enum import Enum
+
+from tokcheck.knowledge import converter as facts
+from tokcheck.model.artifact import Artifact
+from tokcheck.readers import claims
+from tokcheck.readers import folder as names
+from tokcheck.runtimes.llamacpp import token_names
+from tokcheck.runtimes.runtime import Loaded, Setting
+
+SENTENCEPIECE_FILE = "tokenizer.model"
+
+
+class Route(Enum):
+    SENTENCEPIECE = "tokenizer.model"
+    WITHOUT_SCORES = "a byte-fallback tokenizer.json"
+    BYTE_LEVEL = "a byte-level tokenizer"
+    TEKKEN = "tekken.json"
+
+
+def architecture(folder: Artifact) -> str | None:
+    listed = folder.document(names.CONFIG).get("architectures")
+    return listed[0] if isinstance(listed, list) and listed and isinstance(listed[0], str) else None
+
+
+def route_of(folder: Artifact) -> Route | None:
+    """None for an architecture whose steps are not modelled."""
+    name, files = architecture(folder), {*folder.parts, *folder.unreadable}
+    if name in facts.LIKE_LLAMA.split():
+        return _llama_route(folder, files)
+    if name in facts.SENTENCEPIECE_OR_BYTE_LEVEL.split():
+        return Route.SENTENCEPIECE if SENTENCEPIECE_FILE in files else Route.BYTE_LEVEL
+    if name in facts.LIKE_PHI3.split():
+        is_gpt2 = folder.document(names.TOKENIZER_CONFIG).get("tokenizer_class") == "GPT2Tokenizer"
+        return Route.BYTE_LEVEL if is_gpt2 else Route.SENTENCEPIECE
+    if name in facts.SENTENCEPIECE_ONLY.split():
+        return Route.SENTENCEPIECE
+    return Route.BYTE_LEVEL if name in facts.BYTE_LEVEL_ONLY.split() else None
+
+
+def _llama_route(folder: Artifact, files: set[str]) -> Route:
+    if "tekken.json" in files and "tokenizer.json" not in files:
+        return Route.TEKKEN
+    if SENTENCEPIECE_FILE in files:
+        return Route.SENTENCEPIECE
+    document = folder.main.content
+    falls_back = folder.main_file == "tokenizer.json" and document.get("model", {}).get("byte_fallback")
+    return Route.WITHOUT_SCORES if falls_back and folder.main.vocab and folder.main.vocab.merges else Route.BYTE_LEVEL
+
+
+def probe_hash(model: Loaded) -> str:
+    ids = model.encode(facts.PROBE, add_special=True) or []
+    if (adds := _in_version_4(model.add_bos)) is not None:
+        ids = [model.id_of("bos") or 0, *ids] if adds else ids[1:]
+    if (adds := _in_version_4(model.add_eos)) is not None:
+        ids = [*ids, model.id_of("eos") or 0] if adds else ids[:-1]
+    return hashlib.sha256(str(ids).encode()).hexdigest()
+
+
+def _in_version_4(flag: Setting[bool] | None) -> bool | None:
+    """None where both versions agree."""
+    return flag.alternatives[0] if flag and flag.alternatives else None
+
+
+def pre_written(model: Loaded) -> str | None:
+    return facts.PRE_BY_HASH.get(probe_hash(model)[: facts.HASH_DIGITS])
+
+
+def stops_lost(model: Loaded) -> list[int]:
+    """The converter writes one EOS. Any other stop survives only if llama.cpp knows it by name."""
+    by_role = (text for role in token_names.STOP_ROLES for text in token_names.ROLE_NAMES.get(role, ()))
+    known = {*token_names.STOP_NAMES, *by_role}
+    kept = _eos_written(model)
+    return [i for i in model.stops or () if i != kept and model.vocab.has(i) and model.text_of(i) not in known]
+
+
+def _eos_written(model: Loaded) -> int | None:
+    folder = model.artifact
+    text = claims.token_text(folder.document(names.TOKENIZER_CONFIG).get("eos_token"))
+    if folder.main_file == "tokenizer.json":
+        for token_id in model.vocab.matching:
+            if model.text_of(token_id) == text:
+                return token_id
+    claim = claims.config_claim(folder, "eos_token_id")
+    return claim.value if claim and type(claim.value) is int else None

@@ -1,0 +1,62 @@
+"""Finds tensors by their part in the model, whatever a format calls them."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+from tokcheck.model.artifact import Format
+from tokcheck.model.errors import UnsupportedError
+from tokcheck.runtimes.network.shapes import EMBEDDING, embedding_tensor
+from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.weights.gguf_parts import gguf_module
+from tokcheck.runtimes.weights.tensors import StoredTensor, tensors_of
+
+_LAYER = re.compile(r"(?<=\.)\d{1,6}(?=\.)")
+_OUTPUT = re.compile(r"(?:language_model\.)?(?:lm_head|output|embed_out)\.\w+")
+
+
+def layer_of(name: str) -> int | None:
+    found = _LAYER.search(name)
+    return int(found[0]) if found else None
+
+
+def embedding_of(model: Loaded) -> StoredTensor | None:
+    tensors = tensors_of(model)
+    found = embedding_tensor(model.artifact) if tensors and model.artifact.format is Format.FOLDER else None
+    return _matrix(tensors.get(found.name if found else EMBEDDING))
+
+
+def output_names(model: Loaded) -> list[str]:
+    """Some quantizers store the output matrix in several parts."""
+    return [name for name in tensors_of(model) if _OUTPUT.fullmatch(name)]
+
+
+def output_of(model: Loaded) -> StoredTensor | None:
+    return next((_matrix(tensors_of(model)[name]) for name in output_names(model) if name.endswith(".weight")), None)
+
+
+def _matrix(tensor: StoredTensor | None) -> StoredTensor | None:
+    return tensor if tensor and len(tensor.shape) == 2 and all(tensor.shape) else None
+
+
+def by_gguf_name(model: Loaded, architecture: str) -> dict[str, StoredTensor]:
+    """Leaves out what is no part of the text model."""
+    tensors = {name: tensor for name, tensor in tensors_of(model).items() if all(tensor.shape)}
+    if model.artifact.format is not Format.FOLDER:
+        return tensors
+    names, found = _first_layer_names(architecture), {}
+    for name, tensor in tensors.items():
+        in_first_layer = _LAYER.sub("0", name.replace("language_model.", ""), 1)
+        if known := names.get_name(in_first_layer, try_suffixes=(".weight", ".bias")):
+            found[_LAYER.sub(str(layer_of(name)), known, 1)] = tensor
+    return found
+
+
+@cache
+def _first_layer_names(architecture: str) -> Any:
+    for known, name in gguf_module("constants").MODEL_ARCH_NAMES.items():
+        if name == architecture:
+            return gguf_module("tensor_mapping").get_tensor_name_map(known, 1)
+    raise UnsupportedError(f"the installed gguf package does not know the tensor names of {architecture}")

@@ -1,0 +1,1 @@
+"""A tokenizer.model, as the `sentencepiece` library runs it."""

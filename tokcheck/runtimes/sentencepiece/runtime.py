@@ -1,0 +1,119 @@
+"""A tokenizer.model as the `sentencepiece` library loads it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching, Vocab
+from tokcheck.readers.sentencepiece_schema import new_proto
+from tokcheck.runtimes.child.encoders import BoundedEngine, runtime_name
+from tokcheck.runtimes.runtime import Engine, Loaded, Pipeline, Setting
+
+_ALGORITHMS = {1: "unigram", 2: "spm", 3: "word", 4: "char"}
+_LOCATIONS = {
+    "tokens": "pieces",
+    "algorithm": "trainer_spec.model_type",
+    "normalizer": "normalizer_spec",
+    "add_space_prefix": "normalizer_spec.add_dummy_prefix",
+    "prefix_scheme": "normalizer_spec.add_dummy_prefix",
+}
+_SENTENCEPIECE_START = ["<unk>", "<s>", "</s>"]
+_FAIRSEQ_START = ["<s>", "<pad>", "</s>", "<unk>"]
+
+
+def load(artifact: Artifact) -> Loaded:
+    proto, vocab = artifact.content, artifact.vocab
+    assert vocab is not None
+    spec = proto.normalizer_spec
+    pipeline = Pipeline(
+        _ALGORITHMS.get(proto.trainer_spec.model_type, "unknown"),
+        normalizer={"charsmap": spec.precompiled_charsmap, "remove_extra_whitespaces": spec.remove_extra_whitespaces},
+        prefix_scheme="fragment" if spec.add_dummy_prefix else "never",
+        rest=(spec.escape_whitespaces, proto.trainer_spec.byte_fallback, proto.trainer_spec.treat_whitespace_as_suffix),
+    )
+    return Loaded(
+        artifact,
+        "sentencepiece",
+        runtime_name("sentencepiece"),
+        vocab,
+        vocab.kinds,
+        pipeline,
+        lambda: engine_for(proto, vocab, vocab.ids_of(*SPECIAL_KINDS), prefix_after_special=True),
+        _LOCATIONS,
+        _roles(proto, vocab),
+        parses_specials=False,
+    )
+
+
+def engine_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after_special: bool) -> Engine:
+    flags = {token_id: vocab.matching.get(token_id, Matching()) for token_id in whole_ids if vocab.texts[token_id]}
+    whole = {vocab.texts[token_id]: (token_id, flag.lstrip, flag.rstrip) for token_id, flag in flags.items()}
+    factory = "tokcheck.runtimes.child.libraries:SentencePiece"
+    content = proto.SerializeToString()
+    size = len(content) + sum(map(len, whole))
+    after_special = new_proto()
+    if not prefix_after_special:
+        after_special.normalizer_spec.add_dummy_prefix = False
+    return BoundedEngine("sentencepiece", factory, content, after_special.SerializeToString(), whole, size=2 * size)
+
+
+def _roles(proto: Any, vocab: Vocab) -> dict[str, Setting[int | None]]:
+    """The library finds these by name, and only among control tokens."""
+    roles: dict[str, Setting[int | None]] = {}
+    controls = {vocab.texts[token_id]: token_id for token_id in vocab.ids_of(Kind.CONTROL)}
+    for role in ("bos", "eos", "pad"):
+        if (name := getattr(proto.trainer_spec, f"{role}_piece")) in controls:
+            roles[role] = Setting(controls[name], f"trainer_spec.{role}_piece")
+    if unknown := vocab.ids_of(Kind.UNKNOWN):
+        roles["unk"] = Setting(unknown[0], "pieces")
+    return roles
+
+
+def numbered_alike(one: Loaded, other: Loaded) -> tuple[Loaded, Loaded]:
+    if needs_fairseq_offset(one, other.vocab):
+        return with_fairseq_offset(one), other
+    return one, with_fairseq_offset(other) if needs_fairseq_offset(other, one.vocab) else other
+
+
+def can_take_fairseq_offset(model: Loaded) -> bool:
+    return model.library == "sentencepiece" and model.vocab.texts[:3] == _SENTENCEPIECE_START
+
+
+def needs_fairseq_offset(model: Loaded, other: Vocab) -> bool:
+    """XLM-R and its kin number a SentencePiece model's tokens one higher, by design."""
+    return can_take_fairseq_offset(model) and other.texts[:4] == _FAIRSEQ_START
+
+
+def has_fairseq_offset(model: Loaded) -> bool:
+    """Whether the model's ids are not those of its file."""
+    stored = model.artifact.main.vocab
+    is_moved = stored is not None and stored.texts[:3] == _SENTENCEPIECE_START
+    return model.library == "sentencepiece" and is_moved and model.vocab.texts[:4] == _FAIRSEQ_START
+
+
+def in_fairseq_order(proto: Any) -> Any:
+    moved = new_proto()
+    moved.CopyFrom(proto)
+    moved.pieces.insert(0, proto.pieces[0])
+    for piece, text in zip(moved.pieces, _FAIRSEQ_START, strict=False):
+        piece.piece, piece.type = text, int(Kind.UNKNOWN if text == "<unk>" else Kind.CONTROL)
+    return moved
+
+
+def with_fairseq_offset(model: Loaded) -> Loaded:
+    old = model.vocab
+    kinds = bytes([Kind.CONTROL] * 3 + [Kind.UNKNOWN]) + old.kinds[3:]
+    scores = [0.0] * 4 + list((old.scores or [])[3:])
+    vocab = Vocab([*_FAIRSEQ_START, *old.texts[3:]], kinds, old.spelling, scores)
+    return replace(
+        model,
+        vocab=vocab,
+        declared_kinds=kinds,
+        make_engine=lambda: engine_for(
+            in_fairseq_order(model.artifact.main.content), vocab, vocab.ids_of(*SPECIAL_KINDS), True
+        ),
+        ids={role: Setting(token_id, "pieces") for token_id, role in enumerate(("bos", "pad", "eos", "unk"))},
+    )

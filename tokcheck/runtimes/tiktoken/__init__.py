@@ -1,0 +1,1 @@
+"""A tiktoken file or a tekken.json, as the `tiktoken` library runs it."""

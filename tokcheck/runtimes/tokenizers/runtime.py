@@ -1,0 +1,155 @@
+"""A tokenizer.json as the `tokenizers` library loads it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, cast
+
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
+from tokcheck.runtimes.child.encoders import BoundedEngine, runtime_name
+from tokcheck.runtimes.runtime import Engine, Loaded, Pipeline, Setting
+from tokcheck.runtimes.tokenizers_start import start, start_file
+from tokcheck.sources.local import FileBlob
+
+_LOCATIONS = {
+    "tokens": "model.vocab",
+    "scores": "model.vocab",
+    "merges": "model.merges",
+    "ignore_merges": "model.ignore_merges",
+    "byte_fallback": "model.byte_fallback",
+    "algorithm": "model.type",
+    "kinds": "added_tokens",
+    "matching": "added_tokens",
+    "normalizer": "normalizer",
+    "splitter": "pre_tokenizer",
+}
+
+
+def load(artifact: Artifact) -> Loaded:
+    document, vocab = artifact.content, artifact.vocab
+    assert vocab is not None
+    before, after = added_ids(document)
+    ids: dict[str, Setting[int | None]] = {}
+    if before:
+        ids["bos"] = Setting(before[0], "post_processor")
+    if after:
+        ids["eos"] = Setting(after[-1], "post_processor")
+    model = document["model"]
+    if type(model.get("unk_id")) is int:
+        ids["unk"] = Setting(model["unk_id"], "model.unk_id")
+    elif isinstance(model.get("unk_token"), str) and (unknown := vocab.find(model["unk_token"])) is not None:
+        ids["unk"] = Setting(unknown, "model.unk_token")
+    prepends = any(step.get("type") == "Prepend" for step in steps(document.get("normalizer")))
+    prefix_location = "normalizer" if prepends else "pre_tokenizer"
+    return Loaded(
+        artifact,
+        "tokenizers",
+        runtime_name("tokenizers"),
+        vocab,
+        vocab.kinds,
+        pipeline_of(document),
+        partial(_engine, artifact),
+        {**_LOCATIONS, "add_space_prefix": prefix_location, "prefix_scheme": prefix_location},
+        ids,
+        add_bos=Setting(bool(before), "post_processor"),
+        add_eos=Setting(bool(after), "post_processor"),
+    )
+
+
+def added_ids(document: Json) -> tuple[list[int], list[int]]:
+    """The ids that the post-processor puts before and after a single text."""
+    before: list[Any] = []
+    after: list[Any] = []
+    for step in steps(document.get("post_processor")):
+        try:
+            if step.get("type") in ("BertProcessing", "RobertaProcessing"):
+                before, after = [step["cls"][1], *before], [*after, step["sep"][1]]
+            elif step.get("type") == "TemplateProcessing":
+                side = before
+                for piece in step["single"]:
+                    if "Sequence" in piece or "seq" in piece:
+                        side = after
+                    elif "ids" in piece:
+                        side.extend(piece["ids"])
+                    else:
+                        side.extend(step["special_tokens"][piece["SpecialToken"]["id"]]["ids"])
+        except (KeyError, IndexError, TypeError):
+            continue  # the library refuses it, and says why
+    return [i for i in before if type(i) is int], [i for i in after if type(i) is int]
+
+
+def pipeline_of(document: Json) -> Pipeline:
+    model = document["model"]
+    splitters = list(steps(document.get("pre_tokenizer")))
+    patterns = [step["pattern"] for step in splitters if isinstance(step.get("pattern"), Mapping)]
+    options = {key: value for key, value in model.items() if value and key not in ("vocab", "merges", "type")}
+    texts = [text for pattern in patterns for text in pattern.values()]
+    splitter = document.get("pre_tokenizer")
+    if is_version_2(document):  # where these two are no stage that an older file could take over
+        splitter = {stage: document.get(stage) for stage in ("piece_normalizer", "pre_tokenizer")}
+    return Pipeline(
+        model_type(document).lower(),
+        normalizer=_as_step(document.get("normalizer")),
+        splitter=splitter,
+        prefix_scheme=_prefix_scheme(document),
+        ignore_merges=bool(model.get("ignore_merges")),
+        patterns=tuple(str(text.get("pattern") if isinstance(text, Mapping) else text) for text in texts),
+        rest=options,
+    )
+
+
+def _as_step(normalizer: Any) -> Any:
+    """The library also loads a step without a type, and even one whose fields are given as a list."""
+    is_usual = normalizer is None or (isinstance(normalizer, dict) and "type" in normalizer)
+    return normalizer if is_usual else {"type": "Sequence", "normalizers": [normalizer]}
+
+
+def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragment"]:
+    if any(step.get("type") == "Prepend" for step in steps(document.get("normalizer"))):
+        return "fragment"
+    for step in (*steps(document.get("piece_normalizer")), *steps(document.get("pre_tokenizer"))):
+        if step.get("type") == "Metaspace" and step.get("add_prefix_space") is not False:
+            scheme = step.get("prepend_scheme", step.get("prepend"))
+            return "never" if scheme == "never" else "first" if scheme == "first" else "always"
+        if step.get("type") == "ByteLevel" and step.get("add_prefix_space"):
+            return "always"
+    return "never"
+
+
+def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
+    """Has the library load a tokenizer.json in its child process while `read` parses it here."""
+    started = start_file(path)
+    artifact = read()
+    if started and started.content == _bytes_as_saved(artifact.main):
+        artifact.main.derived["engine"] = started.engine
+    return artifact
+
+
+def _bytes_as_saved(artifact: Artifact) -> bytes | None:
+    """The bytes that were parsed, if they are a tokenizer.json in a form that the library reads."""
+    source = artifact.source
+    if artifact.format is Format.TOKENIZER_JSON and isinstance(source, FileBlob) and not artifact.quirks:
+        return source.read(0, source.size)
+    return None
+
+
+def _engine(artifact: Artifact) -> Engine:
+    if is_version_2(artifact.content) and runtime_name("tokenizers").startswith("tokenizers 0."):
+        raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
+    return _started(artifact).running(repr([artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]))
+
+
+def _started(artifact: Artifact) -> BoundedEngine:
+    import orjson
+
+    if started := artifact.derived.get("engine"):
+        return cast(BoundedEngine, started)
+    try:
+        content = _bytes_as_saved(artifact) or orjson.dumps(artifact.content)
+    except orjson.JSONEncodeError as error:
+        raise EncodeError(f"it is not standard JSON: {error}") from error
+    return start(content)

@@ -1,0 +1,1 @@
+"""A model folder, as transformers loads it."""
