@@ -9,7 +9,7 @@ import pytest
 import tokcheck
 from tests.support import FIXTURES, ROOT, copy_folder
 from tokcheck.cli import main
-from tokcheck.runtimes import tokenizers_start
+from tokcheck.runtimes.tokenizers import runtime as tokenizers_start
 
 
 def save_big(folder, change=lambda document: None):

@@ -46,7 +46,7 @@ def test_hints(cli, path, text, hint):
 
 
 def test_a_missing_engine_names_its_install_command(cli, monkeypatch):
-    monkeypatch.setattr("tokcheck.runtimes.real_engines.find_spec", lambda _: None)
+    monkeypatch.setattr("tokcheck.runtimes.registry.find_spec", lambda _: None)
     run = cli("encode", FAULTY, "--text", "a", "--engine", "llama.cpp")
     assert run.status == 2
     assert "pip install llama-cpp-python" in run.err

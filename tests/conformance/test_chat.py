@@ -14,8 +14,8 @@ from tokcheck.api.showing import chat
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.solo import faults_of
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.chat.environment import TODAY
 from tokcheck.runtimes.chat.rendering import render
+from tokcheck.runtimes.chat.sandbox import TODAY
 from tokcheck.runtimes.chat.templates import BUILT_IN
 
 CHAT_RULES = [

@@ -18,9 +18,9 @@ from tests.support import FIXTURES, copy_folder, problems, read_gguf
 from tokcheck.api.inputs import open_model
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.knowledge import converter as converter_facts
-from tokcheck.runtimes import class_rebuild_choice
 from tokcheck.runtimes.llamacpp import converter
 from tokcheck.runtimes.llamacpp.container import BLOCK_SIZES
+from tokcheck.runtimes.transformers import classes as class_rebuild_choice
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 
 

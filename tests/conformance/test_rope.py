@@ -12,7 +12,7 @@ from tests.conformance.conftest import require_modules
 from tests.conformance.real_llama import RealLlama
 from tests.conformance.tiny_models import tiny_gguf, tiny_model
 from tests.support import copy_folder, problems, read_gguf
-from tokcheck.runtimes.model_config.architectures import BY_MODEL_TYPE
+from tokcheck.knowledge.families import BY_MODEL_TYPE
 
 ORIGINAL = {"original_max_position_embeddings": 128}
 LISTS = {"long_factor": [1.0 + i for i in range(8)], "short_factor": [1.0 + i / 10 for i in range(8)]}

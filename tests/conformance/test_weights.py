@@ -20,7 +20,7 @@ from tests.weights.models import found, permute, stored_tensors
 from tokcheck.api.inputs import open_model
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.rule import Stage
-from tokcheck.runtimes.weights.tensors import tensors_of
+from tokcheck.runtimes.network.dispatch import tensors_of
 
 RULES = [rule.name for rule in all_rules() if rule.stage is Stage.WEIGHTS]
 QWEN3_NEXT = {

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokcheck.api.tokenizer import encode_or_raise
-from tokcheck.compare.markers import MARKER, nearest_token
 from tokcheck.compare.probes.counterexamples import encoding
+from tokcheck.compare.rules.chat.markers import MARKER, nearest_token
 from tokcheck.model.display import quote
 from tokcheck.runtimes.runtime import Loaded
 

@@ -13,7 +13,7 @@ from tokcheck.api.inputs import open_model
 from tokcheck.api.judge import Judge, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
-from tokcheck.compare.weight_depth import reading
+from tokcheck.compare.rules.weights.sampling import reading
 from tokcheck.fix.assignments import value_files
 from tokcheck.fix.by_hand import plan_assignments
 from tokcheck.fix.live_writer import update_writer

@@ -15,11 +15,9 @@ from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
 from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.readers.ollama import read_stored
-from tokcheck.runtimes.real_engines import with_real_engine
-from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.registry import resolve, with_real_engine
 from tokcheck.runtimes.runtime import Loaded
-from tokcheck.runtimes.tokenizers.runtime import read_while_loading
-from tokcheck.runtimes.tokenizers_start import big_tokenizer_json
+from tokcheck.runtimes.tokenizers.runtime import big_tokenizer_json, read_while_loading
 from tokcheck.sources import ollama_store
 from tokcheck.sources.names import open_source
 

@@ -10,12 +10,12 @@ from tokcheck.api.inputs import open_model, read
 from tokcheck.api.judge import Judge, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
-from tokcheck.compare.weight_depth import reading
+from tokcheck.compare.rules.weights.sampling import reading
 from tokcheck.model.errors import UsageError
 from tokcheck.model.report import Report, Severity
 from tokcheck.readers.corpus import Corpus
 from tokcheck.readers.gguf_header import expecting
-from tokcheck.runtimes.real_engines import engine_names
+from tokcheck.runtimes.registry import engine_names
 
 
 @public

@@ -42,7 +42,7 @@ def _fit(model: Loaded) -> dict[str, Any] | None:
     if model.library != "tokenizers":
         return None  # before the import, which brings the probes
     from tokcheck.compare.needs import is_byte_level_json
-    from tokcheck.compare.pre_for_source import fit_for
+    from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 
     fit = fit_for(model) if is_byte_level_json(model) and not model.obstacle else None
     return None if fit is None else {"names": list(fit.names), "exact": not fit.failures}

@@ -8,9 +8,8 @@ from contextlib import suppress
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
 from tokcheck.model.errors import EncodeError, TokcheckError, UsageError
-from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.dispatch import model_config, tensors_of
 from tokcheck.runtimes.runtime import Loaded
-from tokcheck.runtimes.weights.tensors import tensors_of
 
 
 class Tokenizer:

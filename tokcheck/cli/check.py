@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tokcheck.runtimes.tokenizers_start import loading_ahead
+    from tokcheck.runtimes.tokenizers.runtime import loading_ahead
 
     with loading_ahead(arguments.paths[0]):
         from tokcheck.api.judging import check

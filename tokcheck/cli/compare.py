@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tokcheck.runtimes.tokenizers_start import loading_ahead
+    from tokcheck.runtimes.tokenizers.runtime import loading_ahead
 
     with loading_ahead(arguments.reference):
         from tokcheck.api.judging import compare

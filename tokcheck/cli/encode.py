@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     from tokcheck.api.inputs import open_model
     from tokcheck.model.report import SCHEMA
     from tokcheck.report.encodings import render_encodings
-    from tokcheck.runtimes.real_engines import engine_names
+    from tokcheck.runtimes.registry import engine_names
 
     text = _read(arguments.file) if arguments.text is None else as_typed(arguments.text)
     engines = engine_names(arguments.engine)

@@ -30,7 +30,6 @@ _MODULES = (
     "pipeline.pipeline_health",
     "files.agreement",
     "files.saved_forms",
-    "folder_values",
     "files.transformers_versions",
     "files.converter",
     "special_tokens.generation",

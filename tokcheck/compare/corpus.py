@@ -13,8 +13,7 @@ from tokcheck.compare.probes.counterexamples import encoding
 from tokcheck.compare.probes.from_tokens import is_text
 from tokcheck.model.artifact import Artifact
 from tokcheck.runtimes.child.worker import Remote
-from tokcheck.runtimes.real_engines import with_real_engine
-from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.registry import resolve, with_real_engine
 from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
 

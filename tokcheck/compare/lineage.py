@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from tokcheck.compare.alignment import NO_FAULT, Cause
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.head_layouts import projections
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.compare.rules.architecture.settings import drifts
+from tokcheck.compare.rules.weights.attention import projections
 from tokcheck.compare.rules.weights.embedding_match import sampled_runs
-from tokcheck.compare.weight_pair import once_a_comparison
+from tokcheck.compare.rules.weights.sampling import once_a_comparison
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -22,11 +22,10 @@ from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
 from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.network.config import ModelConfig
-from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.dispatch import model_config, tensors_of
 from tokcheck.runtimes.network.layout import fits, layout_of
 from tokcheck.runtimes.network.shapes import embedding_rows
 from tokcheck.runtimes.runtime import Loaded
-from tokcheck.runtimes.weights.tensors import tensors_of
 
 # How publishers name the tokens that they leave free for fine-tunes.
 _RESERVED = re.compile(r"(?i)reserved|unused|dummy|place.?holder|(control|special|extra|extra_id)_\d")

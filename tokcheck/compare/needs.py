@@ -12,10 +12,9 @@ from tokcheck.model.spelling import Spelling
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.llamacpp.runtime import needs_pre
-from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.dispatch import model_config, tensors_of
 from tokcheck.runtimes.purpose import Purpose, purpose_of
 from tokcheck.runtimes.runtime import Loaded
-from tokcheck.runtimes.weights.tensors import tensors_of
 
 MODEL, REFERENCE, CANDIDATE = "the model", "the reference", "the candidate"
 

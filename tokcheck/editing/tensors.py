@@ -11,8 +11,8 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.tensor_edit import AddToValues, SetValues, TensorChange
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
+from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
 from tokcheck.runtimes.runtime import Loaded
-from tokcheck.runtimes.weights.tensors import StoredTensor, tensors_of
 
 _LARGEST_FLOAT = 3.4e38
 

@@ -6,7 +6,7 @@ import difflib
 import os
 from collections.abc import Iterable
 
-from tokcheck.compare.markers import nearest_token
+from tokcheck.compare.rules.chat.markers import nearest_token
 from tokcheck.fix.raw_values import parse_bool, raw_edit
 from tokcheck.model import limits
 from tokcheck.model.artifact import Format

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tokcheck.compare.ledger import Entry, Ledger
-from tokcheck.compare.table_faults import ROWS_KEY
+from tokcheck.compare.rules.vocabulary.tokens import ROWS_KEY
 from tokcheck.editing.apply import apply, expecting_current
 from tokcheck.fix.changes import changes_between
 from tokcheck.model.edit import Edit

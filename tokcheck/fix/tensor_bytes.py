@@ -13,8 +13,8 @@ from tokcheck.model.tensor_edit import ReorderRows
 from tokcheck.readers.gguf_shards import TENSOR_COUNT_KEY
 from tokcheck.runtimes.llamacpp.container import byte_size
 from tokcheck.runtimes.network.decoding import to_floats
+from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_in
 from tokcheck.runtimes.network.tensors import Plane
-from tokcheck.runtimes.weights.tensors import StoredTensor, tensors_in
 
 _F32 = 0
 

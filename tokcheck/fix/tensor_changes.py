@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import count, listing
 from tokcheck.model.tensor_edit import ReorderRows, SetValues, TensorChange
-from tokcheck.runtimes.weights.tensors import tensors_in
+from tokcheck.runtimes.network.dispatch import tensors_in
 
 PLACE_PREFIX = "tensor "
 

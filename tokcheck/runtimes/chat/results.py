@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tokcheck.model.limits import MAX_RENDER_SECONDS, MIB
-from tokcheck.runtimes.allowance import Allowance
+from tokcheck.runtimes.child.server import Allowance
 
 RENDER_MEMORY = 512 * MIB
 RENDER_ALLOWANCE = Allowance(MAX_RENDER_SECONDS, RENDER_MEMORY)

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from tokcheck.model.errors import RunawayError
 from tokcheck.model.limits import MAX_ENCODE_BYTES, MAX_ENCODE_SECONDS, MIB
-from tokcheck.runtimes.allowance import Allowance
+from tokcheck.runtimes.child.server import Allowance
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
 
 if TYPE_CHECKING:  # a child is started before these load

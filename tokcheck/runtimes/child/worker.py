@@ -23,8 +23,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tokcheck.model.errors import EncodeError, WorkerError
-from tokcheck.runtimes.allowance import Allowance, has_crashed, is_memory_short, ran_out_of_time
-from tokcheck.runtimes.child.server import GREETING
+from tokcheck.runtimes.child.server import GREETING, Allowance, has_crashed, is_memory_short, ran_out_of_time
 
 _BOOTSTRAP = (
     "import sys; modules, sys.path[:] = sys.argv[1].split(), sys.argv[2:]; "

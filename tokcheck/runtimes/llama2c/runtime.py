@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tokcheck.model.artifact import Artifact
+from tokcheck.model.blob import Blob
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
+from tokcheck.readers.llama2c_model import Layout
 from tokcheck.readers.llama2c_tokenizer import BOS, EOS, FIRST_BYTE, Table
 from tokcheck.runtimes.llamacpp.merging import merge
+from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
+from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
 from tokcheck.runtimes.runtime import Engine, Ids, Loaded, Partial, Pipeline, Setting
 
 RUNTIME = "llama2.c 350e04f"
@@ -76,3 +80,38 @@ def load_model(artifact: Artifact) -> Loaded:
 
 def _no_engine() -> Engine:
     raise UnsupportedError(_NO_TOKENS)
+
+
+def llama2c_config(artifact: Artifact) -> ModelConfig:
+    layout: Layout = artifact.content
+    architecture = Setting("llama", FIXED, "default")
+    head_size = Setting(layout.hidden // layout.heads, "header, n_heads", "default")
+    return ModelConfig(
+        "llama2.c",
+        architecture,
+        architecture,
+        layers=Setting(layout.layers, "header, n_layers"),
+        hidden=Setting(layout.hidden, "header, dim"),
+        feed_forward=Setting(layout.feed_forward, "header, hidden_dim"),
+        heads=Setting(layout.heads, "header, n_heads"),
+        kv_heads=Setting(layout.kv_heads, "header, n_kv_heads"),
+        head_size=head_size,
+        epsilon=Setting(1e-5, FIXED, "default"),
+        context=Setting(layout.context, "header, seq_len"),
+        tied=Setting(layout.tied, "header, shared classifier"),
+        rope=Rope(
+            Setting(10000.0, FIXED, "default"), dimensions=head_size, scaling=Setting(NO_SCALING, FIXED, "default")
+        ),
+    )
+
+
+def llama2c_tensors(artifact: Artifact) -> Iterator[StoredTensor]:
+    blob = artifact.source
+    assert isinstance(blob, Blob)
+    for placed in artifact.content.tensors():
+        if placed.name == "rope.weight":
+            continue
+        if placed.group_size:
+            yield scaled_int8_tensor(placed.name, placed.shape, blob, placed.offset, placed.group_size)
+        else:
+            yield float_tensor(placed.name, placed.shape, blob, placed.offset)

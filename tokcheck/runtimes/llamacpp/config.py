@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from tokcheck.knowledge.families import ARCHITECTURES
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.gguf import Header
 from tokcheck.readers.gguf_shards import shards_of
-from tokcheck.runtimes.model_config.architectures import ARCHITECTURES
-from tokcheck.runtimes.model_config.numbers import integer, real, share_of, text
-from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
+from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope, integer, real, share_of, text
 from tokcheck.runtimes.runtime import Setting
 
 T = TypeVar("T")

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
+import sys
+from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tokcheck.model.errors import UnsupportedError
-from tokcheck.runtimes.weights.gguf_parts import gguf_module
 
 if TYPE_CHECKING:
     from tokcheck.runtimes.network.tensors import Bytes, Floats
 
 FLOAT_SIZES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
+
+_ALIAS = "_tokcheck_gguf"
 
 
 def from_floats(type_name: str, data: Bytes) -> Floats:
@@ -52,3 +58,14 @@ def from_scaled_int8(codes: Bytes, scales: Bytes) -> Floats:
     scale = from_floats("F32", scales)[:, :, None]
     values: Floats = codes.view("i1").reshape(*scale.shape[:2], -1).astype("f4") * scale
     return values
+
+
+@cache
+def gguf_module(name: str) -> ModuleType:
+    if _ALIAS not in sys.modules:
+        found = None if "gguf" in sys.modules else importlib.util.find_spec("gguf")
+        package = ModuleType(_ALIAS)
+        places = found.submodule_search_locations if found else importlib.import_module("gguf").__path__
+        package.__path__ = list(places or ())
+        sys.modules.setdefault(_ALIAS, package)
+    return importlib.import_module(f"{_ALIAS}.{name}")

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.tensor_edit import SetValues
+from tokcheck.runtimes.llama2c.runtime import llama2c_config, llama2c_tensors
 from tokcheck.runtimes.llamacpp.config import gguf_config
-from tokcheck.runtimes.model_config.from_llama2c import llama2c_config
+from tokcheck.runtimes.llamacpp.container import gguf_tensors
 from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.tensors import StoredTensor, vector_in_memory
 from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.transformers.config import folder_config
+from tokcheck.runtimes.transformers.tensors import folder_tensors
 
-_BUILDERS: dict[Format, Callable[[Artifact], ModelConfig | None]] = {
+_CONFIGS: dict[Format, Callable[[Artifact], ModelConfig | None]] = {
     Format.GGUF: gguf_config,
     Format.LLAMA2C_MODEL: llama2c_config,
     Format.FOLDER: folder_config,
+}
+
+__all__ = ["StoredTensor", "tensors_in", "tensors_of"]
+
+_BUILDERS: dict[Format, Callable[[Artifact], Iterable[StoredTensor]]] = {
+    Format.GGUF: gguf_tensors,
+    Format.LLAMA2C_MODEL: llama2c_tensors,
+    Format.FOLDER: folder_tensors,
 }
 
 
@@ -22,7 +35,26 @@ def model_config(model: Loaded) -> ModelConfig | None:
     """None for an artifact that says nothing about a model, such as a lone tokenizer file."""
     artifact = model.artifact
     if "model_config" not in artifact.derived:
-        build = _BUILDERS.get(artifact.format)
+        build = _CONFIGS.get(artifact.format)
         artifact.derived["model_config"] = build(artifact) if build else None
     config: ModelConfig | None = artifact.derived["model_config"]
     return config
+
+
+def tensors_of(model: Loaded) -> Mapping[str, StoredTensor]:
+    """Empty when there is no tensor data."""
+    return tensors_in(model.artifact)
+
+
+def tensors_in(artifact: Artifact) -> Mapping[str, StoredTensor]:
+    if "tensors" not in artifact.derived:
+        build = _BUILDERS.get(artifact.format)
+        found = {tensor.name: tensor for tensor in build(artifact)} if build else {}
+        for name, change in artifact.tensor_edits:
+            if isinstance(change, SetValues):
+                found[name] = vector_in_memory(name, change.values)
+            else:
+                found[name] = replace(found[name], changes=(*found[name].changes, change))
+        artifact.derived["tensors"] = found
+    tensors: Mapping[str, StoredTensor] = artifact.derived["tensors"]
+    return tensors

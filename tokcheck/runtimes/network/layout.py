@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tokcheck.knowledge.families import ARCHITECTURES
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.readers.safetensors import weights_of
-from tokcheck.runtimes.model_config.architectures import ARCHITECTURES
 from tokcheck.runtimes.network.config import ModelConfig
 
 _IN_LAYER = re.compile(r"(?:blk|(?:(?:model|language_model)\.){0,2}layers)\.([0-9]{1,6})\.(.+)\.\w+")

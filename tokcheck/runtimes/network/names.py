@@ -8,10 +8,10 @@ from typing import Any
 
 from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.runtimes.network.decoding import gguf_module
+from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
 from tokcheck.runtimes.network.shapes import EMBEDDING, embedding_tensor
 from tokcheck.runtimes.runtime import Loaded
-from tokcheck.runtimes.weights.gguf_parts import gguf_module
-from tokcheck.runtimes.weights.tensors import StoredTensor, tensors_of
 
 _LAYER = re.compile(r"(?<=\.)\d{1,6}(?=\.)")
 _OUTPUT = re.compile(r"(?:language_model\.)?(?:lm_head|output|embed_out)\.\w+")

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
+from tokcheck.runtimes.network.dispatch import tensors_of
 from tokcheck.runtimes.runtime import Loaded, Setting
-from tokcheck.runtimes.weights.tensors import tensors_of
 
 Factors = dict[str, Setting[tuple[float, ...]]]
 FREQUENCIES, LONG, SHORT = "rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"

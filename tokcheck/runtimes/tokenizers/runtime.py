@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.limits import MIB
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
 from tokcheck.runtimes.child.encoders import BoundedEngine, runtime_name
 from tokcheck.runtimes.runtime import Engine, Loaded, Pipeline, Setting
-from tokcheck.runtimes.tokenizers_start import start, start_file
 from tokcheck.sources.local import FileBlob
 
 _LOCATIONS = {
@@ -27,6 +29,10 @@ _LOCATIONS = {
     "normalizer": "normalizer",
     "splitter": "pre_tokenizer",
 }
+
+_FACTORY = "tokcheck.runtimes.child.libraries:Tokenizers"
+# A bigger file is held to our limits before a library sees it.
+_LARGEST_UNSEEN_JSON = 64 * MIB
 
 
 def load(artifact: Artifact) -> Loaded:
@@ -153,3 +159,47 @@ def _started(artifact: Artifact) -> BoundedEngine:
     except orjson.JSONEncodeError as error:
         raise EncodeError(f"it is not standard JSON: {error}") from error
     return start(content)
+
+
+class Started(NamedTuple):
+    content: bytes
+    engine: BoundedEngine
+
+
+_ahead: ContextVar[dict[Path, Started | None] | None] = ContextVar("ahead", default=None)
+
+
+def big_tokenizer_json(path: Path) -> Path | None:
+    """The file at or in `path`, if it is worth loading before it has been read."""
+    with suppress(OSError, ValueError):
+        file = path / "tokenizer.json" if path.is_dir() else path
+        if file.name == "tokenizer.json" and MIB < file.stat().st_size < _LARGEST_UNSEEN_JSON:
+            return file
+    return None
+
+
+@contextmanager
+def loading_ahead(name: str) -> Iterator[None]:
+    """Within this, the first reader of the model `name` finds its tokenizer.json loading already."""
+    file = big_tokenizer_json(Path(name))
+    token = _ahead.set({file: start_file(file)} if file else None)
+    try:
+        yield
+    finally:
+        _ahead.reset(token)
+
+
+def start_file(file: Path) -> Started | None:
+    """None if the file cannot be read, which its reader goes on to report."""
+    if started := (_ahead.get() or {}).pop(file, None):
+        return started
+    try:
+        content = file.read_bytes()
+    except OSError:
+        return None
+    return Started(content, start(content))
+
+
+def start(content: bytes) -> BoundedEngine:
+    """The child gets bytes and never a path: it may have to load them again after the file has changed."""
+    return BoundedEngine("tokenizers", _FACTORY, content, size=len(content))

@@ -10,9 +10,9 @@ from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2, model_type, steps
 from tokcheck.readers.vocab_files import QWEN_PATTERN
-from tokcheck.runtimes.class_rebuild_choice import GENERIC, chosen_class
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.transformers.classes import GENERIC, chosen_class
 from tokcheck.runtimes.transformers.runtime import is_written_out
 
 _QWEN_PATTERNS = {

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
-from typing import cast
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
 
+from tokcheck.knowledge.families import BY_MODEL_TYPE, Architecture
 from tokcheck.model.artifact import Artifact
+from tokcheck.readers.claims import TEXT_CONFIG_PATHS
 from tokcheck.readers.folder import CONFIG
+from tokcheck.readers.numbers import as_meant
 from tokcheck.readers.safetensors import weights_of
-from tokcheck.runtimes.model_config.architectures import BY_MODEL_TYPE
-from tokcheck.runtimes.model_config.folder_rope import rope_of
-from tokcheck.runtimes.model_config.numbers import integer, real, share_of, text
-from tokcheck.runtimes.model_config.section import Section, text_section
-from tokcheck.runtimes.network.config import Flavour, ModelConfig
+from tokcheck.runtimes.network.config import (
+    NO_SCALING,
+    Flavour,
+    ModelConfig,
+    Rope,
+    integer,
+    real,
+    reals,
+    share_of,
+    text,
+)
 from tokcheck.runtimes.runtime import Setting
 
 _EPSILON_KEYS = ("rms_norm_eps", "norm_eps", "layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
 # Their classes have a head size of their own, whatever the width and the head count are.
 _FIXED_HEAD_SIZE = ("gemma", "qwen3", "glm4", "ernie4_5")
+
+_PREFIX = f"{CONFIG}, "
+
+NESTED = "rope_parameters"
+LEGACY = "rope_scaling"
+_SYNONYMS = {"su": "longrope", "default": NO_SCALING}
 
 
 def folder_config(folder: Artifact) -> ModelConfig | None:
@@ -70,3 +86,83 @@ def _flavour(folder: Artifact, root: Section) -> Flavour:
     if weights.is_exl2:
         return "exl2"
     return "mlx" if weights.saved_by == "mlx" else "transformers"
+
+
+class Section(NamedTuple):
+    values: Mapping[str, Any]
+    path: tuple[str, ...] = ()
+
+    def locate(self, key: str) -> str:
+        return _PREFIX + ".".join((*self.path, key))
+
+    def get(self, *keys: str) -> Setting[Any] | None:
+        """The first of these keys that is not null."""
+        key = next((key for key in keys if self.values.get(key) is not None), None)
+        return None if key is None else Setting(as_meant(key, self.values[key]), self.locate(key))
+
+    def child(self, *path: str) -> Section:
+        """Empty if there is no such object."""
+        values: Any = self.values
+        for key in path:
+            values = values[key] if isinstance(values.get(key), Mapping) else {}
+        return Section(values, (*self.path, *path))
+
+
+def text_section(folder: Artifact) -> Section:
+    root = Section(folder.document(CONFIG))
+    return next((nested for path in TEXT_CONFIG_PATHS if (nested := root.child(*path)).values), root)
+
+
+def edit_key(location: str) -> str:
+    """The `key` of an `Edit` that writes there."""
+    return f"{CONFIG}:{location.removeprefix(_PREFIX)}"
+
+
+def nested_block(section: Section) -> Section:
+    """transformers 5's settings for the layers that see the whole context."""
+    full = section.child(NESTED, "full_attention")
+    return full if full.values else section.child(NESTED)
+
+
+def scaling_block(section: Section) -> Section:
+    """Where a config has both, every version of transformers follows `rope_scaling`."""
+    return section.child(LEGACY) if section.child(LEGACY).values else nested_block(section)
+
+
+def rope_of(section: Section, head_size: Setting[int] | None = None, known: Architecture | None = None) -> Rope:
+    block, sliding = scaling_block(section), section.child(NESTED, "sliding_attention")
+    share = real(block.get("partial_rotary_factor") or section.get("partial_rotary_factor"))
+    if share is None and known and not known.rotates_part:
+        share = Setting(1.0, section.locate("partial_rotary_factor"))
+    dimensions = None
+    if head_size and share and share.value <= 1:
+        dimensions = Setting(int(head_size.value * share.value), share.location, "default")
+    original = "original_max_position_embeddings"
+    return Rope(
+        theta=real(block.get("rope_theta") or section.get("rope_theta") or nested_block(section).get("rope_theta")),
+        sliding_theta=real(sliding.get("rope_theta") or section.get("rope_local_base_freq")),
+        dimensions=dimensions,
+        scaling=_scaling(section, block, known),
+        factor=real(block.get("factor")),
+        original_context=integer(section.get(original) or block.get(original), least=2),
+        attention_factor=real(block.get("attention_factor")),
+        beta_fast=real(block.get("beta_fast")),
+        beta_slow=real(block.get("beta_slow")),
+        low_frequency=real(block.get("low_freq_factor")),
+        high_frequency=real(block.get("high_freq_factor")),
+        long_factors=reals(block.get("long_factor")),
+        short_factors=reals(block.get("short_factor")),
+    )
+
+
+def _scaling(section: Section, block: Section, known: Architecture | None) -> Setting[str] | None:
+    if name := text(block.get("rope_type", "type")):
+        # Early Phi-3 configs call their factor lists `yarn`.
+        kind = "longrope" if name.value == "yarn" and "long_factor" in block.values else name.value
+        return Setting(_SYNONYMS.get(kind, kind), name.location)
+    if block.values:
+        return Setting(NO_SCALING, block.locate("rope_type"), "default")
+    if LEGACY in section.values:
+        return Setting(NO_SCALING, section.locate(LEGACY))
+    # Some classes, such as gpt-oss, scale by default. None in our table does.
+    return Setting(NO_SCALING, section.locate(LEGACY), "default") if known else None

@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tokcheck.runtimes.model_config.folder_rope import LEGACY, NESTED, nested_block, rope_of
-from tokcheck.runtimes.model_config.section import Section
 from tokcheck.runtimes.network.config import NO_SCALING, Flavour, Rope
+from tokcheck.runtimes.transformers.config import LEGACY, NESTED, Section, nested_block, rope_of
 
 _USUAL_THETA = 10_000.0
 _GEMMA_3 = ("gemma3", "gemma3_text")

@@ -11,8 +11,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.readers.folder import CONFIG
 from tokcheck.readers.safetensors import Tensor, weights_of
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_affine
-from tokcheck.runtimes.network.tensors import Plane, StoredTensor
-from tokcheck.runtimes.weights.layouts import float_tensor
+from tokcheck.runtimes.network.tensors import Plane, StoredTensor, float_tensor
 
 
 def folder_tensors(folder: Artifact) -> Iterator[StoredTensor]:

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.chat_markers import broken_markers
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.markers import BARRED
 from tokcheck.compare.rule import Fault, Stage, pair_rule, solo_rule
 from tokcheck.compare.rules.architecture.settings import architecture_of
-from tokcheck.knowledge.families import family_of
+from tokcheck.compare.rules.chat.markers import BARRED, broken_markers
+from tokcheck.knowledge.families import FOREIGN_TO_LLAMA, GEMMA_HEAD_SIZE, PUBLISHED_SHAPES, family_of
 from tokcheck.model.display import listing, quote
-from tokcheck.runtimes.model_config.architectures import FOREIGN_TO_LLAMA, GEMMA_HEAD_SIZE, PUBLISHED_SHAPES
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.network.layout import Layout, layout_of

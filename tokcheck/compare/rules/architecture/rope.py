@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rope_edits import copied_rope, factor_edits, theta_edits
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
-from tokcheck.compare.rules.architecture.settings import Configs, Drift, configs_of, drifts, evidence_of, show
+from tokcheck.compare.rules.architecture.settings import (
+    Configs,
+    Drift,
+    configs_of,
+    drifts,
+    evidence_of,
+    key_edits,
+    show,
+)
+from tokcheck.model.artifact import Format
 from tokcheck.model.display import quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.tensor_edit import SetValues
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
+from tokcheck.runtimes.network.dispatch import tensors_of
 from tokcheck.runtimes.network.rope_factors import KIND_OF_TENSOR, Factors, effective_rope, factors_of
 from tokcheck.runtimes.runtime import Loaded, Setting
-from tokcheck.runtimes.weights.tensors import tensors_of
+from tokcheck.runtimes.transformers.config import LEGACY, NESTED, edit_key, text_section
 
 # By type, what a config and a GGUF both state, and what only configs state.
 _SHARED = {
@@ -27,6 +38,9 @@ _SHARED = {
 }
 _IN_CONFIGS = ("factor", "attention_factor", "beta_fast", "beta_slow", "low_frequency", "high_frequency")
 _FACTOR_TOLERANCE = 1e-4  # the converter computes in float32
+
+# They are copied together, since each layout leans on its neighbours.
+_ROPE_KEYS = (LEGACY, NESTED, "original_max_position_embeddings")
 
 
 @pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
@@ -180,3 +194,36 @@ def _difference(name: str, expected: Factors, found: Factors) -> str | None:
         return None
     sample = f"{show(held[stale[0]])} for {show(wanted[stale[0]])}"
     return f"{title} differ from the reference's in {len(stale):,} of {len(held):,} places, such as {sample}"
+
+
+def theta_edits(candidate: Loaded, configs: Configs, drift: Drift) -> list[Edit]:
+    if candidate.artifact.format is not Format.FOLDER:
+        return configs.edits([drift])
+    if drift.name == "dimensions":  # a config states a share, not a number
+        return []
+    edits, loose = configs.edits([drift]), text_section(candidate.artifact).get("rope_theta")
+    if drift.name == "theta" and loose and loose.location != drift.found.location:
+        edits += key_edits(configs.found, loose.location, drift.expected.value)
+    return edits
+
+
+def copied_rope(comparison: Comparison, configs: Configs) -> list[Edit]:
+    """From one config.json to another."""
+    source, target = comparison.reference.artifact, comparison.repaired.artifact
+    if source.format is not Format.FOLDER or target.format is not Format.FOLDER:
+        return []
+    wanted, section = text_section(source).values, text_section(target)
+    values = {key: wanted.get(key) for key in _ROPE_KEYS}
+    if (theta := configs.expected.rope.theta or configs.found.rope.theta) and (
+        "rope_theta" in wanted or "rope_theta" in section.values or NESTED not in wanted
+    ):
+        values["rope_theta"] = theta.value
+    if configs.expected.rope.kind == "longrope" and configs.expected.context:
+        values["max_position_embeddings"] = configs.expected.context.value  # it sets the attention factor
+    is_safe = configs.found.flavour not in ("exl2", "exl3")
+    changed = {key: value for key, value in values.items() if section.values.get(key) != value}
+    return [Edit("key", value, edit_key(section.locate(key)), is_safe) for key, value in changed.items()]
+
+
+def factor_edits(wanted: Mapping[str, tuple[float, ...]]) -> list[Edit]:
+    return [Edit("tensor", SetValues(values), name, safe=False) for name, values in wanted.items()]

@@ -12,13 +12,12 @@ from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers.gguf_shards import shards_of
-from tokcheck.runtimes.model_config.folder_rope import LEGACY, NESTED, scaling_block
-from tokcheck.runtimes.model_config.section import Section, edit_key, text_section
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.network.rope_factors import LONG, SHORT
 from tokcheck.runtimes.runtime import Loaded, Setting
 from tokcheck.runtimes.transformers import rope_readers as readers
+from tokcheck.runtimes.transformers.config import LEGACY, NESTED, Section, edit_key, scaling_block, text_section
 
 
 @solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS])

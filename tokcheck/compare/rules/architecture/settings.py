@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import UncheckedError
+from tokcheck.knowledge.families import ARCHITECTURES, Architecture
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import Field, GgufType
-from tokcheck.runtimes.model_config.architectures import ARCHITECTURES, Architecture
-from tokcheck.runtimes.model_config.section import edit_key
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.network.shapes import VOCABULARY_ONLY, is_vocabulary_only
 from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.transformers.config import edit_key
 
 _GGUF_TYPES = {int: GgufType.UINT32, float: GgufType.FLOAT32, str: GgufType.STRING}
 _TOLERANCE = 1e-6  # a GGUF rounds to float32

@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import difflib
 import re
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tokcheck.compare import needs
-from tokcheck.compare.chat_markers import Broken, broken_markers
-from tokcheck.compare.markers import BARRED, nearest_token
-from tokcheck.compare.rule import Fault, Stage, solo_rule
-from tokcheck.compare.rules.chat.view import chat_of, title
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rules.chat.view import Chat, chat_of, title
 from tokcheck.knowledge.families import CONTROL_BY_SHAPE
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Matching
-from tokcheck.runtimes.chat.templates import sources
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS
+from tokcheck.runtimes.chat.rendering import render
+from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, sources
 from tokcheck.runtimes.runtime import Loaded
 
+# One bar may be missing, since that is the commonest typo.
+MARKER = re.compile(r"<[|｜][^<>\s]{1,48}>|</?[A-Za-z_][\w:▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")
+BARRED = re.compile(r"<[|｜][^<>\s]{1,48}>")
 # Unlike `<b>` or `<tools>`, these are no everyday markup.
 _DELIBERATE = re.compile(r"[|｜_▁]|^\[")
 _COUNTERPART = re.compile(r"[/\d]")
+
+# Also one that has lost its first or last bracket.
+_CANDIDATE = re.compile(rf"<[|｜]\w{{2,48}}[|｜](?![>|｜])|{MARKER.pattern}|(?<![<\w|])\|\w{{2,48}}\|>")
+# These hold markup of our own, or print our data as Python does.
+_UNSUITED = ("past-reasoning", "parts")
+_MOST_MARKERS = 64
+
+_SIMILAR_ENOUGH = 0.86
+_LOOK_ALIKES = str.maketrans("｜▁-", "|__")
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
@@ -145,3 +160,45 @@ def template_space_stripped(model: Loaded) -> Iterator[Fault]:
 def _strips(token: str, flags: Matching, text: str) -> bool:
     sides = [rf"\s{re.escape(token)}"] * flags.lstrip + [rf"{re.escape(token)}\s"] * flags.rstrip
     return re.search("|".join(sides), text) is not None
+
+
+class Broken(NamedTuple):
+    chat: Chat
+    text: str
+    is_common: bool  # it occurs in plain conversations
+
+
+def chats_of(model: Loaded) -> Iterator[Chat]:
+    """The main template, and the one for tools."""
+    if main := chat_of(model):
+        yield main
+        if main.name != TOOL_TEMPLATE and TOOL_TEMPLATE in sources(model):
+            yield Chat(model, TOOL_TEMPLATE, render(model, TOOL_TEMPLATE))
+
+
+def broken_markers(model: Loaded) -> Iterator[Broken]:
+    for chat in chats_of(model):
+        if not model.parses_specials:
+            raise UncheckedError("the tokenizer does not say how special tokens are found in text")
+        found: dict[str, bool] = {}
+        for name, text in chat.rendered.texts.items():
+            is_common = chat.name != TOOL_TEMPLATE and (CONVERSATIONS[name].is_common or name == "system")
+            for marker in () if name in _UNSUITED else _broken_in(chat, text):
+                found[marker] = found.get(marker, False) or is_common
+        yield from (Broken(chat, *item) for item in list(found.items())[:_MOST_MARKERS])
+
+
+def _broken_in(chat: Chat, text: str) -> Iterator[str]:
+    tokens = Counter(map(chat.model.text_of, chat.ids(text)))
+    for marker, written in Counter(_CANDIDATE.findall(text)).most_common(_MOST_MARKERS):
+        # A token may hold more than the marker, such as a newline after it.
+        if sum(times * token.count(marker) for token, times in tokens.items()) < written:
+            yield marker
+
+
+def nearest_token(model: Loaded, marker: str) -> str | None:
+    """The whole token of which this is most likely a misspelling."""
+    texts = (model.vocab.texts[token_id] for token_id in model.whole_ids)
+    tokens = {text.translate(_LOOK_ALIKES).lower(): text for text in texts if abs(len(text) - len(marker)) <= 2}
+    close = difflib.get_close_matches(marker.translate(_LOOK_ALIKES).lower(), tokens, 1, _SIMILAR_ENOUGH)
+    return tokens[close[0]] if close and tokens[close[0]] != marker else None

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.chat_endings import before_answer
-from tokcheck.compare.markers import MARKER
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
-from tokcheck.compare.rules.chat.view import chat_of
+from tokcheck.compare.rules.chat.markers import MARKER
+from tokcheck.compare.rules.chat.view import before_answer, chat_of
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.runtimes.chat.conversations import ANSWER

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.chat_hidden import DECEPTIVE, hidden_characters
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.compare.rules.chat.view import location_of, title
 from tokcheck.model.display import escape, listing, quote
@@ -24,6 +23,16 @@ _CALLER_VARIABLE = re.compile(r"'(functions|datetime|date_string|documents|contr
 # llama.cpp has a Jinja of its own, in which lists and messages can be changed and filters give lists.
 _ONLY_IN_PYTHON = re.compile("non-namespace object|generator")
 _REPLACE = "take the template from the model's publisher"
+
+# Bidirectional overrides reorder what is shown, and tag characters spell ASCII invisibly.
+_DECEPTIVE = r"\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f"
+DECEPTIVE = re.compile(f"[{_DECEPTIVE}]")
+_ALWAYS = rf"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u200b\u2060-\u2064\u3164\ufeff\U000e0100-\U000e01ef{_DECEPTIVE}]"
+# Persian, Indic scripts and emoji need joiners and direction marks, but only beside their own characters.
+_MARKS = r"[\u061c\u200c-\u200f]"
+_STRAY = rf"(?<![^\x00-\x7f]){_MARKS}(?![^\x00-\x7f])|{_MARKS}{{3,}}"
+_HIDDEN = re.compile(f"{_ALWAYS}|{_STRAY}")
+_REGIONAL_FLAG = re.compile(r"\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f")
 
 
 def _fault(model: Loaded, name: str, message: str, severity: Severity, advice: str = "", note: str = "") -> Fault:
@@ -183,3 +192,7 @@ def _loss(conversation: Conversation, text: str) -> tuple[Severity, str] | None:
     if turns != sorted(turns):
         return "error" if conversation.is_common else "warning", f"reorders the messages, given {conversation.title}"
     return None
+
+
+def hidden_characters(text: str) -> list[str]:
+    return list(dict.fromkeys("".join(_HIDDEN.findall(_REGIONAL_FLAG.sub("", text)))))

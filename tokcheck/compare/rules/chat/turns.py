@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.chat_endings import before_answer, ending_of
-from tokcheck.compare.markers import BARRED
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
-from tokcheck.compare.rules.chat.view import chat_of, title
-from tokcheck.compare.untrained_rows import untrained
+from tokcheck.compare.rules.chat.markers import BARRED
+from tokcheck.compare.rules.chat.view import before_answer, chat_of, ending_of, title
+from tokcheck.compare.rules.weights.embeddings import untrained
 from tokcheck.knowledge.families import family_of
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing, quote

@@ -7,8 +7,8 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.needs import is_byte_level_json
-from tokcheck.compare.pre_for_source import fit_for
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.vocab import SPECIAL_KINDS

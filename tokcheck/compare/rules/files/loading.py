@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from tokcheck.compare import needs
-from tokcheck.compare.retyping import retyped
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import shorten
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.gguf import Field, GgufType
 from tokcheck.model.report import Severity
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.readers.gguf_shards import shard_number
 from tokcheck.readers.tokenizer_json import is_version_2
-from tokcheck.runtimes.llamacpp.keys import PREPEND_SCHEME_KEY
+from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES, PREPEND_SCHEME_KEY
 from tokcheck.runtimes.runtime import Loaded, Refusal
 
 _PLAIN_TEXT = "The ferry leaves at dawn, and it is back before the light goes."
 _CAUSES_WITH_A_RULE = {"unknown-pre", "missing-key", "wrong-type", "duplicate-token", "short-array"}
 _COMPANIONS = {"adapter", "mmproj", "imatrix", "clip", "controlvector"}
+
+_RANGES = {GgufType.UINT8: range(1 << 8), GgufType.UINT32: range(1 << 32), GgufType.INT32: range(-(1 << 31), 1 << 31)}
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+_LARGEST_FLOAT32 = 3.4e38
 
 
 def _refusals(model: Loaded, cause: str) -> list[Refusal]:
@@ -167,3 +172,28 @@ def needs_tokenizers_1(model: Loaded) -> Iterator[Fault]:
     if model.artifact.source is not None and is_version_2(model.artifact.main.content):
         message = "tokenizer.json has the format 2.0, which transformers cannot load"
         yield Fault(message, model.locate("tokens"), "warning", help="ship the file as `tokenizers` 0.2x saves it")
+
+
+def retyped(key: str, found: Field) -> Field | None:
+    wanted, item_type = EXPECTED_TYPES.get(key, (GgufType.STRING, None))
+    values = found.value if found.type is GgufType.ARRAY else [found.value]
+    converted = [_as(item_type if item_type is not None else wanted, value) for value in values]
+    if None in converted:
+        return None
+    if item_type is None:
+        return Field(wanted, converted[0]) if len(converted) == 1 else None
+    return Field(wanted, converted, item_type) if found.type is GgufType.ARRAY else None
+
+
+def _as(wanted: GgufType, value: Any) -> Any:
+    if wanted is GgufType.STRING:
+        return value if isinstance(value, str) else None
+    if wanted is GgufType.BOOL:
+        return _TRUTHS.get(str(value).lower().removesuffix(".0"))
+    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
+        value = int(value)
+    if type(value) not in (int, float):
+        return None
+    if wanted is GgufType.FLOAT32:
+        return float(value) if abs(value) <= _LARGEST_FLOAT32 else None
+    return int(value) if float(value).is_integer() and int(value) in _RANGES[wanted] else None

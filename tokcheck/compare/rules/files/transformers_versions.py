@@ -11,10 +11,9 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers.folder import TOKENIZER_CONFIG
-from tokcheck.runtimes.class_rebuild_choice import FORCED_CLASSES, GENERIC, chosen_class, model_type_of
 from tokcheck.runtimes.runtime import Loaded
 from tokcheck.runtimes.transformers.class_rebuild import is_modelled, rebuilt
-from tokcheck.runtimes.transformers.runtime import tokenizer_class
+from tokcheck.runtimes.transformers.classes import FORCED_CLASSES, GENERIC, chosen_class, model_type_of, tokenizer_class
 
 # Both versions know this name, and load tokenizer.json under it as it is written.
 _PORTABLE_CLASS = "PreTrainedTokenizerFast"

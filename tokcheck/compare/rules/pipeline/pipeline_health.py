@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.needs import is_byte_level_json
-from tokcheck.compare.pre_for_source import fit_for
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.knowledge.families import family_of
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import quote

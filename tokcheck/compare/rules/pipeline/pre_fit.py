@@ -9,9 +9,13 @@ from typing import NamedTuple
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
 from tokcheck.knowledge.families import family_of
+from tokcheck.model import gguf as keys
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
 from tokcheck.runtimes.llamacpp.runtime import LlamaEngine, merge_table, relabeller
+from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Ids, Loaded
 
 _BATCH = 32
@@ -109,3 +113,30 @@ def _failures(engine: LlamaEngine, cases: list[tuple[str, Ids]], most: int) -> l
     for front, place in enumerate(failed):
         cases[front], cases[place] = cases[place], cases[front]
     return texts if len(texts) <= most else None
+
+
+def as_gguf(model: Loaded, pre: str = "default") -> Loaded:
+    """The tables alone, as a converter would write them."""
+    vocab = model.vocab
+    metadata = {
+        keys.MODEL_KEY: Field(GgufType.STRING, "gpt2"),
+        keys.PRE_KEY: Field(GgufType.STRING, pre),
+        keys.TOKENS_KEY: Field(GgufType.ARRAY, vocab.texts, GgufType.STRING),
+        keys.TYPES_KEY: Field(GgufType.ARRAY, list(vocab.kinds), GgufType.INT32),
+        keys.MERGES_KEY: Field(GgufType.ARRAY, vocab.merges or [], GgufType.STRING),
+    }
+    return resolve(Artifact(model.path, Format.GGUF, Header(3, metadata)))
+
+
+def fit_for(model: Loaded) -> Fit | None:
+    """Raises `EncodeError` if the tokenizer does not load."""
+    derived = model.artifact.main.derived
+    if "pre fit" not in derived:
+        texts = splitting_probes(model, built_in_probes(), whole_word_probes(model))
+        gguf = as_gguf(model)
+        # llama.cpp cuts these out by name, whatever the `pre`.
+        by_name = [gguf.text_of(i) for i in set(gguf.whole_ids) - set(model.whole_ids)]
+        texts = [text for text in texts if not any(name in text for name in by_name)]
+        derived["pre fit"] = best_fit(model, gguf, texts) if texts else None
+    fit: Fit | None = derived["pre fit"]
+    return fit

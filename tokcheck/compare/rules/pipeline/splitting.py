@@ -7,10 +7,16 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.needs import is_byte_level_json
-from tokcheck.compare.pre_for_source import fit_for
 from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
-from tokcheck.compare.rules.pipeline.pre_fit import Fit, best_fit, splitting_probes, whole_word_probes, work_ahead
+from tokcheck.compare.rules.pipeline.pre_fit import (
+    Fit,
+    best_fit,
+    fit_for,
+    splitting_probes,
+    whole_word_probes,
+    work_ahead,
+)
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS

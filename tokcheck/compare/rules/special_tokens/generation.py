@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tokcheck.compare import needs
-from tokcheck.compare.chat_endings import ending_of
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
-from tokcheck.compare.rules.chat.view import chat_of
+from tokcheck.compare.rules.chat.view import chat_of, ending_of
 from tokcheck.knowledge.families import family_of
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing

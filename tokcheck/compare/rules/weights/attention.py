@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from math import log
+from typing import NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.head_layouts import Layout, Projection, projections
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
-from tokcheck.compare.weight_pair import weight_pair
+from tokcheck.compare.rules.weights.sampling import (
+    WeightPair,
+    affordable,
+    are_floats,
+    cosines,
+    finite_rows,
+    once_a_comparison,
+    weight_pair,
+)
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.tensor_edit import ReorderRows
+from tokcheck.runtimes.network.dispatch import StoredTensor
 
 _WORDING = {
     "not permuted": "are not permuted: they are still in Hugging Face's order",
@@ -20,6 +31,13 @@ _WORDING = {
     "backwards": "are permuted backwards",
     "wrong head count": "are permuted with the wrong head count",
 }
+
+_PROJECTION = re.compile(r"blk\.\d+\.attn_[qk]\.weight")
+_SAMPLE_BYTES = 96 << 10
+# Mean cosines. The true order scores 0.91 or more even at two bits, and its best rival about 0.5.
+_CERTAIN, _LIKELY, _LEAD, _SAME_FLOATS = 0.9, 0.8, 0.25, 0.9995
+_MOST_ROWS = 1 << 20
+_MOST_HEAD_COUNTS = 7
 
 
 @pair_rule(Stage.WEIGHTS, [needs.weights])
@@ -97,3 +115,86 @@ def _follows_the_rows(comparison: Comparison, bias: str, change: ReorderRows) ->
     size, values = len(change.order), candidate.values()
     wanted = reference.values()[[stored.row_of(item.expected.source_row(row, size), size) for row in range(size)]]
     return bool(abs(values[list(change.order)] - wanted).sum() < abs(values - wanted).sum())
+
+
+class Layout(NamedTuple):
+    """The Hugging Face order, permuted so many times (-1 undoes it once) as if there were so many heads."""
+
+    times: int
+    heads: int
+
+    def source_row(self, row: int, size: int) -> int:
+        head_size = size // self.heads
+        start, place, half = row - row % head_size, row % head_size, head_size // 2
+        for _ in range(abs(self.times)):
+            place = place // 2 + place % 2 * half if self.times > 0 else place % half * 2 + place // half
+        return start + place
+
+    def row_of(self, source_row: int, size: int) -> int:
+        return Layout(-self.times, self.heads).source_row(source_row, size)
+
+
+class Projection(NamedTuple):
+    gguf_name: str
+    tensor: StoredTensor
+    expected: Layout
+    found: Layout | None  # None if no order explains the rows
+    cosine: float
+    has_other_values: bool
+
+    @property
+    def letter(self) -> str:
+        return "Q" if ".attn_q." in self.gguf_name else "K"
+
+
+@once_a_comparison
+def projections(comparison: Comparison) -> list[Projection]:
+    pair = weight_pair(comparison)
+    chosen = pair.chosen(_PROJECTION)
+    # Under other names, such as those of Meta's and Mistral's own checkpoints, the order is another too.
+    names = [tensor.name for tensors in chosen.values() for tensor in tensors]
+    if not chosen or not all(name.startswith("blk.") or name.endswith("_proj.weight") for name in names):
+        raise UncheckedError("the two do not both hold Q and K as plain, separate matrices")
+    return [_measured(pair, name, *tensors) for name, tensors in chosen.items()]
+
+
+def _measured(pair: WeightPair, name: str, reference: StoredTensor, candidate: StoredTensor) -> Projection:
+    size, heads = reference.row_count, _own_heads(pair, name)
+    if len(reference.shape) != 2 or heads < 1 or size % (2 * heads) or size > _MOST_ROWS:
+        raise UncheckedError("the reference's head counts do not fit its Q and K matrices")
+    stored, expected = (
+        Layout(pair.convention.is_interleaved_in(side.config.flavour), heads)
+        for side in (pair.reference, pair.candidate)
+    )
+    rows = range(min(affordable(reference, _SAMPLE_BYTES, 4, 2 * size // heads), size))
+    values, seen = finite_rows(candidate, rows), set()
+    scores: dict[Layout, float] = {}
+    for layout in _rivals(pair, expected, size):
+        predicted = tuple(stored.row_of(layout.source_row(row, size), size) for row in rows)
+        if predicted not in seen and scores.get(expected, 0.0) < _CERTAIN:
+            seen.add(predicted)
+            scores[layout] = float(cosines(values, finite_rows(reference, list(predicted))).mean())
+    best, *others = sorted(scores, key=lambda layout: -scores[layout])
+    leads = best == expected or scores[best] - scores[others[0]] >= _LEAD
+    found = best if leads and scores[best] >= _LIKELY else None
+    differs = found is None or (are_floats(reference, candidate) and scores[best] < _SAME_FLOATS)
+    return Projection(name, candidate, expected, found, scores[best], differs)
+
+
+def _own_heads(pair: WeightPair, name: str) -> int:
+    config = pair.reference.config
+    heads = config.heads if ".attn_q." in name else config.kv_heads or config.heads
+    return heads.value if heads else 0
+
+
+def _rivals(pair: WeightPair, expected: Layout, size: int) -> Iterator[Layout]:
+    yield expected
+    yield from (Layout(times, expected.heads) for times in (0, 1, 2, -1))
+    configs = pair.reference.config, pair.candidate.config
+    counts = [found.value for config in configs for found in (config.heads, config.kv_heads) if found]
+    ratios = [many // few for many in counts for few in counts if 0 < few < many]
+    others = sorted(range(1, min(4 * expected.heads, 512) + 1), key=lambda heads: abs(log(heads / expected.heads)))
+    possible = [
+        heads for heads in dict.fromkeys((*counts, *ratios, 1, *others)) if heads > 0 and size % (2 * heads) == 0
+    ]
+    yield from (Layout(1, heads) for heads in possible[:_MOST_HEAD_COUNTS])

@@ -14,13 +14,13 @@ from tokcheck.compare.rules.weights.sampling import (
     finite_rows,
     lengths,
     median,
+    once_a_comparison,
     rows_across,
     runs_across,
 )
-from tokcheck.compare.weight_pair import once_a_comparison
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.runtimes.network.dispatch import StoredTensor
 from tokcheck.runtimes.network.names import embedding_of
-from tokcheck.runtimes.weights.tensors import StoredTensor
 
 if TYPE_CHECKING:
     from tokcheck.runtimes.network.tensors import Floats

@@ -9,19 +9,24 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_rule
 from tokcheck.compare.rules.chat.view import chat_of
 from tokcheck.compare.rules.weights.embedding_match import embeddings, sampled_runs
-from tokcheck.compare.rules.weights.sampling import are_floats, finite_rows, lengths, median, rows_across
-from tokcheck.compare.untrained_rows import untrained
+from tokcheck.compare.rules.weights.sampling import affordable, are_floats, finite_rows, lengths, median, rows_across
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
 from tokcheck.readers.gguf_shards import shards_of
-from tokcheck.runtimes.network.dispatch import model_config
+from tokcheck.runtimes.network.dispatch import StoredTensor, model_config
 from tokcheck.runtimes.network.names import embedding_of, output_names, output_of
 from tokcheck.runtimes.runtime import Loaded
-from tokcheck.runtimes.weights.tensors import StoredTensor
 
 # Distances between two copies of a row that rounding, or quantizing each in its own way, can explain.
 _ROUNDED, _QUANTIZED = 2**-6, 0.6
+
+# Shares of a usual row's length. Untrained markers lie within 0.022 of another special, trained ones 0.126 away.
+_EMPTY, _TWIN = 0.01, 0.05
+# Of a usual row's distance from the average.
+_AVERAGE = 0.25
+_SPECIAL_BYTES = 256 << 10
+_MOST_TOKENS = 16
 
 
 @pair_rule(Stage.WEIGHTS, [needs.weights])
@@ -126,3 +131,33 @@ def _own_output(model: Loaded) -> StoredTensor | None:
     one, other = finite_rows(embedding, ids), finite_rows(output, ids)
     allowed = _ROUNDED if are_floats(embedding, output) else _QUANTIZED
     return output if (lengths(one - other) > allowed * lengths(one).clip(median(lengths(one)))).any() else None
+
+
+def untrained(model: Loaded, ids: list[int]) -> dict[int, str]:
+    """Of these special tokens, those whose row looks untrained, each with the sign of it."""
+    embedding = embedding_of(model)
+    ids = [i for i in ids if embedding and i < embedding.row_count][:_MOST_TOKENS]
+    if not (embedding and ids):
+        return {}
+    sample = finite_rows(embedding, rows_across(embedding, len(model.vocab)))
+    centre, usual = sample.mean(0), median(lengths(sample))
+    spread = median(lengths(sample - centre))
+    specials = _specials_near(model, embedding, ids)
+    rows, reasons = finite_rows(embedding, specials), {}
+    for i in ids if spread > _TWIN * usual else ():
+        row = rows[specials.index(i)]
+        twins = [j for j, gap in zip(specials, lengths(rows - row), strict=True) if j != i and gap < _TWIN * usual]
+        if lengths(row) < _EMPTY * usual:
+            reasons[i] = "is all but zero"
+        elif twins:
+            reasons[i] = f"is all but equal to that of {model.describe(twins[0])}"
+        elif lengths(row - centre) < _AVERAGE * spread:
+            reasons[i] = "is all but the average row"
+    return reasons
+
+
+def _specials_near(model: Loaded, embedding: StoredTensor, ids: list[int]) -> list[int]:
+    """These ids, and the special tokens closest to them."""
+    near = {j for i in ids for j in range(i - 64, i + 65)}.intersection(model.whole_ids)
+    ranked = sorted((j for j in near if j < embedding.row_count), key=lambda j: (min(abs(j - i) for i in ids), j))
+    return sorted({*ids, *ranked[: affordable(embedding, _SPECIAL_BYTES, 8, 64)]})

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
+from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import spread
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.model.display import quote
+from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.conventions import CONVENTIONS, Convention, known_architecture
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
-from tokcheck.runtimes.weights.tensors import StoredTensor
+from tokcheck.runtimes.network.dispatch import StoredTensor, model_config
+from tokcheck.runtimes.network.names import by_gguf_name, layer_of
+from tokcheck.runtimes.runtime import Loaded
 
 if TYPE_CHECKING:
     from tokcheck.runtimes.network.tensors import Floats
@@ -16,6 +28,8 @@ if TYPE_CHECKING:
 _TABLE_BYTES = 512 << 10
 _WIDEST_ROW = 1 << 17
 _RUNS = 12
+
+T = TypeVar("T")
 
 
 def affordable(tensor: StoredTensor, budget: int, fewest: int, most: int) -> int:
@@ -65,3 +79,89 @@ def median(values: Floats) -> float:
 
 def are_floats(*tensors: StoredTensor) -> bool:
     return all(tensor.type_name in FLOAT_SIZES for tensor in tensors)
+
+
+@dataclass(frozen=True)
+class Depth:
+    every_layer: bool = False
+    every_value: bool = False
+    # The rows with NaN or Inf by file and offset, so that trying an edit does not scan the model again.
+    scanned: dict[tuple[str, int], set[int]] = field(default_factory=dict)
+
+
+_depth: ContextVar[Depth | None] = ContextVar("depth", default=None)
+
+
+def depth() -> Depth:
+    return _depth.get() or Depth()
+
+
+@contextmanager
+def reading(every_layer: bool = False, every_value: bool = False) -> Iterator[None]:
+    token = _depth.set(Depth(every_layer or every_value, every_value))
+    try:
+        yield
+    finally:
+        _depth.reset(token)
+
+
+def in_chosen_layers(names: Iterable[str]) -> list[str]:
+    """Those of the first, middle and last layer, and those outside the layers."""
+    layers = {name: layer_of(name) for name in names}
+    chosen = sorted({layer for layer in layers.values() if layer is not None})
+    if chosen and not depth().every_layer:
+        chosen = [chosen[0], chosen[len(chosen) // 2], chosen[-1]]
+    return sorted((name for name, layer in layers.items() if layer in (None, *chosen)), key=lambda n: layers[n] or 0)
+
+
+def once_a_comparison(function: Callable[[Comparison], T]) -> Callable[[Comparison], T]:
+    """Several rules ask for the same measurement."""
+    results: WeakKeyDictionary[Comparison, T] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembering(comparison: Comparison) -> T:
+        if comparison not in results:
+            results[comparison] = function(comparison)
+        return results[comparison]
+
+    return remembering
+
+
+class Side(NamedTuple):
+    config: ModelConfig
+    architecture: str
+    tensors: dict[str, StoredTensor]  # by GGUF name
+
+
+class WeightPair(NamedTuple):
+    reference: Side
+    candidate: Side
+
+    @property
+    def convention(self) -> Convention:
+        return CONVENTIONS[self.reference.architecture]
+
+    def chosen(self, pattern: re.Pattern[str]) -> dict[str, tuple[StoredTensor, StoredTensor]]:
+        left, right = self.reference.tensors, self.candidate.tensors
+        names = in_chosen_layers(name for name in left if name in right and pattern.fullmatch(name))
+        if odd := next((name for name in names if left[name].shape != right[name].shape), None):
+            raise UncheckedError(f"{quote(right[odd].name)} has another shape than in the reference")
+        return {name: (left[name], right[name]) for name in names}
+
+
+@once_a_comparison
+def weight_pair(comparison: Comparison) -> WeightPair:
+    pair = WeightPair(_side(comparison.reference, "reference"), _side(comparison.candidate, "candidate"))
+    if pair.reference.architecture != pair.candidate.architecture:
+        raise UncheckedError("the two have different architectures")
+    return pair
+
+
+def _side(model: Loaded, role: str) -> Side:
+    config = model_config(model)
+    if config is None or not (config.model_type or config.architecture):
+        raise UncheckedError(f"the {role} does not name its architecture")
+    if (architecture := known_architecture(config)) is None:
+        name = config.model_type or config.architecture
+        raise UncheckedError(f"how the architecture {quote(name.value if name else '')} stores weights is not known")
+    return Side(config, architecture, by_gguf_name(model, architecture))

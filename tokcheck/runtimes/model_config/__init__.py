@@ -1,1 +1,0 @@
-"""The shape and position settings of a model, whichever format states them."""

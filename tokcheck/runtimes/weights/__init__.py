@@ -1,1 +1,0 @@
-"""Tensor data, read by the row."""
