@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["tokcheck"]):
         text,
     )
 
-from tests.hostile.samples import gguf, seeds
+from tests.readers.hostile.samples import gguf, seeds
 
 
 def read_modelfile(blob):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.compare.planting import Planter
 
-pytest.register_assert_rewrite("tests.compare.expecting")
+pytest.register_assert_rewrite("tests.compare.expecting", "tests.compare.rules.files.damage")
 
 
 @pytest.fixture

@@ -19,7 +19,9 @@ from tokcheck.runtimes.chat.sandbox import TODAY
 from tokcheck.runtimes.chat.templates import BUILT_IN
 
 CHAT_RULES = [
-    rule for rule in all_rules() if not rule.paired and re.search(r"\.(chat_\w+|generation)$", rule.function.__module__)
+    rule
+    for rule in all_rules()
+    if not rule.paired and re.search(r"\.(template_health|markers|turns|generation)$", rule.function.__module__)
 ]
 MARKER = re.compile(r"<[|｜][^<>\s]{1,40}>|<[a-z_:]+\|?>|</[a-z_:]+>|\[/?[A-Z_]{4,}\]|<SPECIAL_\d+>")
 # A stop token of each family, by a part of the template's file name. The first match wins.

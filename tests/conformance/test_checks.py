@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import tokcheck
-from tests.checks.damage import UNLOADABLE, tiny_model
-from tests.checks.test_folder_agreement import FAULTS, HARMLESS, SETTINGS, setting
+from tests.compare.rules.files.damage import UNLOADABLE, tiny_model
+from tests.compare.rules.files.test_folder_agreement import FAULTS, HARMLESS, SETTINGS, setting
 from tests.conformance.conftest import require_modules
 from tests.conformance.real_llama import RealLlama, Refused
 from tests.support import FIXTURES, copy_folder, problems, read_gguf

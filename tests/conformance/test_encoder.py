@@ -12,8 +12,8 @@ import pytest
 
 from tests.conformance.real_llama import RealLlama, Refused
 from tests.conformance.texts import invalid_texts, seeded_texts, texts_around
-from tests.llamacpp import cases
-from tests.llamacpp.vocabularies import BYTE_TOKENS, bpe, metadata, spm
+from tests.runtimes.llamacpp import cases
+from tests.runtimes.llamacpp.vocabularies import BYTE_TOKENS, bpe, metadata, spm
 from tests.support import Type, Typed, rewrite_gguf
 from tokcheck.model.gguf import MERGES_KEY, SCORES_KEY, TOKENS_KEY, TYPES_KEY
 from tokcheck.model.spelling import BYTE_ALPHABET, Spelling, to_byte_level

@@ -13,10 +13,10 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 import tokcheck
+from tests.compare.rules.weights.models import found, permute, stored_tensors
 from tests.conformance.conftest import cached, digest, require_modules, run
 from tests.conformance.tiny_models import ARCHITECTURES, tiny_gguf, tiny_model
 from tests.support import copy_folder
-from tests.weights.models import found, permute, stored_tensors
 from tokcheck.api.inputs import open_model
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.rule import Stage

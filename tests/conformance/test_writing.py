@@ -7,8 +7,8 @@ import pytest
 
 from tests.conformance.conftest import require_modules, run
 from tests.conformance.real_llama import RealLlama, Refused
+from tests.fix.storage.models import require_insert, with_fields
 from tests.support import read_gguf
-from tests.writing.models import require_insert, with_fields
 from tokcheck.api.inputs import read
 from tokcheck.fix.store import undo, write_copy, write_in_place
 from tokcheck.model.gguf import Field, GgufType

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tokcheck
+from tests.compare.rules.weights.models import LAYERS, WIDTH, converted, random_weights, write_folder, write_gguf
 from tests.support import problems, rewrite_gguf
-from tests.weights.models import LAYERS, WIDTH, converted, random_weights, write_folder, write_gguf
 
 WEIGHTS = random_weights()
 TENSORS = converted(WEIGHTS)
