@@ -11,8 +11,8 @@ del globals()["compare"], globals()["fix"], globals()["tokcheck"]
 
 # Everything loads on first use, so that a converter pays nothing for the import.
 _HOMES = {
-    "compare": "api.judging",
-    "check": "api.judging",
+    "compare": "api.checking",
+    "check": "api.checking",
     "fix": "api.fixing",
     "guard": "api.hook",
     "load": "api.tokenizer",
@@ -38,9 +38,9 @@ __all__ = [
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
+    from tokcheck.api.checking import check, compare
     from tokcheck.api.fixing import fix
     from tokcheck.api.hook import guard
-    from tokcheck.api.judging import check, compare
     from tokcheck.api.tokenizer import Tokenizer, load
     from tokcheck.model.errors import TokcheckError
     from tokcheck.model.report import CheckError, Finding, Report

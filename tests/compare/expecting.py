@@ -7,7 +7,7 @@ from pathlib import Path
 import tokcheck
 from tests.support import FIXTURES, problems
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.runner import judge_model
+from tokcheck.compare.runner import run_rules
 from tokcheck.editing.apply import apply
 
 # A Llama folder with another space prefix than its class builds rightly gets this warning too.
@@ -61,10 +61,10 @@ def assert_proofs_hold(reference, candidate, report):
 def assert_edits_mend(reference, candidate):
     """Each finding's edits, applied in turn, remove it and bring no new error."""
     source, model = map(open_model, loaded(reference, candidate))
-    entries = before = judge_model(source, model).ledger.entries
+    entries = before = run_rules(source, model).ledger.entries
     for entry in (entry for entry in entries if entry.edits and entry.path == model.path):
         model = apply(model, entry.edits)
-        after = judge_model(source, model).ledger.entries
+        after = run_rules(source, model).ledger.entries
         remaining = [other.fault.message for other in after if other.fingerprint == entry.fingerprint]
         assert not remaining, f"{entry.rule.name} outlives its edits"
         assert not _errors(after) - _errors(before), f"the edits of {entry.rule.name} bring a new error"

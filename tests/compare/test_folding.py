@@ -9,7 +9,7 @@ from tests.compare.expecting import CLASS_REBUILD, assert_edits_mend, assert_fin
 from tests.compare.planting import NORMAL, healthy, id_of, replacing
 from tests.support import FIXTURES, problems
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.runner import judge_model
+from tokcheck.compare.runner import run_rules
 from tokcheck.editing.apply import apply
 
 
@@ -90,5 +90,5 @@ def test_bos_forced_by_a_wrong_pre_goes_with_it(plant):
     source = plant.gguf("bpe", add_bos_token=False)
     reference, model = map(open_model, (source, plant.gguf(source, pre="granite-embed-multi-311m")))
     assert model.add_bos.value
-    edits = [edit for entry in judge_model(reference, model).ledger.entries for edit in entry.edits]
-    assert judge_model(reference, apply(model, edits)).pair.verdict == "identical"
+    edits = [edit for entry in run_rules(reference, model).ledger.entries for edit in entry.edits]
+    assert run_rules(reference, apply(model, edits)).pair.verdict == "identical"

@@ -56,7 +56,7 @@ def damaged(tmp_path_factory, base, damage):
 def test_artifact_is_identical_to_itself(tmp_path_factory, base, damage):
     path = damaged(tmp_path_factory, base, damage)
     report = tokcheck.compare(path, path)
-    assert report.pairs[0].verdict == ("unknown" if open_model(path).obstacle else "identical")
+    assert report.pairs[0].verdict == ("unknown" if open_model(path).encode_error else "identical")
     assert [found.rule for found in report.failing if found.blame == "candidate"] == []
 
 

@@ -23,7 +23,7 @@ from tokcheck.model.display import shell_path
 from tokcheck.model.errors import FileError, UsageError, WriteError
 from tokcheck.readers.gguf_header import sharing_arrays
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.sources.interrupted import undo_path
 
 
@@ -38,7 +38,7 @@ class Destination:
         output: str | os.PathLike[str] | None,
         in_place: bool,
         sources: Sequence[object],
-        reference: Loaded | None,
+        reference: Model | None,
         is_many: bool,
         also_read: Iterable[object],
     ) -> None:
@@ -90,7 +90,7 @@ class Destination:
                 cause = "it exists already, and only a file that -o names itself is replaced"
                 raise WriteError(str(path), f"{cause}; remove it, or choose another output")
 
-    def storable(self, original: Loaded, plan: Plan) -> tuple[Plan, tuple[str, ...]]:
+    def storable(self, original: Model, plan: Plan) -> tuple[Plan, tuple[str, ...]]:
         """The part of a plan that can go here, and a notice about the rest."""
         artifact = plan.edited.artifact
         if self._output is not None:

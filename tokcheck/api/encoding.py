@@ -10,13 +10,13 @@ from tokcheck.api.tokenizer import encode_or_raise
 from tokcheck.compare.probes.counterexamples import encoding
 from tokcheck.compare.rules.chat.markers import MARKER, nearest_token
 from tokcheck.model.display import quote
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _TYPED_ESCAPE = re.compile(r"\\[nt]")
 _MOST_HINTS = 8
 
 
-def encode_with_each(models: Sequence[Loaded], text: str, add_special: bool) -> list[dict[str, Any]]:
+def encode_with_each(models: Sequence[Model], text: str, add_special: bool) -> list[dict[str, Any]]:
     results = []
     for model in models:
         ids = encode_or_raise(model, text, add_special)
@@ -33,7 +33,7 @@ def _escape_hints(text: str) -> list[str]:
     return [f"the text holds a backslash and `{found[0][1]}`, not {meant}; use --file, or $'...' in the shell"]
 
 
-def _marker_hints(model: Loaded, text: str, ids: list[int]) -> list[str]:
+def _marker_hints(model: Model, text: str, ids: list[int]) -> list[str]:
     whole = {model.vocab.meaning(i).strip() for i in set(ids) if model.vocab.has(i)}
     hints = []
     for marker in dict.fromkeys(MARKER.findall(text)):

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 from tokcheck.api.boundary import public
+from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.destination import Destination
 from tokcheck.api.inputs import open_model
-from tokcheck.api.judge import Judge, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.compare.rules.weights.sampling import reading
@@ -20,7 +20,7 @@ from tokcheck.fix.live_writer import update_writer
 from tokcheck.fix.plan import Plan
 from tokcheck.model.report import FixReport, Report, Severity
 from tokcheck.readers.live import is_gguf_writer
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 
 @public
@@ -43,7 +43,7 @@ def fix(
 
     The report describes what is on disk afterwards.
     """
-    judge = Judge(
+    checker = Checker(
         Selection.of(select, ignore, require, fail_on, config, baseline),
         None if reference is None else open_model(reference),
         base,
@@ -52,9 +52,9 @@ def fix(
     with reading(every_layer=unsafe):
         also_read = (reference, config, baseline)
         report = _edit_each(
-            (source, *more), also_read, output, in_place, judge, lambda one: judge.plan(one, unsafe), unsafe
+            (source, *more), also_read, output, in_place, checker, lambda one: checker.plan(one, unsafe), unsafe
         )
-    return failing_if_unchecked(report, judge.selection.select)
+    return failing_if_unchecked(report, checker.selection.select)
 
 
 @public
@@ -62,10 +62,10 @@ def set_values(
     source: str, assignments: Sequence[str], output: str | None, in_place: bool, **options: Any
 ) -> FixReport:
     """`options` are the arguments of `Selection.of`."""
-    judge = Judge(Selection.of(**options))
+    checker = Checker(Selection.of(**options))
     also_read = (*value_files(assignments), options.get("config"), options.get("baseline"))
     report = _edit_each(
-        [source], also_read, output, in_place, judge, lambda m: plan_assignments(m, assignments, judge.ledger)
+        [source], also_read, output, in_place, checker, lambda m: plan_assignments(m, assignments, checker.ledger)
     )
     # No finding's edit was tried, so none was left.
     return replace(report, unfixed=())
@@ -82,34 +82,34 @@ def _edit_each(
     also_read: Sequence[object],
     output: str | os.PathLike[str] | None,
     in_place: bool,
-    judge: Judge,
-    make_plan: Callable[[Loaded], Plan],
+    checker: Checker,
+    make_plan: Callable[[Model], Plan],
     unsafe: bool = False,
 ) -> FixReport:
     named, sources = sources, expand(sources)
     is_many = len(named) > 1 or list(named) != sources
-    destination = Destination(output, in_place, sources, judge.reference, is_many, (*named, *also_read))
+    destination = Destination(output, in_place, sources, checker.reference, is_many, (*named, *also_read))
 
     def edit(source: object) -> Report:
         model = open_model(source)
-        if objection := judge.objection(model, unsafe):
+        if objection := checker.objection(model, unsafe):
             return FixReport(**vars(objection), notices=("nothing was written",))
-        before = judge.report(model) if destination.is_plan else None
+        before = checker.report(model) if destination.is_plan else None
         plan = make_plan(model)
         left = tuple(entry.fingerprint for entry in plan.remaining.entries)
         if before is not None:
             return FixReport(**vars(_withdrawn(before, plan)), edits=plan.changes, unfixed=left)
         if in_place and is_gguf_writer(source):
             update_writer(source, model.artifact, plan.edited.artifact)
-            return FixReport(**vars(judge.report(open_model(source))), edits=plan.changes, unfixed=left)
+            return FixReport(**vars(checker.report(open_model(source))), edits=plan.changes, unfixed=left)
         plan, notices = destination.storable(model, plan)
         path, written = destination.store(model.artifact, plan)
         # What counts is what was stored, so it is read back.
-        after = _withdrawn(judge.report(open_model(path) if written.paths else model), plan)
+        after = _withdrawn(checker.report(open_model(path) if written.paths else model), plan)
         left = tuple(finding.fingerprint for finding in after.findings)
         return FixReport(
             **vars(after), edits=plan.changes, written=written.paths, unfixed=left, notices=(*written.notices, *notices)
         )
 
-    report = merged([FixReport(), *report_on_each(sources, edit)], judge.selection)
+    report = merged([FixReport(), *report_on_each(sources, edit)], checker.selection)
     return cast(FixReport, hidden_once(report))

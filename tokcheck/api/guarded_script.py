@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tokcheck.api.judge import failing_if_unchecked, merged
+from tokcheck.api.checker import failing_if_unchecked, merged
 from tokcheck.model.errors import ReadError, TokcheckError
 from tokcheck.model.report import CheckError, Failure, Report
 

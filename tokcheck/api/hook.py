@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tokcheck.api.boundary import public
+from tokcheck.api.checker import Checker, failing_if_unchecked
 from tokcheck.api.inputs import open_model
-from tokcheck.api.judge import Judge, failing_if_unchecked
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection
 from tokcheck.fix.live_writer import update_writer
 from tokcheck.model.errors import UsageError
@@ -31,21 +31,21 @@ def guard(
     """
     if not is_gguf_writer(writer):
         raise UsageError(f"guard needs a gguf.GGUFWriter, and got a {type(writer).__name__}")
-    judge = Judge(
+    checker = Checker(
         Selection.of(select, ignore, require, fail_on, config, baseline),
         None if reference is None else open_model(reference),
     )
     model = open_model(writer)
     report: Report
-    if fix and (objection := judge.objection(model)):
+    if fix and (objection := checker.objection(model)):
         report = FixReport(**vars(objection))
     elif fix:
-        plan = judge.plan(model, unsafe=False)
+        plan = checker.plan(model, unsafe=False)
         update_writer(writer, model.artifact, plan.edited.artifact)
-        report = FixReport(**vars(judge.report(open_model(writer) if plan.changes else model)), edits=plan.changes)
+        report = FixReport(**vars(checker.report(open_model(writer) if plan.changes else model)), edits=plan.changes)
     else:
-        report = judge.report(model)
+        report = checker.report(model)
     # A converter may also write a projector or an adapter, and must not be stopped for that.
-    report = failing_if_unchecked(report, judge.selection.select) if report.checked else report
+    report = failing_if_unchecked(report, checker.selection.select) if report.checked else report
     report.raise_for_errors()
     return report

@@ -16,7 +16,7 @@ from tokcheck.readers.folder import read_folder
 from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.readers.ollama import read_stored
 from tokcheck.runtimes.registry import resolve, with_real_engine
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.tokenizers.runtime import big_tokenizer_json, read_while_loading
 from tokcheck.sources import ollama_store
 from tokcheck.sources.names import open_source
@@ -40,7 +40,7 @@ def read(source: object) -> Artifact:
     return read_while_loading(big_json, parse) if big_json else parse()
 
 
-def open_model(source: object, engines: Collection[str] = ()) -> Loaded:
+def open_model(source: object, engines: Collection[str] = ()) -> Model:
     model = with_real_engine(resolve(read(source)), engines)
     # Stop tokens belong to the model's generation config, which a tokenizer object does not hold.
     return replace(model, stops=None) if live.is_transformers_tokenizer(source) else model

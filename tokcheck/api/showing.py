@@ -10,10 +10,10 @@ from tokcheck.model.errors import UsageError
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 
 
-def overview(model: Loaded) -> dict[str, Any]:
+def overview(model: Model) -> dict[str, Any]:
     vocab, pipeline = model.vocab, model.pipeline
     family = family_of(vocab)
     return {
@@ -38,13 +38,13 @@ def overview(model: Loaded) -> dict[str, Any]:
     }
 
 
-def _fit(model: Loaded) -> dict[str, Any] | None:
+def _fit(model: Model) -> dict[str, Any] | None:
     if model.library != "tokenizers":
         return None  # before the import, which brings the probes
     from tokcheck.compare.needs import is_byte_level_json
     from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 
-    fit = fit_for(model) if is_byte_level_json(model) and not model.obstacle else None
+    fit = fit_for(model) if is_byte_level_json(model) and not model.encode_error else None
     return None if fit is None else {"names": list(fit.names), "exact": not fit.failures}
 
 
@@ -52,11 +52,11 @@ def _setting(found: Setting[Any] | None) -> dict[str, Any] | None:
     return None if found is None else {"value": found.value, "origin": found.origin, "location": found.location}
 
 
-def _token(model: Loaded, found: Setting[Any]) -> dict[str, Any]:
+def _token(model: Model, found: Setting[Any]) -> dict[str, Any]:
     return {"id": found.value, "text": model.text_of(found.value), "origin": found.origin, "location": found.location}
 
 
-def token_variants(model: Loaded, query: str) -> list[dict[str, Any]]:
+def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
     """The tokens that a text or an id names, each with its leading-space variants."""
     vocab = model.vocab
     named = [int(query)] if query.isascii() and query.isdecimal() and len(query) < 12 else []
@@ -80,7 +80,7 @@ def token_variants(model: Loaded, query: str) -> list[dict[str, Any]]:
     ]
 
 
-def chat(model: Loaded, conversation: str = "") -> dict[str, Any]:
+def chat(model: Model, conversation: str = "") -> dict[str, Any]:
     """A conversation as the model receives it. By default, the fullest ordinary one that the template takes."""
     from tokcheck.runtimes.chat.prompts import prompt_ids
     from tokcheck.runtimes.chat.rendering import render
@@ -106,7 +106,7 @@ def chat(model: Loaded, conversation: str = "") -> dict[str, Any]:
     }
 
 
-def _chat_token(model: Loaded, token_id: int) -> dict[str, Any]:
+def _chat_token(model: Model, token_id: int) -> dict[str, Any]:
     return {
         "id": token_id,
         "piece": model.surface([token_id]).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace"),

@@ -9,7 +9,7 @@ from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
 from tokcheck.model.errors import EncodeError, TokcheckError, UsageError
 from tokcheck.runtimes.network.dispatch import model_config, tensors_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 
 class Tokenizer:
@@ -18,7 +18,7 @@ class Tokenizer:
     `compare` and `check` accept it in place of a path, which saves reading the file again.
     """
 
-    def __init__(self, model: Loaded) -> None:
+    def __init__(self, model: Model) -> None:
         self._model, self._artifact = model, model.artifact
 
     def __repr__(self) -> str:
@@ -72,10 +72,10 @@ class Tokenizer:
         return encode_or_raise(self._model, text, add_special)
 
 
-def encode_or_raise(model: Loaded, text: str, add_special: bool) -> list[int]:
-    if model.obstacle:
-        raise type(model.obstacle)(f"{model.path}: cannot encode with {model.runtime}: {model.obstacle}")
-    ids = model.engine.encode_many([text], add_special)[0]
+def encode_or_raise(model: Model, text: str, add_special: bool) -> list[int]:
+    if model.encode_error:
+        raise type(model.encode_error)(f"{model.path}: cannot encode with {model.runtime}: {model.encode_error}")
+    ids = model.encoder.encode_many([text], add_special)[0]
     if ids is None:
         raise EncodeError(f"{model.path}: {model.runtime} fails on this text")
     return ids

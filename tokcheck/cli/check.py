@@ -15,6 +15,6 @@ def run(arguments: argparse.Namespace) -> int:
     from tokcheck.runtimes.tokenizers.runtime import loading_ahead
 
     with loading_ahead(arguments.paths[0]):
-        from tokcheck.api.judging import check
+        from tokcheck.api.checking import check
 
         return print_report(check(*arguments.paths, **report_options(arguments)), arguments)

@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     from tokcheck.runtimes.tokenizers.runtime import loading_ahead
 
     with loading_ahead(arguments.reference):
-        from tokcheck.api.judging import compare
+        from tokcheck.api.checking import compare
 
         options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
         return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)

@@ -14,7 +14,7 @@ def run(arguments: argparse.Namespace) -> int:
     from dataclasses import replace
 
     from tokcheck.api.changed_files import models_of
-    from tokcheck.api.judging import check
+    from tokcheck.api.checking import check
     from tokcheck.model.report import Report
 
     models = models_of(arguments.paths)

@@ -13,7 +13,7 @@ from tokcheck.knowledge.families import DROPPED_BY_DESIGN
 from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name, spell
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind
 from tokcheck.runtimes.network.shapes import embedding_rows
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 
 _SPACE_MARKS = str.maketrans({"▁": " ", "Ġ": " ", UNREACHABLE: None})
 _SHORTEST_TELLING_RUN = 8
@@ -42,7 +42,7 @@ NO_FAULT = (Cause.HARMLESS, Cause.UNSEEN)
 
 
 class Alignment:
-    def __init__(self, reference: Loaded, candidate: Loaded) -> None:
+    def __init__(self, reference: Model, candidate: Model) -> None:
         self._models = reference, candidate
         self.reference, self.candidate = left, right = reference.vocab, candidate.vocab
         self.common = min(len(left), len(right))
@@ -178,7 +178,7 @@ class Alignment:
                 return unknown or model.vocab.is_placeholder(i) or self._is_rowless(model, i)
         return False
 
-    def _is_rowless(self, model: Loaded, i: int) -> bool:
+    def _is_rowless(self, model: Model, i: int) -> bool:
         rows = self._rows if model is self._models[0] else None
         return model.vocab.texts[i] in DROPPED_BY_DESIGN or (rows is not None and i >= rows.value)
 
@@ -193,7 +193,7 @@ class Alignment:
         return i < self.common and self.reference.meaning(i).lstrip(" ") == self.candidate.meaning(i).lstrip(" ")
 
 
-def _may_be_unseen(model: Loaded, other: Loaded, i: int) -> bool:
+def _may_be_unseen(model: Model, other: Model, i: int) -> bool:
     """A tokenizer's own class can add tokens, and rename the control tokens of its tokenizer.model."""
     if not model.incomplete or not other.vocab.has(i):
         return False

@@ -11,20 +11,20 @@ from tokcheck.compare.rule import UncheckedError
 from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
 
 
 class Comparison:
-    def __init__(self, reference: Loaded, candidate: Loaded, is_ancestor: bool = False) -> None:
+    def __init__(self, reference: Model, candidate: Model, is_ancestor: bool = False) -> None:
         reference, candidate = numbered_alike(reference, candidate)
         self.reference, self.candidate, self.is_ancestor = reference, candidate, is_ancestor
         # The candidate with the edits of every finding so far. What still differs has another cause.
         self.repaired = candidate
         # Tokens of findings that could not be repaired. A probe that meets one is explained.
-        self.tainted: set[int] = set()
+        self.explained_ids: set[int] = set()
         self.probe_count = 0
-        self._attempts: list[tuple[Loaded, Sequence[Edit], Loaded | None]] = []
+        self._attempts: list[tuple[Model, Sequence[Edit], Model | None]] = []
         self._probes: list[str] | None = None
 
     @cached_property
@@ -44,12 +44,12 @@ class Comparison:
         self.probe_count += len(self._probes) - before
         return texts
 
-    def surfaces(self, text: str, edited: Loaded | None = None) -> tuple[str, str]:
+    def surfaces(self, text: str, edited: Model | None = None) -> tuple[str, str]:
         """The text as each side hands it to the model, after normalizing and prefixing."""
         expected, found = (side.surface(side.encode(text) or ()) for side in (self.reference, edited or self.repaired))
         return expected, found
 
-    def surfaces_differ(self, text: str, edited: Loaded | None = None) -> bool:
+    def surfaces_differ(self, text: str, edited: Model | None = None) -> bool:
         return len(set(self.surfaces(text, edited))) > 1
 
     def involves(self, library: str) -> bool:
@@ -59,7 +59,7 @@ class Comparison:
     def same_library(self) -> bool:
         return self.reference.library == self.candidate.library
 
-    def attempt(self, edits: Sequence[Edit]) -> Loaded | None:
+    def attempt(self, edits: Sequence[Edit]) -> Model | None:
         """The repaired candidate with these edits too, or None if its format cannot hold them."""
         for base, tried, result in self._attempts:
             if base is self.repaired and tried is edits:
@@ -73,10 +73,10 @@ class Comparison:
 
     def need_encoders(self) -> None:
         for side, model in (("reference", self.reference), ("candidate", self.repaired)):
-            if model.obstacle:
-                raise UncheckedError(f"the {side} cannot encode: {model.obstacle}")
+            if model.encode_error:
+                raise UncheckedError(f"the {side} cannot encode: {model.encode_error}")
 
-    def differing(self, texts: Sequence[str] | None = None, model: Loaded | None = None) -> list[str]:
+    def differing(self, texts: Sequence[str] | None = None, model: Model | None = None) -> list[str]:
         """The texts (by default, the probes) on which the repaired candidate still departs from the reference."""
         self.need_encoders()
         texts = self.probes if texts is None else texts
@@ -86,17 +86,17 @@ class Comparison:
         return [
             text
             for text, expected, found in results
-            if expected != found and self.tainted.isdisjoint([*(expected or ()), *(found or ())])
+            if expected != found and self.explained_ids.isdisjoint([*(expected or ()), *(found or ())])
         ]
 
     def mends(self, edits: Sequence[Edit], texts: Sequence[str]) -> bool:
         """Whether the edits make one of these texts agree, and spoil no more probes than they mend."""
         edited = self.attempt(edits)
-        if edited is None or edited.obstacle or len(self.differing(texts, edited)) >= len(self.differing(texts)):
+        if edited is None or edited.encode_error or len(self.differing(texts, edited)) >= len(self.differing(texts)):
             return False
         return len(self.differing(None, edited)) <= len(self.differing())
 
-    def take_detour(self, detour: Callable[[str], Iterable[str]]) -> None:
+    def work_around(self, workaround: Callable[[str], Iterable[str]]) -> None:
         failing = set(self.differing())
-        rewritten = (new for text in self.probes for new in (detour(text) if text in failing else (text,)))
+        rewritten = (new for text in self.probes for new in (workaround(text) if text in failing else (text,)))
         self._probes = list(dict.fromkeys(filter(None, rewritten)))

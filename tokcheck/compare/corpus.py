@@ -14,7 +14,7 @@ from tokcheck.compare.probes.from_tokens import is_text
 from tokcheck.model.artifact import Artifact
 from tokcheck.runtimes.child.worker import Remote
 from tokcheck.runtimes.registry import resolve, with_real_engine
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
 
 Divergence = tuple[tuple[int, ...], tuple[int, ...]]
@@ -45,7 +45,7 @@ class Tally:
         """Excerpts for the rules to explain."""
         return [text for key, _ in self.divergences.most_common(_PROBED) if is_text(text := self.contexts[key])]
 
-    def summary(self, reference: Loaded, candidate: Loaded) -> dict[str, Any]:
+    def summary(self, reference: Model, candidate: Model) -> dict[str, Any]:
         reference, candidate = numbered_alike(reference, candidate)
         names = ("documents", "documents_differing", "reference_tokens", "candidate_tokens", "tokens_differing")
         commonest = [
@@ -56,12 +56,12 @@ class Tally:
 
 
 class Measurer:
-    def __init__(self, reference: Loaded, candidate: Loaded) -> None:
+    def __init__(self, reference: Model, candidate: Model) -> None:
         self._reference, self._candidate = numbered_alike(reference, candidate)
 
     def measure(self, texts: Sequence[str]) -> Tally:
         tally = Tally(Counter(documents=len(texts)))
-        sides = (model.engine.encode_many(texts, False) for model in (self._reference, self._candidate))
+        sides = (model.encoder.encode_many(texts, False) for model in (self._reference, self._candidate))
         for text, expected, found in zip(texts, *sides, strict=True):
             one, other = expected or [], found or []
             tally.totals.update(
@@ -89,7 +89,7 @@ def measurer_in_child(reference: Artifact, candidate: Artifact, engines: Collect
     return Measurer(with_real_engine(resolve(reference), engines), with_real_engine(resolve(candidate), engines))
 
 
-def measure(reference: Loaded, candidate: Loaded, texts: Iterable[str], jobs: int, engines: Collection[str]) -> Tally:
+def measure(reference: Model, candidate: Model, texts: Iterable[str], jobs: int, engines: Collection[str]) -> Tally:
     total = Tally()
     if jobs == 1:
         tallies: Iterable[Tally] = map(Measurer(reference, candidate).measure, _batches(texts))

@@ -25,7 +25,7 @@ from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config, tensors_of
 from tokcheck.runtimes.network.layout import fits, layout_of
 from tokcheck.runtimes.network.shapes import embedding_rows
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 # How publishers name the tokens that they leave free for fine-tunes.
 _RESERVED = re.compile(r"(?i)reserved|unused|dummy|place.?holder|(control|special|extra|extra_id)_\d")
@@ -62,7 +62,7 @@ def lineage_of(comparison: Comparison) -> Lineage:
     return found or _unconfirmed(comparison, has_tables) or Lineage(Relation.SOURCE)
 
 
-def _other_network(reference: Loaded, candidate: Loaded) -> Lineage | None:
+def _other_network(reference: Model, candidate: Model) -> Lineage | None:
     expected, found = model_config(reference), model_config(candidate)
     if expected is None or found is None:
         return None
@@ -126,7 +126,7 @@ def _unconfirmed(comparison: Comparison, has_tables: bool) -> Lineage | None:
     reference, location = comparison.reference, comparison.candidate.locate("tokens")
     if reference.partial:
         return Lineage(Relation.UNCONFIRMED, reference.partial.reason, location)
-    if isinstance(reference.obstacle, EncodeError):
+    if isinstance(reference.encode_error, EncodeError):
         return Lineage(Relation.UNCONFIRMED, "the reference does not load, so it may be damaged itself", location)
     states_shapes = all(
         (config := model_config(model)) and config.hidden for model in (reference, comparison.candidate)

@@ -14,7 +14,7 @@ from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.llamacpp.runtime import needs_pre
 from tokcheck.runtimes.network.dispatch import model_config, tensors_of
 from tokcheck.runtimes.purpose import Purpose, purpose_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 MODEL, REFERENCE, CANDIDATE = "the model", "the reference", "the candidate"
 
@@ -37,7 +37,7 @@ class Unmet(NamedTuple):
 
 
 # The models that a rule is about to look at, under the names by which a reason refers to them.
-Sides = Mapping[str, Loaded]
+Sides = Mapping[str, Model]
 Need = Callable[[Sides], Unmet | None]
 
 
@@ -45,7 +45,7 @@ def first_unmet(needs: Iterable[Need], sides: Sides) -> Unmet | None:
     return next(filter(None, (need(sides) for need in needs)), None)
 
 
-def each_side(test: Callable[[Loaded], object], complaint: str, gap: Gap) -> Need:
+def each_side(test: Callable[[Model], object], complaint: str, gap: Gap) -> Need:
     """`complaint` follows the name of the first side that fails the test."""
 
     def need(sides: Sides) -> Unmet | None:
@@ -89,7 +89,7 @@ class _ForPurpose:
         return next((Unmet(f"{name} is {it.value}", self.gap) for name, it in purposes if not self.fits(it)), None)
 
 
-def purpose_unmet(needs: Iterable[Need], model: Loaded, source: Loaded) -> Unmet | None:
+def purpose_unmet(needs: Iterable[Need], model: Model, source: Model) -> Unmet | None:
     """The first need that the model meets by its own files, but not for the purpose that its source states."""
     for need in needs:
         if need({MODEL: model}):
@@ -116,11 +116,11 @@ def _holds_templates(_: Artifact, file: str) -> bool:
     return file.endswith(".jinja") or file in (names.TOKENIZER_CONFIG, names.TEMPLATE_JSON)
 
 
-def _is_written_tokenizer_json(model: Loaded) -> bool:
+def _is_written_tokenizer_json(model: Model) -> bool:
     return model.artifact.main.format is Format.TOKENIZER_JSON and not model.artifact.main_file.startswith("vocab.")
 
 
-def is_byte_level_json(model: Loaded) -> bool:
+def is_byte_level_json(model: Model) -> bool:
     is_byte_level_bpe = model.pipeline.algorithm == "bpe" and model.vocab.spelling is Spelling.BYTE_LEVEL
     # llama.cpp has no pre-tokenizer that marks the end of a word, as CLIP's does.
     return model.library == "tokenizers" and is_byte_level_bpe and "end_of_word_suffix" not in model.pipeline.rest
@@ -137,7 +137,7 @@ def flag(name: str) -> Need:
 
 
 def encoder(sides: Sides) -> Unmet | None:
-    blocked = ((name, model.obstacle) for name, model in sides.items())
+    blocked = ((name, model.encode_error) for name, model in sides.items())
     return next((Unmet(f"{name} cannot encode: {cause}") for name, cause in blocked if cause), None)
 
 

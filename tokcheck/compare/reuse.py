@@ -10,7 +10,7 @@ from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.rule import Rule, Stage
 from tokcheck.model.artifact import Format
 from tokcheck.runtimes.network.shapes import embedding_rows, is_vocabulary_only
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _PER_QUANT = ("general.file_type", "general.quantization_version", "quantize.", "split.", "tokcheck.padding")
 
@@ -19,7 +19,7 @@ def concerns_the_file(rule: Rule) -> bool:
     return rule.stage in (Stage.CONTAINER, Stage.ARCHITECTURE, Stage.WEIGHTS)
 
 
-def tokenizer_inputs(model: Loaded) -> Any:
+def tokenizer_inputs(model: Model) -> Any:
     """All that the other rules read. None for a model that is never treated as a copy of another."""
     artifact = model.artifact
     if artifact.format is not Format.GGUF or model.partial:

@@ -48,7 +48,7 @@ class Fault:
     # A suspicion from the file alone, which a reference settles better.
     is_guess: bool = False
     # For a difference that no edit removes: rewrites a probe to avoid it, so that it hides nothing else.
-    detour: Callable[[str], Iterable[str]] | None = None
+    workaround: Callable[[str], Iterable[str]] | None = None
     # The fault holds only if the files show the whole tokenizer. Where they may not, it becomes a skip.
     assumes_complete: bool = False
 
@@ -61,7 +61,7 @@ class Rule(NamedTuple):
     name: str
     stage: Stage
     function: Callable[[Any], Iterable[Fault]]
-    paired: bool  # takes a `Comparison`; otherwise a `Loaded`
+    paired: bool  # takes a `Comparison`; otherwise a `Model`
     needs: Sequence[Need] = ()
     may_drift: bool = False  # a descendant may differ from its ancestor in this
     on_reference: bool = False  # also worth a warning about the reference

@@ -22,7 +22,7 @@ from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import Finding, Pair, Skip
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.network.dispatch import model_config
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 
 _UNTRIED_NOTE = "one side cannot encode, so it is not known whether any text is affected"
@@ -46,9 +46,9 @@ class Outcome(NamedTuple):
     objection: Objection | None = None
 
 
-def judge_model(
-    reference: Loaded | None,
-    model: Loaded,
+def run_rules(
+    reference: Model | None,
+    model: Model,
     is_ancestor: bool = False,
     more_probes: Sequence[str] = (),
     twin: Outcome | None = None,
@@ -116,10 +116,10 @@ def _settle(entry: Entry, comparison: Comparison) -> Entry:
     after = comparison.attempt(fault.edits) if fault.edits else None
     witness, entry.counterexample = _prove(comparison, fault, after)
     if fault.unproven and witness is None:
-        can_encode = not (comparison.reference.obstacle or comparison.repaired.obstacle)
+        can_encode = not (comparison.reference.encode_error or comparison.repaired.encode_error)
         if can_encode:
             entry.fault = fault = replace(fault, severity=fault.unproven, notes=[*fault.notes, "no probe is affected"])
-        elif not comparison.candidate.obstacle or not after or after.obstacle:
+        elif not comparison.candidate.encode_error or not after or after.encode_error:
             entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, _UNTRIED_NOTE])
     if fault.severity == "note":
         return entry
@@ -128,17 +128,17 @@ def _settle(entry: Entry, comparison: Comparison) -> Entry:
     if after is not None:
         comparison.repaired = after
         entry.edits = list(fault.edits) if gives_roles_to_real_tokens(after, fault.edits) else []
-    elif fault.detour:
-        if not (comparison.reference.obstacle or comparison.repaired.obstacle):
-            comparison.take_detour(fault.detour)
+    elif fault.workaround:
+        if not (comparison.reference.encode_error or comparison.repaired.encode_error):
+            comparison.work_around(fault.workaround)
     elif entry.rule.stage in (Stage.TABLE, Stage.TYPES):
-        comparison.tainted.update(subject for subject in fault.subjects if isinstance(subject, int))
+        comparison.explained_ids.update(subject for subject in fault.subjects if isinstance(subject, int))
     if comparison.is_ancestor and entry.rule.may_drift and _concerns_added_tokens(comparison, entry):
         entry.fault = replace(fault, severity="warning")
     return entry
 
 
-def _prove(comparison: Comparison, fault: Fault, after: Loaded | None) -> tuple[str | None, dict[str, Any] | None]:
+def _prove(comparison: Comparison, fault: Fault, after: Model | None) -> tuple[str | None, dict[str, Any] | None]:
     try:
         witness = find_witness(comparison, fault, after) if fault.probes else None
         if witness is None:
@@ -151,10 +151,10 @@ def _prove(comparison: Comparison, fault: Fault, after: Loaded | None) -> tuple[
 def _is_as_mlx_runs_it(comparison: Comparison, fault: Fault) -> bool:
     """mlx-lm loads and saves a tokenizer through transformers 5, which builds this pipeline from the reference too."""
     config = model_config(comparison.candidate)
-    if not fault.probes or config is None or config.flavour != "mlx" or comparison.candidate.obstacle:
+    if not fault.probes or config is None or config.flavour != "mlx" or comparison.candidate.encode_error:
         return False
     as_run = rebuilt(comparison.reference.artifact)
-    if as_run is None or as_run.obstacle:
+    if as_run is None or as_run.encode_error:
         return False
     return as_run.encode_many(fault.probes) == comparison.candidate.encode_many(fault.probes)
 
@@ -176,7 +176,7 @@ def _is_spare(vocab: Vocab, token_id: int) -> bool:
     return kind == Kind.UNUSED or (kind != Kind.BYTE and bool(MARKER_SHAPE.fullmatch(vocab.texts[token_id])))
 
 
-def _warn_about_reference(reference: Loaded, ledger: Ledger) -> None:
+def _warn_about_reference(reference: Model, ledger: Ledger) -> None:
     inherited = {entry.fingerprint for entry in ledger.entries if entry.fault.blame == "reference"}
     for rule in (rule for rule in all_rules() if rule.on_reference):
         skips: list[Unmet] = []

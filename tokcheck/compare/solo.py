@@ -15,7 +15,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError, EncodeError, UnsupportedError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.runtimes.network.shapes import embedding_rows
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 # Each trial loads the vocabulary again, and a file with this many faults gains little from finer blame.
 _MOST_TRIALS = 6
@@ -51,7 +51,7 @@ def _incomplete(sides: Sides) -> Unmet | None:
     return next((Unmet(f"{name} {model.incomplete}") for name, model in sides.items() if model.incomplete), None)
 
 
-def gives_roles_to_real_tokens(model: Loaded, edits: Sequence[Edit]) -> bool:
+def gives_roles_to_real_tokens(model: Model, edits: Sequence[Edit]) -> bool:
     """An id without an embedding row can be neither read nor written by the model, so no role may go to it."""
     ids = [edit.value for edit in edits if edit.setting in ROLE_KEYS and edit.value is not None]
     ids += [i for edit in edits if edit.setting == "stops" for i in edit.value if i not in (model.stops or ())]
@@ -60,10 +60,10 @@ def gives_roles_to_real_tokens(model: Loaded, edits: Sequence[Edit]) -> bool:
 
 
 class SoloRun:
-    def __init__(self, model: Loaded, ledger: Ledger, reference: Loaded | None = None, is_source: bool = False) -> None:
+    def __init__(self, model: Model, ledger: Ledger, reference: Model | None = None, is_source: bool = False) -> None:
         self._source = reference if is_source else None
         self._model, self._ledger, self._reference = model, ledger, reference
-        self._trials: dict[Entry, Loaded | None] = {}
+        self._trials: dict[Entry, Model | None] = {}
 
     def run(self, rules: Iterable[Rule]) -> None:
         refusal = None
@@ -114,7 +114,7 @@ class SoloRun:
         is_judged = all(unmet.gap is not Gap.UNKNOWN for unmet in skips)
         return is_judged and not any(_is_same(entry.fault, fault) for fault in remaining)
 
-    def _trial(self, entry: Entry) -> Loaded | None:
+    def _trial(self, entry: Entry) -> Model | None:
         if entry not in self._trials:
             try:
                 self._trials[entry] = apply(self._model, entry.edits)

@@ -9,7 +9,7 @@ from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.probes.counterexamples import counterexample
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import SEVERITY_RANK, Pair, Verdict
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 
 def judge(comparison: Comparison, ledger: Ledger) -> Pair:
@@ -40,7 +40,7 @@ def _best_example(ledger: Ledger) -> dict[str, Any] | None:
 
 def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | None]:
     reference, candidate = comparison.reference, comparison.candidate
-    if reference.obstacle or candidate.obstacle:
+    if reference.encode_error or candidate.encode_error:
         return "unknown", None
     if is_identical(reference, candidate) and not (reference.incomplete or candidate.incomplete):
         return "identical", None
@@ -57,12 +57,12 @@ def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | 
     return "equivalent", None
 
 
-def is_identical(one: Loaded, other: Loaded) -> bool:
+def is_identical(one: Model, other: Model) -> bool:
     """Whether the same code runs over the same tables and settings, so that no input can tell them apart."""
     return one.library == other.library and _decisive(one) == _decisive(other)
 
 
-def _decisive(model: Loaded) -> tuple[Any, ...]:
+def _decisive(model: Model) -> tuple[Any, ...]:
     added = [
         flag and flag.value and model.id_of(role) for role, flag in (("bos", model.add_bos), ("eos", model.add_eos))
     ]

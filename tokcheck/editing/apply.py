@@ -16,13 +16,13 @@ from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.tensor_edit import TENSOR_SETTINGS
 from tokcheck.model.vocab import Kind, Matching
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.sentencepiece.runtime import has_fairseq_offset
 
 _BY_ID = ("tokens", "kinds", "scores")
 
 
-def apply(model: Loaded, edits: Iterable[Edit]) -> Loaded:
+def apply(model: Model, edits: Iterable[Edit]) -> Model:
     """Raises `EditError` if the format cannot hold an edit, or the model is not in the state that it expects."""
     for edit in edits:
         if edit.old is not UNCHECKED and (found := current_value(model, edit)) != edit.old:
@@ -53,11 +53,11 @@ def _resaved(artifact: Artifact, file: str) -> Artifact:
     return edited if artifact.parts else replace(edited, source=None)
 
 
-def expecting_current(model: Loaded, edit: Edit) -> Edit:
+def expecting_current(model: Model, edit: Edit) -> Edit:
     return replace(edit, old=current_value(model, edit))
 
 
-def current_value(model: Loaded, edit: Edit) -> Any:
+def current_value(model: Model, edit: Edit) -> Any:
     """What the model holds where the edit would write, in the form of `edit.value`."""
     setting, vocab = edit.setting, model.vocab
     if setting in TENSOR_SETTINGS:
@@ -92,7 +92,7 @@ def current_value(model: Loaded, edit: Edit) -> Any:
     return _raw_value(model, edit.key) if setting == "key" else getattr(model.pipeline, setting)
 
 
-def _raw_value(model: Loaded, key: str) -> Any:
+def _raw_value(model: Model, key: str) -> Any:
     artifact = model.artifact
     if artifact.format is Format.GGUF:
         return artifact.content.metadata.get(key)

@@ -9,7 +9,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.vocab import BYTE_TOKEN, Kind
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _SPELLERS = {
     Format.GGUF: edit_gguf,
@@ -18,7 +18,7 @@ _SPELLERS = {
 }
 
 
-def edit_file(model: Loaded, edit: Edit) -> Artifact:
+def edit_file(model: Model, edit: Edit) -> Artifact:
     file_format = model.artifact.format
     if edit.setting == "kinds" and file_format is not Format.GGUF and _misnames_a_byte(model, edit):
         raise EditError(f"in a {file_format.value} file, only a token such as <0x0A> can stand for a byte")
@@ -28,5 +28,5 @@ def edit_file(model: Loaded, edit: Edit) -> Artifact:
     return edited
 
 
-def _misnames_a_byte(model: Loaded, edit: Edit) -> bool:
+def _misnames_a_byte(model: Model, edit: Edit) -> bool:
     return any(kind == Kind.BYTE and not BYTE_TOKEN.fullmatch(model.text_of(i)) for i, kind in edit.value.items())

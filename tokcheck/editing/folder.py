@@ -13,7 +13,7 @@ from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.runtime import is_written_out
 
 # Side files can state these without the tokenizer file's help.
@@ -23,7 +23,7 @@ _SIDE_WITHOUT_JSON = {"add_bos", "add_eos", "matching", "prefix_scheme"}
 _SHARED_SETTINGS = ("tokens", "add_space_prefix")
 
 
-def edit_folder(model: Loaded, edit: Edit) -> Artifact:
+def edit_folder(model: Model, edit: Edit) -> Artifact:
     folder = model.artifact
     parts = dict(folder.parts)
     file = edit.key.rpartition(":")[0] if edit.setting == "key" else folder.main_file
@@ -42,7 +42,7 @@ def edit_folder(model: Loaded, edit: Edit) -> Artifact:
     return replace(folder, parts=parts, documents=side_files.documents, quirks=quirks)
 
 
-def _edit_main(model: Loaded, part: Artifact, edit: Edit) -> Artifact:
+def _edit_main(model: Model, part: Artifact, edit: Edit) -> Artifact:
     written_out, alone = is_written_out(model.artifact), resolve(part)
     if edit.setting in ("add_bos", "add_eos"):
         edit = replace(edit, key=model.text_of(model.id_of(edit.setting[4:])) or edit.key)

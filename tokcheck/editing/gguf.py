@@ -16,7 +16,7 @@ from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.llamacpp.runtime import NORMALIZER_KEYS, template_key
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 Changes = dict[str, Field | None]
 
@@ -25,7 +25,7 @@ _SPARE_STOP_ROLES = ("eot", "eom")
 _TEMPLATE_NAMES_KEY = "tokenizer.chat_templates"
 
 
-def edit_gguf(model: Loaded, edit: Edit) -> Artifact | None:
+def edit_gguf(model: Model, edit: Edit) -> Artifact | None:
     if edit.setting == "modelfile":
         return replace(model.artifact, modelfile=edit.value)
     changes = _changes(model, edit)
@@ -36,7 +36,7 @@ def edit_gguf(model: Loaded, edit: Edit) -> Artifact | None:
     return _with(edited, _kept_defaults(model, resolve(edited))) if edit.setting in ("pre", "algorithm") else edited
 
 
-def _changes(model: Loaded, edit: Edit) -> Changes | None:
+def _changes(model: Model, edit: Edit) -> Changes | None:
     setting, value = edit.setting, edit.value
     if setting in keys.ROLE_KEYS:
         return {keys.ROLE_KEYS[setting]: _id(value)}
@@ -60,7 +60,7 @@ def _changes(model: Loaded, edit: Edit) -> Changes | None:
     return spell(model, edit) if spell else None
 
 
-def _table(model: Loaded, edit: Edit) -> Changes:
+def _table(model: Model, edit: Edit) -> Changes:
     header = model.artifact.content
     stored = header.value(keys.TOKENS_KEY, list)
     texts = stored if stored and len(stored) == len(model.vocab) else model.vocab.texts
@@ -77,7 +77,7 @@ def _table(model: Loaded, edit: Edit) -> Changes:
     return changes
 
 
-def _stops(model: Loaded, edit: Edit) -> Changes:
+def _stops(model: Model, edit: Edit) -> Changes:
     """No key holds a list of stops, so the end-of-turn and end-of-message ids serve as spare slots."""
     wanted, stops = edit.value, model.stops or {}
     declared = {role: found.value for role, found in model.ids.items() if found.origin == "declared"}
@@ -93,7 +93,7 @@ def _stops(model: Loaded, edit: Edit) -> Changes:
     return changes | {keys.ROLE_KEYS[role]: _id(token_id) for role, token_id in zip(free, missing, strict=False)}
 
 
-def _template(model: Loaded, edit: Edit) -> Changes:
+def _template(model: Model, edit: Edit) -> Changes:
     changes: Changes = {template_key(edit.key): None if edit.value is None else Field(GgufType.STRING, edit.value)}
     if edit.key != DEFAULT_TEMPLATE:
         names = [name for name in model.templates or () if name not in (DEFAULT_TEMPLATE, edit.key)]
@@ -103,7 +103,7 @@ def _template(model: Loaded, edit: Edit) -> Changes:
     return changes
 
 
-def _normalizer(model: Loaded, edit: Edit) -> Changes | None:
+def _normalizer(model: Model, edit: Edit) -> Changes | None:
     if model.pipeline.algorithm not in ("unigram", "wordpiece"):
         return None
     changes: Changes = {}
@@ -115,7 +115,7 @@ def _normalizer(model: Loaded, edit: Edit) -> Changes | None:
     return changes
 
 
-def _kept_defaults(before: Loaded, after: Loaded) -> Changes:
+def _kept_defaults(before: Model, after: Model) -> Changes:
     changes: Changes = {}
     for name in ("add_bos", "add_eos"):
         # A stated flag that the old name overrode takes effect now.

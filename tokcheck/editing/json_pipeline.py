@@ -8,7 +8,7 @@ from typing import Any
 from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
 from tokcheck.readers.tokenizer_json import Json, is_version_2, steps
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 Token = tuple[str, int]
 _PREPEND = {"type": "Prepend", "prepend": "▁"}
@@ -16,7 +16,7 @@ _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 _WRAPPERS = ("TemplateProcessing", "BertProcessing", "RobertaProcessing")
 
 
-def with_prefix(document: Json, model: Loaded, edit: Edit) -> Json | None:
+def with_prefix(document: Json, model: Model, edit: Edit) -> Json | None:
     normalizers, splitters = list(steps(document.get("normalizer"))), list(steps(document.get("pre_tokenizer")))
     has_metaspace = any(step.get("type") == "Metaspace" for step in splitters)
     scheme = edit.value

@@ -10,12 +10,12 @@ from tokcheck.model.edit import Edit, TableChange
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.sentencepiece_model import from_proto
 from tokcheck.readers.sentencepiece_schema import new_proto
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _MODEL_TYPES = {"unigram": 1, "spm": 2}
 
 
-def edit_sentencepiece(model: Loaded, edit: Edit) -> Artifact | None:
+def edit_sentencepiece(model: Model, edit: Edit) -> Artifact | None:
     proto, setting, value = new_proto(), edit.setting, edit.value
     proto.CopyFrom(model.artifact.content)
     if setting == "tokens":
@@ -42,7 +42,7 @@ def edit_sentencepiece(model: Loaded, edit: Edit) -> Artifact | None:
     return from_proto(model.path, proto)
 
 
-def _set_table(proto: Any, model: Loaded, change: TableChange) -> None:
+def _set_table(proto: Any, model: Model, change: TableChange) -> None:
     vocab = change.applied_to(model.vocab)
     del proto.pieces[len(vocab) :]
     for token_id in sorted({*change.rows, *range(len(proto.pieces), len(vocab))}):

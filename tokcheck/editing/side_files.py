@@ -13,14 +13,14 @@ from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Matching, Vocab
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.runtime import is_written_out
 
 _DECODER = "added_tokens_decoder"
 
 
 class SideFiles:
-    def __init__(self, model: Loaded) -> None:
+    def __init__(self, model: Model) -> None:
         self._model, self._folder = model, model.artifact
         self.documents = dict(self._folder.documents)
 

@@ -12,7 +12,7 @@ from tokcheck.model.errors import EditError
 from tokcheck.model.tensor_edit import AddToValues, SetValues, TensorChange
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
 from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _LARGEST_FLOAT = 3.4e38
 
@@ -22,11 +22,11 @@ def changes_of(edit: Edit) -> Mapping[str, TensorChange]:
     return changes
 
 
-def earlier_changes(model: Loaded, edit: Edit) -> tuple[tuple[str, TensorChange], ...]:
+def earlier_changes(model: Model, edit: Edit) -> tuple[tuple[str, TensorChange], ...]:
     return tuple(item for item in model.artifact.tensor_edits if item[0] in changes_of(edit))
 
 
-def edit_tensors(model: Loaded, edit: Edit) -> Artifact:
+def edit_tensors(model: Model, edit: Edit) -> Artifact:
     artifact, tensors = model.artifact, tensors_of(model)
     if artifact.format not in (Format.GGUF, Format.FOLDER) or not tensors:
         raise EditError("only the tensors of a GGUF or safetensors file can be rewritten")

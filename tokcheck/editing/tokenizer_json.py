@@ -14,16 +14,16 @@ from tokcheck.model.errors import EditError
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind, Matching, Vocab
 from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2
 from tokcheck.readers.vocab_files import added_entry
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.tokenizers.runtime import added_ids
 
 
-def edit_tokenizer_json(model: Loaded, edit: Edit) -> Artifact | None:
+def edit_tokenizer_json(model: Model, edit: Edit) -> Artifact | None:
     document = _edited(model, model.artifact.content, edit)
     return None if document is None else from_document(model.path, document)
 
 
-def _edited(model: Loaded, document: Json, edit: Edit) -> Json | None:
+def _edited(model: Model, document: Json, edit: Edit) -> Json | None:
     setting, value, vocab = edit.setting, edit.value, model.vocab
     if setting == "tokens":
         return _with_table(document, value.applied_to(vocab))

@@ -18,7 +18,7 @@ from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.readers.text import read_text
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.sources.local import FileBlob
 
 _FLAGS = ("add_bos", "add_eos", "add_space_prefix", "ignore_merges")
@@ -28,7 +28,7 @@ _BY_RAW_KEY = {key: name for name, key in (ROLE_KEYS | FLAG_KEYS | {"pre": PRE_K
 _KINDS = {kind.name.lower(): kind for kind in Kind if kind}
 
 
-def parse_assignment(model: Loaded, word: str) -> Edit:
+def parse_assignment(model: Model, word: str) -> Edit:
     key, has_value, text = word.partition("=")
     if not has_value or not key:
         raise UsageError(f"expected KEY=VALUE, and got {quote(word)}")
@@ -62,7 +62,7 @@ def _closest_name(key: str) -> str | None:
     return next(iter(reordered or difflib.get_close_matches(key, _SHORT_NAMES, 1)), None)
 
 
-def token_id(model: Loaded, text: str) -> int:
+def token_id(model: Model, text: str) -> int:
     """Digits are an id, and anything else a token's text."""
     vocab = model.vocab
     if text.isascii() and text.removeprefix("-").isdecimal():
@@ -78,7 +78,7 @@ def token_id(model: Loaded, text: str) -> int:
     return found
 
 
-def _rename(model: Loaded, target: int, text: str) -> Edit:
+def _rename(model: Model, target: int, text: str) -> Edit:
     if not text:
         raise UsageError("a token's text cannot be empty")
     score = model.vocab.scores[target] if model.vocab.scores else 0.0

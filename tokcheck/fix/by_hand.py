@@ -11,7 +11,7 @@ from tokcheck.fix.assignments import parse_assignment
 from tokcheck.fix.changes import changes_between
 from tokcheck.fix.plan import Judge, Plan
 from tokcheck.model.errors import EditError, ReadError, UsageError
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 # Beside the container and architecture stages. Other errors are reported, but the user may know better.
 _STOPS_LOADING = {
@@ -20,7 +20,7 @@ _STOPS_LOADING = {
 }
 
 
-def plan_assignments(model: Loaded, words: Sequence[str], judge: Judge) -> Plan:
+def plan_assignments(model: Model, words: Sequence[str], judge: Judge) -> Plan:
     keys = [word.partition("=")[0] for word in words]
     if repeated := next((key for key in keys if keys.count(key) > 1), None):
         raise UsageError(f"{repeated} is given twice")
@@ -38,7 +38,7 @@ def plan_assignments(model: Loaded, words: Sequence[str], judge: Judge) -> Plan:
     return Plan(edited, tuple(changes_between(model, edited, None, safe=True)), ledger)
 
 
-def _load_problems(model: Loaded, ledger: Ledger) -> dict[str, str]:
+def _load_problems(model: Model, ledger: Ledger) -> dict[str, str]:
     entries = (entry for cause in ledger.entries for entry in (cause, *cause.consequences))
     problems = {
         f"{entry.fingerprint} {entry.fault.message}": entry.fault.message for entry in filter(_is_fatal, entries)

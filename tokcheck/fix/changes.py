@@ -13,14 +13,14 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.gguf import TYPES_KEY, Field
 from tokcheck.model.report import Change
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 Difference = tuple[str, Any, Any]
 _MOST_ITEMS = 6
 _LONGEST_TEXT = 80
 
 
-def changes_between(before: Loaded, after: Loaded, rule: str | None, safe: bool) -> list[Change]:
+def changes_between(before: Model, after: Model, rule: str | None, safe: bool) -> list[Change]:
     return [
         Change(path=before.path, location=location, old=_brief(old), new=_brief(new), rule=rule, safe=safe)
         for location, old, new in _in_artifact(before.artifact, after.artifact)

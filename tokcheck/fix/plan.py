@@ -13,9 +13,9 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Change
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
-Judge = Callable[[Loaded], Ledger]
+Judge = Callable[[Model], Ledger]
 Step = tuple[Entry, list[Edit]]
 # One repair can uncover the next fault: nothing can be said about ids until the file loads.
 _MOST_ROUNDS = 4
@@ -24,14 +24,14 @@ _ABOUT_IDS = {"tokens", "kinds", "scores", "matching", "stops", *ROLE_KEYS}
 
 @dataclass(frozen=True)
 class Plan:
-    edited: Loaded
+    edited: Model
     changes: tuple[Change, ...]
     remaining: Ledger
     # The fingerprints of the findings whose edits were tried and would not do, so that they are not offered again.
     refused: frozenset[str] = frozenset()
 
 
-def plan_fixes(model: Loaded, judge: Judge, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
+def plan_fixes(model: Model, judge: Judge, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
     plan = Plan(model, (), judge(model))
     tried: set[str] = set()
     for _ in range(_MOST_ROUNDS):

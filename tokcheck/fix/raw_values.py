@@ -15,7 +15,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import UsageError
 from tokcheck.model.gguf import STRUCT_CODES, Field, GgufType
 from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _BOOLS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 # These say where tensors lie, so a new value would need them moved.
@@ -31,7 +31,7 @@ def parse_bool(key: str, text: str) -> bool:
     return _BOOLS[text.lower()]
 
 
-def raw_edit(model: Loaded, key: str, text: str) -> Edit:
+def raw_edit(model: Model, key: str, text: str) -> Edit:
     """An empty value deletes the key."""
     if model.artifact.format is Format.GGUF:
         return _gguf_edit(model, key, text)
@@ -46,7 +46,7 @@ def raw_edit(model: Loaded, key: str, text: str) -> Edit:
         return Edit("key", text, key)
 
 
-def _gguf_edit(model: Loaded, typed_key: str, text: str) -> Edit:
+def _gguf_edit(model: Model, typed_key: str, text: str) -> Edit:
     key, _, type_name = typed_key.partition(":")
     metadata = model.artifact.content.metadata
     if _LAYOUT_KEY.fullmatch(key):

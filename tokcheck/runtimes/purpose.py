@@ -9,7 +9,7 @@ from pathlib import PurePath
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.readers import folder as names
 from tokcheck.readers.sentence_transformers import makes_embeddings
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _ENCODER_ARCHITECTURE = re.compile(r"bert|encoder|^clip$")
 _DECODER_CLASS = re.compile(r"ForCausalLM$|LMHeadModel$")
@@ -43,7 +43,7 @@ class Purpose(Enum):
         return self in (Purpose.DECODER, Purpose.UNKNOWN)
 
 
-def purpose_of(model: Loaded) -> Purpose:
+def purpose_of(model: Model) -> Purpose:
     artifact = model.artifact
     if artifact.format is Format.GGUF:
         stated, name = _by_keys(artifact), artifact.content.value("general.name", str) or ""

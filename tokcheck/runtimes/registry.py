@@ -10,12 +10,12 @@ from importlib.util import find_spec
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import EncodeError, UsageError
-from tokcheck.runtimes.child.encoders import RemoteEngine, runtime_name
+from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
 from tokcheck.runtimes.child.worker import WorkerDiedError
 from tokcheck.runtimes.llama2c import runtime as llama2c_runtime
 from tokcheck.runtimes.llamacpp import runtime as gguf_runtime
 from tokcheck.runtimes.llamacpp.log import as_logged
-from tokcheck.runtimes.runtime import Engine, Ids, Loaded, Setting
+from tokcheck.runtimes.runtime import Encoder, Ids, Model, Setting
 from tokcheck.runtimes.sentencepiece import runtime as sentencepiece_runtime
 from tokcheck.runtimes.tiktoken import runtime as tiktoken_runtime
 from tokcheck.runtimes.tokenizers import runtime as tokenizers_runtime
@@ -37,7 +37,7 @@ ENGINES = {"llama.cpp": ("llama_cpp", "llama-cpp-python"), "transformers": ("tra
 _MOST_ABORTS = 40
 
 
-def resolve(artifact: Artifact) -> Loaded:
+def resolve(artifact: Artifact) -> Model:
     if "loaded" not in artifact.derived:
         if artifact.format is Format.FOLDER:
             artifact.derived["loaded"] = folder_runtime.load(artifact, resolve(artifact.main))
@@ -45,7 +45,7 @@ def resolve(artifact: Artifact) -> Loaded:
             artifact.derived["loaded"] = as_logged(gguf_runtime.load(artifact), artifact.logged)
         else:
             artifact.derived["loaded"] = _RUNTIMES[artifact.format](artifact)
-    loaded: Loaded = artifact.derived["loaded"]
+    loaded: Model = artifact.derived["loaded"]
     return loaded
 
 
@@ -60,7 +60,7 @@ def engine_names(names: str | Iterable[str]) -> frozenset[str]:
     return chosen
 
 
-def with_real_engine(model: Loaded, names: Collection[str]) -> Loaded:
+def with_real_engine(model: Model, names: Collection[str]) -> Model:
     """Edits made in memory are still tried on our own model, since a library loads only files."""
     artifact = model.artifact
     name = {Format.GGUF: "llama.cpp", Format.FOLDER: "transformers"}.get(artifact.format)
@@ -74,20 +74,20 @@ def with_real_engine(model: Loaded, names: Collection[str]) -> Loaded:
     # A pipeline of its own keeps two models from being called identical on our word alone.
     real = replace(model, runtime=runtime, pipeline=replace(model.pipeline, rest=(runtime, model.path)), refusals=())
     if name == "transformers":
-        engine = RemoteEngine(name, module, "tokcheck.runtimes.child.libraries:Transformers", str(path))
-        return replace(real, make_engine=lambda: engine)
-    llama = RemoteEngine(name, module, "tokcheck.runtimes.child.libraries:LlamaCpp", os.fsencode(path))
+        engine = RemoteEncoder(name, module, "tokcheck.runtimes.child.libraries:Transformers", str(path))
+        return replace(real, make_encoder=lambda: engine)
+    llama = RemoteEncoder(name, module, "tokcheck.runtimes.child.libraries:LlamaCpp", os.fsencode(path))
     with suppress(EncodeError):
         known = model.stops or {}
         stops = {i: known.get(i, Setting(i, model.locate("tokens"), "name")) for i in llama.ask("stops")}
-        return replace(real, make_engine=lambda: _SurvivingAborts(llama), stops=stops)
-    return replace(real, make_engine=lambda: llama, refusals=model.refusals)
+        return replace(real, make_encoder=lambda: _SurvivingAborts(llama), stops=stops)
+    return replace(real, make_encoder=lambda: llama, refusals=model.refusals)
 
 
 class _SurvivingAborts:
     """llama.cpp aborts on a text that it cannot encode. Halving the batch finds that text and saves the rest."""
 
-    def __init__(self, inner: Engine) -> None:
+    def __init__(self, inner: Encoder) -> None:
         self._inner, self._aborts = inner, 0
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:

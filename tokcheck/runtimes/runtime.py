@@ -20,7 +20,7 @@ Origin = Literal["declared", "default", "name"]
 Library = Literal["llama.cpp", "tokenizers", "sentencepiece", "tiktoken", "llama2.c"]
 
 
-class Engine(Protocol):
+class Encoder(Protocol):
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
         """Special tokens in the text are parsed. Raises `EncodeError` if the tokenizer does not load."""
 
@@ -69,7 +69,7 @@ class Partial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Model:
     """A value that the artifact cannot state is None, or missing from its mapping: unknown, never a mismatch."""
 
     artifact: Artifact
@@ -78,7 +78,7 @@ class Loaded:
     vocab: Vocab
     declared_kinds: bytes
     pipeline: Pipeline
-    make_engine: Callable[[], Engine]
+    make_encoder: Callable[[], Encoder]
     locations: Mapping[str, str]  # by the name of an `Edit` setting
     ids: Mapping[str, Setting[int | None]] = field(default_factory=dict)
     add_bos: Setting[bool] | None = None
@@ -99,22 +99,22 @@ class Loaded:
         return self.artifact.path
 
     @cached_property
-    def engine(self) -> Engine:
-        return self.make_engine()
+    def encoder(self) -> Encoder:
+        return self.make_encoder()
 
     def warm_up(self) -> None:
         """Starts a native library loading in its child process, while this one reads on."""
         if self.library != "llama.cpp":
             with suppress(EncodeError, UnsupportedError):
-                _ = self.engine
+                _ = self.encoder
 
     @cached_property
-    def obstacle(self) -> EncodeError | UnsupportedError | None:
+    def encode_error(self) -> EncodeError | UnsupportedError | None:
         """Why nothing can be encoded."""
         if self.refusals:
             return EncodeError(self.refusals[0].message)
         try:
-            self.engine.encode_many([""], False)
+            self.encoder.encode_many([""], False)
         except (EncodeError, UnsupportedError) as error:
             return error
         return None
@@ -122,7 +122,7 @@ class Loaded:
     @property
     def has_run_away(self) -> bool:
         """Known only once a text has provoked it. Asking loads nothing."""
-        return isinstance(vars(self).get("obstacle"), RunawayError)
+        return isinstance(vars(self).get("encode_error"), RunawayError)
 
     @cached_property
     def whole_ids(self) -> list[int]:
@@ -134,19 +134,19 @@ class Loaded:
 
     def encode_many(self, texts: Sequence[str]) -> list[Ids]:
         """Without BOS and EOS. Results are remembered, so this is for probes and not for corpora."""
-        if self.obstacle:
-            raise self.obstacle
+        if self.encode_error:
+            raise self.encode_error
         if new := [text for text in dict.fromkeys(texts) if text not in self._encoded]:
             try:
-                self._encoded.update(zip(new, self.engine.encode_many(new, False), strict=True))
+                self._encoded.update(zip(new, self.encoder.encode_many(new, False), strict=True))
             except RunawayError as error:
-                vars(self)["obstacle"] = error
+                vars(self)["encode_error"] = error
                 raise
         return [self._encoded[text] for text in texts]
 
     def encode(self, text: str, add_special: bool = False) -> Ids:
         plain = self.encode_many([text])[0]
-        return self.engine.encode_many([text], True)[0] if add_special else plain
+        return self.encoder.encode_many([text], True)[0] if add_special else plain
 
     def surface(self, ids: Sequence[int]) -> str:
         """The text that these ids cover: what the model really sees."""

@@ -7,14 +7,14 @@ from typing import Any
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault
-from tokcheck.runtimes.runtime import Ids, Loaded
+from tokcheck.runtimes.runtime import Ids, Model
 
 # Keeps those of the texts that still show the difference.
 Filter = Callable[[Sequence[str]], list[str]]
 _BATCH = 256
 
 
-def find_witness(comparison: Comparison, fault: Fault, after: Loaded | None) -> str | None:
+def find_witness(comparison: Comparison, fault: Fault, after: Model | None) -> str | None:
     """A text that differs because of this fault. `after` is the candidate with its edits."""
     if fault.add_special:
         return fault.probes[0]
@@ -29,29 +29,29 @@ def _awkwardness(text: str) -> tuple[bool, bool, int]:
     return not text.isprintable(), not text.replace(" ", "").isalnum(), len(text)
 
 
-def _filters(comparison: Comparison, fault: Fault, after: Loaded | None) -> list[Filter]:
+def _filters(comparison: Comparison, fault: Fault, after: Model | None) -> list[Filter]:
     """From the clearest proof to the weakest."""
     reference, before, original = comparison.reference, comparison.repaired, comparison.candidate
-    if reference.obstacle or before.obstacle:
+    if reference.encode_error or before.encode_error:
         return []
 
     def differs(texts: Sequence[str]) -> list[str]:
         texts = _where(texts, reference, before, same=False)
-        return texts if original.obstacle else _where(texts, reference, original, same=False)
+        return texts if original.encode_error else _where(texts, reference, original, same=False)
 
     def avoided(texts: Sequence[str]) -> list[str]:
-        assert fault.detour
-        return [text for text in differs(texts) if not comparison.differing(list(fault.detour(text)))]
+        assert fault.workaround
+        return [text for text in differs(texts) if not comparison.differing(list(fault.workaround(text)))]
 
-    if after is None or after.obstacle:
-        return [avoided, differs] if fault.detour else [differs]
+    if after is None or after.encode_error:
+        return [avoided, differs] if fault.workaround else [differs]
     return [
         lambda texts: _where(differs(texts), reference, after, same=True),
         lambda texts: _where(differs(texts), before, after, same=False),
     ]
 
 
-def _where(texts: Sequence[str], one: Loaded, other: Loaded, same: bool) -> list[str]:
+def _where(texts: Sequence[str], one: Model, other: Model, same: bool) -> list[str]:
     results = zip(texts, one.encode_many(texts), other.encode_many(texts), strict=True)
     return [text for text, left, right in results if (left == right) == same]
 
@@ -70,9 +70,9 @@ def shrink(text: str, keep: Filter) -> str:
     return text
 
 
-def counterexample(reference: Loaded, candidate: Loaded, text: str, add_special: bool = False) -> dict[str, Any] | None:
+def counterexample(reference: Model, candidate: Model, text: str, add_special: bool = False) -> dict[str, Any] | None:
     """Both encodings, or None unless they really differ."""
-    if reference.obstacle or candidate.obstacle:
+    if reference.encode_error or candidate.encode_error:
         return None
     expected, found = reference.encode(text, add_special), candidate.encode(text, add_special)
     if expected == found:
@@ -81,7 +81,7 @@ def counterexample(reference: Loaded, candidate: Loaded, text: str, add_special:
     return {"text": text, "add_special": add_special, **sides}
 
 
-def encoding(model: Loaded, ids: Ids) -> dict[str, Any]:
+def encoding(model: Model, ids: Ids) -> dict[str, Any]:
     """`ids` is null where the runtime fails on the text. `tokens` are as stored, and `pieces` the text they cover."""
     pieces = [model.vocab.surface(i) if model.vocab.has(i) else b"" for i in ids or ()]
     return {

@@ -9,7 +9,7 @@ from tokcheck.compare.alignment import NO_FAULT, Alignment
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.from_tokens import is_text, spread
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _CONTEXTS = ("{}", "a{}", "{}a", "a {} b", "{}\nb", "a\n{}", "{0}{0}", "  {}  ")
 _TOKENS_IN_ALL_CONTEXTS = 32
@@ -18,7 +18,7 @@ _LONGEST_TOKEN = 256
 _OVERLAPS = 32
 
 
-def probes_for(reference: Loaded, candidate: Loaded, alignment: Alignment) -> list[str]:
+def probes_for(reference: Model, candidate: Model, alignment: Alignment) -> list[str]:
     unknown = _unknown_texts(reference, candidate, alignment)
     texts = [*built_in_probes(), *special_probes(reference, unknown)]
     if unknown:
@@ -35,7 +35,7 @@ def in_contexts(texts: Iterable[str]) -> list[str]:
     return [context.format(text) for text in texts if is_text(text) for context in _CONTEXTS]
 
 
-def special_probes(model: Loaded, leave_out: Iterable[str] = ()) -> list[str]:
+def special_probes(model: Model, leave_out: Iterable[str] = ()) -> list[str]:
     """Each whole token beside letters, spaces and newlines. Tokens that are matched alike share the rarer contexts."""
     vocab, skipped = model.vocab, {"", *leave_out}
     ids = [i for i in model.whole_ids if vocab.texts[i] not in skipped and not vocab.is_placeholder(i)]
@@ -63,7 +63,7 @@ def _overlaps(leading: Sequence[str], texts: Sequence[str]) -> list[str]:
     return found[:_OVERLAPS]
 
 
-def _unknown_texts(reference: Loaded, candidate: Loaded, alignment: Alignment) -> set[str]:
+def _unknown_texts(reference: Model, candidate: Model, alignment: Alignment) -> set[str]:
     """Tokens about which one side says nothing, so that no probe should hold them."""
     ids = [i for cause in NO_FAULT for i in alignment.groups[cause]]
     unknown = {model.text_of(i) for model in (reference, candidate) for i in ids}

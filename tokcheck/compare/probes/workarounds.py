@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
-Detour = Callable[[str], Iterable[str]]
+Workaround = Callable[[str], Iterable[str]]
 
 
-def _cutter(model: Loaded, ids: Iterable[int]) -> Callable[[str], list[str]]:
+def _cutter(model: Model, ids: Iterable[int]) -> Callable[[str], list[str]]:
     """Splits a text into fragments and the tokens between them."""
     wanted = set(ids)
 
@@ -25,29 +25,29 @@ def _cutter(model: Loaded, ids: Iterable[int]) -> Callable[[str], list[str]]:
     return cut
 
 
-def cut_after_tokens(model: Loaded) -> Detour:
+def cut_after_tokens(model: Model) -> Workaround:
     """Ends a probe after each whole token, so that no text follows one."""
     cut = _cutter(model, model.whole_ids)
 
-    def detour(text: str) -> list[str]:
+    def workaround(text: str) -> list[str]:
         pieces = cut(text)
         return [fragment + token for fragment, token in zip(pieces[::2], [*pieces[1::2], ""], strict=True)]
 
-    return detour
+    return workaround
 
 
-def without_tokens(model: Loaded, ids: Iterable[int]) -> Detour:
+def without_tokens(model: Model, ids: Iterable[int]) -> Workaround:
     cut = _cutter(model, ids)
     return lambda text: cut(text)[::2]
 
 
-def with_leading_spaces(model: Loaded) -> Detour:
+def with_leading_spaces(model: Model) -> Workaround:
     """Starts each fragment with the space that one side would add."""
     fragments = without_tokens(model, model.whole_ids)
     return lambda text: [" " + fragment.removeprefix(" ") for fragment in fragments(text) if fragment]
 
 
-def without_leading_spaces(model: Loaded) -> Detour:
+def without_leading_spaces(model: Model) -> Workaround:
     """Lets no fragment start with a space, at the start of the text or after a whole token."""
     cut = cut_after_tokens(model)
     return lambda text: [probe for piece in cut(text) for probe in behind_a_letter(piece)]

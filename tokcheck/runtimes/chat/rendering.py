@@ -10,19 +10,19 @@ from tokcheck.model.limits import MAX_RENDER_SECONDS, MAX_TEXT_BYTES, MIB
 from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Failure, Rendered
 from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, is_built_in, sources, special_tokens
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _MOST_TEMPLATES = 64
 _REMEMBERED = 2 * _MOST_TEMPLATES
 
 
-def warm_up(model: Loaded) -> None:
+def warm_up(model: Model) -> None:
     """Starts the child, if there is anything to render, while this process reads on."""
     if any(not is_built_in(model, name) for name in sources(model)):
         _renderer()
 
 
-def render(model: Loaded, name: str, tokens: Mapping[str, str] | None = None) -> Rendered:
+def render(model: Model, name: str, tokens: Mapping[str, str] | None = None) -> Rendered:
     """`tokens` stands in for the model's own special tokens."""
     source = sources(model)[name]
     if is_built_in(model, name):
@@ -40,7 +40,7 @@ def render(model: Loaded, name: str, tokens: Mapping[str, str] | None = None) ->
     return known[key]
 
 
-def render_each(model: Loaded, tokens: Mapping[str, str] | None = None) -> Iterator[tuple[str, Rendered]]:
+def render_each(model: Model, tokens: Mapping[str, str] | None = None) -> Iterator[tuple[str, Rendered]]:
     """Every Jinja template. They share one allowance of time, however many there are."""
     spent = 0.0
     for place, name in enumerate(name for name in sources(model) if not is_built_in(model, name)):

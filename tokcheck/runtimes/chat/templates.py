@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from tokcheck.model.artifact import Format
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 TOOL_TEMPLATE = "tool_use"
 # Formats that llama.cpp has in its code (src/llama-chat.cpp). A GGUF may name one in place of a template.
@@ -21,22 +21,22 @@ _BUILT_IN_NAMES = """
 BUILT_IN = frozenset(_BUILT_IN_NAMES.split())
 
 
-def sources(model: Loaded) -> dict[str, str]:
+def sources(model: Model) -> dict[str, str]:
     """The templates by name, the main one first. An empty one counts as none."""
     found = {name: template.value for name, template in (model.templates or {}).items() if template.value}
     return {name: found[name] for name in (claims.DEFAULT_TEMPLATE, TOOL_TEMPLATE, *found) if name in found}
 
 
-def main_name(model: Loaded) -> str | None:
+def main_name(model: Model) -> str | None:
     """The template for ordinary chat. The others serve tasks of their own, such as retrieval or speech."""
     return next((name for name in sources(model) if name in (claims.DEFAULT_TEMPLATE, TOOL_TEMPLATE)), None)
 
 
-def is_built_in(model: Loaded, name: str) -> bool:
+def is_built_in(model: Model, name: str) -> bool:
     return model.library == "llama.cpp" and sources(model).get(name) in BUILT_IN
 
 
-def special_tokens(model: Loaded) -> dict[str, str]:
+def special_tokens(model: Model) -> dict[str, str]:
     """The variables such as `bos_token`."""
     if model.artifact.format is not Format.FOLDER:
         return {f"{role}_token": model.text_of(model.id_of(role)) for role in ("bos", "eos")}
@@ -46,7 +46,7 @@ def special_tokens(model: Loaded) -> dict[str, str]:
     return {key: text for key, text in found.items() if text}
 
 
-def _named_token(model: Loaded, role: str) -> str | None:
+def _named_token(model: Model, role: str) -> str | None:
     """The tokenizer knows nothing of the ids in the model's configs, and makes up a token that it lacks."""
     found = model.ids.get(role)
     if found is None or found.location.startswith((names.CONFIG, names.GENERATION_CONFIG)):

@@ -16,12 +16,12 @@ from tokcheck.runtimes.child.server import Allowance
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
 
 if TYPE_CHECKING:  # a child is started before these load
-    from tokcheck.runtimes.runtime import Engine, Ids
+    from tokcheck.runtimes.runtime import Encoder, Ids
 
 _REAL_LOADING = Allowance(120.0)
 
 
-class RemoteEngine:
+class RemoteEncoder:
     """A real runtime, chosen with `--engine`. Its processor time is limited, and its memory is not."""
 
     def __init__(self, name: str, library: str, factory: str, *arguments: Any) -> None:
@@ -42,7 +42,7 @@ class _Patterns:
 _patterns_in_use: WeakValueDictionary[str, _Patterns] = WeakValueDictionary()
 
 
-class BoundedEngine:
+class BoundedEncoder:
     """Runs a file's own patterns, within an allowance. A pattern that has crashed the child is not run again."""
 
     def __init__(self, library: str, factory: str, *arguments: Any, size: int) -> None:
@@ -53,7 +53,7 @@ class BoundedEngine:
         self._death: str | None = None
         self._patterns = _Patterns()
 
-    def running(self, patterns: str) -> BoundedEngine:
+    def running(self, patterns: str) -> BoundedEncoder:
         """Names what it runs, so that each edited copy of a tokenizer does not wait out the same patterns."""
         self._patterns = _patterns_in_use.setdefault(patterns, self._patterns)
         return self
@@ -81,7 +81,7 @@ def _allowance_for(texts: Sequence[str]) -> Allowance:
 class Rewriting:
     """Passes each result of another engine through a function."""
 
-    def __init__(self, inner: Engine, rewrite: Callable[[list[int], bool], list[int]]) -> None:
+    def __init__(self, inner: Encoder, rewrite: Callable[[list[int], bool], list[int]]) -> None:
         self._inner, self._rewrite = inner, rewrite
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:

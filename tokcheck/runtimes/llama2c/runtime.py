@@ -14,7 +14,7 @@ from tokcheck.readers.llama2c_tokenizer import BOS, EOS, FIRST_BYTE, Table
 from tokcheck.runtimes.llamacpp.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
-from tokcheck.runtimes.runtime import Engine, Ids, Loaded, Partial, Pipeline, Setting
+from tokcheck.runtimes.runtime import Encoder, Ids, Model, Partial, Pipeline, Setting
 
 RUNTIME = "llama2.c 350e04f"
 FIXED = "fixed in run.c"
@@ -49,10 +49,10 @@ class Encoder:
         return [self._ids[symbol] for symbol in merge(symbols, self._ranks.get, "")]
 
 
-def load_tokenizer(artifact: Artifact) -> Loaded:
+def load_tokenizer(artifact: Artifact) -> Model:
     vocab = artifact.vocab
     assert vocab is not None
-    return Loaded(
+    return Model(
         artifact,
         "llama2.c",
         RUNTIME,
@@ -68,17 +68,17 @@ def load_tokenizer(artifact: Artifact) -> Loaded:
     )
 
 
-def load_model(artifact: Artifact) -> Loaded:
+def load_model(artifact: Artifact) -> Model:
     size = artifact.content.vocab_size
     vocab = Vocab([""] * size, bytes([Kind.UNUSED]) * size, Spelling.METASPACE)
     partial = Partial(_NO_TOKENS, frozenset({"ARCHITECTURE", "WEIGHTS"}))
     pipeline = Pipeline("none")
-    return Loaded(
+    return Model(
         artifact, "llama2.c", RUNTIME, vocab, vocab.kinds, pipeline, _no_engine, {"tokens": ""}, partial=partial
     )
 
 
-def _no_engine() -> Engine:
+def _no_engine() -> Encoder:
     raise UnsupportedError(_NO_TOKENS)
 
 

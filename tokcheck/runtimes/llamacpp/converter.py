@@ -10,7 +10,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.llamacpp import token_names
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 
 SENTENCEPIECE_FILE = "tokenizer.model"
 
@@ -52,7 +52,7 @@ def _llama_route(folder: Artifact, files: set[str]) -> Route:
     return Route.WITHOUT_SCORES if falls_back and folder.main.vocab and folder.main.vocab.merges else Route.BYTE_LEVEL
 
 
-def probe_hash(model: Loaded) -> str:
+def probe_hash(model: Model) -> str:
     ids = model.encode(facts.PROBE, add_special=True) or []
     if (adds := _in_version_4(model.add_bos)) is not None:
         ids = [model.id_of("bos") or 0, *ids] if adds else ids[1:]
@@ -66,11 +66,11 @@ def _in_version_4(flag: Setting[bool] | None) -> bool | None:
     return flag.alternatives[0] if flag and flag.alternatives else None
 
 
-def pre_written(model: Loaded) -> str | None:
+def pre_written(model: Model) -> str | None:
     return facts.PRE_BY_HASH.get(probe_hash(model)[: facts.HASH_DIGITS])
 
 
-def stops_lost(model: Loaded) -> list[int]:
+def stops_lost(model: Model) -> list[int]:
     """The converter writes one EOS. Any other stop survives only if llama.cpp knows it by name."""
     by_role = (text for role in token_names.STOP_ROLES for text in token_names.ROLE_NAMES.get(role, ()))
     known = {*token_names.STOP_NAMES, *by_role}
@@ -78,7 +78,7 @@ def stops_lost(model: Loaded) -> list[int]:
     return [i for i in model.stops or () if i != kept and model.vocab.has(i) and model.text_of(i) not in known]
 
 
-def _eos_written(model: Loaded) -> int | None:
+def _eos_written(model: Model) -> int | None:
     folder = model.artifact
     text = claims.token_text(folder.document(names.TOKENIZER_CONFIG).get("eos_token"))
     if folder.main_file == "tokenizer.json":

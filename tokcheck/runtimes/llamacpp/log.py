@@ -8,7 +8,7 @@ from typing import Any
 from tokcheck.model.artifact import Logged
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import MODEL_KEY, PRE_KEY
-from tokcheck.runtimes.runtime import Engine, Loaded, Partial, Setting
+from tokcheck.runtimes.runtime import Encoder, Model, Partial, Setting
 
 _REASON = "a load log does not hold the token table or the whole template; check the GGUF itself"
 _ABOUT_VALUES = {
@@ -23,7 +23,7 @@ _ABOUT_SETTINGS = {
 _ABOUT_STOPS = {"stop-token-lost", "stop-token-added", "stop-token-derived", "stop-token-ordinary"}
 
 
-def as_logged(model: Loaded, logged: Logged) -> Loaded:
+def as_logged(model: Model, logged: Logged) -> Model:
     """A key that is not in the log is absent only if the whole dump was pasted."""
 
     def is_known(setting: Setting[Any] | None) -> bool:
@@ -41,7 +41,7 @@ def as_logged(model: Loaded, logged: Logged) -> Loaded:
     stops = {i: modelled.get(i, Setting(i, model.locate("tokens"), "name")) for i in logged.stops}
     return replace(
         model,
-        make_engine=_no_engine,
+        make_encoder=_no_engine,
         ids={role: found for role, found in model.ids.items() if is_known(found) and _is_settled(role, found)},
         add_bos=model.add_bos if is_known(model.add_bos) else None,
         add_eos=model.add_eos if is_known(model.add_eos) else None,
@@ -56,5 +56,5 @@ def _is_settled(role: str, found: Setting[int | None]) -> bool:
     return found.origin == "declared" or role in ("bos", "eos", "unk", "sep", "pad", "mask")
 
 
-def _no_engine() -> Engine:
+def _no_engine() -> Encoder:
     raise UnsupportedError(_REASON)

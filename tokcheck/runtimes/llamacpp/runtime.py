@@ -17,7 +17,7 @@ from tokcheck.runtimes.llamacpp.encoder import Encoder
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.merge_table import MergeTable
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION
-from tokcheck.runtimes.runtime import Ids, Loaded, Origin, Pipeline, Setting
+from tokcheck.runtimes.runtime import Ids, Model, Origin, Pipeline, Setting
 
 RUNTIME = f"llama.cpp {REVISION}"
 ALGORITHM_NAMES = {"ugm": "unigram", "wpm": "wordpiece"}
@@ -70,14 +70,14 @@ class _RememberingEngine(LlamaEngine):
         return self._known[text, add_special]
 
 
-def load(artifact: Artifact) -> Loaded:
+def load(artifact: Artifact) -> Model:
     header: Header = artifact.content
     loaded, merges = _tables_of(artifact)
     matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
     vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
     if not loaded.refusals:
         vars(vocab)["index"] = loaded.index  # built already, and without duplicates it is the same
-    return Loaded(
+    return Model(
         artifact,
         "llama.cpp",
         RUNTIME,
@@ -99,7 +99,7 @@ def load(artifact: Artifact) -> Loaded:
 
 
 def _tables_of(artifact: Artifact) -> tuple[LlamaVocab, MergeTable]:
-    """Loaded once, so that the engine and the rules work on the same merge table."""
+    """Model once, so that the engine and the rules work on the same merge table."""
     if "tables" not in artifact.derived:
         artifact.derived["tables"] = _load_sharing_tables(artifact.content.metadata)
     return cast("tuple[LlamaVocab, MergeTable]", artifact.derived["tables"])
@@ -117,16 +117,16 @@ def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTabl
     return loaded, merges
 
 
-def merge_table(model: Loaded) -> MergeTable:
+def merge_table(model: Model) -> MergeTable:
     return _tables_of(model.artifact)[1]
 
 
-def needs_pre(model: Loaded) -> bool:
+def needs_pre(model: Model) -> bool:
     """Whether `tokenizer.ggml.pre` decides how this model splits text."""
     return model.library == "llama.cpp" and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
 
 
-def relabeller(model: Loaded) -> Callable[[str], LlamaEngine]:
+def relabeller(model: Model) -> Callable[[str], LlamaEngine]:
     """Gives the engine, for probes, that the file would have under another `pre`. All share one set of tables."""
     derived = model.artifact.derived
     if "relabeller" not in derived:

@@ -12,7 +12,7 @@ from tokcheck.runtimes.llamacpp.config import gguf_config
 from tokcheck.runtimes.llamacpp.container import gguf_tensors
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.tensors import StoredTensor, vector_in_memory
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.config import folder_config
 from tokcheck.runtimes.transformers.tensors import folder_tensors
 
@@ -31,7 +31,7 @@ _BUILDERS: dict[Format, Callable[[Artifact], Iterable[StoredTensor]]] = {
 }
 
 
-def model_config(model: Loaded) -> ModelConfig | None:
+def model_config(model: Model) -> ModelConfig | None:
     """None for an artifact that says nothing about a model, such as a lone tokenizer file."""
     artifact = model.artifact
     if "model_config" not in artifact.derived:
@@ -41,7 +41,7 @@ def model_config(model: Loaded) -> ModelConfig | None:
     return config
 
 
-def tensors_of(model: Loaded) -> Mapping[str, StoredTensor]:
+def tensors_of(model: Model) -> Mapping[str, StoredTensor]:
     """Empty when there is no tensor data."""
     return tensors_in(model.artifact)
 

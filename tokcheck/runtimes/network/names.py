@@ -11,7 +11,7 @@ from tokcheck.model.errors import UnsupportedError
 from tokcheck.runtimes.network.decoding import gguf_module
 from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
 from tokcheck.runtimes.network.shapes import EMBEDDING, embedding_tensor
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _LAYER = re.compile(r"(?<=\.)\d{1,6}(?=\.)")
 _OUTPUT = re.compile(r"(?:language_model\.)?(?:lm_head|output|embed_out)\.\w+")
@@ -22,18 +22,18 @@ def layer_of(name: str) -> int | None:
     return int(found[0]) if found else None
 
 
-def embedding_of(model: Loaded) -> StoredTensor | None:
+def embedding_of(model: Model) -> StoredTensor | None:
     tensors = tensors_of(model)
     found = embedding_tensor(model.artifact) if tensors and model.artifact.format is Format.FOLDER else None
     return _matrix(tensors.get(found.name if found else EMBEDDING))
 
 
-def output_names(model: Loaded) -> list[str]:
+def output_names(model: Model) -> list[str]:
     """Some quantizers store the output matrix in several parts."""
     return [name for name in tensors_of(model) if _OUTPUT.fullmatch(name)]
 
 
-def output_of(model: Loaded) -> StoredTensor | None:
+def output_of(model: Model) -> StoredTensor | None:
     return next((_matrix(tensors_of(model)[name]) for name in output_names(model) if name.endswith(".weight")), None)
 
 
@@ -41,7 +41,7 @@ def _matrix(tensor: StoredTensor | None) -> StoredTensor | None:
     return tensor if tensor and len(tensor.shape) == 2 and all(tensor.shape) else None
 
 
-def by_gguf_name(model: Loaded, architecture: str) -> dict[str, StoredTensor]:
+def by_gguf_name(model: Model, architecture: str) -> dict[str, StoredTensor]:
     """Leaves out what is no part of the text model."""
     tensors = {name: tensor for name, tensor in tensors_of(model).items() if all(tensor.shape)}
     if model.artifact.format is not Format.FOLDER:

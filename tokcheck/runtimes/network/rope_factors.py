@@ -8,7 +8,7 @@ from dataclasses import replace
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.dispatch import tensors_of
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 
 Factors = dict[str, Setting[tuple[float, ...]]]
 FREQUENCIES, LONG, SHORT = "rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"
@@ -16,7 +16,7 @@ KIND_OF_TENSOR = {FREQUENCIES: "llama3", LONG: "longrope", SHORT: "longrope"}
 _MOST_FACTORS = 4096
 
 
-def factors_of(model: Loaded, config: ModelConfig) -> Factors:
+def factors_of(model: Model, config: ModelConfig) -> Factors:
     """By the name of the GGUF tensor. Raises `UnsupportedError` if they cannot be told."""
     rope = config.rope
     if config.flavour == "gguf":
@@ -27,7 +27,7 @@ def factors_of(model: Loaded, config: ModelConfig) -> Factors:
     return {name: found for name, found in lists.items() if found}
 
 
-def _stored(model: Loaded) -> Factors:
+def _stored(model: Model) -> Factors:
     tensors = [tensor for name in KIND_OF_TENSOR if (tensor := tensors_of(model).get(name))]
     if any(len(tensor.shape) != 1 or tensor.width > _MOST_FACTORS for tensor in tensors):
         raise UnsupportedError("a rope factor tensor is not a short vector")

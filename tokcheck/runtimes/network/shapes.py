@@ -8,7 +8,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.readers.claims import config_claim
 from tokcheck.readers.gguf_shards import shard_count, shards_of
 from tokcheck.readers.safetensors import Tensor, weights_of
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 
 EMBEDDING = "token_embd.weight"
 VOCABULARY_ONLY = "the GGUF has no tensors: it is vocabulary-only"
@@ -24,7 +24,7 @@ def is_vocabulary_only(artifact: Artifact) -> bool:
     return is_file and not artifact.content.tensors and shard_count(artifact.content) == 1
 
 
-def embedding_rows(model: Loaded) -> Setting[int] | None:
+def embedding_rows(model: Model) -> Setting[int] | None:
     """From tensor headers, or else from config.json."""
     artifact = model.artifact
     if artifact.format is Format.GGUF:

@@ -9,8 +9,8 @@ from typing import Any
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching, Vocab
 from tokcheck.readers.sentencepiece_schema import new_proto
-from tokcheck.runtimes.child.encoders import BoundedEngine, runtime_name
-from tokcheck.runtimes.runtime import Engine, Loaded, Pipeline, Setting
+from tokcheck.runtimes.child.encoders import BoundedEncoder, runtime_name
+from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Setting
 
 _ALGORITHMS = {1: "unigram", 2: "spm", 3: "word", 4: "char"}
 _LOCATIONS = {
@@ -24,7 +24,7 @@ _SENTENCEPIECE_START = ["<unk>", "<s>", "</s>"]
 _FAIRSEQ_START = ["<s>", "<pad>", "</s>", "<unk>"]
 
 
-def load(artifact: Artifact) -> Loaded:
+def load(artifact: Artifact) -> Model:
     proto, vocab = artifact.content, artifact.vocab
     assert vocab is not None
     spec = proto.normalizer_spec
@@ -34,21 +34,21 @@ def load(artifact: Artifact) -> Loaded:
         prefix_scheme="fragment" if spec.add_dummy_prefix else "never",
         rest=(spec.escape_whitespaces, proto.trainer_spec.byte_fallback, proto.trainer_spec.treat_whitespace_as_suffix),
     )
-    return Loaded(
+    return Model(
         artifact,
         "sentencepiece",
         runtime_name("sentencepiece"),
         vocab,
         vocab.kinds,
         pipeline,
-        lambda: engine_for(proto, vocab, vocab.ids_of(*SPECIAL_KINDS), prefix_after_special=True),
+        lambda: encoder_for(proto, vocab, vocab.ids_of(*SPECIAL_KINDS), prefix_after_special=True),
         _LOCATIONS,
         _roles(proto, vocab),
         parses_specials=False,
     )
 
 
-def engine_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after_special: bool) -> Engine:
+def encoder_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after_special: bool) -> Encoder:
     flags = {token_id: vocab.matching.get(token_id, Matching()) for token_id in whole_ids if vocab.texts[token_id]}
     whole = {vocab.texts[token_id]: (token_id, flag.lstrip, flag.rstrip) for token_id, flag in flags.items()}
     factory = "tokcheck.runtimes.child.libraries:SentencePiece"
@@ -57,7 +57,7 @@ def engine_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after_
     after_special = new_proto()
     if not prefix_after_special:
         after_special.normalizer_spec.add_dummy_prefix = False
-    return BoundedEngine("sentencepiece", factory, content, after_special.SerializeToString(), whole, size=2 * size)
+    return BoundedEncoder("sentencepiece", factory, content, after_special.SerializeToString(), whole, size=2 * size)
 
 
 def _roles(proto: Any, vocab: Vocab) -> dict[str, Setting[int | None]]:
@@ -72,22 +72,22 @@ def _roles(proto: Any, vocab: Vocab) -> dict[str, Setting[int | None]]:
     return roles
 
 
-def numbered_alike(one: Loaded, other: Loaded) -> tuple[Loaded, Loaded]:
+def numbered_alike(one: Model, other: Model) -> tuple[Model, Model]:
     if needs_fairseq_offset(one, other.vocab):
         return with_fairseq_offset(one), other
     return one, with_fairseq_offset(other) if needs_fairseq_offset(other, one.vocab) else other
 
 
-def can_take_fairseq_offset(model: Loaded) -> bool:
+def can_take_fairseq_offset(model: Model) -> bool:
     return model.library == "sentencepiece" and model.vocab.texts[:3] == _SENTENCEPIECE_START
 
 
-def needs_fairseq_offset(model: Loaded, other: Vocab) -> bool:
+def needs_fairseq_offset(model: Model, other: Vocab) -> bool:
     """XLM-R and its kin number a SentencePiece model's tokens one higher, by design."""
     return can_take_fairseq_offset(model) and other.texts[:4] == _FAIRSEQ_START
 
 
-def has_fairseq_offset(model: Loaded) -> bool:
+def has_fairseq_offset(model: Model) -> bool:
     """Whether the model's ids are not those of its file."""
     stored = model.artifact.main.vocab
     is_moved = stored is not None and stored.texts[:3] == _SENTENCEPIECE_START
@@ -103,7 +103,7 @@ def in_fairseq_order(proto: Any) -> Any:
     return moved
 
 
-def with_fairseq_offset(model: Loaded) -> Loaded:
+def with_fairseq_offset(model: Model) -> Model:
     old = model.vocab
     kinds = bytes([Kind.CONTROL] * 3 + [Kind.UNKNOWN]) + old.kinds[3:]
     scores = [0.0] * 4 + list((old.scores or [])[3:])
@@ -112,7 +112,7 @@ def with_fairseq_offset(model: Loaded) -> Loaded:
         model,
         vocab=vocab,
         declared_kinds=kinds,
-        make_engine=lambda: engine_for(
+        make_encoder=lambda: encoder_for(
             in_fairseq_order(model.artifact.main.content), vocab, vocab.ids_of(*SPECIAL_KINDS), True
         ),
         ids={role: Setting(token_id, "pieces") for token_id, role in enumerate(("bos", "pad", "eos", "unk"))},

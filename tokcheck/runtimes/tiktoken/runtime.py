@@ -8,38 +8,38 @@ from tokcheck.knowledge.families import RANK_TABLES
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
-from tokcheck.runtimes.child.encoders import BoundedEngine, Rewriting, runtime_name
-from tokcheck.runtimes.runtime import Engine, Loaded, Pipeline, Setting
+from tokcheck.runtimes.child.encoders import BoundedEncoder, Rewriting, runtime_name
+from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Setting
 
 _TEKKEN_ROLES = {"bos": "<s>", "eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
 
 
-def load(artifact: Artifact) -> Loaded:
+def load(artifact: Artifact) -> Model:
     vocab = artifact.vocab
     assert vocab is not None
     pattern = _pattern(artifact)
-    model = Loaded(
+    model = Model(
         artifact,
         "tiktoken",
         runtime_name("tiktoken"),
         vocab,
         vocab.kinds,
         Pipeline("spm", splitter=pattern, ignore_merges=True, patterns=(pattern,) if pattern else ()),
-        lambda: engine_for(artifact, vocab),
+        lambda: encoder_for(artifact, vocab),
         {"tokens": "ranks"},
         parses_specials=False,
     )
     return _as_tekken(model) if artifact.format is Format.TEKKEN else model
 
 
-def _as_tekken(model: Loaded) -> Loaded:
+def _as_tekken(model: Model) -> Model:
     """mistral-common starts every prompt with BOS."""
     specials = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
     roles = {role: specials[text] for role, text in _TEKKEN_ROLES.items() if text in specials}
     opening = [roles["bos"]] if "bos" in roles else []
     return replace(
         model,
-        make_engine=lambda: Rewriting(model.make_engine(), lambda ids, wrap: opening + ids if wrap else ids),
+        make_encoder=lambda: Rewriting(model.make_encoder(), lambda ids, wrap: opening + ids if wrap else ids),
         locations={"tokens": "vocab", "splitter": "config.pattern"},
         ids={role: Setting(token_id, "special_tokens") for role, token_id in roles.items()},
         add_bos=Setting(bool(opening), "special_tokens", "default"),
@@ -57,11 +57,11 @@ def _pattern(artifact: Artifact) -> str | None:
     return next((table.pattern for table in RANK_TABLES if table.matches(vocab)), None)
 
 
-def engine_for(artifact: Artifact, vocab: Vocab) -> Engine:
+def encoder_for(artifact: Artifact, vocab: Vocab) -> Encoder:
     pattern = _pattern(artifact)
     if pattern is None:
         raise UnsupportedError("a tiktoken file does not hold its split pattern, and this table is not one we know")
     ranks = {vocab.surface(token_id): token_id for token_id in vocab.ids_of(Kind.NORMAL)}
     specials = {vocab.texts[token_id]: token_id for token_id in vocab.ids_of(*WHOLE_KINDS)}
     size = 32 * len(vocab.texts)
-    return BoundedEngine("tiktoken", "tokcheck.runtimes.child.libraries:Tiktoken", pattern, ranks, specials, size=size)
+    return BoundedEncoder("tiktoken", "tokcheck.runtimes.child.libraries:Tiktoken", pattern, ranks, specials, size=size)

@@ -13,8 +13,8 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.limits import MIB
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
-from tokcheck.runtimes.child.encoders import BoundedEngine, runtime_name
-from tokcheck.runtimes.runtime import Engine, Loaded, Pipeline, Setting
+from tokcheck.runtimes.child.encoders import BoundedEncoder, runtime_name
+from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Setting
 from tokcheck.sources.local import FileBlob
 
 _LOCATIONS = {
@@ -35,7 +35,7 @@ _FACTORY = "tokcheck.runtimes.child.libraries:Tokenizers"
 _LARGEST_UNSEEN_JSON = 64 * MIB
 
 
-def load(artifact: Artifact) -> Loaded:
+def load(artifact: Artifact) -> Model:
     document, vocab = artifact.content, artifact.vocab
     assert vocab is not None
     before, after = added_ids(document)
@@ -51,7 +51,7 @@ def load(artifact: Artifact) -> Loaded:
         ids["unk"] = Setting(unknown, "model.unk_token")
     prepends = any(step.get("type") == "Prepend" for step in steps(document.get("normalizer")))
     prefix_location = "normalizer" if prepends else "pre_tokenizer"
-    return Loaded(
+    return Model(
         artifact,
         "tokenizers",
         runtime_name("tokenizers"),
@@ -131,7 +131,7 @@ def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
     started = start_file(path)
     artifact = read()
     if started and started.content == _bytes_as_saved(artifact.main):
-        artifact.main.derived["engine"] = started.engine
+        artifact.main.derived["engine"] = started.encoder
     return artifact
 
 
@@ -143,17 +143,17 @@ def _bytes_as_saved(artifact: Artifact) -> bytes | None:
     return None
 
 
-def _engine(artifact: Artifact) -> Engine:
+def _engine(artifact: Artifact) -> Encoder:
     if is_version_2(artifact.content) and runtime_name("tokenizers").startswith("tokenizers 0."):
         raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
     return _started(artifact).running(repr([artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]))
 
 
-def _started(artifact: Artifact) -> BoundedEngine:
+def _started(artifact: Artifact) -> BoundedEncoder:
     import orjson
 
     if started := artifact.derived.get("engine"):
-        return cast(BoundedEngine, started)
+        return cast(BoundedEncoder, started)
     try:
         content = _bytes_as_saved(artifact) or orjson.dumps(artifact.content)
     except orjson.JSONEncodeError as error:
@@ -163,7 +163,7 @@ def _started(artifact: Artifact) -> BoundedEngine:
 
 class Started(NamedTuple):
     content: bytes
-    engine: BoundedEngine
+    engine: BoundedEncoder
 
 
 _ahead: ContextVar[dict[Path, Started | None] | None] = ContextVar("ahead", default=None)
@@ -200,6 +200,6 @@ def start_file(file: Path) -> Started | None:
     return Started(content, start(content))
 
 
-def start(content: bytes) -> BoundedEngine:
+def start(content: bytes) -> BoundedEncoder:
     """The child gets bytes and never a path: it may have to load them again after the file has changed."""
-    return BoundedEngine("tokenizers", _FACTORY, content, size=len(content))
+    return BoundedEncoder("tokenizers", _FACTORY, content, size=len(content))

@@ -11,7 +11,7 @@ from tokcheck.readers import folder as names
 from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2, model_type, steps
 from tokcheck.readers.vocab_files import QWEN_PATTERN
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.classes import GENERIC, chosen_class
 from tokcheck.runtimes.transformers.runtime import is_written_out
 
@@ -26,7 +26,7 @@ _FALLBACK_BPE = {"ignore_merges": False, "byte_fallback": True}
 _Stages = tuple[Json | None, Json, Mapping[str, bool]]
 
 
-def rebuilt(folder: Artifact) -> Loaded | None:
+def rebuilt(folder: Artifact) -> Model | None:
     """None if the class is not modelled, or builds what the file says anyway."""
     if not is_written_out(folder) or folder.main.vocab is None or not isinstance(folder.main.content, Mapping):
         return None

@@ -12,7 +12,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, with_fairseq_offset
 from tokcheck.runtimes.transformers.classes import ALWAYS_ADDED, FAIRSEQ_CLASSES, tokenizer_class
 from tokcheck.runtimes.transformers.side_tokens import with_side_tokens
@@ -21,7 +21,7 @@ Role = Setting[int | None]
 _CLASS_LOCATION = f"{names.TOKENIZER_CONFIG}, tokenizer_class"
 
 
-def load(folder: Artifact, main: Loaded) -> Loaded:
+def load(folder: Artifact, main: Model) -> Model:
     """`main` is the folder's main tokenizer file, loaded alone."""
     file = folder.main_file
     if tokenizer_class(folder) in FAIRSEQ_CLASSES and can_take_fairseq_offset(main):
@@ -32,7 +32,7 @@ def load(folder: Artifact, main: Loaded) -> Loaded:
         locations={setting: f"{file}, {location}" for setting, location in main.locations.items()},
         ids={role: replace(found, location=f"{file}, {found.location}") for role, found in main.ids.items()},
         side_tokens={claim.value["id"]: claim.value["content"] for claim in claims.added_token_claims(folder)},
-        make_engine=lambda: main.engine,
+        make_encoder=lambda: main.encoder,
         incomplete=_why_incomplete(folder),
     )
     model = replace(model, add_bos=_flag(model, "bos", main.add_bos), add_eos=_flag(model, "eos", main.add_eos))
@@ -57,7 +57,7 @@ def _why_incomplete(folder: Artifact) -> str | None:
     return f"may list more tokens in {unread[0]}, which cannot be read" if unread else None
 
 
-def _roles(model: Loaded) -> dict[str, Role]:
+def _roles(model: Model) -> dict[str, Role]:
     roles = {role: found for role in claims.NAMED_ROLES if (found := _role(model, role))}
     if model.pipeline.algorithm == "wordpiece":
         # GGUF stores CLS and SEP as BOS and EOS, and they are what the post-processor adds.
@@ -69,7 +69,7 @@ def _roles(model: Loaded) -> dict[str, Role]:
     return roles
 
 
-def _role(model: Loaded, role: str) -> Role | None:
+def _role(model: Model, role: str) -> Role | None:
     folder = model.artifact
     named = claims.name_claims(folder, role)
     if "added_tokens_decoder" not in folder.document(names.TOKENIZER_CONFIG):
@@ -88,14 +88,14 @@ def _role(model: Loaded, role: str) -> Role | None:
     return replace(stated[0], alternatives=tuple(others))
 
 
-def _find(model: Loaded, text: str | None) -> int | None:
+def _find(model: Model, text: str | None) -> int | None:
     if text is None:
         return None
     texts = model.vocab.texts
     return next((i for i in model.whole_ids if texts[i] == text), None) or model.vocab.find(text)
 
 
-def _flag(model: Loaded, role: str, written: Setting[bool] | None) -> Setting[bool] | None:
+def _flag(model: Model, role: str, written: Setting[bool] | None) -> Setting[bool] | None:
     """transformers 5 follows the post-processor. Version 4 lets some classes rebuild it from the flags."""
     folder = model.artifact
     if not is_written_out(folder) and tokenizer_class(folder) in ALWAYS_ADDED:
@@ -116,7 +116,7 @@ def _flag(model: Loaded, role: str, written: Setting[bool] | None) -> Setting[bo
     return Setting(False, names.TOKENIZER_CONFIG, "default", (True,) if class_default else ())
 
 
-def _stops(model: Loaded) -> dict[int, Setting[int]] | None:
+def _stops(model: Model) -> dict[int, Setting[int]] | None:
     """`generate` reads generation_config.json, else config.json. With neither, callers use the tokenizer's EOS."""
     if found := claims.id_claims(model.artifact, "eos"):
         return {token_id: Setting(token_id, found[0].location) for token_id in found[0].value}

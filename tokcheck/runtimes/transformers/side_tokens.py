@@ -15,16 +15,16 @@ from tokcheck.readers import claims, tokenizer_json
 from tokcheck.readers.folder import TOKENIZER_CONFIG
 from tokcheck.readers.vocab_files import added_entry, is_clip
 from tokcheck.runtimes.child.encoders import Rewriting
-from tokcheck.runtimes.runtime import Engine, Loaded, Setting
+from tokcheck.runtimes.runtime import Encoder, Model, Setting
 from tokcheck.runtimes.sentencepiece import runtime as sentencepiece_runtime
 from tokcheck.runtimes.tiktoken import runtime as tiktoken_runtime
 from tokcheck.runtimes.tokenizers import runtime as tokenizers_runtime
 from tokcheck.runtimes.transformers.classes import class_tokens, tokenizer_class
 
-FindRole = Callable[[Loaded, str], Setting[int | None] | None]
+FindRole = Callable[[Model, str], Setting[int | None] | None]
 
 
-def with_side_tokens(model: Loaded, find_role: FindRole) -> Loaded:
+def with_side_tokens(model: Model, find_role: FindRole) -> Model:
     vocab = _extended(model, _entries(model, find_role))
     extended = replace(model, vocab=vocab, declared_kinds=vocab.kinds, parses_specials=True)
     if (adds_space := _class_adds_space(model)) is not None:
@@ -35,14 +35,14 @@ def with_side_tokens(model: Loaded, find_role: FindRole) -> Loaded:
         found = find_role(extended, role)
         return [found.value] if flag and flag.value and found and found.value is not None else []
 
-    def make_engine() -> Engine:
+    def make_encoder() -> Encoder:
         before, after = added("bos", model.add_bos), added("eos", model.add_eos)
         return Rewriting(_engine(extended), lambda ids, wrap: [*before, *ids, *after] if wrap else ids)
 
-    return replace(extended, make_engine=make_engine)
+    return replace(extended, make_encoder=make_encoder)
 
 
-def _class_adds_space(model: Loaded) -> bool | None:
+def _class_adds_space(model: Model) -> bool | None:
     """With `legacy: false`, Llama's and T5's classes ignore the file's dummy prefix and go by `add_prefix_space`.
 
     They save the file with its dummy prefix switched off, and still add the space. None where the file decides.
@@ -55,7 +55,7 @@ def _class_adds_space(model: Loaded) -> bool | None:
     return prefix is None or bool(prefix.value)
 
 
-def _entries(model: Loaded, find_role: FindRole) -> list[dict[str, Any]]:
+def _entries(model: Model, find_role: FindRole) -> list[dict[str, Any]]:
     entries = sorted((claim.value for claim in claims.added_token_claims(model.artifact)), key=lambda e: e["id"])
     roles = [found.value for role in claims.NAMED_ROLES if (found := find_role(model, role))]
     specials = dict.fromkeys([*claims.special_texts(model.artifact), *filter(None, map(model.text_of, roles))])
@@ -67,7 +67,7 @@ def _entries(model: Loaded, find_role: FindRole) -> list[dict[str, Any]]:
     return list(first.values())
 
 
-def _extended(model: Loaded, entries: list[dict[str, Any]]) -> Vocab:
+def _extended(model: Model, entries: list[dict[str, Any]]) -> Vocab:
     old = model.vocab
     texts, kinds, matching, index = list(old.texts), bytearray(old.kinds), dict(old.matching), dict(old.index)
     for entry in entries:
@@ -87,7 +87,7 @@ def _extended(model: Loaded, entries: list[dict[str, Any]]) -> Vocab:
     return Vocab(texts, bytes(kinds), old.spelling, scores, old.merges, matching)
 
 
-def _engine(model: Loaded) -> Engine:
+def _engine(model: Model) -> Encoder:
     main, vocab = model.artifact.main, model.vocab
     if main.format is Format.SENTENCEPIECE:
         legacy = claims.flag_claim(model.artifact, "legacy")
@@ -98,9 +98,9 @@ def _engine(model: Loaded) -> Engine:
         if (adds_space := _class_adds_space(model)) is not None:
             proto = copy.deepcopy(proto)
             proto.normalizer_spec.add_dummy_prefix = adds_space
-        return sentencepiece_runtime.engine_for(proto, vocab, whole, legacy is None or legacy.value)
+        return sentencepiece_runtime.encoder_for(proto, vocab, whole, legacy is None or legacy.value)
     if model.library == "tiktoken":
-        return tiktoken_runtime.engine_for(main, vocab)
+        return tiktoken_runtime.encoder_for(main, vocab)
     if main.content["model"].get("end_of_word_suffix") and not is_clip(model.artifact.document(TOKENIZER_CONFIG)):
         raise UnsupportedError("its tokens mark the ends of words, and only CLIP's way of finding those is known")
     entries = [
@@ -108,4 +108,4 @@ def _engine(model: Loaded) -> Engine:
         for i, flags in sorted(vocab.matching.items())
     ]
     document = {**main.content, "added_tokens": entries, "post_processor": None}
-    return tokenizers_runtime.load(tokenizer_json.from_document(main.path, document)).engine
+    return tokenizers_runtime.load(tokenizer_json.from_document(main.path, document)).encoder

@@ -4,7 +4,7 @@ import re
 
 from tests.support import FIXTURES, copy_folder, read_gguf, rewrite_gguf
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.runner import judge_model
+from tokcheck.compare.runner import run_rules
 from tokcheck.editing.apply import apply
 
 FOLDER, GGUF = FIXTURES / "bpe", FIXTURES / "bpe.gguf"
@@ -39,7 +39,7 @@ def flagged(tmp_path, token_id, **flags):
 
 def chat_entries(path):
     found = (
-        entry for cause in judge_model(None, open_model(path)).ledger.entries for entry in (cause, *cause.consequences)
+        entry for cause in run_rules(None, open_model(path)).ledger.entries for entry in (cause, *cause.consequences)
     )
     return [
         entry
@@ -60,5 +60,5 @@ def repaired(path, rule):
     """The model after the rule's own edits, which must cure it."""
     (entry,) = entries(path, rule)
     model = apply(open_model(path), entry.fault.edits)
-    assert rule not in [other.rule.name for other in judge_model(None, model).ledger.entries]
+    assert rule not in [other.rule.name for other in run_rules(None, model).ledger.entries]
     return model

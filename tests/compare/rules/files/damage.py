@@ -10,7 +10,7 @@ from gguf import GGUFValueType as Type
 import tokcheck
 from tests.support import FIXTURES, Typed, read_gguf, rewrite_gguf
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.runner import judge_model
+from tokcheck.compare.runner import run_rules
 from tokcheck.editing.apply import apply
 
 TOKENS, TYPES, SCORES, MERGES = (f"tokenizer.ggml.{key}" for key in ("tokens", "token_type", "scores", "merges"))
@@ -34,9 +34,9 @@ def finding(path, rule):
 
 def assert_mends(path, rule):
     model = open_model(path)
-    (entry,) = [entry for entry in judge_model(None, model).ledger.entries if entry.rule.name == rule]
+    (entry,) = [entry for entry in run_rules(None, model).ledger.entries if entry.rule.name == rule]
     assert entry.edits
-    after = judge_model(None, apply(model, entry.edits)).ledger.entries
+    after = run_rules(None, apply(model, entry.edits)).ledger.entries
     assert [other.rule.name for other in after if other.rule.name == rule or other.severity == "error"] == []
 
 

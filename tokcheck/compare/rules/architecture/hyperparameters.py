@@ -23,7 +23,7 @@ from tokcheck.model.report import Severity
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.network.layout import Layout, conflicts, fits, layout_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _SIZES = ("layers", "hidden", "feed_forward", "heads", "kv_heads", "head_size")
 
@@ -118,7 +118,7 @@ def sliding_window_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield _fault(configs, drift, "error" if matters else "note", can_edit)
 
 
-def _config_and_layout(model: Loaded) -> tuple[ModelConfig, Layout] | None:
+def _config_and_layout(model: Model) -> tuple[ModelConfig, Layout] | None:
     config = model_config(model)
     if config is None or config.flavour == "llama2.c":
         return None
@@ -130,7 +130,7 @@ def _config_and_layout(model: Loaded) -> tuple[ModelConfig, Layout] | None:
 
 
 @solo_rule(Stage.WEIGHTS, [needs.SETTINGS])
-def layer_count_wrong(model: Loaded) -> Iterator[Fault]:
+def layer_count_wrong(model: Model) -> Iterator[Fault]:
     """The declared number of layers is not the number that has tensors.
 
     Harm: llama.cpp refuses the file. transformers fills an absent layer with random weights; it ignores one too many,
@@ -162,7 +162,7 @@ def layer_count_wrong(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.WEIGHTS, [needs.SETTINGS])
-def tensor_shape_wrong(model: Loaded) -> Iterator[Fault]:
+def tensor_shape_wrong(model: Model) -> Iterator[Fault]:
     """A matrix of the first layer does not have the rows that the declared heads and sizes call for.
 
     Harm: the model does not load.

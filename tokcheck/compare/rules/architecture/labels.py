@@ -14,7 +14,7 @@ from tokcheck.model.display import listing, quote
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.network.layout import Layout, layout_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 SUBJECT = "architecture"
 _CONVERT_AGAIN = "convert again with a converter that knows this architecture; a new label would not mend the tensors"
@@ -50,7 +50,7 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.ARCHITECTURE, [needs.GGUF, needs.SETTINGS])
-def architecture_mislabelled(model: Loaded) -> Iterator[Fault]:
+def architecture_mislabelled(model: Model) -> Iterator[Fault]:
     """A GGUF is labelled `llama`, and has another family's tensors, or Gemma's vocabulary and shapes.
 
     Harm: the model talks nonsense, or does not load. A borrowed vocabulary alone is legitimate and passes; with only
@@ -100,7 +100,7 @@ def _signs_of_gemma(family: str, config: ModelConfig, layout: Layout | None) -> 
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def template_foreign(model: Loaded) -> Iterator[Fault]:
+def template_foreign(model: Model) -> Iterator[Fault]:
     """The chat template is another family's: it writes markers that are no tokens, and never the vocabulary's own.
 
     Harm: the model sees no turn boundaries that it knows. It may have been tuned that way, so this is a warning.

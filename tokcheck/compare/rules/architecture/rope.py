@@ -25,7 +25,7 @@ from tokcheck.model.tensor_edit import SetValues
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.dispatch import tensors_of
 from tokcheck.runtimes.network.rope_factors import KIND_OF_TENSOR, Factors, effective_rope, factors_of
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 from tokcheck.runtimes.transformers.config import LEGACY, NESTED, edit_key, text_section
 
 # By type, what a config and a GGUF both state, and what only configs state.
@@ -116,7 +116,7 @@ def _ropes(comparison: Comparison, configs: Configs) -> tuple[Rope, Rope]:
     return expected, found
 
 
-def _typed_by_tensors(model: Loaded, rope: Rope) -> Rope:
+def _typed_by_tensors(model: Model, rope: Rope) -> Rope:
     implied = [Setting(kind, name) for name, kind in KIND_OF_TENSOR.items() if name in tensors_of(model)]
     return replace(rope, scaling=implied[0]) if implied and rope.kind == NO_SCALING else rope
 
@@ -173,7 +173,7 @@ def _have_factors(comparison: Comparison, configs: Configs) -> bool:
     return all(config.rope.scaling for _, config in sides) and any(_has_factors(*side) for side in sides)
 
 
-def _has_factors(model: Loaded, config: ModelConfig) -> bool:
+def _has_factors(model: Model, config: ModelConfig) -> bool:
     is_stored = config.flavour == "gguf" and not KIND_OF_TENSOR.keys().isdisjoint(tensors_of(model))
     return is_stored or config.rope.kind in KIND_OF_TENSOR.values()
 
@@ -196,7 +196,7 @@ def _difference(name: str, expected: Factors, found: Factors) -> str | None:
     return f"{title} differ from the reference's in {len(stale):,} of {len(held):,} places, such as {sample}"
 
 
-def theta_edits(candidate: Loaded, configs: Configs, drift: Drift) -> list[Edit]:
+def theta_edits(candidate: Model, configs: Configs, drift: Drift) -> list[Edit]:
     if candidate.artifact.format is not Format.FOLDER:
         return configs.edits([drift])
     if drift.name == "dimensions":  # a config states a share, not a number

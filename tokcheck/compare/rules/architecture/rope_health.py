@@ -15,13 +15,13 @@ from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.network.rope_factors import LONG, SHORT
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 from tokcheck.runtimes.transformers import rope_readers as readers
 from tokcheck.runtimes.transformers.config import LEGACY, NESTED, Section, edit_key, scaling_block, text_section
 
 
 @solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS])
-def rope_parameters_unread(model: Loaded) -> Iterator[Fault]:
+def rope_parameters_unread(model: Model) -> Iterator[Fault]:
     """The rope settings are only in `rope_parameters`, which mlx-lm, exllamav2 and transformers 4 do not read.
 
     Harm: they silently run with a default theta and no scaling. This is an error in an MLX or EXL2 folder, or where a
@@ -61,7 +61,7 @@ def _outcome(config: ModelConfig, section: Section, default: float | None, loses
 
 
 @solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS])
-def rope_type_unread(model: Loaded) -> Iterator[Fault]:
+def rope_type_unread(model: Model) -> Iterator[Fault]:
     """The tool that made an MLX, EXL2 or EXL3 folder, or that will load it, does not know its rope scaling.
 
     Harm: exllamav2 and mlx-lm run the model unscaled without a word, which is a warning. exllamav3 refuses an unknown
@@ -106,7 +106,7 @@ def _unread_by_exllamav2(config: ModelConfig, scaling: Setting[str], block: Sect
 
 
 @solo_rule(Stage.WEIGHTS, [needs.GGUF, needs.SETTINGS])
-def rope_factors_missing(model: Loaded) -> Iterator[Fault]:
+def rope_factors_missing(model: Model) -> Iterator[Fault]:
     """A GGUF's keys call for `longrope` scaling, and it lacks a factor tensor.
 
     Harm: llama.cpp loads the file and runs it unscaled, so the model talks nonsense on long prompts.

@@ -15,7 +15,7 @@ from tokcheck.model.gguf import Field, GgufType
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.network.shapes import VOCABULARY_ONLY, is_vocabulary_only
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 from tokcheck.runtimes.transformers.config import edit_key
 
 _GGUF_TYPES = {int: GgufType.UINT32, float: GgufType.FLOAT32, str: GgufType.STRING}
@@ -123,6 +123,6 @@ def configs_of(comparison: Comparison, of_any_size: bool = False) -> Configs | N
     return configs
 
 
-def require_tensors(*models: Loaded) -> None:
+def require_tensors(*models: Model) -> None:
     if any(is_vocabulary_only(model.artifact) for model in models):
         raise UncheckedError(VOCABULARY_ONLY)

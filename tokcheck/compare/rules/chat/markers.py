@@ -18,7 +18,7 @@ from tokcheck.model.vocab import WHOLE_KINDS, Kind, Matching
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.rendering import render
 from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, sources
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 # One bar may be missing, since that is the commonest typo.
 MARKER = re.compile(r"<[|｜][^<>\s]{1,48}>|</?[A-Za-z_][\w:▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")
@@ -38,7 +38,7 @@ _LOOK_ALIKES = str.maketrans("｜▁-", "|__")
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def marker_split(model: Loaded) -> Iterator[Fault]:
+def marker_split(model: Model) -> Iterator[Fault]:
     """A marker of the chat template is in the vocabulary, and still falls apart into pieces.
 
     Harm: the model sees spelled-out text where it was trained on one token, and copies it into its answers.
@@ -65,20 +65,20 @@ def marker_split(model: Loaded) -> Iterator[Fault]:
     )
 
 
-def _retyping(model: Loaded, ids: list[int], certain: list[int]) -> list[Edit]:
+def _retyping(model: Model, ids: list[int], certain: list[int]) -> list[Edit]:
     kinds = {i: Kind.CONTROL if i in certain else Kind.USER_DEFINED for i in ids}
     is_safe = model.library == "llama.cpp" and all(CONTROL_BY_SHAPE.fullmatch(model.text_of(i)) for i in ids)
     return [Edit("kinds", kinds, safe=is_safe)] if kinds else []
 
 
-def _unflagging(model: Loaded, ids: list[int]) -> list[Edit]:
+def _unflagging(model: Model, ids: list[int]) -> list[Edit]:
     flags = {i: model.vocab.matching.get(i, Matching()) for i in ids}
     cleared = {i: Matching(old.lstrip, old.rstrip) for i, old in flags.items() if old.normalized or old.single_word}
     return [Edit("matching", cleared, safe=False)] if cleared else []
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def marker_unknown(model: Loaded) -> Iterator[Fault]:
+def marker_unknown(model: Model) -> Iterator[Fault]:
     """A marker of the chat template is no token.
 
     Harm: if it is a slip for a token, the model misses a turn boundary. With no token like it this is a note, since
@@ -107,13 +107,13 @@ def marker_unknown(model: Loaded) -> Iterator[Fault]:
         )
 
 
-def _meant(model: Loaded, found: Broken) -> str | None:
+def _meant(model: Model, found: Broken) -> str | None:
     """A closing tag is no slip for its opening tag, nor one number for another."""
     nearest = nearest_token(model, found.text)
     return nearest if nearest and _COUNTERPART.findall(nearest) == _COUNTERPART.findall(found.text) else None
 
 
-def _typo_fault(model: Loaded, typos: list[tuple[Broken, str]]) -> Fault:
+def _typo_fault(model: Model, typos: list[tuple[Broken, str]]) -> Fault:
     chat = typos[0][0].chat
     source = corrected = sources(model)[chat.name]
     for found, meant in typos:
@@ -132,7 +132,7 @@ def _typo_fault(model: Loaded, typos: list[tuple[Broken, str]]) -> Fault:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def template_space_stripped(model: Loaded) -> Iterator[Fault]:
+def template_space_stripped(model: Model) -> Iterator[Fault]:
     """The chat template writes white space that a token's `lstrip` or `rstrip` flag swallows.
 
     Harm: the ids depend on the runtime. A GGUF cannot hold the flags, and llama.cpp strips only for known names.
@@ -168,7 +168,7 @@ class Broken(NamedTuple):
     is_common: bool  # it occurs in plain conversations
 
 
-def chats_of(model: Loaded) -> Iterator[Chat]:
+def chats_of(model: Model) -> Iterator[Chat]:
     """The main template, and the one for tools."""
     if main := chat_of(model):
         yield main
@@ -176,7 +176,7 @@ def chats_of(model: Loaded) -> Iterator[Chat]:
             yield Chat(model, TOOL_TEMPLATE, render(model, TOOL_TEMPLATE))
 
 
-def broken_markers(model: Loaded) -> Iterator[Broken]:
+def broken_markers(model: Model) -> Iterator[Broken]:
     for chat in chats_of(model):
         if not model.parses_specials:
             raise UncheckedError("the tokenizer does not say how special tokens are found in text")
@@ -196,7 +196,7 @@ def _broken_in(chat: Chat, text: str) -> Iterator[str]:
             yield marker
 
 
-def nearest_token(model: Loaded, marker: str) -> str | None:
+def nearest_token(model: Model, marker: str) -> str | None:
     """The whole token of which this is most likely a misspelling."""
     texts = (model.vocab.texts[token_id] for token_id in model.whole_ids)
     tokens = {text.translate(_LOOK_ALIKES).lower(): text for text in texts if abs(len(text) - len(marker)) <= 2}

@@ -12,7 +12,7 @@ from tokcheck.compare.rules.chat.view import before_answer, chat_of
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.runtimes.chat.conversations import ANSWER
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _PASSES_PROMPT_THROUGH = re.compile(r"\s*\{\{-?\s*\.Prompt\s*-?\}\}\s*")
 _ACTION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
@@ -20,7 +20,7 @@ _STOP = "PARAMETER stop"
 
 
 @solo_rule(Stage.CHAT, [needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
-def ollama_template_missing(model: Loaded) -> Iterator[Fault]:
+def ollama_template_missing(model: Model) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
 
     Harm: the model never sees its turn markers, so it rambles and does not stop. With no TEMPLATE at all, Ollama picks
@@ -45,7 +45,7 @@ def ollama_template_missing(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.MODELFILE])
-def ollama_template_mismatch(model: Loaded) -> Iterator[Fault]:
+def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
     """The Ollama template is for another chat format than the GGUF's.
 
     Harm: it overrides the GGUF's template, so prompts carry markers that the model does not know.
@@ -79,7 +79,7 @@ def ollama_template_mismatch(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
-def ollama_stop_too_early(model: Loaded) -> Iterator[Fault]:
+def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
     """A stop string is one that the model writes before or within its answer.
 
     Harm: replies end after a few tokens. Openers that only the prompt holds, such as `<|im_start|>`, are harmless.

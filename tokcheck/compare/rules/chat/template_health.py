@@ -15,7 +15,7 @@ from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT
 from tokcheck.runtimes.chat.rendering import render_each
 from tokcheck.runtimes.chat.results import Failure, Rendered
 from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, main_name, sources
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _GO_SYNTAX = re.compile(r"\{\{-?\s*(?:(?:if|range|with)\s|end\s*-?\}\}|\.[A-Z]|\$\w)")
 # Servers pass these to the templates that want them.
@@ -35,7 +35,7 @@ _HIDDEN = re.compile(f"{_ALWAYS}|{_STRAY}")
 _REGIONAL_FLAG = re.compile(r"\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f")
 
 
-def _fault(model: Loaded, name: str, message: str, severity: Severity, advice: str = "", note: str = "") -> Fault:
+def _fault(model: Model, name: str, message: str, severity: Severity, advice: str = "", note: str = "") -> Fault:
     return Fault(
         f"{title(name)} {message}",
         location_of(model, name),
@@ -47,7 +47,7 @@ def _fault(model: Loaded, name: str, message: str, severity: Severity, advice: s
     )
 
 
-def _is_for_chat(model: Loaded, name: str) -> bool:
+def _is_for_chat(model: Model, name: str) -> bool:
     return name in (main_name(model), TOOL_TEMPLATE)
 
 
@@ -57,7 +57,7 @@ def _wants_parts(rendered: Rendered) -> bool:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE])
-def template_unsafe(model: Loaded) -> Iterator[Fault]:
+def template_unsafe(model: Model) -> Iterator[Fault]:
     """A chat template reaches for Python's internals or for other files.
 
     Harm: a program that renders it without a sandbox runs the template author's code.
@@ -71,7 +71,7 @@ def template_unsafe(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE])
-def template_invalid(model: Loaded) -> Iterator[Fault]:
+def template_invalid(model: Model) -> Iterator[Fault]:
     """A chat template is not valid Jinja.
 
     Harm: chat requests fail, or the server falls back to another model's format.
@@ -86,7 +86,7 @@ def template_invalid(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE])
-def template_runaway(model: Loaded) -> Iterator[Fault]:
+def template_runaway(model: Model) -> Iterator[Fault]:
     """A chat template takes far more time, memory or room than any conversation needs.
 
     Harm: the first chat request hangs the server, exhausts its memory or fills the context.
@@ -101,7 +101,7 @@ def template_runaway(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE])
-def template_hidden_characters(model: Loaded) -> Iterator[Fault]:
+def template_hidden_characters(model: Model) -> Iterator[Fault]:
     """A chat template holds invisible or bidirectional control characters.
 
     Harm: the model reads something other than what a reviewer sees. Those that reorder or spell text are an error.
@@ -117,7 +117,7 @@ def template_hidden_characters(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def template_fails(model: Loaded) -> Iterator[Fault]:
+def template_fails(model: Model) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
 
     Harm: those requests fail. An error for plain conversations, a warning for system messages and a note for the rest.
@@ -142,7 +142,7 @@ def template_fails(model: Loaded) -> Iterator[Fault]:
             yield _fault(model, name, f"fails on {case}", severity, note=escape(failure.message))
 
 
-def _weigh(model: Loaded, rendered: Rendered, conversation: Conversation, failure: Failure) -> Severity | None:
+def _weigh(model: Model, rendered: Rendered, conversation: Conversation, failure: Failure) -> Severity | None:
     if conversation.name == "parts" or (failure.kind == "declined" and conversation.name != "question"):
         return None
     if not conversation.is_common:
@@ -156,7 +156,7 @@ def _weigh(model: Loaded, rendered: Rendered, conversation: Conversation, failur
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def template_drops_content(model: Loaded) -> Iterator[Fault]:
+def template_drops_content(model: Model) -> Iterator[Fault]:
     """A chat template leaves a message out, or changes the order of the messages.
 
     Harm: the model never sees what was said. A warning if only system messages or earlier turns are lost.

@@ -17,7 +17,7 @@ from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, adds_bos_in_chat, enc
 from tokcheck.runtimes.chat.rendering import render_each
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.chat.templates import is_built_in, sources, special_tokens
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _CONTEXT = 16
 
@@ -138,7 +138,7 @@ class Difference(NamedTuple):
     is_masked: bool = False
 
 
-def differences(reference: Loaded, candidate: Loaded, expected: Rendered, found: Rendered) -> Iterator[Difference]:
+def differences(reference: Model, candidate: Model, expected: Rendered, found: Rendered) -> Iterator[Difference]:
     for name, conversation in CONVERSATIONS.items():
         wanted, got = expected.texts.get(name), found.texts.get(name)
         if wanted == got:
@@ -157,8 +157,8 @@ def differences(reference: Loaded, candidate: Loaded, expected: Rendered, found:
             yield Difference(conversation, _excerpts(wanted, got), is_masked=is_masked)
 
 
-def _same_ids(reference: Loaded, wanted: str, got: str) -> bool:
-    if reference.obstacle or max(len(wanted), len(got)) > LONGEST_PROMPT:
+def _same_ids(reference: Model, wanted: str, got: str) -> bool:
+    if reference.encode_error or max(len(wanted), len(got)) > LONGEST_PROMPT:
         return False
     return encode_rendering(reference, wanted) == encode_rendering(reference, got)
 

@@ -17,7 +17,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
 from tokcheck.runtimes.chat.prompts import leading_bos
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _ASSISTANT = re.compile(r"(?i)assistant|model|bot")
 _IF_BASE = (
@@ -27,7 +27,7 @@ _IF_BASE = (
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS])
-def turn_end_not_stop(model: Loaded) -> Iterator[Fault]:
+def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn does not end generation.
 
     Harm: the model finishes its answer and runs on, inventing further turns. A warning if the folder has no config that
@@ -61,7 +61,7 @@ def turn_end_not_stop(model: Loaded) -> Iterator[Fault]:
         )
 
 
-def _runs_on(model: Loaded, ender: int) -> Fault:
+def _runs_on(model: Model, ender: int) -> Fault:
     stops, is_folder = model.stops or {}, model.artifact.format is Format.FOLDER
     is_partial = is_folder and not id_claims(model.artifact, "eos")
     edits = [Edit("stops", (ender, *stops), safe=False)]
@@ -85,7 +85,7 @@ def _runs_on(model: Loaded, ender: int) -> Fault:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.STOPS])
-def turn_end_not_eos(model: Loaded) -> Iterator[Fault]:
+def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn is a stop, but not the first one that a runtime looks at.
 
     Harm: none in transformers and llama.cpp. Programs that take only the EOS, or the first of a list, run on.
@@ -113,7 +113,7 @@ def turn_end_not_eos(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.STOPS])
-def stop_token_opens_turn(model: Loaded) -> Iterator[Fault]:
+def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
     """A stop token is one that opens the assistant's turn.
 
     Harm: if the model writes it before its answer, replies end after a few tokens. A warning if the prompt holds it.
@@ -142,7 +142,7 @@ def stop_token_opens_turn(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def generation_prompt_ignored(model: Loaded) -> Iterator[Fault]:
+def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
     """A chat template renders the same whether or not `add_generation_prompt` is set.
 
     Harm: if it never opens the assistant's turn, the model has to guess whose turn it is. If it always does, training
@@ -167,7 +167,7 @@ def generation_prompt_ignored(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def chat_bos_doubled(model: Loaded) -> Iterator[Fault]:
+def chat_bos_doubled(model: Model) -> Iterator[Fault]:
     """A chat prompt starts with more than one BOS token.
 
     Harm: answers get worse, with no sign of why. A BOS in both the template and the tokenizer is normal: it doubles
@@ -188,7 +188,7 @@ def chat_bos_doubled(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
-def chat_bos_missing(model: Loaded) -> Iterator[Fault]:
+def chat_bos_missing(model: Model) -> Iterator[Fault]:
     """A chat prompt has no BOS token, although other prompts get one or the family is trained with one.
 
     Harm: transformers adds no BOS to a chat, so the template must. A note unless the family is known to need it.

@@ -15,7 +15,7 @@ from tokcheck.runtimes.chat.rendering import render
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.chat.templates import main_name
 from tokcheck.runtimes.purpose import purpose_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _ENDER_NAME = re.compile(
     r"(?i)eo[st]|(im|assistant)_end|end.of.(turn|sentence|text)|turn.?end|turn\||^<\|end\|>$|^</s>$"
@@ -26,12 +26,12 @@ def title(name: str) -> str:
     return "the chat template" if name == DEFAULT_TEMPLATE else f"the chat template {quote(name)}"
 
 
-def location_of(model: Loaded, name: str) -> str:
+def location_of(model: Model, name: str) -> str:
     return (model.templates or {})[name].location
 
 
 class Chat(NamedTuple):
-    model: Loaded
+    model: Model
     name: str
     rendered: Rendered
 
@@ -59,7 +59,7 @@ class Chat(NamedTuple):
         return [i for i in known if vocab.meaning(i).strip() and (vocab.kinds[i] in WHOLE_KINDS or i in stops)]
 
 
-def chat_of(model: Loaded) -> Chat | None:
+def chat_of(model: Model) -> Chat | None:
     """None for a model that does not chat. Raises `UncheckedError` if its template gives nothing to judge."""
     name = main_name(model)
     if name is None or not purpose_of(model).may_chat:

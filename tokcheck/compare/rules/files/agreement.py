@@ -18,13 +18,13 @@ from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.purpose import purpose_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.runtime import is_written_out
 
 _FLAGS = ("lstrip", "rstrip", "single_word")
 
 
-def _second_tables(model: Loaded) -> Iterator[tuple[str, Vocab]]:
+def _second_tables(model: Model) -> Iterator[tuple[str, Vocab]]:
     folder = model.artifact
     return ((file, part.vocab) for file, part in folder.parts.items() if file != folder.main_file and part.vocab)
 
@@ -48,7 +48,7 @@ def _differing(pieces: Vocab, vocab: Vocab, offset: int) -> list[int]:
 
 
 @solo_rule(Stage.TABLE, [needs.FOLDER])
-def tokenizer_files_disagree(model: Loaded) -> Iterator[Fault]:
+def tokenizer_files_disagree(model: Model) -> Iterator[Fault]:
     """Two tokenizer files of a folder have other tokens at the same ids.
 
     Harm: transformers reads tokenizer.json, and llama.cpp's converter tokenizer.model, so one of them is wrong. Spare
@@ -75,7 +75,7 @@ def tokenizer_files_disagree(model: Loaded) -> Iterator[Fault]:
             )
 
 
-def _misnumbered(model: Loaded, listed: list[Claim]) -> Iterator[tuple[int, str]]:
+def _misnumbered(model: Model, listed: list[Claim]) -> Iterator[tuple[int, str]]:
     """transformers keeps a known text's id, and gives a new text the next free one."""
     vocab = model.artifact.main.vocab or model.vocab
     free = counting(len(vocab))
@@ -87,7 +87,7 @@ def _misnumbered(model: Loaded, listed: list[Claim]) -> Iterator[tuple[int, str]
 
 
 @solo_rule(Stage.TABLE, [needs.FOLDER])
-def added_tokens_disagree(model: Loaded) -> Iterator[Fault]:
+def added_tokens_disagree(model: Model) -> Iterator[Fault]:
     """`added_tokens_decoder` or added_tokens.json gives a token an id or flags that the tokenizer file does not.
 
     Harm: transformers gives the token another id than the one written, while converters write it over that id. Where
@@ -116,13 +116,13 @@ def added_tokens_disagree(model: Loaded) -> Iterator[Fault]:
         yield Fault(message, listed[0].location, "warning", help=advice, subjects=frozenset(ids), is_guess=True)
 
 
-def _flags_differ(model: Loaded, claim: Claim) -> bool:
+def _flags_differ(model: Model, claim: Claim) -> bool:
     entry, flags = claim.value, model.vocab.matching.get(claim.value["id"])
     return flags is not None and any(flag in entry and bool(entry[flag]) != getattr(flags, flag) for flag in _FLAGS)
 
 
 @solo_rule(Stage.TYPES, [needs.FOLDER])
-def special_token_unregistered(model: Loaded) -> Iterator[Fault]:
+def special_token_unregistered(model: Model) -> Iterator[Fault]:
     """tokenizer.model matches a marker whole, and tokenizer.json splits it.
 
     Harm: fast and slow tokenizers give other ids for one prompt.
@@ -134,7 +134,7 @@ def special_token_unregistered(model: Loaded) -> Iterator[Fault]:
     texts = {pieces.texts[i] for _, pieces in _second_tables(model) for i in pieces.ids_of(Kind.USER_DEFINED)}
     plain = sorted(vocab.index[t] for t in texts - listed if MARKER_SHAPE.fullmatch(t) and t in vocab.index)
     plain = [i for i in plain if vocab.kinds[i] == Kind.NORMAL]
-    if not plain or model.obstacle:
+    if not plain or model.encode_error:
         return
     encoded = model.encode_many([vocab.texts[i] for i in plain])
     if ids := [i for i, found in zip(plain, encoded, strict=True) if i not in (found or ())]:
@@ -151,7 +151,7 @@ def special_token_unregistered(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.IDS, [needs.FOLDER])
-def special_token_undefined(model: Loaded) -> Iterator[Fault]:
+def special_token_undefined(model: Model) -> Iterator[Fault]:
     """The configs name a special token that the vocabulary lacks.
 
     Harm: transformers appends it without a word, at an id that was never trained or has no row.
@@ -173,7 +173,7 @@ def special_token_undefined(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.IDS, [needs.FOLDER])
-def special_tokens_disagree(model: Loaded) -> Iterator[Fault]:
+def special_tokens_disagree(model: Model) -> Iterator[Fault]:
     """The configs name different tokens for one role.
 
     Harm: each tool reads another file, so they start, stop or pad differently.

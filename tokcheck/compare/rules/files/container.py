@@ -14,17 +14,17 @@ from tokcheck.readers import gguf_shards as split
 from tokcheck.readers.safetensors import NO_SUCH_FILE, weights_of
 from tokcheck.runtimes.llamacpp import container as ggml
 from tokcheck.runtimes.network.shapes import VOCABULARY_ONLY, is_vocabulary_only
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _DOWNLOAD = "download or copy the file again"
 
 
-def _shards(model: Loaded) -> list[split.Shard]:
+def _shards(model: Model) -> list[split.Shard]:
     return split.shards_of(model.artifact).found if model.artifact.format is Format.GGUF else []
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF])
-def key_malformed(model: Loaded) -> Iterator[Fault]:
+def key_malformed(model: Model) -> Iterator[Fault]:
     """A GGUF key is repeated or empty, or holds an array of arrays.
 
     Harm: llama.cpp refuses the file, even if it has no use for the key.
@@ -46,7 +46,7 @@ def key_malformed(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF])
-def alignment_invalid(model: Loaded) -> Iterator[Fault]:
+def alignment_invalid(model: Model) -> Iterator[Fault]:
     """`general.alignment` is not a UINT32, or not a power of two.
 
     Harm: llama.cpp refuses the file.
@@ -65,7 +65,7 @@ def alignment_invalid(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF])
-def shard_not_first(model: Loaded) -> Iterator[Fault]:
+def shard_not_first(model: Model) -> Iterator[Fault]:
     """The file is a later part of a split GGUF.
 
     Harm: llama.cpp loads a split only by its first file, which alone holds the tokenizer.
@@ -80,7 +80,7 @@ def shard_not_first(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF_OR_FOLDER])
-def shard_missing(model: Loaded) -> Iterator[Fault]:
+def shard_missing(model: Model) -> Iterator[Fault]:
     """A file of the weights is absent, unreadable, or from another split.
 
     Harm: the model does not load. A folder that has none of its weights is taken for a tokenizer's, and passes; one
@@ -101,7 +101,7 @@ def shard_missing(model: Loaded) -> Iterator[Fault]:
             yield Fault(message, split.TENSOR_COUNT_KEY, help="take all the files from one release")
 
 
-def _unreadable_safetensors(model: Loaded) -> Iterator[Fault]:
+def _unreadable_safetensors(model: Model) -> Iterator[Fault]:
     weights = weights_of(model.artifact)
     readable = [file for file in weights.files if weights.in_file(file)]
     causes = weights.unreadable
@@ -117,7 +117,7 @@ def _unusable(causes: dict[str, str], location: str, is_mild: bool = False) -> F
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF])
-def tensor_list_invalid(model: Loaded) -> Iterator[Fault]:
+def tensor_list_invalid(model: Model) -> Iterator[Fault]:
     """A GGUF's tensors do not lie one after another, or one has a name, shape or type that ggml refuses.
 
     Harm: llama.cpp refuses the file.
@@ -136,7 +136,7 @@ def tensor_list_invalid(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF_OR_FOLDER])
-def file_truncated(model: Loaded) -> Iterator[Fault]:
+def file_truncated(model: Model) -> Iterator[Fault]:
     """Tensors reach past the end of their file.
 
     Harm: the model does not load, though tools that read only the header accept it.

@@ -15,18 +15,18 @@ from tokcheck.model.vocab import SPECIAL_KINDS
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.llamacpp import converter
 from tokcheck.runtimes.llamacpp.converter import SENTENCEPIECE_FILE, Route
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _warning = partial(Fault, severity="warning", is_guess=True)
 _AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
 
 
-def _takes(model: Loaded, route: Route) -> bool:
-    return converter.route_of(model.artifact) is route and not model.obstacle
+def _takes(model: Model, route: Route) -> bool:
+    return converter.route_of(model.artifact) is route and not model.encode_error
 
 
 @solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
-def converter_stops(model: Loaded) -> Iterator[Fault]:
+def converter_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will stop on this folder.
 
     Harm: no GGUF is written, and the error comes only after the tensors have been prepared.
@@ -56,7 +56,7 @@ def converter_stops(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
-def converter_picks_wrong_pre(model: Loaded) -> Iterator[Fault]:
+def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will write a `pre` name that does not fit.
 
     Harm: the GGUF splits some texts unlike in training. The converter goes by a hash that also changes with BOS.
@@ -75,7 +75,7 @@ def converter_picks_wrong_pre(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
-def converter_flattens_scores(model: Loaded) -> Iterator[Fault]:
+def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will give every token the same score.
 
     Harm: the GGUF cuts even plain English unlike in training.
@@ -90,7 +90,7 @@ def converter_flattens_scores(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
-def converter_drops_tokens(model: Loaded) -> Iterator[Fault]:
+def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will lose added tokens that only tokenizer.json lists.
 
     Harm: beside a tokenizer.model it does not read tokenizer.json's, so they become filler or ordinary pieces, and
@@ -115,7 +115,7 @@ def converter_drops_tokens(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.GENERATION, needs.STOPS])
-def converter_drops_stops(model: Loaded) -> Iterator[Fault]:
+def converter_drops_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will leave out a stop token.
 
     Harm: the GGUF runs on past it. The converter reads no list of ids, and llama.cpp knows only common names.

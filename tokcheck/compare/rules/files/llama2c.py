@@ -8,11 +8,11 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.model.artifact import Format
 from tokcheck.readers.llama2c_tokenizer import FIRST_BYTE
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 
 @solo_rule(Stage.TYPES, [needs.LLAMA2C_TOKENIZER])
-def llama2c_byte_tokens(model: Loaded) -> Iterator[Fault]:
+def llama2c_byte_tokens(model: Model) -> Iterator[Fault]:
     """A tokenizer.bin does not have `<0x00>` to `<0xFF>` at ids 3 to 258.
 
     Harm: run.c takes those ids for any character that has no token, so other tokens there are an error. The layout from

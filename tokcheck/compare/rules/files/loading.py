@@ -20,7 +20,7 @@ from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.readers.gguf_shards import shard_number
 from tokcheck.readers.tokenizer_json import is_version_2
 from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES, PREPEND_SCHEME_KEY
-from tokcheck.runtimes.runtime import Loaded, Refusal
+from tokcheck.runtimes.runtime import Model, Refusal
 
 _PLAIN_TEXT = "The ferry leaves at dawn, and it is back before the light goes."
 _CAUSES_WITH_A_RULE = {"unknown-pre", "missing-key", "wrong-type", "duplicate-token", "short-array"}
@@ -31,12 +31,12 @@ _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _LARGEST_FLOAT32 = 3.4e38
 
 
-def _refusals(model: Loaded, cause: str) -> list[Refusal]:
+def _refusals(model: Model, cause: str) -> list[Refusal]:
     return [refusal for refusal in model.refusals if refusal.cause == cause]
 
 
 @solo_rule(Stage.CONTAINER, [needs.FOLDER], on_reference=True)
-def unreadable_file(model: Loaded) -> Iterator[Fault]:
+def unreadable_file(model: Model) -> Iterator[Fault]:
     """A file of the folder cannot be read, and the others were used without it.
 
     Harm: a tool that prefers this file fails. llama.cpp's converter prefers tokenizer.model. Broken JSON in
@@ -51,7 +51,7 @@ def unreadable_file(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF])
-def tokenizer_missing(model: Loaded) -> Iterator[Fault]:
+def tokenizer_missing(model: Model) -> Iterator[Fault]:
     """A GGUF has no tokens, or does not say which algorithm runs them.
 
     Harm: llama.cpp refuses it as a model. Adapters, projectors and importance matrices need no tokenizer, and pass.
@@ -71,7 +71,7 @@ def tokenizer_missing(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF])
-def key_mistyped(model: Loaded) -> Iterator[Fault]:
+def key_mistyped(model: Model) -> Iterator[Fault]:
     """A GGUF key is stored as a type that llama.cpp does not accept for it.
 
     Harm: the model does not load.
@@ -86,7 +86,7 @@ def key_mistyped(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TABLE, [needs.GGUF], on_reference=True)
-def token_repeated(model: Loaded) -> Iterator[Fault]:
+def token_repeated(model: Model) -> Iterator[Fault]:
     """Two ids of a GGUF have the same text.
 
     Harm: llama.cpp aborts while loading. It cuts a text at its first NUL, which can make two equal.
@@ -106,7 +106,7 @@ def token_repeated(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TABLE, [needs.GGUF])
-def array_too_short(model: Loaded) -> Iterator[Fault]:
+def array_too_short(model: Model) -> Iterator[Fault]:
     """A GGUF has fewer types or scores than tokens.
 
     Harm: llama.cpp refuses the file.
@@ -120,7 +120,7 @@ def array_too_short(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TYPES, on_reference=True)
-def load_refused(model: Loaded) -> Iterator[Fault]:
+def load_refused(model: Model) -> Iterator[Fault]:
     """The runtime refuses the tokenizer, or aborts on it, for a cause that has no rule of its own.
 
     Harm: the model does not load.
@@ -133,16 +133,16 @@ def load_refused(model: Loaded) -> Iterator[Fault]:
             is_spare = refusal.location == PREPEND_SCHEME_KEY and model.vocab.spelling is Spelling.BYTE_LEVEL
             edits = [Edit("key", None, refusal.location)] if is_spare else []
             yield Fault(refusal.message, refusal.location, subjects=refusal.ids, edits=edits)
-    if not model.refusals and isinstance(model.obstacle, EncodeError):
-        message = f"{model.runtime} refuses it: {shorten(str(model.obstacle), 200)}"
+    if not model.refusals and isinstance(model.encode_error, EncodeError):
+        message = f"{model.runtime} refuses it: {shorten(str(model.encode_error), 200)}"
         yield Fault(message, model.locate("tokens"), subjects=["loading"])
-    elif model.library == "tiktoken" and not model.obstacle and not model.encode(_PLAIN_TEXT):
+    elif model.library == "tiktoken" and not model.encode_error and not model.encode(_PLAIN_TEXT):
         # It works on bytes, so no text is beyond a sound file.
         yield Fault(f"{model.runtime} gives no ids for plain text", model.locate("splitter"), subjects=["loading"])
 
 
 @solo_rule(Stage.TYPES, on_reference=True)
-def needs_tokenizers_0(model: Loaded) -> Iterator[Fault]:
+def needs_tokenizers_0(model: Model) -> Iterator[Fault]:
     """The installed `tokenizers` 1.x cannot run a pipeline that 0.2x can.
 
     Harm: programs built on version 1 do not load the file, and tokcheck skips the rules that need its ids.
@@ -150,9 +150,9 @@ def needs_tokenizers_0(model: Loaded) -> Iterator[Fault]:
     Fix: none needed for transformers, which uses 0.2x. To have the ids checked, `pip install 'tokenizers<1'`.
     """
     is_older_format = model.library == "tokenizers" and not is_version_2(model.artifact.main.content)
-    if is_older_format and isinstance(model.obstacle, UnsupportedError):
+    if is_older_format and isinstance(model.encode_error, UnsupportedError):
         yield Fault(
-            f"{model.runtime} cannot run it: {shorten(str(model.obstacle), 200)}",
+            f"{model.runtime} cannot run it: {shorten(str(model.encode_error), 200)}",
             model.locate("splitter"),
             "warning",
             "runtime",
@@ -162,7 +162,7 @@ def needs_tokenizers_0(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TYPES, [needs.TOKENIZER_JSON])
-def needs_tokenizers_1(model: Loaded) -> Iterator[Fault]:
+def needs_tokenizers_1(model: Model) -> Iterator[Fault]:
     """A tokenizer.json was saved by `tokenizers` 1.x, in a format that 0.2x cannot read.
 
     Harm: transformers 4 and 5.27, and so llama.cpp's converter, use 0.2x and fail on the file.

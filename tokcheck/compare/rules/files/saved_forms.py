@@ -17,7 +17,7 @@ from tokcheck.readers import folder as names
 from tokcheck.readers.numbers import SIZE_KEYS, whole_number
 from tokcheck.readers.text import PYTHON_ONLY_JSON, STRAY_WHITE_SPACE
 from tokcheck.readers.vocab_files import MERGES_FILE
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _ADVICE = {PYTHON_ONLY_JSON: "remove those values", STRAY_WHITE_SPACE: "end each line with one plain line break"}
 
@@ -33,7 +33,7 @@ def _is_needed(artifact: Artifact, file: str) -> bool:
 
 
 @solo_rule(Stage.CONTAINER, on_reference=True)
-def file_encoding(model: Loaded) -> Iterator[Fault]:
+def file_encoding(model: Model) -> Iterator[Fault]:
     """A file has a byte-order mark, is not UTF-8, is not standard JSON, or has stray white space.
 
     Harm: transformers and `tokenizers` fail on it, or put the mark into every prompt. NaN is harmless in a config.
@@ -58,7 +58,7 @@ def file_encoding(model: Loaded) -> Iterator[Fault]:
         )
 
 
-def _templates_by_name(model: Loaded) -> dict[str, list[Claim]]:
+def _templates_by_name(model: Model) -> dict[str, list[Claim]]:
     found = defaultdict(list)
     for name, claim in claims.template_claims(model.artifact):
         found[name].append(claim)
@@ -66,7 +66,7 @@ def _templates_by_name(model: Loaded) -> dict[str, list[Claim]]:
 
 
 @solo_rule(Stage.CHAT, [needs.FOLDER])
-def template_copies_disagree(model: Loaded) -> Iterator[Fault]:
+def template_copies_disagree(model: Model) -> Iterator[Fault]:
     """A folder holds different chat templates under one name.
 
     Harm: transformers takes the .jinja file, older servers tokenizer_config.json, and processors chat_template.json.
@@ -86,14 +86,14 @@ def template_copies_disagree(model: Loaded) -> Iterator[Fault]:
             )
 
 
-def _loses_markers(model: Loaded, copies: list[Claim]) -> bool:
+def _loses_markers(model: Model, copies: list[Claim]) -> bool:
     """A copy that writes tokens which the first does not may be a fine-tune's own, hidden by its base's."""
     markers = (model.text_of(token_id) for token_id in model.whole_ids)
     return any(text not in copies[0].value and any(text in copy.value for copy in copies[1:]) for text in markers)
 
 
 @solo_rule(Stage.CHAT, [needs.FOLDER])
-def template_hidden(model: Loaded) -> Iterator[Fault]:
+def template_hidden(model: Model) -> Iterator[Fault]:
     """The chat template is kept where some readers do not look.
 
     Harm: they find no template. Only older servers miss chat_template.jinja, so that is a note.
@@ -125,7 +125,7 @@ class _Mistyped(NamedTuple):
 
 
 @solo_rule(Stage.CONTAINER, [needs.FOLDER], on_reference=True)
-def value_mistyped(model: Loaded) -> Iterator[Fault]:
+def value_mistyped(model: Model) -> Iterator[Fault]:
     """A config holds a value as a JSON type that transformers does not take for it.
 
     Harm: the tokenizer or the model does not load. It is a warning where one major version still loads it.

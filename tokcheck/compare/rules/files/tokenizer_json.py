@@ -15,25 +15,25 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.readers.tokenizer_json import Json, steps
 from tokcheck.runtimes.purpose import Purpose, purpose_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 
-def _document(model: Loaded) -> Json:
+def _document(model: Model) -> Json:
     main = model.artifact.main
     is_written = main.format is Format.TOKENIZER_JSON and not model.artifact.main_file.startswith("vocab.")
     return main.content if is_written else {}
 
 
-def _place(model: Loaded, key: str) -> str:
+def _place(model: Model, key: str) -> str:
     return f"{model.artifact.main_file}, {key}".removeprefix(", ")
 
 
-def _setting(model: Loaded, key: str, value: Any, safe: bool = True) -> Edit:
+def _setting(model: Model, key: str, value: Any, safe: bool = True) -> Edit:
     return Edit("key", value, f"{model.artifact.main_file}:{key}", safe)
 
 
 @solo_rule(Stage.TABLE, [needs.TOKENIZER_JSON])
-def id_repeated(model: Loaded) -> Iterator[Fault]:
+def id_repeated(model: Model) -> Iterator[Fault]:
     """Two tokens of a tokenizer.json have the same id.
 
     Harm: the model cannot tell them apart, and one is printed for the other.
@@ -49,7 +49,7 @@ def id_repeated(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TABLE, [needs.TOKENIZER_JSON])
-def added_id_ignored(model: Loaded) -> Iterator[Fault]:
+def added_id_ignored(model: Model) -> Iterator[Fault]:
     """`tokenizers` does not honour the id written for an added token.
 
     Harm: a new text takes the next free id, whatever is written. Tools that read the number select another row.
@@ -84,7 +84,7 @@ def _stored_ids(processor: Any) -> Iterator[tuple[str, list[Any], int]]:
 
 
 @solo_rule(Stage.TYPES, [needs.TOKENIZER_JSON])
-def post_processor_stale(model: Loaded) -> Iterator[Fault]:
+def post_processor_stale(model: Model) -> Iterator[Fault]:
     """The post-processor holds an id that is not its token's.
 
     Harm: every text starts or ends with another token, or with an id that has no row.
@@ -108,7 +108,7 @@ def post_processor_stale(model: Loaded) -> Iterator[Fault]:
         )
 
 
-def _severity_of_limit(model: Loaded) -> Severity:
+def _severity_of_limit(model: Model) -> Severity:
     purpose = purpose_of(model)
     if not purpose.may_generate:
         return "note"
@@ -117,7 +117,7 @@ def _severity_of_limit(model: Loaded) -> Severity:
 
 
 @solo_rule(Stage.PIPELINE, [needs.TOKENIZER_JSON])
-def truncation_saved(model: Loaded) -> Iterator[Fault]:
+def truncation_saved(model: Model) -> Iterator[Fault]:
     """tokenizer.json cuts or pads every text to a length.
 
     Harm: servers that load the file as it is silently lose the end of long prompts. Encoders and embedding models do

@@ -11,7 +11,7 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers.folder import TOKENIZER_CONFIG
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.class_rebuild import is_modelled, rebuilt
 from tokcheck.runtimes.transformers.classes import FORCED_CLASSES, GENERIC, chosen_class, model_type_of, tokenizer_class
 
@@ -24,16 +24,16 @@ def _setting(key: str, value: object, safe: bool = True) -> Edit:
     return Edit("key", value, f"{TOKENIZER_CONFIG}:{key}", safe)
 
 
-def _differing_probes(model: Loaded) -> list[str]:
+def _differing_probes(model: Model) -> list[str]:
     derived = model.artifact.derived
     if "rebuild differences" not in derived:
         other = rebuilt(model.artifact)
-        derived["rebuild differences"] = _differences(model, other) if other and not model.obstacle else []
+        derived["rebuild differences"] = _differences(model, other) if other and not model.encode_error else []
     texts: list[str] = derived["rebuild differences"]
     return texts
 
 
-def _differences(model: Loaded, other: Loaded) -> list[str]:
+def _differences(model: Model, other: Model) -> list[str]:
     lost = [i for i in model.whole_ids if model.text_of(i) != other.text_of(i) or i not in other.vocab.matching]
     texts = [*built_in_probes(), *(f"a{model.text_of(i)}b" for i in [*lost[:8], *spread(model.whole_ids, 8)])]
     texts += unmerged_words(model.vocab) if model.pipeline.ignore_merges else ()
@@ -42,7 +42,7 @@ def _differences(model: Loaded, other: Loaded) -> list[str]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES, needs.encoder], on_reference=True)
-def class_replaces_pipeline(model: Loaded) -> Iterator[Fault]:
+def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
     """transformers 5 builds the pipeline from the tokenizer's class, and it encodes unlike tokenizer.json.
 
     Harm: training or serving under version 5 sees other ids than every other runtime. A difference only on text that
@@ -75,7 +75,7 @@ def class_replaces_pipeline(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
-def needs_transformers_5(model: Loaded) -> Iterator[Fault]:
+def needs_transformers_5(model: Model) -> Iterator[Fault]:
     """tokenizer_config.json has a field on which transformers 4 fails.
 
     Harm: tools that pin version 4, llama.cpp's converter among them, cannot load the tokenizer.
@@ -101,7 +101,7 @@ def needs_transformers_5(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
-def flag_needs_transformers_4(model: Loaded) -> Iterator[Fault]:
+def flag_needs_transformers_4(model: Model) -> Iterator[Fault]:
     """transformers 4 follows `add_bos_token` or `add_eos_token`, and version 5 a post-processor that says otherwise.
 
     Harm: one folder gives prompts with the token under one version, and without it under the other.

@@ -16,11 +16,11 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import FLAG_KEYS
 from tokcheck.readers.tokenizer_json import steps
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 
 @solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
-def byte_level_step_missing(model: Loaded) -> Iterator[Fault]:
+def byte_level_step_missing(model: Model) -> Iterator[Fault]:
     """The tokens are spelled byte by byte, and the pipeline does not spell text that way.
 
     Harm: spaces and all non-ASCII text are lost: "hello world" comes back as "helloworld".
@@ -29,7 +29,7 @@ def byte_level_step_missing(model: Loaded) -> Iterator[Fault]:
     """
     pipeline = model.pipeline
     types = [step.get("type") for stage in (pipeline.normalizer, pipeline.splitter) for step in steps(stage)]
-    if is_byte_level_json(model) and "ByteLevel" not in types and not model.obstacle:
+    if is_byte_level_json(model) and "ByteLevel" not in types and not model.encode_error:
         seen = model.surface(model.encode("hello world") or ())
         if " world" not in seen:
             message = f"the vocabulary is byte-level and the pipeline is not: `hello world` becomes {quote(seen)}"
@@ -37,7 +37,7 @@ def byte_level_step_missing(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
-def split_unusual(model: Loaded) -> Iterator[Fault]:
+def split_unusual(model: Model) -> Iterator[Fault]:
     """A tokenizer.json splits text unlike the tekken.json beside it, or unlike its vocabulary's family.
 
     Harm: words are probably cut unlike in training. A model that was trained this way must stay so: only the source
@@ -45,7 +45,7 @@ def split_unusual(model: Loaded) -> Iterator[Fault]:
     Example: Mistral Small 3.1 shipped with Llama 3's pattern.
     Fix: copy the source's pre-tokenizer.
     """
-    if not is_byte_level_json(model) or model.obstacle:
+    if not is_byte_level_json(model) or model.encode_error:
         return
     if (tekken := model.artifact.parts.get("tekken.json")) and tekken.format is Format.TEKKEN:
         text = _first_difference(model, resolve(tekken))
@@ -62,7 +62,7 @@ def split_unusual(model: Loaded) -> Iterator[Fault]:
         )
 
 
-def _first_difference(model: Loaded, other: Loaded) -> str | None:
+def _first_difference(model: Model, other: Model) -> str | None:
     if model.pipeline.patterns == other.pipeline.patterns:
         return None
     texts = sorted(built_in_probes(), key=len)
@@ -72,7 +72,7 @@ def _first_difference(model: Loaded, other: Loaded) -> str | None:
 
 
 @solo_rule(Stage.PIPELINE, [needs.GGUF])
-def space_prefix_unusual(model: Loaded) -> Iterator[Fault]:
+def space_prefix_unusual(model: Model) -> Iterator[Fault]:
     """A GGUF puts a space before text although its vocabulary's family does not, or the reverse.
 
     Harm: the first word, and each word after a special token, gets another id. An absent key means true, which is an

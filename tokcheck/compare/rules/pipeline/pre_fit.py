@@ -16,7 +16,7 @@ from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
 from tokcheck.runtimes.llamacpp.runtime import LlamaEngine, merge_table, relabeller
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Ids, Loaded
+from tokcheck.runtimes.runtime import Ids, Model
 
 _BATCH = 32
 
@@ -27,7 +27,7 @@ class Fit(NamedTuple):
     probes: int
 
 
-def work_ahead(reference: Loaded, gguf: Loaded) -> None:
+def work_ahead(reference: Model, gguf: Model) -> None:
     """Does what needs no answer from the reference's library, which may still be loading in its child process."""
     texts = [*built_in_probes(), *_shapes(reference)]
     if is_wrong := reference.pipeline.ignore_merges != gguf.pipeline.ignore_merges:
@@ -36,11 +36,11 @@ def work_ahead(reference: Loaded, gguf: Loaded) -> None:
     with suppress(EncodeError, UnsupportedError):  # for the rule to report, if it needs that text
         if family and family.pre and PRE_TOKENIZERS[family.pre].behaviour != gguf.pipeline.splitter:
             relabeller(gguf)(family.pre).encode_many(texts, False)
-        elif not is_wrong and isinstance(gguf.engine, LlamaEngine):
+        elif not is_wrong and isinstance(gguf.encoder, LlamaEngine):
             gguf.encode_many(texts)
 
 
-def _shapes(reference: Loaded) -> list[str]:
+def _shapes(reference: Model) -> list[str]:
     known = reference.artifact.derived  # it takes a pass over the table, and a reference meets many candidates
     if "shape probes" not in known:
         known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
@@ -48,7 +48,7 @@ def _shapes(reference: Loaded) -> list[str]:
     return texts
 
 
-def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: Sequence[str] = ()) -> list[str]:
+def splitting_probes(reference: Model, texts: Sequence[str], whole_words: Sequence[str] = ()) -> list[str]:
     """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
     texts = list(dict.fromkeys([*texts, *_shapes(reference), *whole_words]))
     is_plain: dict[str, bool] = reference.artifact.derived.setdefault("plain probes", {})
@@ -58,7 +58,7 @@ def splitting_probes(reference: Loaded, texts: Sequence[str], whole_words: Seque
     return list(filter(is_plain.__getitem__, texts))
 
 
-def whole_word_probes(reference: Loaded, gguf: Loaded | None = None) -> list[str]:
+def whole_word_probes(reference: Model, gguf: Model | None = None) -> list[str]:
     """A GGUF with the same merges lends its ranks, which it needs anyway."""
     known = reference.artifact.derived
     if "unmerged words" not in known:
@@ -68,7 +68,7 @@ def whole_word_probes(reference: Loaded, gguf: Loaded | None = None) -> list[str
     return words
 
 
-def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str], every_name: bool = True) -> Fit | None:
+def best_fit(reference: Model, gguf: Model, texts: Sequence[str], every_name: bool = True) -> Fit | None:
     """Tries every way of splitting over the tables of `gguf`, or without `every_name`, until one is exact."""
     relabel = relabeller(gguf)
     # The last texts are the whole words, which rule out the most names.
@@ -93,7 +93,7 @@ def best_fit(reference: Loaded, gguf: Loaded, texts: Sequence[str], every_name: 
     return Fit(tuple(best), tuple(next(iter(best.values()))), len(cases)) if best else None
 
 
-def _by_preference(reference: Loaded) -> list[str]:
+def _by_preference(reference: Model) -> list[str]:
     """The reference's own name, then its family's, then the oldest."""
     family = family_of(reference.vocab)
     preferred = [name for name in (reference.pipeline.pre, family and family.pre) if name in PRE_TOKENIZERS]
@@ -115,7 +115,7 @@ def _failures(engine: LlamaEngine, cases: list[tuple[str, Ids]], most: int) -> l
     return texts if len(texts) <= most else None
 
 
-def as_gguf(model: Loaded, pre: str = "default") -> Loaded:
+def as_gguf(model: Model, pre: str = "default") -> Model:
     """The tables alone, as a converter would write them."""
     vocab = model.vocab
     metadata = {
@@ -128,7 +128,7 @@ def as_gguf(model: Loaded, pre: str = "default") -> Loaded:
     return resolve(Artifact(model.path, Format.GGUF, Header(3, metadata)))
 
 
-def fit_for(model: Loaded) -> Fit | None:
+def fit_for(model: Model) -> Fit | None:
     """Raises `EncodeError` if the tokenizer does not load."""
     derived = model.artifact.main.derived
     if "pre fit" not in derived:

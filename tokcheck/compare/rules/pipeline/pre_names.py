@@ -15,12 +15,12 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import PRE_KEY
 from tokcheck.runtimes.llamacpp.pre_tokenizers import OLD_BUILD, PRE_TOKENIZERS
 from tokcheck.runtimes.llamacpp.runtime import RUNTIME, needs_pre
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _WITH_SOURCE = "`tokcheck compare SOURCE FILE` names the one that fits"
 
 
-def _guess(model: Loaded) -> tuple[str, list[Edit]]:
+def _guess(model: Model) -> tuple[str, list[Edit]]:
     family = family_of(model.vocab)
     if family is None or family.pre is None:
         return _WITH_SOURCE, []
@@ -29,7 +29,7 @@ def _guess(model: Loaded) -> tuple[str, list[Edit]]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
-def pre_missing(model: Loaded) -> Iterator[Fault]:
+def pre_missing(model: Model) -> Iterator[Fault]:
     """A BPE GGUF does not say how to split text.
 
     Harm: llama.cpp falls back to a pattern that no model was trained with, so numbers and code get other ids.
@@ -42,7 +42,7 @@ def pre_missing(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.GGUF])
-def pre_unknown(model: Loaded) -> Iterator[Fault]:
+def pre_unknown(model: Model) -> Iterator[Fault]:
     """llama.cpp does not know the pre-tokenizer name.
 
     Harm: the file does not load. The name may be newer than the llama.cpp that tokcheck follows.
@@ -64,7 +64,7 @@ def pre_unknown(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
-def pre_unusual(model: Loaded) -> Iterator[Fault]:
+def pre_unusual(model: Model) -> Iterator[Fault]:
     """The pre-tokenizer name is `default`, or not the one that this vocabulary's family uses.
 
     Harm: text is probably split unlike in training. Only the source can tell, so this is a warning, unless the name is
@@ -92,7 +92,7 @@ def pre_unusual(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
-def pre_recent(model: Loaded) -> Iterator[Fault]:
+def pre_recent(model: Model) -> Iterator[Fault]:
     """Older builds of llama.cpp refuse the pre-tokenizer name.
 
     Harm: people whose llama.cpp came from a package manager cannot load the file yet.
@@ -107,7 +107,7 @@ def pre_recent(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
-def pre_for_conversion(model: Loaded) -> Iterator[Fault]:
+def pre_for_conversion(model: Model) -> Iterator[Fault]:
     """Says which `pre` name fits a byte-level BPE tokenizer, or that none does.
 
     Harm: if none does, every GGUF of this model splits some texts unlike in training. Otherwise this is a note, and
@@ -115,7 +115,7 @@ def pre_for_conversion(model: Loaded) -> Iterator[Fault]:
     Example: a new model with a pattern of its own.
     Fix: none. llama.cpp needs a new pre-tokenizer.
     """
-    if not is_byte_level_json(model) or model.obstacle or not (fit := fit_for(model)):
+    if not is_byte_level_json(model) or model.encode_error or not (fit := fit_for(model)):
         return
     evidence = {"fits": list(fit.names), "exact": not fit.failures}
     location = model.locate("splitter")

@@ -8,24 +8,24 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.probes import workarounds as detours
+from tokcheck.compare.probes import workarounds
 from tokcheck.compare.probes.from_tokens import is_text
 from tokcheck.compare.rule import Fault, Stage, pair_rule
 from tokcheck.editing.normalizers import is_json_stage
 from tokcheck.model.display import count
 from tokcheck.model.edit import Edit
 from tokcheck.readers.tokenizer_json import steps
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 # With one of these a tokenizer.json merges in another way, however it splits.
 _MERGE_OPTIONS = frozenset({"dropout", "continuing_subword_prefix", "end_of_word_suffix"})
 
 
-def _whole_tokens(model: Loaded, text: str, whole: set[int]) -> list[int]:
+def _whole_tokens(model: Model, text: str, whole: set[int]) -> list[int]:
     return [token_id for token_id in model.encode(text) or () if token_id in whole]
 
 
-def _normalizer_name(model: Loaded) -> str:
+def _normalizer_name(model: Model) -> str:
     normalizer = model.pipeline.normalizer
     if is_json_stage(normalizer):
         return " then ".join(str(step.get("type")) for step in steps(normalizer)) or "none"
@@ -56,7 +56,7 @@ def _matched_whole(comparison: Comparison) -> set[int]:
     return set(comparison.reference.whole_ids).difference(model.id_of("unk") for model in models)
 
 
-def _rewritten(comparison: Comparison, edited: Loaded | None = None) -> list[str]:
+def _rewritten(comparison: Comparison, edited: Model | None = None) -> list[str]:
     """The probes that the two sides hand to the model as different texts."""
     reference, candidate, whole = comparison.reference, edited or comparison.repaired, _matched_whole(comparison)
     differing = comparison.differing(None, candidate)
@@ -84,7 +84,7 @@ def _normalizer_fault(comparison: Comparison, shown: list[str], edits: list[Edit
         subjects=["normalizer" if is_fault else "normalizer limit"],
         edits=edits,
         probes=shown,
-        detour=partial(_normalized, comparison),
+        workaround=partial(_normalized, comparison),
     )
 
 
@@ -111,7 +111,7 @@ def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
     differing = [] if comparison.same_library else comparison.differing()
     cuts = {text: (_whole_tokens(reference, text, whole), _whole_tokens(candidate, text, whole)) for text in differing}
     if shown := [text for text, (one, other) in cuts.items() if one != other]:
-        without = detours.without_tokens(reference, whole)
+        without = workarounds.without_tokens(reference, whole)
         yield Fault(
             "added tokens are cut out of some texts in other places than by the reference",
             candidate.locate("kinds"),
@@ -120,7 +120,7 @@ def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
             subjects=["precedence"],
             assumes_complete=True,
             probes=shown,
-            detour=lambda text: [piece for piece in without(text) if _is_plain(comparison, piece, whole)],
+            workaround=lambda text: [piece for piece in without(text) if _is_plain(comparison, piece, whole)],
         )
 
 
@@ -148,7 +148,7 @@ def score_tie(comparison: Comparison) -> Iterator[Fault]:
             "runtime",
             subjects=["ties"],
             probes=shown,
-            detour=lambda text: () if _is_tie(comparison, text) else (text,),
+            workaround=lambda text: () if _is_tie(comparison, text) else (text,),
         )
 
 
@@ -183,7 +183,7 @@ def split_approximated(comparison: Comparison) -> Iterator[Fault]:
             help="measure the effect on your own text with --corpus",
             subjects=["approximated split"],
             probes=shown,
-            detour=lambda _: (),
+            workaround=lambda _: (),
         )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.probes import workarounds as detours
+from tokcheck.compare.probes import workarounds
 from tokcheck.compare.probes.for_pair import in_contexts
 from tokcheck.compare.rule import Fault, Stage, pair_rule
 from tokcheck.knowledge.families import STRIPPING_NAME
@@ -15,7 +15,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.model.vocab import Matching
 from tokcheck.readers.claims import flag_claim
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _WORDS = ("Hello", "a", "This")
 _NO_SETTING = "no setting matches the reference here; the effect is usually small"
@@ -69,11 +69,13 @@ def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
         subjects=["add_space_prefix"],
         edits=edits,
         probes=shown,
-        detour=detours.with_leading_spaces(reference),
+        workaround=workarounds.with_leading_spaces(reference),
     )
 
 
-def _scheme_faults(comparison: Comparison, message: str, shown: list[str], detour: detours.Detour) -> Iterator[Fault]:
+def _scheme_faults(
+    comparison: Comparison, message: str, shown: list[str], workaround: workarounds.Workaround
+) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.repaired
     edits = [Edit("prefix_scheme", reference.pipeline.prefix_scheme)]
     is_fault = comparison.same_library and comparison.mends(edits, shown)
@@ -89,11 +91,11 @@ def _scheme_faults(comparison: Comparison, message: str, shown: list[str], detou
         subjects=["prefix_scheme"],
         edits=edits if is_fault else [],
         probes=shown,
-        detour=detour,
+        workaround=workaround,
     )
 
 
-def _flags(model: Loaded, token_id: int) -> Matching:
+def _flags(model: Model, token_id: int) -> Matching:
     return model.vocab.matching.get(token_id, Matching())
 
 
@@ -133,7 +135,7 @@ def token_matching_mismatch(comparison: Comparison) -> Iterator[Fault]:
         subjects=[*ids, "matching"],
         edits=edits,
         probes=shown,
-        detour=detours.without_tokens(reference, ids),
+        workaround=workarounds.without_tokens(reference, ids),
     )
 
 
@@ -198,7 +200,7 @@ def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     shown, adds = _extra_spaces(comparison, texts)
     if shown:
         message = f"a space is put after special tokens {_sides(adds)}"
-        yield from _scheme_faults(comparison, message, shown, detours.cut_after_tokens(reference))
+        yield from _scheme_faults(comparison, message, shown, workarounds.cut_after_tokens(reference))
 
 
 @pair_rule(Stage.PIPELINE)
@@ -212,7 +214,7 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
     shown, adds = _extra_spaces(comparison, [f" {word}" for word in _WORDS])
     if shown:
         message = f"a second `▁` is put before text that starts with a space {_sides(adds)}"
-        yield from _scheme_faults(comparison, message, shown, detours.without_leading_spaces(comparison.reference))
+        yield from _scheme_faults(comparison, message, shown, workarounds.without_leading_spaces(comparison.reference))
 
 
 @pair_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])

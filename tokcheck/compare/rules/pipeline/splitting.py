@@ -21,7 +21,7 @@ from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
 from tokcheck.runtimes.llamacpp.runtime import needs_pre
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 # A name that still fails some probes is worth switching to only if it fails this many times fewer.
 _CLEARLY_BETTER = 4
@@ -52,7 +52,7 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
     return _wrong_splits(comparison)
 
 
-def _by_name_alone(reference: Loaded, candidate: Loaded) -> Iterator[Fault]:
+def _by_name_alone(reference: Model, candidate: Model) -> Iterator[Fault]:
     """For a candidate whose tables are unknown: its name is tried on the reference's."""
     if not (is_byte_level_json(reference) or needs_pre(reference)) or not (fit := fit_for(reference)):
         raise UncheckedError("the reference is not a byte-level BPE")
@@ -75,8 +75,8 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
         return
     if not (comparison.same_library or reference.partial or candidate.partial):
         work_ahead(reference, candidate)
-    if reference.obstacle:
-        raise UncheckedError(f"the reference cannot encode: {reference.obstacle}")
+    if reference.encode_error:
+        raise UncheckedError(f"the reference cannot encode: {reference.encode_error}")
     pre = candidate.pipeline.pre
     if candidate.partial:
         yield from _by_name_alone(reference, candidate)
@@ -171,5 +171,5 @@ def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
                 notes=notes,
                 subjects=["splitter"],
                 probes=wrong,
-                detour=lambda text: (text,) if comparison.surfaces_differ(text) else (),
+                workaround=lambda text: (text,) if comparison.surfaces_differ(text) else (),
             )

@@ -18,13 +18,13 @@ from tokcheck.model.vocab import SPECIAL_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP
 from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.purpose import Purpose, purpose_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _BRACKETED = re.compile(r"(?s)\W?[<\[].+[>\]]")
 _BOS_NAMES = ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<|startoftext|>", "<bos>", "<s>", "<|endoftext|>")
 
 
-def _is_ordinary(model: Loaded, token_id: int | None) -> bool:
+def _is_ordinary(model: Model, token_id: int | None) -> bool:
     """A marker with the wrong type is another fault, and no ordinary text."""
     vocab = model.vocab
     if token_id is None or not vocab.has(token_id) or vocab.kinds[token_id] in (*SPECIAL_KINDS, Kind.UNUSED):
@@ -34,7 +34,7 @@ def _is_ordinary(model: Loaded, token_id: int | None) -> bool:
     return vocab.kinds[token_id] == Kind.BYTE or not _BRACKETED.fullmatch(vocab.texts[token_id])
 
 
-def _closes_turns(model: Loaded, token_id: int) -> bool:
+def _closes_turns(model: Model, token_id: int) -> bool:
     """A few formats, such as RWKV's, end a turn with plain text."""
     text = model.surface([token_id])
     with suppress(UncheckedError, UnsupportedError):
@@ -44,7 +44,7 @@ def _closes_turns(model: Loaded, token_id: int) -> bool:
 
 
 @solo_rule(Stage.IDS, [needs.CONTINUATION, needs.STOPS])
-def stop_token_ordinary(model: Loaded) -> Iterator[Fault]:
+def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     """A stop token is ordinary text.
 
     Harm: answers break off wherever that text occurs.
@@ -70,7 +70,7 @@ def stop_token_ordinary(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.IDS, [needs.role("bos")])
-def bos_ordinary(model: Loaded) -> Iterator[Fault]:
+def bos_ordinary(model: Model) -> Iterator[Fault]:
     """The beginning-of-sequence token is ordinary text.
 
     Harm: an error if the runtime or the template puts it before every prompt; else only callers that add it suffer.
@@ -96,7 +96,7 @@ def bos_ordinary(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.IDS, [needs.CONTINUATION, needs.flag("bos")])
-def bos_not_added(model: Loaded) -> Iterator[Fault]:
+def bos_not_added(model: Model) -> Iterator[Fault]:
     """No BOS token is added, although this vocabulary's family is trained with one.
 
     Harm: raw completion and perplexity are much worse. Chat suffers too, unless the template writes the BOS.
@@ -119,7 +119,7 @@ def bos_not_added(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.IDS, [needs.CONTINUATION, needs.flag("eos")])
-def eos_appended(model: Loaded) -> Iterator[Fault]:
+def eos_appended(model: Model) -> Iterator[Fault]:
     """An EOS token is appended to the prompts of a model that continues text.
 
     Harm: the model takes the prompt as finished, and starts an unrelated text. Encoders and T5 want their EOS.
@@ -144,7 +144,7 @@ def eos_appended(model: Loaded) -> Iterator[Fault]:
         )
 
 
-def _chats_with_eos(model: Loaded) -> bool:
+def _chats_with_eos(model: Model) -> bool:
     """An embedding model made from a chat model keeps the template, but appends a token of its own choice."""
     eos = model.id_of("eos")
     with suppress(UncheckedError, EncodeError, UnsupportedError):
@@ -154,7 +154,7 @@ def _chats_with_eos(model: Loaded) -> bool:
 
 
 @solo_rule(Stage.IDS, [needs.FOLDER, needs.ROLES])
-def pad_is_eos(model: Loaded) -> Iterator[Fault]:
+def pad_is_eos(model: Model) -> Iterator[Fault]:
     """The padding token is the EOS token.
 
     Harm: none at inference. A trainer that masks padding by its id also masks EOS, and the fine-tune never stops.

@@ -13,15 +13,15 @@ from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Severity
 from tokcheck.readers.sentence_transformers import pools_last_token
 from tokcheck.runtimes.purpose import purpose_of
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 
 _UNKNOWN_CHARACTERS = ("\U000130c0", "\ua66e", "\u2e18")
 _OTHER_ROLES = tuple(role for role in ROLE_KEYS if role not in ("bos", "eos", "eot", "eom"))
 
 
-def _added_token(model: Loaded, role: str) -> Setting[int | None] | None:
+def _added_token(model: Model, role: str) -> Setting[int | None] | None:
     """The one token that a folder's post-processor adds. It need not be the one that the configs give the role."""
-    if model.library != "tokenizers" or model.obstacle or not _is_added(model, role):
+    if model.library != "tokenizers" or model.encode_error or not _is_added(model, role):
         return None
     ids = _wrapping(model, role)
     return Setting(ids[0], getattr(model, f"add_{role}").location) if len(ids) == 1 else None
@@ -48,12 +48,12 @@ def _role_differs(comparison: Comparison, role: str) -> bool:
     return expected is not None and found is not None and expected.value != found.value
 
 
-def _is_added(model: Loaded, role: str) -> bool:
+def _is_added(model: Model, role: str) -> bool:
     flag = {"bos": model.add_bos, "eos": model.add_eos}.get(role)
     return flag is not None and flag.value
 
 
-def _is_in_template(model: Loaded, role: str) -> bool:
+def _is_in_template(model: Model, role: str) -> bool:
     return any(f"{role}_token" in template.value for template in (model.templates or {}).values())
 
 
@@ -80,13 +80,13 @@ def _role_fault(comparison: Comparison, role: str, severity: Severity, effect: s
         edits=[Edit(role, expected.value)] if expected.value is not None else [],
         probes=["a"] if is_added else _UNKNOWN_CHARACTERS if role == "unk" else (),
         add_special=is_added,
-        detour=(lambda text: () if expected.value in (reference.encode(text) or ()) else (text,))
+        workaround=(lambda text: () if expected.value in (reference.encode(text) or ()) else (text,))
         if role == "unk"
         else None,
     )
 
 
-def _wrapping(model: Loaded, role: str) -> list[int]:
+def _wrapping(model: Model, role: str) -> list[int]:
     """The ids that are really put before a text, or after it."""
     plain, wrapped = model.encode("a") or [], model.encode("a", add_special=True) or []
     start = next((at for at in range(len(wrapped)) if wrapped[at : at + len(plain)] == plain), 0)
@@ -96,7 +96,7 @@ def _wrapping(model: Loaded, role: str) -> list[int]:
 def _wrapping_faults(comparison: Comparison, role: str) -> Iterator[Fault]:
     """A post-processor names its own ids, which need not be those that the configs give the role."""
     reference, candidate = models = comparison.reference, comparison.repaired
-    if not all(_is_added(model, role) and not model.obstacle for model in models):
+    if not all(_is_added(model, role) and not model.encode_error for model in models):
         return
     expected, found = (_wrapping(model, role) for model in models)
     if expected == found or not (expected and found) or comparison.differing(["a"]):
@@ -165,7 +165,7 @@ def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield _role_fault(comparison, "eos", "error", "generation stops on the wrong token")
 
 
-def _is_unstated(alone: Loaded, other: Loaded) -> bool:
+def _is_unstated(alone: Model, other: Model) -> bool:
     """Whether a tokenizer.model meets a model whose configs chose another of its markers."""
     return alone.stops is None and not alone.parses_specials and other.id_of("eos") in other.whole_ids
 
@@ -209,13 +209,13 @@ def _effect_of_role(comparison: Comparison, role: str) -> tuple[Severity, str]:
     return "note" if is_default else "warning", "only callers that ask for this token are affected"
 
 
-def _flag_help(candidate: Loaded, location: str, name: str, wanted: bool) -> str:
+def _flag_help(candidate: Model, location: str, name: str, wanted: bool) -> str:
     if candidate.library == "tokenizers" and location.endswith("post_processor"):
         return f"add the {name} token to the post-processor" if wanted else f"take {name} out of the post-processor"
     return f"set it to {str(wanted).lower()}"
 
 
-def _giving_role(model: Loaded, role: str, token_id: int | None) -> list[Edit]:
+def _giving_role(model: Model, role: str, token_id: int | None) -> list[Edit]:
     """The token that loses the EOS role stays a stop."""
     return [Edit(role, token_id), *([Edit("stops", tuple(model.stops))] if role == "eos" and model.stops else [])]
 

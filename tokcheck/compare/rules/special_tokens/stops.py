@@ -10,7 +10,7 @@ from tokcheck.compare.rule import Fault, Stage, pair_rule
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.vocab import WHOLE_KINDS
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 
 Stops = Mapping[int, Setting[int]]
 _NO_ROOM = "a GGUF has room for three stop tokens (eos, eot and eom); give the others to the server as stop strings"
@@ -21,7 +21,7 @@ def _both(comparison: Comparison) -> tuple[Stops, Stops] | None:
     return (expected, found) if expected is not None and found is not None else None
 
 
-def _named(model: Loaded, ids: Stops | list[int]) -> str:
+def _named(model: Model, ids: Stops | list[int]) -> str:
     return listing(map(model.describe, ids))
 
 

@@ -16,14 +16,14 @@ from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.network import shapes
-from tokcheck.runtimes.runtime import Loaded, Setting
+from tokcheck.runtimes.runtime import Model, Setting
 
 # How "no such token" is written where a number is required.
 _NO_TOKEN = (-1, 0xFFFFFFFF)
 
 
 @solo_rule(Stage.TABLE, [needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
-def embedding_rows_mismatch(model: Loaded) -> Iterator[Fault]:
+def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
     """The number of tokens does not fit the rows of the embedding.
 
     Harm: llama.cpp refuses a GGUF unless the two are equal. A folder may have spare rows, but a token without one
@@ -42,7 +42,7 @@ def embedding_rows_mismatch(model: Loaded) -> Iterator[Fault]:
     yield from _gguf_rows(model, rows) if artifact.format is Format.GGUF else _folder_rows(model, rows)
 
 
-def _rows_fault(model: Loaded, rows: Setting[int], severity: Severity, advice: str, edits: list[Edit]) -> Fault:
+def _rows_fault(model: Model, rows: Setting[int], severity: Severity, advice: str, edits: list[Edit]) -> Fault:
     size = len(model.vocab)
     surplus = range(rows.value, size)
     return Fault(
@@ -57,7 +57,7 @@ def _rows_fault(model: Loaded, rows: Setting[int], severity: Severity, advice: s
     )
 
 
-def _gguf_rows(model: Loaded, rows: Setting[int]) -> Iterator[Fault]:
+def _gguf_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
     size = len(model.vocab)
     if size != rows.value:
         is_filler = size > rows.value and all(map(model.vocab.is_placeholder, range(rows.value, size)))
@@ -67,13 +67,13 @@ def _gguf_rows(model: Loaded, rows: Setting[int]) -> Iterator[Fault]:
         yield _rows_fault(model, rows, "error", "llama.cpp needs exactly one token a row", edits)
 
 
-def _is_used(model: Loaded, token_id: int) -> bool:
+def _is_used(model: Model, token_id: int) -> bool:
     """A token that prompts hold or that ends a reply is a fine-tune's, and it is the embedding that must grow."""
     is_written = any(model.text_of(token_id) in source for source in sources(model).values())
     return not model.vocab.is_placeholder(token_id) and (is_written or token_id in (model.stops or ()))
 
 
-def _folder_rows(model: Loaded, rows: Setting[int]) -> Iterator[Fault]:
+def _folder_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
     declared = shapes.declared_size(model.artifact)
     # The embedding of a multimodal model may have rows for image tokens that its text config does not count.
     key = declared.location.removeprefix(f"{names.CONFIG}, ") if declared else ""
@@ -87,12 +87,12 @@ def _folder_rows(model: Loaded, rows: Setting[int]) -> Iterator[Fault]:
         yield Fault(message, declared.location, help=f"set it to {rows.value}", subjects=["rows"], edits=edits)
 
 
-def _is_in_use(model: Loaded, role: str) -> bool:
+def _is_in_use(model: Model, role: str) -> bool:
     return role in ("eos", "eot", "eom") or (role == "bos" and bool(model.add_bos and model.add_bos.value))
 
 
 @solo_rule(Stage.IDS, [needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
-def id_out_of_range(model: Loaded) -> Iterator[Fault]:
+def id_out_of_range(model: Model) -> Iterator[Fault]:
     """A special id lies outside the vocabulary.
 
     Harm: llama.cpp falls back to a default, which for BPE is token 11, often a comma. In transformers such an EOS
@@ -103,7 +103,7 @@ def id_out_of_range(model: Loaded) -> Iterator[Fault]:
     yield from _gguf_ids(model) if model.artifact.format is Format.GGUF else _config_ids(model)
 
 
-def _gguf_ids(model: Loaded) -> Iterator[Fault]:
+def _gguf_ids(model: Model) -> Iterator[Fault]:
     size = len(model.vocab)
     for role, key in ROLE_KEYS.items():
         token_id = model.artifact.content.value(key, int)
@@ -119,7 +119,7 @@ def _gguf_ids(model: Loaded) -> Iterator[Fault]:
             )
 
 
-def _config_ids(model: Loaded) -> Iterator[Fault]:
+def _config_ids(model: Model) -> Iterator[Fault]:
     size = len(model.vocab)
     if model.library == "tiktoken":
         return  # the model's own code adds the special tokens
@@ -136,7 +136,7 @@ def _config_ids(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.IDS, [needs.GGUF_OR_FOLDER])
-def id_on_placeholder(model: Loaded) -> Iterator[Fault]:
+def id_on_placeholder(model: Model) -> Iterator[Fault]:
     """A special id points at filler such as `[PAD151643]`.
 
     Harm: the converter lost the special tokens, so markers in prompts are split into pieces.

@@ -12,7 +12,7 @@ from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.merge_table import merged_texts
 from tokcheck.runtimes.llamacpp.runtime import merge_table
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _FROM_SOURCE = "`tokcheck fix FILE --from SOURCE` restores them"
 # A sound vocabulary may have a few tokens that no merge makes, such as words added by hand.
@@ -21,16 +21,16 @@ _BROKEN_SHARE = 0.25
 _FEWEST_SUSPECT = 16
 
 
-def _has_merges(model: Loaded) -> bool:
+def _has_merges(model: Model) -> bool:
     return model.pipeline.algorithm == "bpe" and model.library in ("llama.cpp", "tokenizers") and len(model.vocab) > 0
 
 
-def _affix(model: Loaded, name: str) -> str:
+def _affix(model: Model, name: str) -> str:
     affix = model.pipeline.rest.get(name) if model.library == "tokenizers" else None
     return affix if isinstance(affix, str) else ""
 
 
-def _made(model: Loaded) -> set[int | None]:
+def _made(model: Model) -> set[int | None]:
     """The id that each merge makes. None stands for a text that is no token."""
     if model.library == "llama.cpp":
         return merge_table(model).made
@@ -42,15 +42,15 @@ def _made(model: Loaded) -> set[int | None]:
     return made
 
 
-def _has_halves(model: Loaded, merge: str) -> bool:
+def _has_halves(model: Model, merge: str) -> bool:
     halves = merge.split(" ")
     return len(halves) == 2 and all(half in model.vocab.index for half in halves)
 
 
-def _dangling(model: Loaded) -> list[str]:
+def _dangling(model: Model) -> list[str]:
     """`tokenizers` tests every merge as it loads. llama.cpp tests none, and there only the product matters."""
     is_gguf, index = model.library == "llama.cpp", model.vocab.index
-    if not (is_gguf or model.obstacle):
+    if not (is_gguf or model.encode_error):
         return []
     if is_gguf and None not in _made(model):
         return []
@@ -60,7 +60,7 @@ def _dangling(model: Loaded) -> list[str]:
 
 
 @solo_rule(Stage.TYPES)
-def merges_missing(model: Loaded) -> Iterator[Fault]:
+def merges_missing(model: Model) -> Iterator[Fault]:
     """A BPE tokenizer has no merges.
 
     Harm: llama.cpp refuses a GGUF without the key. With an empty list, text falls apart into single characters.
@@ -77,7 +77,7 @@ def merges_missing(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TYPES)
-def merges_dangling(model: Loaded) -> Iterator[Fault]:
+def merges_dangling(model: Model) -> Iterator[Fault]:
     """A merge joins or makes a text that is no token.
 
     Harm: `tokenizers` refuses the file. llama.cpp applies the merge, finds no token, and falls back to single bytes
@@ -99,7 +99,7 @@ def merges_dangling(model: Loaded) -> Iterator[Fault]:
     )
 
 
-def _unmade(model: Loaded) -> list[int]:
+def _unmade(model: Model) -> list[int]:
     """Ordinary tokens of several characters that no merge makes."""
     vocab, suffix = model.vocab, _affix(model, "end_of_word_suffix")
     prefix = _affix(model, "continuing_subword_prefix")
@@ -109,7 +109,7 @@ def _unmade(model: Loaded) -> list[int]:
 
 
 @solo_rule(Stage.PIPELINE)
-def tokens_unreachable(model: Loaded) -> Iterator[Fault]:
+def tokens_unreachable(model: Model) -> Iterator[Fault]:
     """Many ordinary tokens are made by no merge.
 
     Harm: their words fall into smaller pieces than in training. A model may have been trained so, which makes this a

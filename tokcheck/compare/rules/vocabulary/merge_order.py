@@ -7,12 +7,12 @@ from itertools import pairwise
 
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.llamacpp.merge_table import merged_texts
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 NEVER_MERGED = -1e9
 
 
-def stated_scores(model: Loaded) -> Sequence[float] | None:
+def stated_scores(model: Model) -> Sequence[float] | None:
     """The model's scores, or those of a tokenizer.model that lies beside its tokenizer.json and has its tokens."""
     vocab = model.vocab
     if vocab.scores is not None:
@@ -30,7 +30,7 @@ def _same_ordinary_tokens(vocab: Vocab, other: Vocab) -> bool:
     return all(a == b or kind != Kind.NORMAL for a, b, kind in zip(vocab.texts, other.texts, vocab.kinds, strict=False))
 
 
-def reference_scores(model: Loaded) -> Sequence[float] | None:
+def reference_scores(model: Model) -> Sequence[float] | None:
     return stated_scores(model) or (scores_from_merges(model.vocab) if model.vocab.merges else None)
 
 

@@ -62,7 +62,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
             edits=[Edit("algorithm", "spm" if by_score else expected)],
             probes=comparison.probes,
             unproven="note",
-            detour=lambda _: (),
+            workaround=lambda _: (),
         )
     elif relabelled and expected == found == "bpe" and candidate.library == "llama.cpp" and candidate.vocab.scores:
         yield Fault(

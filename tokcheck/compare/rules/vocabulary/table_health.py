@@ -13,7 +13,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import BYTE_ALPHABET, Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.byte_tokens import BYTE_NAMES
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
 _EVERYDAY_BYTES = frozenset(b"\t\n").union(range(0x20, 0x7F))
@@ -22,12 +22,12 @@ _ANY_CASE_BYTE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 _WORDS = re.compile(r"[▁Ġ ]?[^\W\d_]{2,}(?:[ ▁'-][^\W\d_]+)*")
 
 
-def _spells_bytes_by_name(model: Loaded) -> bool:
+def _spells_bytes_by_name(model: Model) -> bool:
     return model.vocab.spelling is Spelling.METASPACE and model.pipeline.algorithm in ("spm", "bpe", "unigram")
 
 
 @solo_rule(Stage.TYPES)
-def byte_tokens_mistyped(model: Loaded) -> Iterator[Fault]:
+def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
     """A token such as `<0x0A>` is not typed as a byte, or an ordinary token is.
 
     Harm: llama.cpp prints `<0x0A>` for a line break. A tokenizer.json without `byte_fallback` turns rare characters
@@ -55,7 +55,7 @@ def byte_tokens_mistyped(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TYPES)
-def byte_tokens_missing(model: Loaded) -> Iterator[Fault]:
+def byte_tokens_missing(model: Model) -> Iterator[Fault]:
     """Some byte has no token.
 
     Harm: with a SentencePiece vocabulary llama.cpp aborts on a character that needs the byte. Byte-level BPE drops
@@ -86,7 +86,7 @@ def byte_tokens_missing(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TYPES)
-def scores_flat(model: Loaded) -> Iterator[Fault]:
+def scores_flat(model: Model) -> Iterator[Fault]:
     """Every ordinary token has the same score, in a tokenizer that chooses by score.
 
     Harm: even plain English is cut unlike in training. Equal scores on added tokens, or beside merges, do no harm.
@@ -111,7 +111,7 @@ def scores_flat(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.TYPES)
-def control_token_wordlike(model: Loaded) -> Iterator[Fault]:
+def control_token_wordlike(model: Model) -> Iterator[Fault]:
     """An ordinary word is marked special.
 
     Harm: special tokens are left out of the output, so the word vanishes from replies.
@@ -135,7 +135,7 @@ def control_token_wordlike(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.PIPELINE)
-def special_token_normalized(model: Loaded) -> Iterator[Fault]:
+def special_token_normalized(model: Model) -> Iterator[Fault]:
     """A special token is not recognised straight after a letter.
 
     Harm: `text</s>` is encoded as plain characters, so training data holds no EOS and turns have no markers. Only
@@ -145,7 +145,7 @@ def special_token_normalized(model: Loaded) -> Iterator[Fault]:
     """
     vocab = model.vocab
     flagged = [i for i, flags in vocab.matching.items() if flags.normalized and vocab.kinds[i] == Kind.CONTROL]
-    if not flagged or model.library != "tokenizers" or not model.pipeline.normalizer or model.obstacle:
+    if not flagged or model.library != "tokenizers" or not model.pipeline.normalizer or model.encode_error:
         return
     encoded = model.encode_many([f"a{vocab.texts[i]}" for i in flagged])
     if ids := [i for i, found in zip(flagged, encoded, strict=True) if found is not None and i not in found]:

@@ -16,7 +16,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.runtimes.network.dispatch import StoredTensor, model_config
 from tokcheck.runtimes.network.names import embedding_of, output_names, output_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 # Distances between two copies of a row that rounding, or quantizing each in its own way, can explain.
 _ROUNDED, _QUANTIZED = 2**-6, 0.6
@@ -53,7 +53,7 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.WEIGHTS, [needs.weights, needs.TEMPLATE, needs.CHAT], on_reference=True)
-def token_untrained(model: Loaded) -> Iterator[Fault]:
+def token_untrained(model: Model) -> Iterator[Fault]:
     """A token that the chat template writes has an embedding row that looks untrained.
 
     Harm: the model cannot tell the marker from other reserved tokens, so it may not stop, or write those in its place.
@@ -77,7 +77,7 @@ def token_untrained(model: Loaded) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS, needs.weights], on_reference=True)
-def tied_embeddings_differ(model: Loaded) -> Iterator[Fault]:
+def tied_embeddings_differ(model: Model) -> Iterator[Fault]:
     """The config ties the output matrix to the embedding, but the folder stores two different matrices.
 
     Harm: a loader that obeys the config discards the trained output matrix. mlx-lm and transformers 4 do; transformers
@@ -120,7 +120,7 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-def _own_output(model: Loaded) -> StoredTensor | None:
+def _own_output(model: Model) -> StoredTensor | None:
     """The output matrix, if it is no copy of the embedding."""
     embedding, output = embedding_of(model), output_of(model)
     if embedding is None or output is None or embedding.shape != output.shape:
@@ -133,7 +133,7 @@ def _own_output(model: Loaded) -> StoredTensor | None:
     return output if (lengths(one - other) > allowed * lengths(one).clip(median(lengths(one)))).any() else None
 
 
-def untrained(model: Loaded, ids: list[int]) -> dict[int, str]:
+def untrained(model: Model, ids: list[int]) -> dict[int, str]:
     """Of these special tokens, those whose row looks untrained, each with the sign of it."""
     embedding = embedding_of(model)
     ids = [i for i in ids if embedding and i < embedding.row_count][:_MOST_TOKENS]
@@ -156,7 +156,7 @@ def untrained(model: Loaded, ids: list[int]) -> dict[int, str]:
     return reasons
 
 
-def _specials_near(model: Loaded, embedding: StoredTensor, ids: list[int]) -> list[int]:
+def _specials_near(model: Model, embedding: StoredTensor, ids: list[int]) -> list[int]:
     """These ids, and the special tokens closest to them."""
     near = {j for i in ids for j in range(i - 64, i + 65)}.intersection(model.whole_ids)
     ranked = sorted((j for j in near if j < embedding.row_count), key=lambda j: (min(abs(j - i) for i in ids), j))

@@ -20,7 +20,7 @@ from tokcheck.runtimes.network.conventions import CONVENTIONS, Convention, known
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
 from tokcheck.runtimes.network.dispatch import StoredTensor, model_config
 from tokcheck.runtimes.network.names import by_gguf_name, layer_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 if TYPE_CHECKING:
     from tokcheck.runtimes.network.tensors import Floats
@@ -157,7 +157,7 @@ def weight_pair(comparison: Comparison) -> WeightPair:
     return pair
 
 
-def _side(model: Loaded, role: str) -> Side:
+def _side(model: Model, role: str) -> Side:
     config = model_config(model)
     if config is None or not (config.model_type or config.architecture):
         raise UncheckedError(f"the {role} does not name its architecture")

@@ -19,7 +19,7 @@ from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.progress import Advance, progress
 from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
 from tokcheck.runtimes.network.names import embedding_of
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 _INTEGERS = re.compile(r"I\d+|BOOL")
 _SAMPLED = re.compile(r"norm|attn_q|attn_k|[qk]_proj|qkv|^output\.|lm_head")
@@ -51,7 +51,7 @@ def weights_differ(comparison: Comparison) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.WEIGHTS, on_reference=True)
-def weights_not_finite(model: Loaded) -> Iterator[Fault]:
+def weights_not_finite(model: Model) -> Iterator[Fault]:
     """A tensor holds NaN or Inf. Only a sample is read, unless `--scan-weights` is given.
 
     Harm: one such value spreads to every output, and the model writes one token for ever, or crashes.
@@ -87,7 +87,7 @@ def weights_among(tensors: Mapping[str, StoredTensor]) -> list[StoredTensor]:
     ]
 
 
-def read_a_sample(model: Loaded, tensors: list[StoredTensor]) -> list[str]:
+def read_a_sample(model: Model, tensors: list[StoredTensor]) -> list[str]:
     by_name = {tensor.name: tensor for tensor in tensors if _SAMPLED.search(tensor.name) and tensor.decode}
     chosen = [by_name[name] for name in in_chosen_layers(by_name)[:_SAMPLED_TENSORS]]
     wanted = [(tensor, list(range(min(_SAMPLED_VALUES // tensor.width, tensor.row_count)))) for tensor in chosen]
@@ -102,7 +102,7 @@ def read_a_sample(model: Loaded, tensors: list[StoredTensor]) -> list[str]:
     return obstacles
 
 
-def read_everything(model: Loaded, tensors: list[StoredTensor]) -> list[str]:
+def read_everything(model: Model, tensors: list[StoredTensor]) -> list[str]:
     obstacles, done = [], 0
     with progress(f"scanning {model.path}", sum(tensor.row_bytes * tensor.row_count for tensor in tensors)) as advance:
         for tensor in tensors:

@@ -9,28 +9,28 @@ from typing import Any, TypeVar
 from tokcheck.api.selection import AnyReport, Selection
 from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.reuse import tokenizer_inputs
-from tokcheck.compare.runner import Outcome, judge_model
+from tokcheck.compare.runner import Outcome, run_rules
 from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.errors import FileError
 from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
 from tokcheck.readers.gguf_header import sharing_arrays
 from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
 from tokcheck.runtimes.chat import rendering
-from tokcheck.runtimes.runtime import Loaded
+from tokcheck.runtimes.runtime import Model
 
 T = TypeVar("T")
 
 
-class Judge:
-    def __init__(self, selection: Selection, reference: Loaded | None = None, is_ancestor: bool = False) -> None:
+class Checker:
+    def __init__(self, selection: Selection, reference: Model | None = None, is_ancestor: bool = False) -> None:
         self.selection, self.reference, self._is_ancestor = selection, reference, is_ancestor
-        self._last: tuple[Loaded, Outcome] | None = None
+        self._last: tuple[Model, Outcome] | None = None
         # Each distinct tokenizer so far, with what was found about its first file.
         self._tokenizers: list[tuple[Any, Outcome]] = []
         if reference is not None:
             reference.warm_up()
 
-    def report(self, model: Loaded, more_probes: Sequence[str] = ()) -> Report:
+    def report(self, model: Model, more_probes: Sequence[str] = ()) -> Report:
         if reason := reason_to_skip(model.artifact):
             return Report(skipped=(Skip(rule=WHOLE_FILE, path=model.path, reason=reason),))
         outcome = self._run(model, more_probes)
@@ -41,11 +41,13 @@ class Judge:
             checked=(Checked(path=model.path, runtime=model.runtime, same_as=outcome.same_as),),
             findings=tuple(outcome.ledger.findings()),
             skipped=(*outcome.ledger.skipped, *idle),
-            not_encoded=tuple(Failure(path=side.path, message=str(side.obstacle)) for side in sides if side.obstacle),
+            not_encoded=tuple(
+                Failure(path=side.path, message=str(side.encode_error)) for side in sides if side.encode_error
+            ),
         )
         return self.selection.apply(report)
 
-    def objection(self, model: Loaded, unsafe: bool = False) -> Report | None:
+    def objection(self, model: Model, unsafe: bool = False) -> Report | None:
         """The report of a `fix` that must not go ahead, because the reference is not this model's source."""
         if accessory_kind(model.artifact) or (objection := self._run(model).objection) is None:
             return None
@@ -55,23 +57,23 @@ class Judge:
         # It is no finding to ignore or to keep in a baseline: the repair that was asked for did not happen.
         return replace(report, findings=(objection.finding,), hidden=(), skipped=())
 
-    def plan(self, model: Loaded, unsafe: bool) -> Plan:
+    def plan(self, model: Model, unsafe: bool) -> Plan:
         if accessory_kind(model.artifact):
             return Plan(model, (), Ledger())
         self._run(model)
         return plan_fixes(model, self.ledger, lambda entry: self.selection.keeps(entry.finding()), unsafe)
 
-    def ledger(self, model: Loaded) -> Ledger:
+    def ledger(self, model: Model) -> Ledger:
         """For a model edited in memory. No file is later called its twin, so what gets written is judged afresh."""
         return Ledger() if accessory_kind(model.artifact) else self._run(model, is_stored=False).ledger
 
-    def _run(self, model: Loaded, more_probes: Sequence[str] = (), is_stored: bool = True) -> Outcome:
+    def _run(self, model: Model, more_probes: Sequence[str] = (), is_stored: bool = True) -> Outcome:
         if self._last is None or self._last[0] is not model:
             model.warm_up()
             rendering.warm_up(model)
             inputs = tokenizer_inputs(model)
             twin = next((outcome for seen, outcome in self._tokenizers if seen == inputs), None)
-            self._last = model, judge_model(self.reference, model, self._is_ancestor, more_probes, twin)
+            self._last = model, run_rules(self.reference, model, self._is_ancestor, more_probes, twin)
             if is_stored and inputs is not None and twin is None:
                 self._tokenizers.append((inputs, self._last[1]))
         return self._last[1]

@@ -1,0 +1,124 @@
+"""`compare` and `check`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, replace
+
+from tokcheck.api.boundary import public
+from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
+from tokcheck.api.inputs import open_model, read
+from tokcheck.api.release import expand
+from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
+from tokcheck.compare.corpus import measure
+from tokcheck.compare.rules.weights.sampling import reading
+from tokcheck.model.errors import ReadError, UsageError
+from tokcheck.model.progress import Advance, progress
+from tokcheck.model.report import Report, Severity, Skip
+from tokcheck.readers.corpus import Corpus
+from tokcheck.readers.gguf_header import expecting
+from tokcheck.readers.gguf_purpose import accessory_kind
+from tokcheck.runtimes.registry import engine_names
+from tokcheck.runtimes.runtime import Model
+
+
+@public
+def compare(
+    reference: object,
+    candidate: object = None,
+    *more: object,
+    base: bool = False,
+    select: RuleNames = (),
+    ignore: RuleNames = (),
+    require: RuleNames = (),
+    fail_on: Severity | None = None,
+    config: OptionalPath = None,
+    baseline: OptionalPath = None,
+    engine: str | Iterable[str] = (),
+    corpus: str | os.PathLike[str] | None = None,
+    corpus_field: str | None = None,
+    jobs: int = 1,
+    scan_weights: bool = False,
+) -> Report:
+    """Reports what each candidate gets wrong, taking the reference as right.
+
+    With `base` the reference is an ancestor, and a model named alone is compared with the ancestor that it names.
+    """
+    candidates = more if candidate is None else (candidate, *more)
+    if not candidates and not base:
+        raise UsageError("name a reference and at least one candidate")
+    if not candidates:
+        from tokcheck.api.ancestry import find_ancestor
+
+        reference, candidates = find_ancestor(read(reference)), (reference,)
+    engines = engine_names(engine)
+    selection = Selection.of(select, ignore, require, fail_on, config, baseline)
+    original = open_model(reference, engines)
+    checker = Checker(selection, original, base)
+
+    def report_on(source: object) -> Report:
+        model = open_model(source, engines)
+        if corpus is None:
+            return checker.report(model)
+
+        return report_with_corpus(checker, model, Corpus(os.fspath(corpus), corpus_field), jobs, engines)
+
+    with reading(every_value=scan_weights), expecting(original.vocab):
+        report = hidden_once(merged(report_on_each(expand(candidates), report_on), selection))
+    return failing_if_unchecked(report, selection.select)
+
+
+@public
+def check(
+    source: object,
+    *more: object,
+    select: RuleNames = (),
+    ignore: RuleNames = (),
+    require: RuleNames = (),
+    fail_on: Severity | None = None,
+    config: OptionalPath = None,
+    baseline: OptionalPath = None,
+    engine: str | Iterable[str] = (),
+    scan_weights: bool = False,
+) -> Report:
+    """Reports what is wrong with each artifact on its own."""
+    engines = engine_names(engine)
+    checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline))
+    with reading(every_value=scan_weights):
+        reports = report_on_each(expand((source, *more)), lambda one: checker.report(open_model(one, engines)))
+    return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)
+
+
+def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int, engines: Collection[str]) -> Report:
+    """Excerpts on which the corpus differs join the probes, so that each difference gets its finding."""
+    reference = checker.reference
+    assert reference is not None
+    if jobs < 1:
+        raise UsageError("jobs must be 1 or more")
+    if accessory_kind(model.artifact):
+        return checker.report(model)
+    if reference.encode_error or model.encode_error:
+        report = checker.report(model)
+        skip = Skip(rule="corpus", path=model.path, reason="one side cannot encode")
+        return replace(report, skipped=(*report.skipped, skip))
+    with progress(f"encoding {corpus.path}", corpus.size) as advance:
+        tally = measure(reference, model, _reporting(corpus, advance), jobs, engines)
+    if not tally.totals["documents"]:
+        raise _nothing_read(corpus)
+    measured = tally.summary(reference, model) | asdict(corpus.unread)
+    report = checker.report(model, tally.probes())
+    return replace(report, pairs=tuple(replace(pair, corpus=measured) for pair in report.pairs))
+
+
+def _nothing_read(corpus: Corpus) -> ReadError:
+    if not corpus.unread.unread_rows:
+        return ReadError(corpus.path, "the corpus holds no text")
+    first = corpus.unread.first_unread_rows[0]
+    return ReadError(first.path, f"no text was read, and row {first.row:,} is not understood: {first.reason}")
+
+
+def _reporting(corpus: Corpus, advance: Advance) -> Iterator[str]:
+    for text in corpus:
+        advance(corpus.position)
+        yield text
