@@ -13,6 +13,7 @@ from tokcheck.api.inputs import open_model
 from tokcheck.api.showing import chat
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.solo import faults_of
+from tokcheck.model.run import Run
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.rendering import render
 from tokcheck.runtimes.chat.sandbox import TODAY
@@ -51,7 +52,7 @@ STOPS = {
 
 def chat_errors(path):
     model = open_model(path)
-    faults = ((rule.name, fault) for rule in CHAT_RULES for fault in faults_of(rule, model))
+    faults = ((rule.name, fault) for rule in CHAT_RULES for fault in faults_of(rule, model, Run()))
     return [(name, fault.message) for name, fault in faults if fault.severity == "error"]
 
 

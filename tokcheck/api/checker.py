@@ -13,6 +13,7 @@ from tokcheck.compare.runner import Outcome, run_rules
 from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.errors import FileError
 from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
+from tokcheck.model.run import Run
 from tokcheck.readers.gguf_header import sharing_arrays
 from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
 from tokcheck.runtimes.chat import rendering
@@ -22,8 +23,8 @@ T = TypeVar("T")
 
 
 class Checker:
-    def __init__(self, selection: Selection, reference: Model | None = None, is_ancestor: bool = False) -> None:
-        self.selection, self.reference, self._is_ancestor = selection, reference, is_ancestor
+    def __init__(self, selection: Selection, run: Run, reference: Model | None = None) -> None:
+        self.selection, self.run, self.reference = selection, run, reference
         self._last: tuple[Model, Outcome] | None = None
         # Each distinct tokenizer so far, with what was found about its first file.
         self._tokenizers: list[tuple[Any, Outcome]] = []
@@ -73,7 +74,7 @@ class Checker:
             rendering.warm_up(model)
             inputs = tokenizer_inputs(model)
             twin = next((outcome for seen, outcome in self._tokenizers if seen == inputs), None)
-            self._last = model, run_rules(self.reference, model, self._is_ancestor, more_probes, twin)
+            self._last = model, run_rules(self.reference, model, self.run, more_probes, twin)
             if is_stored and inputs is not None and twin is None:
                 self._tokenizers.append((inputs, self._last[1]))
         return self._last[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 
 from tokcheck.api.boundary import public
@@ -12,10 +12,10 @@ from tokcheck.api.inputs import open_model, read
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.compare.corpus import measure
-from tokcheck.compare.rules.weights.sampling import reading
 from tokcheck.model.errors import ReadError, UsageError
 from tokcheck.model.progress import Advance, progress
 from tokcheck.model.report import Report, Severity, Skip
+from tokcheck.model.run import Run
 from tokcheck.readers.corpus import Corpus
 from tokcheck.readers.gguf_header import expecting
 from tokcheck.readers.gguf_purpose import accessory_kind
@@ -48,23 +48,23 @@ def compare(
     candidates = more if candidate is None else (candidate, *more)
     if not candidates and not base:
         raise UsageError("name a reference and at least one candidate")
+    run = Run(engines=engine_names(engine), is_ancestor=base, every_layer=scan_weights, every_value=scan_weights)
     if not candidates:
         from tokcheck.api.ancestry import find_ancestor
 
-        reference, candidates = find_ancestor(read(reference)), (reference,)
-    engines = engine_names(engine)
+        reference, candidates = find_ancestor(read(reference, run)), (reference,)
     selection = Selection.of(select, ignore, require, fail_on, config, baseline)
-    original = open_model(reference, engines)
-    checker = Checker(selection, original, base)
+    original = open_model(reference, run)
+    checker = Checker(selection, run, original)
 
     def report_on(source: object) -> Report:
-        model = open_model(source, engines)
+        model = open_model(source, run)
         if corpus is None:
             return checker.report(model)
 
-        return report_with_corpus(checker, model, Corpus(os.fspath(corpus), corpus_field), jobs, engines)
+        return report_with_corpus(checker, model, Corpus(os.fspath(corpus), corpus_field), jobs)
 
-    with reading(every_value=scan_weights), expecting(original.vocab):
+    with expecting(original.vocab):
         report = hidden_once(merged(report_on_each(expand(candidates), report_on), selection))
     return failing_if_unchecked(report, selection.select)
 
@@ -83,14 +83,13 @@ def check(
     scan_weights: bool = False,
 ) -> Report:
     """Reports what is wrong with each artifact on its own."""
-    engines = engine_names(engine)
-    checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline))
-    with reading(every_value=scan_weights):
-        reports = report_on_each(expand((source, *more)), lambda one: checker.report(open_model(one, engines)))
+    run = Run(engines=engine_names(engine), every_layer=scan_weights, every_value=scan_weights)
+    checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline), run)
+    reports = report_on_each(expand((source, *more)), lambda one: checker.report(open_model(one, run)))
     return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)
 
 
-def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int, engines: Collection[str]) -> Report:
+def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int) -> Report:
     """Excerpts on which the corpus differs join the probes, so that each difference gets its finding."""
     reference = checker.reference
     assert reference is not None
@@ -103,7 +102,7 @@ def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int
         skip = Skip(rule="corpus", path=model.path, reason="one side cannot encode")
         return replace(report, skipped=(*report.skipped, skip))
     with progress(f"encoding {corpus.path}", corpus.size) as advance:
-        tally = measure(reference, model, _reporting(corpus, advance), jobs, engines)
+        tally = measure(reference, model, _reporting(corpus, advance), jobs, checker.run.engines)
     if not tally.totals["documents"]:
         raise _nothing_read(corpus)
     measured = tally.summary(reference, model) | asdict(corpus.unread)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from tokcheck.api.boundary import public
@@ -13,12 +14,12 @@ from tokcheck.api.destination import Destination
 from tokcheck.api.inputs import open_model
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
-from tokcheck.compare.rules.weights.sampling import reading
 from tokcheck.fix.assignments import value_files
 from tokcheck.fix.by_hand import plan_assignments
 from tokcheck.fix.live_writer import update_writer
 from tokcheck.fix.plan import Plan
 from tokcheck.model.report import FixReport, Report, Severity
+from tokcheck.model.run import Run
 from tokcheck.readers.live import is_gguf_writer
 from tokcheck.runtimes.runtime import Model
 
@@ -43,17 +44,12 @@ def fix(
 
     The report describes what is on disk afterwards.
     """
-    checker = Checker(
-        Selection.of(select, ignore, require, fail_on, config, baseline),
-        None if reference is None else open_model(reference),
-        base,
-    )
-    # Tensors may be rewritten, and none is on the word of a sample.
-    with reading(every_layer=unsafe):
-        also_read = (reference, config, baseline)
-        report = _edit_each(
-            (source, *more), also_read, output, in_place, checker, lambda one: checker.plan(one, unsafe), unsafe
-        )
+    # Read every layer before rewriting tensors: a sample could be wrong.
+    run = Run(is_ancestor=base, every_layer=unsafe)
+    selection = Selection.of(select, ignore, require, fail_on, config, baseline)
+    checker = Checker(selection, run, None if reference is None else open_model(reference, run))
+    plan, also_read = partial(checker.plan, unsafe=unsafe), (reference, config, baseline)
+    report = _edit_each((source, *more), also_read, output, in_place, checker, plan, unsafe)
     return failing_if_unchecked(report, checker.selection.select)
 
 
@@ -62,7 +58,7 @@ def set_values(
     source: str, assignments: Sequence[str], output: str | None, in_place: bool, **options: Any
 ) -> FixReport:
     """`options` are the arguments of `Selection.of`."""
-    checker = Checker(Selection.of(**options))
+    checker = Checker(Selection.of(**options), Run())
     also_read = (*value_files(assignments), options.get("config"), options.get("baseline"))
     report = _edit_each(
         [source], also_read, output, in_place, checker, lambda m: plan_assignments(m, assignments, checker.ledger)
@@ -91,7 +87,7 @@ def _edit_each(
     destination = Destination(output, in_place, sources, checker.reference, is_many, (*named, *also_read))
 
     def edit(source: object) -> Report:
-        model = open_model(source)
+        model = open_model(source, checker.run)
         if objection := checker.objection(model, unsafe):
             return FixReport(**vars(objection), notices=("nothing was written",))
         before = checker.report(model) if destination.is_plan else None

@@ -9,6 +9,7 @@ from tokcheck.api.selection import OptionalPath, RuleNames, Selection
 from tokcheck.fix.live_writer import update_writer
 from tokcheck.model.errors import UsageError
 from tokcheck.model.report import FixReport, Report, Severity
+from tokcheck.model.run import Run
 from tokcheck.readers.live import is_gguf_writer
 
 
@@ -33,7 +34,8 @@ def guard(
         raise UsageError(f"guard needs a gguf.GGUFWriter, and got a {type(writer).__name__}")
     checker = Checker(
         Selection.of(select, ignore, require, fail_on, config, baseline),
-        None if reference is None else open_model(reference),
+        run := Run(),
+        None if reference is None else open_model(reference, run),
     )
     model = open_model(writer)
     report: Report

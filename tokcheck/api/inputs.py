@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
 from tokcheck.api.release import Member, stand_in
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.run import Run
 from tokcheck.readers import live
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
@@ -17,12 +17,12 @@ from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.readers.ollama import read_stored
 from tokcheck.runtimes.registry import resolve, with_real_engine
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.tokenizers.runtime import big_tokenizer_json, read_while_loading
+from tokcheck.runtimes.tokenizers.runtime import read_while_loading
 from tokcheck.sources import ollama_store
 from tokcheck.sources.names import open_source
 
 
-def read(source: object) -> Artifact:
+def read(source: object, run: Run | None = None) -> Artifact:
     if isinstance(known := getattr(source, "_artifact", None), Artifact):  # what `load` returns
         return known
     if isinstance(source, str) and source.startswith(ollama_store.PREFIX) and not os.path.lexists(source):
@@ -36,11 +36,11 @@ def read(source: object) -> Artifact:
     if not isinstance(source, Blob | Folder):
         return live.read_object(source)
     parse = partial(read_folder, source) if isinstance(source, Folder) else partial(read_file, source)
-    big_json = source.local_path and big_tokenizer_json(source.local_path)
-    return read_while_loading(big_json, parse) if big_json else parse()
+    return read_while_loading(source, parse)
 
 
-def open_model(source: object, engines: Collection[str] = ()) -> Model:
-    model = with_real_engine(resolve(read(source)), engines)
+def open_model(source: object, run: Run | None = None) -> Model:
+    run = run or Run()
+    model = with_real_engine(resolve(read(source, run)), run.engines)
     # Stop tokens belong to the model's generation config, which a tokenizer object does not hold.
     return replace(model, stops=None) if live.is_transformers_tokenizer(source) else model

@@ -12,9 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tokcheck.runtimes.tokenizers.runtime import loading_ahead
+    from tokcheck.api.checking import check
 
-    with loading_ahead(arguments.paths[0]):
-        from tokcheck.api.checking import check
-
-        return print_report(check(*arguments.paths, **report_options(arguments)), arguments)
+    return print_report(check(*arguments.paths, **report_options(arguments)), arguments)

@@ -21,10 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tokcheck.runtimes.tokenizers.runtime import loading_ahead
+    from tokcheck.api.checking import compare
 
-    with loading_ahead(arguments.reference):
-        from tokcheck.api.checking import compare
-
-        options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
-        return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)
+    options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
+    return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)

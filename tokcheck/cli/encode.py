@@ -21,12 +21,13 @@ def run(arguments: argparse.Namespace) -> int:
     from tokcheck.api.encoding import encode_with_each
     from tokcheck.api.inputs import open_model
     from tokcheck.model.report import SCHEMA
+    from tokcheck.model.run import Run
     from tokcheck.report.encodings import render_encodings
     from tokcheck.runtimes.registry import engine_names
 
     text = _read(arguments.file) if arguments.text is None else as_typed(arguments.text)
-    engines = engine_names(arguments.engine)
-    results = encode_with_each([open_model(path, engines) for path in arguments.paths], text, not arguments.no_special)
+    run = Run(engines=engine_names(arguments.engine))
+    results = encode_with_each([open_model(path, run) for path in arguments.paths], text, not arguments.no_special)
     if arguments.format == "json":
         print_json({"schema": SCHEMA, "results": results})
     else:

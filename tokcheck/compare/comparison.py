@@ -11,14 +11,17 @@ from tokcheck.compare.rule import UncheckedError
 from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
+from tokcheck.model.memo import Memo
+from tokcheck.model.run import Run
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
 
 
 class Comparison:
-    def __init__(self, reference: Model, candidate: Model, is_ancestor: bool = False) -> None:
+    def __init__(self, reference: Model, candidate: Model, run: Run) -> None:
         reference, candidate = numbered_alike(reference, candidate)
-        self.reference, self.candidate, self.is_ancestor = reference, candidate, is_ancestor
+        self.reference, self.candidate, self.is_ancestor = reference, candidate, run.is_ancestor
+        self.run, self.memo = run, Memo()
         # The candidate with the edits of every finding so far. What still differs has another cause.
         self.repaired = candidate
         # Tokens of findings that could not be repaired. A probe that meets one is explained.

@@ -13,12 +13,12 @@ from tokcheck.compare.rule import UncheckedError
 from tokcheck.compare.rules.architecture.settings import drifts
 from tokcheck.compare.rules.weights.attention import projections
 from tokcheck.compare.rules.weights.embedding_match import sampled_runs
-from tokcheck.compare.rules.weights.sampling import once_a_comparison
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.memo import memoized
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
 from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.network.config import ModelConfig
@@ -47,7 +47,7 @@ class Lineage(NamedTuple):
     location: str = ""
 
 
-@once_a_comparison
+@memoized
 def lineage_of(comparison: Comparison) -> Lineage:
     """With `--base` an ancestor is what the user expects, so it is not looked for."""
     reference, candidate = comparison.reference, comparison.candidate

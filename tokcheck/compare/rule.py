@@ -60,11 +60,15 @@ class UncheckedError(Exception):
 class Rule(NamedTuple):
     name: str
     stage: Stage
-    function: Callable[[Any], Iterable[Fault]]
+    function: Callable[..., Iterable[Fault]]
     paired: bool  # takes a `Comparison`; otherwise a `Model`
     needs: Sequence[Need] = ()
     may_drift: bool = False  # a descendant may differ from its ancestor in this
     on_reference: bool = False  # also worth a warning about the reference
+
+    @property
+    def takes_run(self) -> bool:
+        return "run" in self.function.__annotations__
 
     @property
     def description(self) -> str:
@@ -76,7 +80,7 @@ class Rule(NamedTuple):
 
 
 REGISTRY: list[Rule] = []
-RuleFunction = TypeVar("RuleFunction", bound=Callable[[Any], Iterable[Fault]])
+RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Iterable[Fault]])
 
 
 def pair_rule(

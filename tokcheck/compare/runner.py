@@ -20,6 +20,7 @@ from tokcheck.compare.verdict import judge
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import Finding, Pair, Skip
+from tokcheck.model.run import Run
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.runtime import Model
@@ -49,27 +50,28 @@ class Outcome(NamedTuple):
 def run_rules(
     reference: Model | None,
     model: Model,
-    is_ancestor: bool = False,
+    run: Run | None = None,
     more_probes: Sequence[str] = (),
     twin: Outcome | None = None,
 ) -> Outcome:
     """`twin` is the outcome for a file with the same tokenizer, whose findings need not be sought again."""
+    run = run or Run()
     shared = shared_part(twin.ledger, twin.path, model.path) if twin else None
     rules = [rule for rule in all_rules() if shared is None or concerns_the_file(rule)]
     ledger, comparison, is_source = shared or Ledger(), None, False
     if reference is not None:
-        comparison = Comparison(reference, model, is_ancestor)
+        comparison = Comparison(reference, model, run)
         _run_pair_rules([rule for rule in rules if rule.paired], comparison, ledger, more_probes)
-        is_source = lineage_of(comparison).relation is Relation.SOURCE and not is_ancestor
+        is_source = lineage_of(comparison).relation is Relation.SOURCE and not run.is_ancestor
     else:
         ledger.idle.update({rule.name: _NO_REFERENCE for rule in rules if rule.paired})
-    SoloRun(model, ledger, reference, is_source).run(rule for rule in rules if not rule.paired)
+    SoloRun(model, ledger, run, reference, is_source).run(rule for rule in rules if not rule.paired)
     # This comes last, because an edit that is not offered still shows which findings follow from which.
     objection = _limit_edits(comparison, ledger) if comparison else None
     if twin and shared is not None:
         return Outcome(model.path, twin.pair and replace(twin.pair, candidate=model.path), ledger, twin.path, objection)
     if reference is not None:
-        _warn_about_reference(reference, ledger)
+        _warn_about_reference(reference, ledger, run)
     pair = judge(comparison, ledger) if comparison else None
     return Outcome(model.path, pair, ledger, twin.path if twin else None, objection)
 
@@ -105,7 +107,7 @@ def _run_pair_rules(rules: list[Rule], comparison: Comparison, ledger: Ledger, m
 def _run(rule: Rule, comparison: Comparison, ledger: Ledger) -> None:
     path = comparison.candidate.path
 
-    for fault in faults_of(rule, comparison, partial(ledger.skip, rule, path)):
+    for fault in faults_of(rule, comparison, comparison.run, partial(ledger.skip, rule, path)):
         entry = _settle(Entry(rule, fault, path), comparison)
         ledger.add(entry, ledger.cause_of(entry))
 
@@ -176,11 +178,11 @@ def _is_spare(vocab: Vocab, token_id: int) -> bool:
     return kind == Kind.UNUSED or (kind != Kind.BYTE and bool(MARKER_SHAPE.fullmatch(vocab.texts[token_id])))
 
 
-def _warn_about_reference(reference: Model, ledger: Ledger) -> None:
+def _warn_about_reference(reference: Model, ledger: Ledger, run: Run) -> None:
     inherited = {entry.fingerprint for entry in ledger.entries if entry.fault.blame == "reference"}
     for rule in (rule for rule in all_rules() if rule.on_reference):
         skips: list[Unmet] = []
-        for fault in faults_of(rule, reference, skips.append, REFERENCE):
+        for fault in faults_of(rule, reference, run, skips.append, REFERENCE):
             entry = Entry(rule, replace(fault, severity="warning", blame="reference"), reference.path)
             if fault.severity != "note" and entry.fingerprint not in inherited:
                 ledger.add(entry, None)

@@ -14,6 +14,7 @@ from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError, EncodeError, UnsupportedError
 from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.run import Run
 from tokcheck.runtimes.network.shapes import embedding_rows
 from tokcheck.runtimes.runtime import Model
 
@@ -23,7 +24,7 @@ _REFUSAL_RULE = "load-refused"
 
 
 def faults_of(
-    rule: Rule, subject: Any, on_skip: Callable[[Unmet], None] = lambda _: None, name: str = MODEL
+    rule: Rule, subject: Any, run: Run, on_skip: Callable[[Unmet], None] = lambda _: None, name: str = MODEL
 ) -> list[Fault]:
     """`subject` is a `Comparison` for a pair rule. Otherwise it is a model, which a skip calls `name`."""
     sides = {REFERENCE: subject.reference, CANDIDATE: subject.repaired} if rule.paired else {name: subject}
@@ -32,7 +33,9 @@ def faults_of(
         if unmet := _too_little(rule, sides) or first_unmet(rule.needs, sides):
             on_skip(unmet)
             return faults
-        for fault in rule.function(subject):  # one by one, to keep what was found before a skip
+        for fault in (
+            rule.function(subject, run) if rule.takes_run else rule.function(subject)
+        ):  # one by one, to keep what was found before a skip
             if doubt := fault.assumes_complete and _incomplete(sides):
                 on_skip(doubt)
             else:
@@ -60,7 +63,10 @@ def gives_roles_to_real_tokens(model: Model, edits: Sequence[Edit]) -> bool:
 
 
 class SoloRun:
-    def __init__(self, model: Model, ledger: Ledger, reference: Model | None = None, is_source: bool = False) -> None:
+    def __init__(
+        self, model: Model, ledger: Ledger, run: Run, reference: Model | None = None, is_source: bool = False
+    ) -> None:
+        self._context = run
         self._source = reference if is_source else None
         self._model, self._ledger, self._reference = model, ledger, reference
         self._trials: dict[Entry, Model | None] = {}
@@ -81,7 +87,7 @@ class SoloRun:
         if self._source and (unmet := purpose_unmet(rule.needs, self._model, self._source)):
             skip(unmet)
             return
-        for fault in faults_of(rule, self._model, skip):
+        for fault in faults_of(rule, self._model, self._context, skip):
             self._record(Entry(rule, fault, self._model.path))
 
     def _record(self, entry: Entry) -> None:
@@ -110,7 +116,9 @@ class SoloRun:
         if (edited := self._trial(repair)) is None:
             return False
         skips: list[Unmet] = []
-        remaining = [fault for fault in faults_of(entry.rule, edited, skips.append) if fault.severity != "note"]
+        remaining = [
+            fault for fault in faults_of(entry.rule, edited, self._context, skips.append) if fault.severity != "note"
+        ]
         is_judged = all(unmet.gap is not Gap.UNKNOWN for unmet in skips)
         return is_judged and not any(_is_same(entry.fault, fault) for fault in remaining)
 
@@ -125,7 +133,9 @@ class SoloRun:
     def _is_inherited(self, entry: Entry) -> bool:
         if self._reference is None or entry.fault.blame != "candidate" or entry.fault.severity == "note":
             return False
-        return any(set(f.subjects) == set(entry.fault.subjects) for f in faults_of(entry.rule, self._reference))
+        return any(
+            set(f.subjects) == set(entry.fault.subjects) for f in faults_of(entry.rule, self._reference, self._context)
+        )
 
 
 def _is_same(fault: Fault, other: Fault) -> bool:

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.memo import Memo
 from tokcheck.model.ollama import Modelfile
 from tokcheck.model.tensor_edit import TensorChange
 from tokcheck.model.vocab import Vocab
@@ -70,10 +71,7 @@ class Artifact:
     tensor_edits: tuple[tuple[str, TensorChange], ...] = ()
 
     # What later layers derive from this artifact. A copy starts without it.
-    derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "derived": {}}
+    memo: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @property
     def main_file(self) -> str:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from tokcheck.model.memo import Memo
+
 
 class GgufType(IntEnum):
     UINT8 = 0
@@ -52,10 +54,7 @@ class Field:
     # Where the key and its value lie in the file; None once edited.
     span: tuple[int, int] | None = field(default=None, compare=False)
     # What a runtime has built from this value, for edited copies of the file that keep it.
-    derived: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "derived": {}}
+    memo: Memo = field(default_factory=Memo, compare=False, repr=False)
 
     @property
     def type_name(self) -> str:

@@ -12,11 +12,11 @@ Display = Callable[[str, int], AbstractContextManager[Advance]]
 
 
 @contextmanager
-def _silent(description: str, total_bytes: int) -> Iterator[Advance]:
+def silent(description: str, total_bytes: int) -> Iterator[Advance]:
     yield lambda _: None
 
 
-display: ContextVar[Display] = ContextVar("display", default=_silent)
+display: ContextVar[Display] = ContextVar("display", default=silent)
 
 
 def progress(description: str, total_bytes: int) -> AbstractContextManager[Advance]:

@@ -110,9 +110,7 @@ class _Walker:
         key = self._string()
         self._place = shorten(key, _LONGEST_SHOWN_KEY)
         value = self._shared_value(key)
-        placed = Field(value.type, value.value, value.item_type, (start, self._position))
-        vars(placed)["derived"] = value.derived
-        return key, placed
+        return key, Field(value.type, value.value, value.item_type, (start, self._position), value.memo)
 
     def _shared_value(self, key: str) -> Field:
         recent, start = _recent_arrays.get(), self._position

@@ -10,6 +10,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
 from tokcheck.model.gguf import Header
+from tokcheck.model.memo import memoized
 from tokcheck.readers.gguf_header import read_header
 
 NUMBER_KEY = "split.no"
@@ -50,12 +51,10 @@ def name_ending(number: int, count: int) -> str:
     return f"-{number + 1:05}-of-{count:05}.gguf"
 
 
+@memoized
 def shards_of(artifact: Artifact) -> Shards:
-    if "shards" not in artifact.derived:
-        blob = artifact.source if isinstance(artifact.source, Blob) else None
-        artifact.derived["shards"] = _gather(Shard(artifact.content, blob))
-    shards: Shards = artifact.derived["shards"]
-    return shards
+    blob = artifact.source if isinstance(artifact.source, Blob) else None
+    return _gather(Shard(artifact.content, blob))
 
 
 def _gather(first: Shard) -> Shards:

@@ -13,6 +13,7 @@ from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.errors import ReadError
+from tokcheck.model.memo import memoized
 from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
 from tokcheck.readers.text import read_json_object
 
@@ -141,9 +142,7 @@ class Weights:
         raise ReadError(file, "the index names a path outside the folder" if leaves else NO_SUCH_FILE)
 
 
+@memoized
 def weights_of(artifact: Artifact) -> Weights:
-    if "weights" not in artifact.derived:
-        source = artifact.source
-        artifact.derived["weights"] = Weights(source if isinstance(source, Folder) else Folder(artifact.path, {}))
-    weights: Weights = artifact.derived["weights"]
-    return weights
+    source = artifact.source
+    return Weights(source if isinstance(source, Folder) else Folder(artifact.path, {}))

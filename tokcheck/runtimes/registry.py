@@ -10,6 +10,7 @@ from importlib.util import find_spec
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import EncodeError, UsageError
+from tokcheck.model.memo import memoized
 from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
 from tokcheck.runtimes.child.worker import WorkerDiedError
 from tokcheck.runtimes.llama2c import runtime as llama2c_runtime
@@ -37,16 +38,13 @@ ENGINES = {"llama.cpp": ("llama_cpp", "llama-cpp-python"), "transformers": ("tra
 _MOST_ABORTS = 40
 
 
+@memoized
 def resolve(artifact: Artifact) -> Model:
-    if "loaded" not in artifact.derived:
-        if artifact.format is Format.FOLDER:
-            artifact.derived["loaded"] = folder_runtime.load(artifact, resolve(artifact.main))
-        elif artifact.logged:
-            artifact.derived["loaded"] = as_logged(gguf_runtime.load(artifact), artifact.logged)
-        else:
-            artifact.derived["loaded"] = _RUNTIMES[artifact.format](artifact)
-    loaded: Model = artifact.derived["loaded"]
-    return loaded
+    if artifact.format is Format.FOLDER:
+        return folder_runtime.load(artifact, resolve(artifact.main))
+    if artifact.logged:
+        return as_logged(gguf_runtime.load(artifact), artifact.logged)
+    return _RUNTIMES[artifact.format](artifact)
 
 
 def engine_names(names: str | Iterable[str]) -> frozenset[str]:

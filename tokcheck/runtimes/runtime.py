@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
 from tokcheck.model.errors import EncodeError, RunawayError, UnsupportedError
+from tokcheck.model.memo import Memo
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 
 T = TypeVar("T")
@@ -93,6 +94,9 @@ class Model:
     partial: Partial | None = None
     # Why the files may not show all of the tokenizer. It completes a sentence that starts with "the model".
     incomplete: str | None = None
+
+    # What later layers work out about this model. An edited copy starts without it.
+    memo: Memo = field(default_factory=Memo, init=False, repr=False, compare=False)
 
     @property
     def path(self) -> str:

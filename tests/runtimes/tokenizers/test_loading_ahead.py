@@ -1,15 +1,13 @@
-"""The command line starts `tokenizers` on a big file before it imports the rest."""
+"""`tokenizers` loads a big file in its child process while we parse it."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 import tokcheck
-from tests.support import FIXTURES, ROOT, copy_folder
+from tests.support import FIXTURES, copy_folder
 from tokcheck.cli import main
-from tokcheck.runtimes.tokenizers import runtime as tokenizers_start
+from tokcheck.runtimes.tokenizers import runtime
 
 
 def save_big(folder, change=lambda document: None):
@@ -28,8 +26,8 @@ def folder(tmp_path):
 @pytest.mark.parametrize("within", ["", "/", "/tokenizer.json"])
 @pytest.mark.parametrize("words", [["check"], ["compare", str(FIXTURES / "bpe.gguf")]])
 def test_the_file_is_loaded_once(folder, monkeypatch, words, within):
-    started, start = [], tokenizers_start.start
-    monkeypatch.setattr(tokenizers_start, "start", lambda content: started.append(content) or start(content))
+    started, start = [], runtime._start
+    monkeypatch.setattr(runtime, "_start", lambda content: started.append(content) or start(content))
     assert main([words[0], f"{folder}{within}", *words[1:]]) == 0
     assert started == [(folder / "tokenizer.json").read_bytes()]
 
@@ -39,15 +37,3 @@ def test_a_run_that_never_reads_the_file_leaves_nothing_for_the_next(folder):
     assert tokcheck.check(FIXTURES / "bpe").ok  # waits for the child, which has by then loaded the first version
     save_big(folder, lambda document: document.update(normalizer={"type": "Lowercase"}))
     assert tokcheck.load(folder).encode("The") == tokcheck.load(FIXTURES / "bpe").encode("the")
-
-
-def test_starting_needs_no_reader_and_no_dataclass():
-    code = (
-        "import sys, tokcheck.cli, tokcheck.runtimes.tokenizers_start; tokcheck.cli.build_parser(); print(*sys.modules)"
-    )
-    modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    assert "tokcheck.runtimes.child.worker" in modules
-    # From Python 3.14, argparse itself imports dataclasses.
-    code = "import argparse, sys; argparse.ArgumentParser().add_subparsers(); print(*sys.modules)"
-    unavoidable = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"dataclasses", "tokcheck.readers"} & (set(modules) - set(unavoidable))

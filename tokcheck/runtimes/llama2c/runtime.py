@@ -22,7 +22,7 @@ _NEVER_MERGED = -1e10
 _NO_TOKENS = "a llama2.c model file holds no tokenizer; compare its tokenizer.bin too"
 
 
-class Encoder:
+class RunCEncoder:
     def __init__(self, table: Table, scores: Sequence[float]) -> None:
         self._texts = texts = [token.partition(b"\0")[0].decode("latin-1") for token in table.stored]
         self._ids = {text: token_id for token_id, text in enumerate(texts)}
@@ -59,7 +59,7 @@ def load_tokenizer(artifact: Artifact) -> Model:
         vocab,
         vocab.kinds,
         Pipeline("spm", prefix_scheme="fragment"),
-        lambda: Encoder(artifact.content, vocab.scores or ()),
+        lambda: RunCEncoder(artifact.content, vocab.scores or ()),
         {"tokens": "tokens"},
         {"bos": Setting(BOS, FIXED), "eos": Setting(EOS, FIXED)},
         add_bos=Setting(True, FIXED),

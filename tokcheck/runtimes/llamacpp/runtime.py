@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import cast
+from typing import NamedTuple, cast
 
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.gguf import Header
+from tokcheck.model.memo import memoized
 from tokcheck.model.vocab import Matching, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.llamacpp.encoder import Encoder
 from tokcheck.runtimes.llamacpp.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.merge_table import MergeTable
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION
+from tokcheck.runtimes.llamacpp.token_table import TokenTable
 from tokcheck.runtimes.runtime import Ids, Model, Origin, Pipeline, Setting
 
 RUNTIME = f"llama.cpp {REVISION}"
@@ -59,17 +60,6 @@ class LlamaEngine:
             return None
 
 
-class _RememberingEngine(LlamaEngine):
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__(encoder)
-        self._known: dict[tuple[str, bool], Ids] = {}
-
-    def _encode(self, text: str, add_special: bool) -> Ids:
-        if (text, add_special) not in self._known:
-            self._known[text, add_special] = super()._encode(text, add_special)
-        return self._known[text, add_special]
-
-
 def load(artifact: Artifact) -> Model:
     header: Header = artifact.content
     loaded, merges = _tables_of(artifact)
@@ -98,23 +88,35 @@ def load(artifact: Artifact) -> Model:
     )
 
 
+@memoized
 def _tables_of(artifact: Artifact) -> tuple[LlamaVocab, MergeTable]:
-    """Model once, so that the engine and the rules work on the same merge table."""
-    if "tables" not in artifact.derived:
-        artifact.derived["tables"] = _load_sharing_tables(artifact.content.metadata)
-    return cast("tuple[LlamaVocab, MergeTable]", artifact.derived["tables"])
+    """Loaded once, so that the encoder and the rules work on the same merge table."""
+    return _load_sharing_tables(artifact.content.metadata)
 
 
 def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTable]:
     """An edit of a small key leaves the columns, the merge ranks and the words encoded so far as they were."""
-    shared = metadata[keys.TOKENS_KEY].derived if keys.TOKENS_KEY in metadata else {}
+    shared = _first_tables(metadata[keys.TOKENS_KEY]) if keys.TOKENS_KEY in metadata else []
     inputs = [metadata.get(key) for key in _TABLE_INPUTS]
-    if "tables" in shared and inputs == shared["tables"][0]:
-        return load_vocab(metadata, shared["tables"][1]), shared["tables"][2]
+    if shared and shared[0].inputs == inputs:
+        return load_vocab(metadata, shared[0].tokens), shared[0].merges
     loaded = load_vocab(metadata)
     merges = MergeTable(loaded.merges or (), loaded.texts, loaded.index)
-    shared.setdefault("tables", (inputs, loaded.table, merges))
+    if not shared:
+        shared.append(_Tables(inputs, loaded.table, merges))
     return loaded, merges
+
+
+class _Tables(NamedTuple):
+    inputs: list[keys.Field | None]
+    tokens: TokenTable
+    merges: MergeTable
+
+
+@memoized
+def _first_tables(tokens: keys.Field) -> list[_Tables]:
+    """Holds the first tables that were loaded with this token list, for the edited copies that keep the list."""
+    return []
 
 
 def merge_table(model: Model) -> MergeTable:
@@ -126,15 +128,11 @@ def needs_pre(model: Model) -> bool:
     return model.library == "llama.cpp" and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
 
 
-def relabeller(model: Model) -> Callable[[str], LlamaEngine]:
-    """Gives the engine, for probes, that the file would have under another `pre`. All share one set of tables."""
-    derived = model.artifact.derived
-    if "relabeller" not in derived:
-        metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
-        encoder = Encoder(*_load_sharing_tables(metadata))
-        # One is enough: the likeliest name is tried ahead of time, and again first.
-        derived["relabeller"] = lru_cache(1)(lambda name: _RememberingEngine(encoder.with_pre(name)))
-    return cast("Callable[[str], LlamaEngine]", derived["relabeller"])
+def relabelled(model: Model) -> Callable[[str], LlamaEngine]:
+    """Gives the encoder that the file would have under another `pre`. All of them share one set of tables."""
+    metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
+    encoder = Encoder(*_load_sharing_tables(metadata))
+    return lambda name: LlamaEngine(encoder.with_pre(name))
 
 
 def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:

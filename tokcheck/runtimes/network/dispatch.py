@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.memo import memoized
 from tokcheck.model.tensor_edit import SetValues
 from tokcheck.runtimes.llama2c.runtime import llama2c_config, llama2c_tensors
 from tokcheck.runtimes.llamacpp.config import gguf_config
@@ -31,14 +32,11 @@ _BUILDERS: dict[Format, Callable[[Artifact], Iterable[StoredTensor]]] = {
 }
 
 
+@memoized
 def model_config(model: Model) -> ModelConfig | None:
     """None for an artifact that says nothing about a model, such as a lone tokenizer file."""
-    artifact = model.artifact
-    if "model_config" not in artifact.derived:
-        build = _CONFIGS.get(artifact.format)
-        artifact.derived["model_config"] = build(artifact) if build else None
-    config: ModelConfig | None = artifact.derived["model_config"]
-    return config
+    build = _CONFIGS.get(model.artifact.format)
+    return build(model.artifact) if build else None
 
 
 def tensors_of(model: Model) -> Mapping[str, StoredTensor]:
@@ -46,15 +44,13 @@ def tensors_of(model: Model) -> Mapping[str, StoredTensor]:
     return tensors_in(model.artifact)
 
 
+@memoized
 def tensors_in(artifact: Artifact) -> Mapping[str, StoredTensor]:
-    if "tensors" not in artifact.derived:
-        build = _BUILDERS.get(artifact.format)
-        found = {tensor.name: tensor for tensor in build(artifact)} if build else {}
-        for name, change in artifact.tensor_edits:
-            if isinstance(change, SetValues):
-                found[name] = vector_in_memory(name, change.values)
-            else:
-                found[name] = replace(found[name], changes=(*found[name].changes, change))
-        artifact.derived["tensors"] = found
-    tensors: Mapping[str, StoredTensor] = artifact.derived["tensors"]
-    return tensors
+    build = _BUILDERS.get(artifact.format)
+    found = {tensor.name: tensor for tensor in build(artifact)} if build else {}
+    for name, change in artifact.tensor_edits:
+        if isinstance(change, SetValues):
+            found[name] = vector_in_memory(name, change.values)
+        else:
+            found[name] = replace(found[name], changes=(*found[name].changes, change))
+    return found

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tokcheck.knowledge.families import ARCHITECTURES
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.memo import memoized
 from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.readers.safetensors import weights_of
 from tokcheck.runtimes.network.config import ModelConfig
@@ -41,19 +42,17 @@ class Conflict(NamedTuple):
     settings: tuple[str, ...]
 
 
+@memoized
 def layout_of(artifact: Artifact) -> Layout | None:
     """None unless every file of the weights is there, and has tensors named by layer."""
-    if "layout" not in artifact.derived:
-        found = [(match, rows) for name, rows in _tensors(artifact) if (match := _IN_LAYER.fullmatch(name))]
-        first = {
-            _GGUF_NAMES.get(match[2], match[2]): Matrix(match[0], rows)
-            for match, rows in found
-            if match[1] == "0" and rows and match[0].endswith(".weight")
-        }
-        layers, parts = frozenset(int(match[1]) for match, _ in found), frozenset(match[2] for match, _ in found)
-        artifact.derived["layout"] = Layout(layers, parts, first) if found else None
-    layout: Layout | None = artifact.derived["layout"]
-    return layout
+    found = [(match, rows) for name, rows in _tensors(artifact) if (match := _IN_LAYER.fullmatch(name))]
+    first = {
+        _GGUF_NAMES.get(match[2], match[2]): Matrix(match[0], rows)
+        for match, rows in found
+        if match[1] == "0" and rows and match[0].endswith(".weight")
+    }
+    layers, parts = frozenset(int(match[1]) for match, _ in found), frozenset(match[2] for match, _ in found)
+    return Layout(layers, parts, first) if found else None
 
 
 def _tensors(artifact: Artifact) -> list[tuple[str, int | None]]:

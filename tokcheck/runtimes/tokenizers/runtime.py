@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal
 
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.errors import EncodeError, ReadError, UnsupportedError
 from tokcheck.model.limits import MIB
+from tokcheck.model.memo import memoized
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
 from tokcheck.runtimes.child.encoders import BoundedEncoder, runtime_name
 from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Setting
@@ -30,6 +29,7 @@ _LOCATIONS = {
     "splitter": "pre_tokenizer",
 }
 
+_FILE_NAME = "tokenizer.json"
 _FACTORY = "tokcheck.runtimes.child.libraries:Tokenizers"
 # A bigger file is held to our limits before a library sees it.
 _LARGEST_UNSEEN_JSON = 64 * MIB
@@ -126,12 +126,21 @@ def _prefix_scheme(document: Json) -> Literal["never", "first", "always", "fragm
     return "never"
 
 
-def read_while_loading(path: Path, read: Callable[[], Artifact]) -> Artifact:
-    """Has the library load a tokenizer.json in its child process while `read` parses it here."""
-    started = start_file(path)
+def read_while_loading(source: Blob | Folder, read: Callable[[], Artifact]) -> Artifact:
+    """Has the library load a big tokenizer.json in its child process, while `read` parses the same bytes here.
+
+    Loading is the longest step of a run, and this puts it on a second core.
+    """
+    try:
+        file = source.open(_FILE_NAME) if isinstance(source, Folder) else source
+        is_json = file.local_path is not None and file.local_path.name == _FILE_NAME
+        content = file.read(0, file.size) if is_json and MIB < file.size < _LARGEST_UNSEEN_JSON else None
+    except ReadError:
+        content = None  # `read` reports it
+    started = _start(content) if content else None
     artifact = read()
-    if started and started.content == _bytes_as_saved(artifact.main):
-        artifact.main.derived["engine"] = started.encoder
+    if started and content == _bytes_as_saved(artifact.main):
+        artifact.main.memo.get(_started, lambda: started)
     return artifact
 
 
@@ -149,57 +158,16 @@ def _engine(artifact: Artifact) -> Encoder:
     return _started(artifact).running(repr([artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]))
 
 
+@memoized
 def _started(artifact: Artifact) -> BoundedEncoder:
     import orjson
 
-    if started := artifact.derived.get("engine"):
-        return cast(BoundedEncoder, started)
     try:
-        content = _bytes_as_saved(artifact) or orjson.dumps(artifact.content)
+        return _start(_bytes_as_saved(artifact) or orjson.dumps(artifact.content))
     except orjson.JSONEncodeError as error:
         raise EncodeError(f"it is not standard JSON: {error}") from error
-    return start(content)
 
 
-class Started(NamedTuple):
-    content: bytes
-    engine: BoundedEncoder
-
-
-_ahead: ContextVar[dict[Path, Started | None] | None] = ContextVar("ahead", default=None)
-
-
-def big_tokenizer_json(path: Path) -> Path | None:
-    """The file at or in `path`, if it is worth loading before it has been read."""
-    with suppress(OSError, ValueError):
-        file = path / "tokenizer.json" if path.is_dir() else path
-        if file.name == "tokenizer.json" and MIB < file.stat().st_size < _LARGEST_UNSEEN_JSON:
-            return file
-    return None
-
-
-@contextmanager
-def loading_ahead(name: str) -> Iterator[None]:
-    """Within this, the first reader of the model `name` finds its tokenizer.json loading already."""
-    file = big_tokenizer_json(Path(name))
-    token = _ahead.set({file: start_file(file)} if file else None)
-    try:
-        yield
-    finally:
-        _ahead.reset(token)
-
-
-def start_file(file: Path) -> Started | None:
-    """None if the file cannot be read, which its reader goes on to report."""
-    if started := (_ahead.get() or {}).pop(file, None):
-        return started
-    try:
-        content = file.read_bytes()
-    except OSError:
-        return None
-    return Started(content, start(content))
-
-
-def start(content: bytes) -> BoundedEncoder:
+def _start(content: bytes) -> BoundedEncoder:
     """The child gets bytes and never a path: it may have to load them again after the file has changed."""
     return BoundedEncoder("tokenizers", _FACTORY, content, size=len(content))

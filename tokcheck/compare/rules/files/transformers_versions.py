@@ -10,6 +10,7 @@ from tokcheck.compare.probes.from_tokens import spread, unmerged_words
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.memo import memoized
 from tokcheck.readers.folder import TOKENIZER_CONFIG
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.class_rebuild import is_modelled, rebuilt
@@ -24,13 +25,10 @@ def _setting(key: str, value: object, safe: bool = True) -> Edit:
     return Edit("key", value, f"{TOKENIZER_CONFIG}:{key}", safe)
 
 
+@memoized
 def _differing_probes(model: Model) -> list[str]:
-    derived = model.artifact.derived
-    if "rebuild differences" not in derived:
-        other = rebuilt(model.artifact)
-        derived["rebuild differences"] = _differences(model, other) if other and not model.encode_error else []
-    texts: list[str] = derived["rebuild differences"]
-    return texts
+    other = rebuilt(model.artifact)
+    return _differences(model, other) if other and not model.encode_error else []
 
 
 def _differences(model: Model, other: Model) -> list[str]:

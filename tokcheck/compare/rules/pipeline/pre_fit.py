@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from tokcheck.compare.probes.built_in import built_in_probes
@@ -11,10 +10,11 @@ from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
 from tokcheck.knowledge.families import family_of
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import Field, GgufType, Header
+from tokcheck.model.memo import memoized
 from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
-from tokcheck.runtimes.llamacpp.runtime import LlamaEngine, merge_table, relabeller
+from tokcheck.runtimes.llamacpp.runtime import LlamaEngine, merge_table, relabelled
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Ids, Model
 
@@ -27,31 +27,20 @@ class Fit(NamedTuple):
     probes: int
 
 
-def work_ahead(reference: Model, gguf: Model) -> None:
-    """Does what needs no answer from the reference's library, which may still be loading in its child process."""
-    texts = [*built_in_probes(), *_shapes(reference)]
-    if is_wrong := reference.pipeline.ignore_merges != gguf.pipeline.ignore_merges:
-        whole_word_probes(reference, gguf)
-    family = family_of(reference.vocab)
-    with suppress(EncodeError, UnsupportedError):  # for the rule to report, if it needs that text
-        if family and family.pre and PRE_TOKENIZERS[family.pre].behaviour != gguf.pipeline.splitter:
-            relabeller(gguf)(family.pre).encode_many(texts, False)
-        elif not is_wrong and isinstance(gguf.encoder, LlamaEngine):
-            gguf.encode_many(texts)
-
-
+@memoized
 def _shapes(reference: Model) -> list[str]:
-    known = reference.artifact.derived  # it takes a pass over the table, and a reference meets many candidates
-    if "shape probes" not in known:
-        known["shape probes"] = shape_probes(reference.vocab, reference.pipeline.patterns)
-    texts: list[str] = known["shape probes"]
-    return texts
+    return shape_probes(reference.vocab, reference.pipeline.patterns)
+
+
+@memoized
+def _reaches_splitter(reference: Model) -> dict[str, bool]:
+    return {}
 
 
 def splitting_probes(reference: Model, texts: Sequence[str], whole_words: Sequence[str] = ()) -> list[str]:
     """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
     texts = list(dict.fromkeys([*texts, *_shapes(reference), *whole_words]))
-    is_plain: dict[str, bool] = reference.artifact.derived.setdefault("plain probes", {})
+    is_plain = _reaches_splitter(reference)
     new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
     for text, ids in zip(new, reference.encode_many(new), strict=True):
         is_plain[text] = bool(ids and whole.isdisjoint(ids) and reference.surface(ids) == text)
@@ -60,17 +49,17 @@ def splitting_probes(reference: Model, texts: Sequence[str], whole_words: Sequen
 
 def whole_word_probes(reference: Model, gguf: Model | None = None) -> list[str]:
     """A GGUF with the same merges lends its ranks, which it needs anyway."""
-    known = reference.artifact.derived
-    if "unmerged words" not in known:
-        table = merge_table(gguf) if gguf and gguf.vocab.merges == reference.vocab.merges else None
-        known["unmerged words"] = unmerged_words(reference.vocab, table)
-    words: list[str] = known["unmerged words"]
-    return words
+
+    def search() -> list[str]:
+        has_same_merges = gguf is not None and gguf.vocab.merges == reference.vocab.merges
+        return unmerged_words(reference.vocab, merge_table(gguf) if gguf and has_same_merges else None)
+
+    return reference.memo.get(whole_word_probes, search)
 
 
 def best_fit(reference: Model, gguf: Model, texts: Sequence[str], every_name: bool = True) -> Fit | None:
     """Tries every way of splitting over the tables of `gguf`, or without `every_name`, until one is exact."""
-    relabel = relabeller(gguf)
+    relabel = relabelled(gguf)
     # The last texts are the whole words, which rule out the most names.
     cases = list(zip(texts, reference.encode_many(texts), strict=True))[::-1]
     results: dict[object, list[str] | None] = {}
@@ -130,13 +119,14 @@ def as_gguf(model: Model, pre: str = "default") -> Model:
 
 def fit_for(model: Model) -> Fit | None:
     """Raises `EncodeError` if the tokenizer does not load."""
-    derived = model.artifact.main.derived
-    if "pre fit" not in derived:
+
+    def search() -> Fit | None:
         texts = splitting_probes(model, built_in_probes(), whole_word_probes(model))
         gguf = as_gguf(model)
         # llama.cpp cuts these out by name, whatever the `pre`.
         by_name = [gguf.text_of(i) for i in set(gguf.whole_ids) - set(model.whole_ids)]
         texts = [text for text in texts if not any(name in text for name in by_name)]
-        derived["pre fit"] = best_fit(model, gguf, texts) if texts else None
-    fit: Fit | None = derived["pre fit"]
-    return fit
+        return best_fit(model, gguf, texts) if texts else None
+
+    # Kept with the tokenizer file, so that an edit of a folder's configs does not repeat the search.
+    return model.artifact.main.memo.get(fit_for, search)

@@ -15,7 +15,6 @@ from tokcheck.compare.rules.pipeline.pre_fit import (
     fit_for,
     splitting_probes,
     whole_word_probes,
-    work_ahead,
 )
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -73,8 +72,6 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.repaired
     if not needs_pre(candidate):
         return
-    if not (comparison.same_library or reference.partial or candidate.partial):
-        work_ahead(reference, candidate)
     if reference.encode_error:
         raise UncheckedError(f"the reference cannot encode: {reference.encode_error}")
     pre = candidate.pipeline.pre

@@ -34,12 +34,8 @@ def _made(model: Model) -> set[int | None]:
     """The id that each merge makes. None stands for a text that is no token."""
     if model.library == "llama.cpp":
         return merge_table(model).made
-    derived = model.artifact.main.derived
-    if "merge products" not in derived:
-        texts = merged_texts(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
-        derived["merge products"] = set(map(model.vocab.index.get, texts))
-    made: set[int | None] = derived["merge products"]
-    return made
+    texts = merged_texts(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
+    return model.artifact.main.memo.get(_made, lambda: set(map(model.vocab.index.get, texts)))
 
 
 def _has_halves(model: Model, merge: str) -> bool:

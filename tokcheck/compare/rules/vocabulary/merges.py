@@ -10,8 +10,10 @@ from tokcheck.compare.rule import Fault, Stage, pair_rule
 from tokcheck.compare.rules.vocabulary import merge_order
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.memo import memoized
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
+from tokcheck.runtimes.runtime import Model
 
 _PROBED_ALONE = 1500
 _PROBED_WITH_RIVALS = 40
@@ -34,9 +36,13 @@ def _expected_merges(comparison: Comparison) -> Sequence[str] | None:
         return None
     if reference.pipeline.algorithm == "bpe" and reference.vocab.merges is not None:
         return reference.vocab.merges
-    if "merges" not in reference.artifact.derived and reference.vocab.scores is not None:
-        reference.artifact.derived["merges"] = merge_order.merges_from_scores(reference.vocab, reference.vocab.scores)
-    return reference.artifact.derived.get("merges")
+    return _merges_by_score(reference)
+
+
+@memoized
+def _merges_by_score(model: Model) -> list[str] | None:
+    scores = model.vocab.scores
+    return None if scores is None else merge_order.merges_from_scores(model.vocab, scores)
 
 
 @pair_rule(Stage.TYPES)

@@ -16,11 +16,11 @@ from tokcheck.compare.rules.weights.sampling import (
     are_floats,
     cosines,
     finite_rows,
-    once_a_comparison,
     weight_pair,
 )
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
+from tokcheck.model.memo import memoized
 from tokcheck.model.tensor_edit import ReorderRows
 from tokcheck.runtimes.network.dispatch import StoredTensor
 
@@ -147,7 +147,7 @@ class Projection(NamedTuple):
         return "Q" if ".attn_q." in self.gguf_name else "K"
 
 
-@once_a_comparison
+@memoized
 def projections(comparison: Comparison) -> list[Projection]:
     pair = weight_pair(comparison)
     chosen = pair.chosen(_PROJECTION)

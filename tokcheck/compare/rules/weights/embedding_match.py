@@ -14,11 +14,11 @@ from tokcheck.compare.rules.weights.sampling import (
     finite_rows,
     lengths,
     median,
-    once_a_comparison,
     rows_across,
     runs_across,
 )
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.memo import memoized
 from tokcheck.runtimes.network.dispatch import StoredTensor
 from tokcheck.runtimes.network.names import embedding_of
 
@@ -49,7 +49,7 @@ class Run(NamedTuple):
     shift: int | None  # a row's id here less its id in the reference; None if it is not found
 
 
-@once_a_comparison
+@memoized
 def embeddings(comparison: Comparison) -> Embeddings:
     reference, candidate = embedding_of(comparison.reference), embedding_of(comparison.candidate)
     if reference is None or candidate is None:
@@ -61,7 +61,7 @@ def embeddings(comparison: Comparison) -> Embeddings:
     return Embeddings(reference, candidate, size, sample.mean(0), median(lengths(sample)))
 
 
-@once_a_comparison
+@memoized
 def sampled_runs(comparison: Comparison) -> list[Run]:
     """Leaves out the ids whose tokens differ, which other rules explain."""
     pair, differing = embeddings(comparison), comparison.alignment.differing

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
-from tokcheck.compare.rules.weights.sampling import WeightPair, affordable, median, once_a_comparison, weight_pair
+from tokcheck.compare.rules.weights.sampling import WeightPair, affordable, median, weight_pair
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
+from tokcheck.model.memo import memoized
 from tokcheck.model.tensor_edit import AddToValues
 from tokcheck.runtimes.network.dispatch import StoredTensor
 
@@ -84,7 +85,7 @@ class Norm(NamedTuple):
         return AddToValues(amount, tuple((values.astype("f2") if in_halves else values).tolist()))
 
 
-@once_a_comparison
+@memoized
 def norms(comparison: Comparison) -> list[Norm]:
     pair = weight_pair(comparison)
     vectors = {name: tensors for name, tensors in pair.chosen(NORM).items() if len(tensors[0].shape) == 1}

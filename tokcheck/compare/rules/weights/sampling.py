@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import wraps
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import spread
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.model.display import quote
+from tokcheck.model.memo import memoized
+from tokcheck.model.run import Run
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.conventions import CONVENTIONS, Convention, known_architecture
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
@@ -28,8 +25,6 @@ if TYPE_CHECKING:
 _TABLE_BYTES = 512 << 10
 _WIDEST_ROW = 1 << 17
 _RUNS = 12
-
-T = TypeVar("T")
 
 
 def affordable(tensor: StoredTensor, budget: int, fewest: int, most: int) -> int:
@@ -81,50 +76,13 @@ def are_floats(*tensors: StoredTensor) -> bool:
     return all(tensor.type_name in FLOAT_SIZES for tensor in tensors)
 
 
-@dataclass(frozen=True)
-class Depth:
-    every_layer: bool = False
-    every_value: bool = False
-    # The rows with NaN or Inf by file and offset, so that trying an edit does not scan the model again.
-    scanned: dict[tuple[str, int], set[int]] = field(default_factory=dict)
-
-
-_depth: ContextVar[Depth | None] = ContextVar("depth", default=None)
-
-
-def depth() -> Depth:
-    return _depth.get() or Depth()
-
-
-@contextmanager
-def reading(every_layer: bool = False, every_value: bool = False) -> Iterator[None]:
-    token = _depth.set(Depth(every_layer or every_value, every_value))
-    try:
-        yield
-    finally:
-        _depth.reset(token)
-
-
-def in_chosen_layers(names: Iterable[str]) -> list[str]:
+def in_chosen_layers(names: Iterable[str], run: Run) -> list[str]:
     """Those of the first, middle and last layer, and those outside the layers."""
     layers = {name: layer_of(name) for name in names}
     chosen = sorted({layer for layer in layers.values() if layer is not None})
-    if chosen and not depth().every_layer:
+    if chosen and not run.every_layer:
         chosen = [chosen[0], chosen[len(chosen) // 2], chosen[-1]]
     return sorted((name for name, layer in layers.items() if layer in (None, *chosen)), key=lambda n: layers[n] or 0)
-
-
-def once_a_comparison(function: Callable[[Comparison], T]) -> Callable[[Comparison], T]:
-    """Several rules ask for the same measurement."""
-    results: WeakKeyDictionary[Comparison, T] = WeakKeyDictionary()
-
-    @wraps(function)
-    def remembering(comparison: Comparison) -> T:
-        if comparison not in results:
-            results[comparison] = function(comparison)
-        return results[comparison]
-
-    return remembering
 
 
 class Side(NamedTuple):
@@ -136,6 +94,7 @@ class Side(NamedTuple):
 class WeightPair(NamedTuple):
     reference: Side
     candidate: Side
+    run: Run
 
     @property
     def convention(self) -> Convention:
@@ -143,15 +102,17 @@ class WeightPair(NamedTuple):
 
     def chosen(self, pattern: re.Pattern[str]) -> dict[str, tuple[StoredTensor, StoredTensor]]:
         left, right = self.reference.tensors, self.candidate.tensors
-        names = in_chosen_layers(name for name in left if name in right and pattern.fullmatch(name))
+        names = in_chosen_layers((name for name in left if name in right and pattern.fullmatch(name)), self.run)
         if odd := next((name for name in names if left[name].shape != right[name].shape), None):
             raise UncheckedError(f"{quote(right[odd].name)} has another shape than in the reference")
         return {name: (left[name], right[name]) for name in names}
 
 
-@once_a_comparison
+@memoized
 def weight_pair(comparison: Comparison) -> WeightPair:
-    pair = WeightPair(_side(comparison.reference, "reference"), _side(comparison.candidate, "candidate"))
+    pair = WeightPair(
+        _side(comparison.reference, "reference"), _side(comparison.candidate, "candidate"), comparison.run
+    )
     if pair.reference.architecture != pair.candidate.architecture:
         raise UncheckedError("the two have different architectures")
     return pair

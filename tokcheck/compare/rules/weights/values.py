@@ -13,10 +13,12 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_
 from tokcheck.compare.rules.weights.attention import projections
 from tokcheck.compare.rules.weights.embedding_match import sampled_runs
 from tokcheck.compare.rules.weights.norms import norms
-from tokcheck.compare.rules.weights.sampling import depth, in_chosen_layers, rows_across
+from tokcheck.compare.rules.weights.sampling import in_chosen_layers, rows_across
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.memo import memoized
 from tokcheck.model.progress import Advance, progress
+from tokcheck.model.run import Run
 from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
 from tokcheck.runtimes.network.names import embedding_of
 from tokcheck.runtimes.runtime import Model
@@ -51,7 +53,7 @@ def weights_differ(comparison: Comparison) -> Iterator[Fault]:
 
 
 @solo_rule(Stage.WEIGHTS, on_reference=True)
-def weights_not_finite(model: Model) -> Iterator[Fault]:
+def weights_not_finite(model: Model, run: Run) -> Iterator[Fault]:
     """A tensor holds NaN or Inf. Only a sample is read, unless `--scan-weights` is given.
 
     Harm: one such value spreads to every output, and the model writes one token for ever, or crashes.
@@ -60,16 +62,16 @@ def weights_not_finite(model: Model) -> Iterator[Fault]:
     """
     tensors = weights_among(tensors_of(model))
     if not tensors:
-        if depth().every_value:
+        if run.every_value:
             raise UncheckedError("there are no weights to scan")
         return
-    obstacles = read_everything(model, tensors) if depth().every_value else read_a_sample(model, tensors)
+    obstacles = read_everything(model, tensors, run) if run.every_value else read_a_sample(model, tensors, run)
     if spoilt := [tensor for tensor in tensors if tensor.non_finite_rows]:
         first = spoilt[0]
         yield Fault(
             f"NaN or Inf in {count(spoilt, 'tensor')}: {listing((quote(tensor.name) for tensor in spoilt), 3)}",
             first.location,
-            help="convert again" + ("" if depth().every_value else "; `--scan-weights` reads every tensor"),
+            help="convert again" + ("" if run.every_value else "; `--scan-weights` reads every tensor"),
             notes=[f"first in row {min(first.non_finite_rows):,}"] if first.row_count > 1 else [],
             evidence={"count": len(spoilt), "tensors": [tensor.name for tensor in spoilt[:16]]},
             subjects=["not-finite"],
@@ -87,9 +89,9 @@ def weights_among(tensors: Mapping[str, StoredTensor]) -> list[StoredTensor]:
     ]
 
 
-def read_a_sample(model: Model, tensors: list[StoredTensor]) -> list[str]:
+def read_a_sample(model: Model, tensors: list[StoredTensor], run: Run) -> list[str]:
     by_name = {tensor.name: tensor for tensor in tensors if _SAMPLED.search(tensor.name) and tensor.decode}
-    chosen = [by_name[name] for name in in_chosen_layers(by_name)[:_SAMPLED_TENSORS]]
+    chosen = [by_name[name] for name in in_chosen_layers(by_name, run)[:_SAMPLED_TENSORS]]
     wanted = [(tensor, list(range(min(_SAMPLED_VALUES // tensor.width, tensor.row_count)))) for tensor in chosen]
     if embedding := embedding_of(model):
         wanted.append((embedding, rows_across(embedding, len(model.vocab) or embedding.row_count)))
@@ -102,21 +104,27 @@ def read_a_sample(model: Model, tensors: list[StoredTensor]) -> list[str]:
     return obstacles
 
 
-def read_everything(model: Model, tensors: list[StoredTensor]) -> list[str]:
+def read_everything(model: Model, tensors: list[StoredTensor], run: Run) -> list[str]:
     obstacles, done = [], 0
     with progress(f"scanning {model.path}", sum(tensor.row_bytes * tensor.row_count for tensor in tensors)) as advance:
         for tensor in tensors:
             try:
-                _scan(tensor, done, advance)
+                _scan(tensor, _scanned(run), done, advance)
             except UnsupportedError as error:
                 obstacles.append(str(error))
             done += tensor.row_bytes * tensor.row_count
     return obstacles
 
 
-def _scan(tensor: StoredTensor, done: int, advance: Advance) -> None:
+@memoized
+def _scanned(run: Run) -> dict[tuple[str, int], set[int]]:
+    """The rows with NaN or Inf by file and offset, so that trying an edit does not scan the model again."""
+    return {}
+
+
+def _scan(tensor: StoredTensor, scanned: dict[tuple[str, int], set[int]], done: int, advance: Advance) -> None:
     tensor.require_readable()
-    scanned, key = depth().scanned, (tensor.planes[0].blob.name, tensor.planes[0].offset)
+    key = (tensor.planes[0].blob.name, tensor.planes[0].offset)
     if key not in scanned:
         step = max(_CHUNK_VALUES // tensor.width, 1)
         for start in range(0, tensor.row_count, step):

@@ -1,0 +1,24 @@
+"""What one call of a public function carries with it. It is passed as an argument, and nothing of it is global."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tokcheck.model.memo import Memo
+from tokcheck.model.progress import Display, silent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    # The real libraries that `--engine` puts in the place of our models of them.
+    engines: frozenset[str] = frozenset()
+    # The reference is an ancestor of the candidates, and not their source.
+    is_ancestor: bool = False
+    # By default the rules read a sample of three layers.
+    every_layer: bool = False
+    every_value: bool = False
+    # The costly checks that the user asked for. A rule for one lists `needs.requested(NAME)`.
+    requested: frozenset[str] = frozenset()
+    progress: Display = silent
+    # What the run's models share, such as the commit to which a branch on the Hub was pinned.
+    memo: Memo = field(default_factory=Memo, init=False, repr=False)
