@@ -27,9 +27,9 @@ from tokcheck.runtimes.child.server import GREETING, Allowance, has_crashed, is_
 
 _BOOTSTRAP = (
     "import sys; modules, sys.path[:] = sys.argv[1].split(), sys.argv[2:]; "
-    "from tokcheck.runtimes.worker_main import serve; serve(modules)"
+    "from tokcheck.runtimes.child.server import serve; serve(modules)"
 )
-_PACKAGE_ROOT = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
+_PACKAGE_ROOT = os.path.abspath(os.path.join(__file__, "..", "..", "..", ".."))
 _SMALLEST_PIPE_BYTES = 4096
 # How long to wait for an answer by the clock. A busy machine may give a child a hundredth of a core. On Windows the
 # wait is shorter, because there it is all that ends native code that runs away.
