@@ -1,4 +1,4 @@
-"""Write tokcheck/runtimes/llamacpp/unicode_table.py. Needs `unicodedata2==15.1.0` and Python 3.11 or later."""
+"""Write tokcheck/knowledge/unicode_table.py. Needs `unicodedata2==15.1.0` and Python 3.11 or later."""
 
 import itertools
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 import unicodedata2
 
 VERSION = "15.1.0"
-TARGET = Path(__file__).resolve().parent.parent / "tokcheck/runtimes/llamacpp/unicode_table.py"
+TARGET = Path(__file__).resolve().parent.parent / "tokcheck/knowledge/unicode_table.py"
 CHARACTERS = [chr(point) for point in range(sys.maxunicode + 1)]
 TEMPLATE = '''"""Unicode {version}, which llama.cpp is built with. Made by scripts/generate_unicode_table.py."""
 

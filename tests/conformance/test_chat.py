@@ -13,11 +13,11 @@ from tokcheck.api.inputs import open_model
 from tokcheck.api.showing import chat
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.solo import faults_of
+from tokcheck.knowledge.llamacpp import BUILT_IN
 from tokcheck.model.run import Run
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.rendering import render
 from tokcheck.runtimes.chat.sandbox import TODAY
-from tokcheck.runtimes.chat.templates import BUILT_IN
 
 CHAT_RULES = [
     rule

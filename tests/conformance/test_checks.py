@@ -18,9 +18,9 @@ from tests.support import FIXTURES, copy_folder, problems, read_gguf
 from tokcheck.api.inputs import open_model
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.knowledge import converter as converter_facts
+from tokcheck.knowledge.llamacpp import BLOCK_SIZES
+from tokcheck.knowledge.transformers import FORCED_CLASSES, USUAL_CLASSES
 from tokcheck.runtimes.llamacpp import converter
-from tokcheck.runtimes.llamacpp.container import BLOCK_SIZES
-from tokcheck.runtimes.transformers import classes as class_rebuild_choice
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 
 
@@ -124,7 +124,7 @@ def test_model_types_get_the_classes_that_we_list():
     require_modules("transformers")
     from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 
-    ours = class_rebuild_choice.FORCED_CLASSES | class_rebuild_choice.USUAL_CLASSES
+    ours = FORCED_CLASSES | USUAL_CLASSES
     assert {kind: TOKENIZER_MAPPING_NAMES[kind].replace("MistralCommon", "Tokenizers") for kind in ours} == ours
 
 

@@ -15,15 +15,16 @@ from tests.conformance.texts import invalid_texts, seeded_texts, texts_around
 from tests.runtimes.llamacpp import cases
 from tests.runtimes.llamacpp.vocabularies import BYTE_TOKENS, bpe, metadata, spm
 from tests.support import Type, Typed, rewrite_gguf
+from tokcheck.knowledge import llamacpp
+from tokcheck.knowledge.llamacpp import MODELS
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.gguf import MERGES_KEY, SCORES_KEY, TOKENS_KEY, TYPES_KEY
 from tokcheck.model.spelling import BYTE_ALPHABET, Spelling, to_byte_level
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.readers.gguf_header import read_header
-from tokcheck.runtimes.llamacpp import introsort, token_names
-from tokcheck.runtimes.llamacpp.encoder import Encoder
-from tokcheck.runtimes.llamacpp.loader import load_vocab
-from tokcheck.runtimes.llamacpp.models import MODELS
-from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
+from tokcheck.runtimes.llamacpp.encoding import introsort
+from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
+from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
 from tokcheck.sources.local import FileBlob
 
 CORPUS_FILES = [
@@ -65,7 +66,7 @@ def assert_same_loading(vocab, real):
     for role, token_id in real.special_ids().items():
         if vocab.id_origins.get(role) == "name":
             # Which of several fitting names wins depends on the order of a hash table.
-            assert vocab.texts[token_id] in token_names.ROLE_NAMES[role]
+            assert vocab.texts[token_id] in llamacpp.ROLE_NAMES[role]
         else:
             assert vocab.ids[role] == token_id, role
 
@@ -257,8 +258,8 @@ def test_the_tables_have_every_name_in_the_source(llama_source):
     source = (llama_source / "src/llama-vocab.cpp").read_text()
     assert set(re.findall(r'tokenizer_pre == "([^"]+)"', source)) == set(PRE_TOKENIZERS)
     assert set(re.findall(r'tokenizer_model == "([^"]+)"', source)) == set(MODELS)
-    roles, by_pre = token_names.ROLE_NAMES.values(), token_names.STOP_NAMES_BY_PRE.values()
-    known = set(itertools.chain(*roles, *by_pre, token_names.STOP_NAMES, token_names.ALWAYS_PRINTED))
+    roles, by_pre = llamacpp.ROLE_NAMES.values(), llamacpp.STOP_NAMES_BY_PRE.values()
+    known = set(itertools.chain(*roles, *by_pre, llamacpp.STOP_NAMES, llamacpp.ALWAYS_PRINTED))
     assert set(re.findall(r't\.first == "([^"]+)"', source)) == known
 
 
@@ -271,7 +272,7 @@ def test_names_that_the_old_build_accepts(write, old_llama_bin):
 
 
 def test_every_token_name_has_its_effect(write):
-    for name in sorted({*itertools.chain(*token_names.ROLE_NAMES.values()), *token_names.STOP_NAMES}):
+    for name in sorted({*itertools.chain(*llamacpp.ROLE_NAMES.values()), *llamacpp.STOP_NAMES}):
         with RealLlama(write(bpe(name))) as real:
             assert_same_loading(load_vocab(bpe(name)), real)
 

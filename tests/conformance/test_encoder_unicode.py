@@ -8,7 +8,7 @@ import unicodedata
 import pytest
 
 from tokcheck.model.errors import UnsupportedError
-from tokcheck.runtimes.llamacpp import characters
+from tokcheck.runtimes.llamacpp.vocab import characters
 
 CLASS_OF_FLAG = {1: "U", 2: "N", 4: "L", 8: "Z", 16: "M", 32: "P", 64: "S", 128: "C"}
 EVERY_CHARACTER = "".join(map(chr, range(sys.maxunicode + 1)))

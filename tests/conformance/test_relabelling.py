@@ -7,7 +7,7 @@ from tests.conformance.conftest import require_modules
 from tests.conformance.real_llama import RealLlama, Refused
 from tests.conformance.texts import seeded_texts
 from tests.support import rewrite_gguf
-from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 
 TEXTS = seeded_texts(500)
 ONE_OF_EACH = list({pre.behaviour: name for name, pre in PRE_TOKENIZERS.items()}.values())

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import compress, count, groupby
 from operator import ne
 
-from tokcheck.knowledge.families import DROPPED_BY_DESIGN
+from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
 from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name, spell
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind
 from tokcheck.runtimes.network.shapes import embedding_rows

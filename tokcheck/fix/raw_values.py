@@ -14,7 +14,7 @@ from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import UsageError
 from tokcheck.model.gguf import STRUCT_CODES, Field, GgufType
-from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES
+from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES
 from tokcheck.runtimes.runtime import Model
 
 _BOOLS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}

@@ -1,5 +1,7 @@
 """Facts about llama.cpp's convert_hf_to_gguf.py, as of f5e6915. A conformance test compares them with the script."""
 
+import re
+
 # The converter encodes this text, and looks the SHA-256 of the ids up to choose `tokenizer.ggml.pre`.
 PROBE = (
     "\n \n\n \n\n\n \t \t\t \t\n  \n   \n    \n     \n🚀 (normal) 😶\u200d🌫️ "
@@ -142,3 +144,12 @@ SENTENCEPIECE_OR_BYTE_LEVEL = """
     """
 SENTENCEPIECE_ONLY = "Gemma2ForCausalLM GemmaForCausalLM"
 LIKE_PHI3 = "Phi3ForCausalLM PhiMoEForCausalLM"
+
+# llama.cpp's converter types an added token CONTROL if it has this shape, whatever its `special` flag says.
+CONTROL_BY_SHAPE = re.compile(r"(?s)<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]")
+# It types these USER_DEFINED although they are special, so that the chat parser sees them.
+VISIBLE_BY_DESIGN = frozenset(
+    {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'}
+)
+# It leaves these out: they stand for an image, and the text model has no row for them.
+DROPPED_BY_DESIGN = frozenset({"<image_soft_token>"})

@@ -8,52 +8,9 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from tokcheck.knowledge.transformers import QWEN_PATTERN
 from tokcheck.model.vocab import Vocab
-from tokcheck.readers.vocab_files import QWEN_PATTERN
 
-_LLAMA = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
-_GPT2 = dict.fromkeys(("bos", "eos", "unk"), "<|endoftext|>")
-_ROBERTA = {**_LLAMA, "sep": "</s>", "cls": "<s>", "pad": "<pad>", "mask": "<mask>"}
-_BERT = {role: f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
-
-# The tokens that a class assumes when the configs name none.
-CLASS_DEFAULT_TOKENS: dict[str, dict[str, str]] = {
-    "LlamaTokenizer": _LLAMA,
-    "CodeLlamaTokenizer": _LLAMA,
-    "GemmaTokenizer": {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>"},
-    "GPT2Tokenizer": _GPT2,
-    "GPTNeoXTokenizer": _GPT2,
-    "CodeGenTokenizer": _GPT2,
-    "CLIPTokenizer": {**_GPT2, "bos": "<|startoftext|>", "pad": "<|endoftext|>"},
-    "Qwen2Tokenizer": dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>"),
-    "RobertaTokenizer": _ROBERTA,
-    "XLMRobertaTokenizer": _ROBERTA,
-    "BertTokenizer": _BERT,
-    "T5Tokenizer": {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
-}
-
-# Classes whose version 4 rebuilds the post-processor from `add_bos_token` and `add_eos_token`, with their defaults.
-CLASSES_WITH_FLAGS: dict[str, dict[str, bool]] = {
-    **{f"{name}Tokenizer": {"bos": True, "eos": False} for name in ("Llama", "CodeLlama", "Gemma", "Cohere")},
-    "GPTNeoXTokenizer": {"bos": False, "eos": False},
-}
-
-FIM_NAMES = {
-    "fim_pre": ("<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>", "<|code_prefix|>"),
-    "fim_suf": ("<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "<|code_suffix|>"),
-    "fim_mid": ("<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>", "<|code_middle|>"),
-}
-
-# llama.cpp's converter types an added token CONTROL if it has this shape, whatever its `special` flag says.
-CONTROL_BY_SHAPE = re.compile(r"(?s)<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]")
-# It types these USER_DEFINED although they are special, so that the chat parser sees them.
-VISIBLE_BY_DESIGN = frozenset(
-    {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'}
-)
-# It leaves these out: they stand for an image, and the text model has no row for them.
-DROPPED_BY_DESIGN = frozenset({"<image_soft_token>"})
-# llama.cpp strips white space after special tokens when `general.name` holds this.
-STRIPPING_NAME = re.compile(r"(?i)phi-?3")
 MARKER_SHAPE = re.compile(r"▁?(<[^<>\s]+>|\[[^\[\]\s]+\])")
 
 

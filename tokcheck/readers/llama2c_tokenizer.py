@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from tokcheck.knowledge.llama2c import BOS, EOS, FIRST_BYTE
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
@@ -15,7 +16,6 @@ from tokcheck.model.spelling import Spelling, spell
 from tokcheck.model.vocab import BYTE_TOKEN, Kind, Vocab
 from tokcheck.readers.text import read_all
 
-BOS, EOS, FIRST_BYTE = 1, 2, 3
 _ENTRY = struct.Struct("<fI")
 _ENTRIES_TO_RECOGNISE = 3
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tokcheck.knowledge.transformers import CLIP_PATTERN, QWEN_PATTERN
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
 from tokcheck.model.display import count
@@ -21,10 +22,6 @@ MERGES_FILE = "merges.txt"
 _BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 END_OF_WORD = "</w>"
 _CLIP_WRAPPER = ("<|startoftext|>", "<|endoftext|>")
-_CLIP_PATTERN = r"<\|startoftext\|>|<\|endoftext\|>|'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
-QWEN_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 def added_entry(token_id: int, text: str, special: bool = True, **flags: bool) -> dict[str, Any]:
@@ -42,7 +39,7 @@ def byte_level_stages(pattern: str | None = None, add_prefix_space: bool = False
 def _clip_stages() -> dict[str, Any]:
     """CLIP keeps only what its pattern matches, and marks the end of each word where others mark its start."""
     one_space = {"type": "Replace", "pattern": {"Regex": r"\s+"}, "content": " "}
-    words = {"type": "Split", "pattern": {"Regex": _CLIP_PATTERN}, "behavior": "Removed", "invert": True}
+    words = {"type": "Split", "pattern": {"Regex": CLIP_PATTERN}, "behavior": "Removed", "invert": True}
     stages = byte_level_stages()
     return {
         "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, one_space, {"type": "Lowercase"}]},

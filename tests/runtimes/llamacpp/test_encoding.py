@@ -4,9 +4,9 @@ from tests.runtimes.llamacpp import cases
 from tests.runtimes.llamacpp.vocabularies import bpe, metadata, spm
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.encoder import Encoder
-from tokcheck.runtimes.llamacpp.loader import load_vocab
-from tokcheck.runtimes.llamacpp.merging import WordCache
+from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
+from tokcheck.runtimes.llamacpp.encoding.merging import WordCache
+from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
 
 
 def encoder(fields):

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from tests.runtimes.llamacpp import cases
 from tests.runtimes.llamacpp.vocabularies import bpe, metadata, spm
+from tokcheck.knowledge.llamacpp import MODELS
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.errors import TokcheckError
 from tokcheck.model.gguf import ROLE_KEYS, TOKENS_KEY, Field, GgufType
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.encoder import Encoder
-from tokcheck.runtimes.llamacpp.loader import EXPECTED_TYPES, load_vocab
-from tokcheck.runtimes.llamacpp.models import MODELS
-from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
+from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
+from tokcheck.runtimes.llamacpp.vocab.loader import EXPECTED_TYPES, load_vocab
 
 
 @pytest.mark.parametrize("name", cases.REFUSALS)

@@ -5,7 +5,7 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokcheck.runtimes.llamacpp.merge_table import MergeTable
+from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
 
 TEXTS = ["a", "b", "ab", "aa", "ba", "aab", "aba", "a b", "abab"]
 INDEX = {text: token_id for token_id, text in enumerate(TEXTS)}

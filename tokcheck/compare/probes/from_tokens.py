@@ -11,8 +11,7 @@ from typing import TypeVar
 from tokcheck.compare.probes.built_in import mixtures
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.merge_table import MergeTable, hashed_ranker, merged_texts
-from tokcheck.runtimes.llamacpp.merging import merge
+from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, hashed_ranker, merge, merged_texts
 
 T = TypeVar("T")
 _NOT_TEXT = re.compile(f"[\ud800-\udfff{UNREACHABLE}\0]")

@@ -4,21 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tokcheck.knowledge.llamacpp import BUILT_IN
 from tokcheck.model.artifact import Format
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.runtime import Model
 
 TOOL_TEMPLATE = "tool_use"
-# Formats that llama.cpp has in its code (src/llama-chat.cpp). A GGUF may name one in place of a template.
-_BUILT_IN_NAMES = """
-    bailing bailing-think bailing2 chatglm3 chatglm4 chatml command-r deepseek deepseek-ocr deepseek2 deepseek3
-    exaone-moe exaone3 exaone4 falcon3 gemma gigachat glmedge gpt-oss granite granite-4.0 granite-4.1 grok-2
-    hunyuan-dense hunyuan-moe hunyuan-vl kimi-k2 llama2 llama2-sys llama2-sys-bos llama2-sys-strip llama3 llama4 megrez
-    minicpm mistral-v1 mistral-v3 mistral-v3-tekken mistral-v7 mistral-v7-tekken monarch openchat orion pangu-embedded
-    phi3 phi4 rwkv-world seed_oss smolvlm solar-open vicuna vicuna-orca yandex zephyr
-"""
-BUILT_IN = frozenset(_BUILT_IN_NAMES.split())
 
 
 def sources(model: Model) -> dict[str, str]:

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from tokcheck.knowledge.llama2c import BOS, EOS, FIRST_BYTE, NEVER_MERGED, NORM_EPSILON, REVISION, ROPE_THETA
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers.llama2c_model import Layout
-from tokcheck.readers.llama2c_tokenizer import BOS, EOS, FIRST_BYTE, Table
-from tokcheck.runtimes.llamacpp.merging import merge
+from tokcheck.readers.llama2c_tokenizer import Table
+from tokcheck.runtimes.llamacpp.encoding.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
 from tokcheck.runtimes.runtime import Encoder, Ids, Model, Partial, Pipeline, Setting
 
-RUNTIME = "llama2.c 350e04f"
+RUNTIME = f"llama2.c {REVISION}"
 FIXED = "fixed in run.c"
-_NEVER_MERGED = -1e10
 _NO_TOKENS = "a llama2.c model file holds no tokenizer; compare its tokenizer.bin too"
 
 
@@ -28,7 +28,7 @@ class RunCEncoder:
         self._ids = {text: token_id for token_id, text in enumerate(texts)}
         if len(self._ids) < len(texts):
             raise UnsupportedError("two tokens have the same bytes, so run.c's ids depend on the C library's sort")
-        self._ranks = {text: -score for text, score in zip(texts, scores, strict=True) if score > _NEVER_MERGED}
+        self._ranks = {text: -score for text, score in zip(texts, scores, strict=True) if score > NEVER_MERGED}
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
         results = [self._encode(text.partition("\0")[0]) for text in texts]
@@ -96,11 +96,11 @@ def llama2c_config(artifact: Artifact) -> ModelConfig:
         heads=Setting(layout.heads, "header, n_heads"),
         kv_heads=Setting(layout.kv_heads, "header, n_kv_heads"),
         head_size=head_size,
-        epsilon=Setting(1e-5, FIXED, "default"),
+        epsilon=Setting(NORM_EPSILON, FIXED, "default"),
         context=Setting(layout.context, "header, seq_len"),
         tied=Setting(layout.tied, "header, shared classifier"),
         rope=Rope(
-            Setting(10000.0, FIXED, "default"), dimensions=head_size, scaling=Setting(NO_SCALING, FIXED, "default")
+            Setting(ROPE_THETA, FIXED, "default"), dimensions=head_size, scaling=Setting(NO_SCALING, FIXED, "default")
         ),
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from math import prod
 
+from tokcheck.knowledge.llamacpp import BLOCK_SIZES
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob
 from tokcheck.model.display import quote
@@ -14,17 +15,6 @@ from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.runtimes.network.decoding import from_ggml
 from tokcheck.runtimes.network.tensors import Plane, StoredTensor, float_tensor
 
-# Elements and bytes in one block, by ggml type, as ggml itself reports them. The `gguf` package has such a table too,
-# but it gives Q8_1 (type 9) 40 bytes, and importing it would load numpy.
-# fmt: off
-BLOCK_SIZES = {
-    0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 9: (32, 36),
-    10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210), 15: (256, 292), 16: (256, 66),
-    17: (256, 74), 18: (256, 98), 19: (256, 50), 20: (32, 18), 21: (256, 110), 22: (256, 82), 23: (256, 136),
-    24: (1, 1), 25: (1, 2), 26: (1, 4), 27: (1, 8), 28: (1, 8), 29: (256, 56), 30: (1, 2), 34: (256, 54),
-    35: (256, 66), 39: (32, 17), 40: (64, 36), 41: (128, 18), 42: (64, 18), 43: (1, 1),
-}
-# fmt: on
 ALIGNMENT_KEY = "general.alignment"
 _MOST_DIMENSIONS = 4
 _LONGEST_NAME = 63

@@ -6,10 +6,10 @@ import hashlib
 from enum import Enum
 
 from tokcheck.knowledge import converter as facts
+from tokcheck.knowledge import llamacpp
 from tokcheck.model.artifact import Artifact
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.llamacpp import token_names
 from tokcheck.runtimes.runtime import Model, Setting
 
 SENTENCEPIECE_FILE = "tokenizer.model"
@@ -72,8 +72,8 @@ def pre_written(model: Model) -> str | None:
 
 def stops_lost(model: Model) -> list[int]:
     """The converter writes one EOS. Any other stop survives only if llama.cpp knows it by name."""
-    by_role = (text for role in token_names.STOP_ROLES for text in token_names.ROLE_NAMES.get(role, ()))
-    known = {*token_names.STOP_NAMES, *by_role}
+    by_role = (text for role in llamacpp.STOP_ROLES for text in llamacpp.ROLE_NAMES.get(role, ()))
+    known = {*llamacpp.STOP_NAMES, *by_role}
     kept = _eos_written(model)
     return [i for i in model.stops or () if i != kept and model.vocab.has(i) and model.text_of(i) not in known]
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
+from tokcheck.knowledge.llamacpp import REVISION
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.errors import EncodeError
@@ -13,11 +15,10 @@ from tokcheck.model.gguf import Header
 from tokcheck.model.memo import memoized
 from tokcheck.model.vocab import Matching, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
-from tokcheck.runtimes.llamacpp.encoder import Encoder
-from tokcheck.runtimes.llamacpp.loader import LlamaVocab, load_vocab
-from tokcheck.runtimes.llamacpp.merge_table import MergeTable
-from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS, REVISION
-from tokcheck.runtimes.llamacpp.token_table import TokenTable
+from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
+from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
+from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab, load_vocab
+from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
 from tokcheck.runtimes.runtime import Ids, Model, Origin, Pipeline, Setting
 
 RUNTIME = f"llama.cpp {REVISION}"

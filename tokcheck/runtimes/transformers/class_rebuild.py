@@ -5,20 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tokcheck.knowledge.transformers import GENERIC, QWEN_PATTERNS
 from tokcheck.model.artifact import Artifact
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2, model_type, steps
-from tokcheck.readers.vocab_files import QWEN_PATTERN
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.classes import GENERIC, chosen_class
+from tokcheck.runtimes.transformers.classes import chosen_class
 from tokcheck.runtimes.transformers.runtime import is_written_out
 
-_QWEN_PATTERNS = {
-    "Qwen2Tokenizer": QWEN_PATTERN,
-    "Qwen3_5Tokenizer": QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}"),
-}
 _NFC = {"type": "NFC"}
 _PLAIN_BPE = {"ignore_merges": False, "byte_fallback": False}
 _FALLBACK_BPE = {"ignore_merges": False, "byte_fallback": True}
@@ -58,8 +54,8 @@ def _stages(name: str, config: Json) -> _Stages | None:
     byte_level = {"type": "ByteLevel", "add_prefix_space": bool(prefix), "trim_offsets": True, "use_regex": True}
     if name in ("GPT2Tokenizer", "CodeGenTokenizer", "RobertaTokenizer", "GPTNeoXTokenizer"):
         return _NFC if name == "GPTNeoXTokenizer" else None, byte_level, _PLAIN_BPE
-    if name in _QWEN_PATTERNS:
-        split = _split({"Regex": _QWEN_PATTERNS[name]}, "Isolated")
+    if name in QWEN_PATTERNS:
+        split = _split({"Regex": QWEN_PATTERNS[name]}, "Isolated")
         return _NFC, {"type": "Sequence", "pretokenizers": [split, {**byte_level, "use_regex": False}]}, _PLAIN_BPE
     if name == "LlamaTokenizer":
         scheme = "never" if prefix is False else "always" if config.get("legacy") else "first"

@@ -27,8 +27,6 @@ MLX_UNSCALED = (
     *("mixtral", "gemma", "gemma2", "phi", "qwen2_moe", "qwen3_moe"),
     *("cohere", "cohere2", "stablelm", "starcoder2", "glm4", "ernie4_5"),
 )
-EXLLAMA_TYPES = (NO_SCALING, "linear", "yarn", "llama3", "longrope", "mrope", "proportional")
-EXL2_READS_LONGROPE = (0, 1, 7)
 
 
 class OldReader(NamedTuple):

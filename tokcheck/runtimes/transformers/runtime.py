@@ -7,14 +7,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tokcheck.knowledge.families import CLASS_DEFAULT_TOKENS, CLASSES_WITH_FLAGS, FIM_NAMES
+from tokcheck.knowledge.transformers import (
+    ALWAYS_ADDED,
+    CLASS_DEFAULT_TOKENS,
+    CLASSES_WITH_FLAGS,
+    FAIRSEQ_CLASSES,
+    FIM_NAMES,
+)
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.runtime import Model, Setting
 from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, with_fairseq_offset
-from tokcheck.runtimes.transformers.classes import ALWAYS_ADDED, FAIRSEQ_CLASSES, tokenizer_class
+from tokcheck.runtimes.transformers.classes import tokenizer_class
 from tokcheck.runtimes.transformers.side_tokens import with_side_tokens
 
 Role = Setting[int | None]

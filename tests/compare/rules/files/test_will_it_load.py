@@ -17,10 +17,10 @@ from tests.compare.rules.files.damage import (
     tiny_model,
 )
 from tests.support import problems
+from tokcheck.knowledge.llamacpp import BLOCK_SIZES
 from tokcheck.model.blob import MemoryBlob
 from tokcheck.model.errors import ReadError
 from tokcheck.readers.safetensors import read_tensors
-from tokcheck.runtimes.llamacpp.container import BLOCK_SIZES
 
 INDEX = "model.safetensors.index.json"
 MENDABLE = ["repeated key", "empty key", "nested array", "wide alignment", "signed id", "flag as text"]

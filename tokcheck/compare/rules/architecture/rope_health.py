@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.compare.rules.architecture.settings import architecture_of, require_tensors, show
+from tokcheck.knowledge import exllama
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
@@ -75,7 +76,7 @@ def rope_type_unread(model: Model) -> Iterator[Fault]:
     block, name = scaling_block(text_section(model.artifact)), quote(scaling.value)
     if config.flavour == "exl2":
         yield from _unread_by_exllamav2(config, scaling, block)
-    elif config.flavour == "exl3" and scaling.value not in readers.EXLLAMA_TYPES:
+    elif config.flavour == "exl3" and scaling.value not in exllama.ROPE_TYPES:
         yield Fault(f"exllamav3 refuses the rope type {name}", scaling.location, help="use another format")
     elif config.flavour == "mlx" and scaling.value != NO_SCALING:
         model_type = config.model_type.value if config.model_type else ""
@@ -87,10 +88,10 @@ def rope_type_unread(model: Model) -> Iterator[Fault]:
 def _unread_by_exllamav2(config: ModelConfig, scaling: Setting[str], block: Section) -> Iterator[Fault]:
     version = config.tool_version.value if config.tool_version else ""
     numbers = tuple(map(int, re.findall(r"[0-9]{1,6}", version)[:3]))
-    if scaling.value not in readers.EXLLAMA_TYPES:
+    if scaling.value not in exllama.ROPE_TYPES:
         yield Fault(f"exllamav2 ignores the rope type {quote(scaling.value)}", scaling.location, "warning", "runtime")
     elif (
-        scaling.value == "longrope" and block.values.get("type") != "su" and () < numbers < readers.EXL2_READS_LONGROPE
+        scaling.value == "longrope" and block.values.get("type") != "su" and () < numbers < exllama.FIRST_WITH_LONGROPE
     ):
         yield Fault(
             f"exllamav2 {quote(version)} made this folder, and before 0.1.7 it ignored the rope type `longrope`",

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.compare.rules.chat.view import Chat, chat_of, title
-from tokcheck.knowledge.families import CONTROL_BY_SHAPE
+from tokcheck.knowledge.converter import CONTROL_BY_SHAPE
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Matching

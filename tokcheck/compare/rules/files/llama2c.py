@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.knowledge.llama2c import FIRST_BYTE
 from tokcheck.model.artifact import Format
-from tokcheck.readers.llama2c_tokenizer import FIRST_BYTE
 from tokcheck.runtimes.runtime import Model
 
 

@@ -19,7 +19,7 @@ from tokcheck.model.vocab import Kind
 from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.readers.gguf_shards import shard_number
 from tokcheck.readers.tokenizer_json import is_version_2
-from tokcheck.runtimes.llamacpp.keys import EXPECTED_TYPES, PREPEND_SCHEME_KEY
+from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES, PREPEND_SCHEME_KEY
 from tokcheck.runtimes.runtime import Model, Refusal
 
 _PLAIN_TEXT = "The ferry leaves at dawn, and it is back before the light goes."

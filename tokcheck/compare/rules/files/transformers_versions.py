@@ -8,13 +8,14 @@ from tokcheck.compare import needs
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.from_tokens import spread, unmerged_words
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.knowledge.transformers import FORCED_CLASSES, GENERIC
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.memo import memoized
 from tokcheck.readers.folder import TOKENIZER_CONFIG
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.class_rebuild import is_modelled, rebuilt
-from tokcheck.runtimes.transformers.classes import FORCED_CLASSES, GENERIC, chosen_class, model_type_of, tokenizer_class
+from tokcheck.runtimes.transformers.classes import chosen_class, model_type_of, tokenizer_class
 
 # Both versions know this name, and load tokenizer.json under it as it is written.
 _PORTABLE_CLASS = "PreTrainedTokenizerFast"

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
 from tokcheck.knowledge.families import family_of
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.model.memo import memoized
-from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
 from tokcheck.runtimes.llamacpp.runtime import LlamaEngine, merge_table, relabelled
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Ids, Model

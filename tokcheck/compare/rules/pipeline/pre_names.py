@@ -10,10 +10,11 @@ from tokcheck.compare.needs import is_byte_level_json
 from tokcheck.compare.rule import Fault, Stage, solo_rule
 from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.knowledge.families import family_of
+from tokcheck.knowledge.llamacpp import OLD_BUILD
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import PRE_KEY
-from tokcheck.runtimes.llamacpp.pre_tokenizers import OLD_BUILD, PRE_TOKENIZERS
 from tokcheck.runtimes.llamacpp.runtime import RUNTIME, needs_pre
 from tokcheck.runtimes.runtime import Model
 

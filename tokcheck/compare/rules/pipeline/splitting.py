@@ -16,9 +16,9 @@ from tokcheck.compare.rules.pipeline.pre_fit import (
     splitting_probes,
     whole_word_probes,
 )
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
-from tokcheck.runtimes.llamacpp.pre_tokenizers import PRE_TOKENIZERS
 from tokcheck.runtimes.llamacpp.runtime import needs_pre
 from tokcheck.runtimes.runtime import Model
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
-from tokcheck.knowledge.families import DROPPED_BY_DESIGN
+from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit, TableChange

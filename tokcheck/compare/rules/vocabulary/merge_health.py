@@ -10,7 +10,7 @@ from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.merge_table import merged_texts
+from tokcheck.runtimes.llamacpp.encoding.merging import merged_texts
 from tokcheck.runtimes.llamacpp.runtime import merge_table
 from tokcheck.runtimes.runtime import Model
 

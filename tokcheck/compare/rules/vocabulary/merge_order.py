@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.merge_table import merged_texts
+from tokcheck.runtimes.llamacpp.encoding.merging import merged_texts
 from tokcheck.runtimes.runtime import Model
 
 NEVER_MERGED = -1e9

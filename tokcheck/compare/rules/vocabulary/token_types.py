@@ -12,7 +12,8 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.for_pair import in_contexts
 from tokcheck.compare.probes.from_tokens import rival_probes, spread, token_probes
 from tokcheck.compare.rule import Fault, Stage, pair_rule
-from tokcheck.knowledge.families import CONTROL_BY_SHAPE, MARKER_SHAPE, VISIBLE_BY_DESIGN
+from tokcheck.knowledge.converter import CONTROL_BY_SHAPE, VISIBLE_BY_DESIGN
+from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model import display
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import SEVERITY_RANK, Severity

@@ -6,8 +6,8 @@ import re
 import unicodedata
 from functools import cache
 
+from tokcheck.knowledge import unicode_table
 from tokcheck.model.errors import UnsupportedError
-from tokcheck.runtimes.llamacpp import unicode_table
 
 METASPACE = "▁"
 ASCII_WHITESPACE = " \t\n\v\f\r"

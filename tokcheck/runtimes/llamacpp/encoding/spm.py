@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from operator import neg
 
 from tokcheck.model.errors import EncodeError
-from tokcheck.runtimes.llamacpp.byte_tokens import BYTE_NAMES
-from tokcheck.runtimes.llamacpp.characters import METASPACE, SEQUENCE_LENGTHS, stored_bytes, stored_text
-from tokcheck.runtimes.llamacpp.loader import LlamaVocab
-from tokcheck.runtimes.llamacpp.merging import WordCache, chunker, merge
+from tokcheck.runtimes.llamacpp.encoding.merging import WordCache, chunker, merge
+from tokcheck.runtimes.llamacpp.vocab.characters import METASPACE, SEQUENCE_LENGTHS, stored_bytes, stored_text
+from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.vocab.token_table import BYTE_NAMES
 
 
 class Spm:

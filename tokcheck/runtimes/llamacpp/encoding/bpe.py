@@ -5,16 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from tokcheck.knowledge.llamacpp_pre import PreTokenizer, Step
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.spelling import Spelling, to_byte_level
-from tokcheck.runtimes.llamacpp import characters
-from tokcheck.runtimes.llamacpp.byte_tokens import BYTE_NAMES
-from tokcheck.runtimes.llamacpp.characters import METASPACE, from_code_points, stored_text, to_code_points
-from tokcheck.runtimes.llamacpp.loader import LlamaVocab
-from tokcheck.runtimes.llamacpp.merge_table import MergeTable
-from tokcheck.runtimes.llamacpp.merging import WordCache, merge
-from tokcheck.runtimes.llamacpp.pre_tokenizers import PreTokenizer, Step
-from tokcheck.runtimes.llamacpp.splitter import split
+from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, WordCache, merge
+from tokcheck.runtimes.llamacpp.encoding.splitter import split
+from tokcheck.runtimes.llamacpp.vocab import characters
+from tokcheck.runtimes.llamacpp.vocab.characters import METASPACE, from_code_points, stored_text, to_code_points
+from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.vocab.token_table import BYTE_NAMES
 
 _WHITESPACE_RUN = re.compile(f"[{characters.WHITESPACE}]+")
 _METASPACE_WORD = re.compile(f"{METASPACE}[^{METASPACE}]*")

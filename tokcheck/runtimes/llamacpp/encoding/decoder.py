@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from tokcheck.knowledge.llamacpp_pre import Step
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.spelling import Spelling, from_byte_level
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind
-from tokcheck.runtimes.llamacpp.byte_tokens import byte_value, plamo_byte_value, rwkv_bytes
-from tokcheck.runtimes.llamacpp.characters import METASPACE, from_code_points, stored_bytes, to_code_points
-from tokcheck.runtimes.llamacpp.dna import visible_text
-from tokcheck.runtimes.llamacpp.loader import LlamaVocab
-from tokcheck.runtimes.llamacpp.pre_tokenizers import Step
+from tokcheck.runtimes.llamacpp.encoding.dna import visible_text
+from tokcheck.runtimes.llamacpp.vocab.characters import METASPACE, from_code_points, stored_bytes, to_code_points
+from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.vocab.token_table import byte_value, plamo_byte_value, rwkv_bytes
 
 _SPACE_BEFORE_PUNCTUATION = re.compile(rb" (?=[?!.,])")
 _SPACE_BEFORE_CONTRACTION = re.compile(rb" (?='(?:s|m|re|ve))")

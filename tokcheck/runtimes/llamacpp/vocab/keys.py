@@ -6,7 +6,7 @@ from typing import Any
 
 from tokcheck.model import gguf
 from tokcheck.model.gguf import Field, GgufType, Metadata
-from tokcheck.runtimes.llamacpp.characters import before_nul
+from tokcheck.runtimes.llamacpp.vocab.characters import before_nul
 from tokcheck.runtimes.runtime import Refusal
 
 NAME_KEY = "general.name"

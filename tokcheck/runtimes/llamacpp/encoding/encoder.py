@@ -7,18 +7,17 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from tokcheck.model.errors import EncodeError, UnsupportedError
-from tokcheck.runtimes.llamacpp import decoder
-from tokcheck.runtimes.llamacpp.bpe import Bpe
-from tokcheck.runtimes.llamacpp.characters import stored_bytes
-from tokcheck.runtimes.llamacpp.dna import Dna, has_dna_tokens
-from tokcheck.runtimes.llamacpp.loader import LlamaVocab
-from tokcheck.runtimes.llamacpp.merge_table import MergeTable
-from tokcheck.runtimes.llamacpp.partition import Partitioner
-from tokcheck.runtimes.llamacpp.plamo import Plamo
-from tokcheck.runtimes.llamacpp.rwkv import Rwkv
-from tokcheck.runtimes.llamacpp.spm import Spm
-from tokcheck.runtimes.llamacpp.unigram import Unigram
-from tokcheck.runtimes.llamacpp.wordpiece import WordPiece
+from tokcheck.runtimes.llamacpp.encoding import decoder
+from tokcheck.runtimes.llamacpp.encoding.bpe import Bpe
+from tokcheck.runtimes.llamacpp.encoding.dna import Dna, has_dna_tokens
+from tokcheck.runtimes.llamacpp.encoding.longest_match import Rwkv, WordPiece
+from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
+from tokcheck.runtimes.llamacpp.encoding.partition import Partitioner
+from tokcheck.runtimes.llamacpp.encoding.plamo import Plamo
+from tokcheck.runtimes.llamacpp.encoding.spm import Spm
+from tokcheck.runtimes.llamacpp.encoding.unigram import Unigram
+from tokcheck.runtimes.llamacpp.vocab.characters import stored_bytes
+from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
 
 _ALGORITHMS: dict[str, type[Spm | WordPiece | Unigram | Rwkv | Plamo]] = {
     "spm": Spm,

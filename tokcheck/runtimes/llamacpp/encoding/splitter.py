@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from tokcheck.runtimes.llamacpp.characters import WIDE_WHITESPACE, class_runs
+from tokcheck.runtimes.llamacpp.vocab.characters import WIDE_WHITESPACE, class_runs
 
 _STAND_INS = {"N": "\xd1", "L": "\xd2", "P": "\xd3", "M": "\xd4", "S": "\xd5"}
 _OTHER, _HAN_LETTER, _HAN_OTHER = "\xd0", "\xd6", "\xd7"

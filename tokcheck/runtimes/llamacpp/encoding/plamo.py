@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.byte_tokens import plamo_byte_ids
-from tokcheck.runtimes.llamacpp.characters import WHITESPACE, from_code_points, to_code_points
-from tokcheck.runtimes.llamacpp.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.vocab.characters import WHITESPACE, from_code_points, to_code_points
+from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.vocab.token_table import plamo_byte_ids
 
 _INVALID, _UNKNOWN = -20_000_000, -10_000_000
 _LONGEST_TOKEN = 4096

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tokcheck.knowledge import llamacpp
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, ids_of_kind
-from tokcheck.runtimes.llamacpp import token_names as names
-from tokcheck.runtimes.llamacpp.keys import ARCHITECTURE_KEY, DEPRECATED_ROLE_KEYS, NAME_KEY, KeyReader
-from tokcheck.runtimes.llamacpp.token_table import TokenTable
+from tokcheck.runtimes.llamacpp.vocab.keys import ARCHITECTURE_KEY, DEPRECATED_ROLE_KEYS, NAME_KEY, KeyReader
+from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
 
 
 class SpecialIds:
@@ -38,7 +38,7 @@ class SpecialIds:
 
     def _guess_from_names(self) -> None:
         """Among several candidates llama.cpp takes the first in a hash table, whose order varies by build."""
-        for role, texts in names.ROLE_NAMES.items():
+        for role, texts in llamacpp.ROLE_NAMES.items():
             candidates = self._named(*texts) if self.ids[role] is None else []
             if len(candidates) > 1 and role != "eot":
                 self.unsettled.update(token_id for token_id in candidates if self.kinds[token_id] != Kind.CONTROL)
@@ -48,20 +48,20 @@ class SpecialIds:
 
     def _collect_stops(self, pre: str | None) -> None:
         for origin in ("declared", "default", "name"):
-            for role in names.STOP_ROLES:
+            for role in llamacpp.STOP_ROLES:
                 token_id = self.ids[role]
                 if token_id is not None and self.origins[role] == origin:
                     self.stops.setdefault(token_id, role if origin == "declared" else origin)
-        for token_id in self._named(*names.STOP_NAMES, *names.STOP_NAMES_BY_PRE.get(pre or "", ())):
+        for token_id in self._named(*llamacpp.STOP_NAMES, *llamacpp.STOP_NAMES_BY_PRE.get(pre or "", ())):
             self.stops.setdefault(token_id, "name")
             self.kinds[token_id] = Kind.CONTROL
 
     def _apply_exceptions(self) -> None:
-        for token_id in self._named(*names.ALWAYS_PRINTED):
+        for token_id in self._named(*llamacpp.ALWAYS_PRINTED):
             self.kinds[token_id] = Kind.USER_DEFINED
-        if all(self._named(*group) for group in names.HARMONY_STOPS):
+        if all(self._named(*group) for group in llamacpp.HARMONY_STOPS):
             self._unstop("<|end|>", Kind.USER_DEFINED)
-        if self._named(names.PLAIN_S_MARKER) or self.stops.keys() & self._named(*names.PLAIN_S_STOPS):
+        if self._named(llamacpp.PLAIN_S_MARKER) or self.stops.keys() & self._named(*llamacpp.PLAIN_S_STOPS):
             self._unstop("</s>", Kind.NORMAL)
 
     def _unstop(self, text: str, kind: Kind) -> None:
@@ -79,18 +79,20 @@ def stripping(
     """The tokens that swallow whitespace on their left, and on their right. No key holds this, so names decide."""
     model_name = (keys.string(NAME_KEY) or "").lower()
     architecture = keys.string(ARCHITECTURE_KEY) or ""
-    if _mentions(declared_pre, names.MASK_LSTRIP_PRES) or _mentions(architecture, names.MASK_LSTRIP_ARCHITECTURES):
+    if _mentions(declared_pre, llamacpp.MASK_LSTRIP_PRES) or _mentions(
+        architecture, llamacpp.MASK_LSTRIP_ARCHITECTURES
+    ):
         return _ids(index, "<mask>"), frozenset()
-    if _mentions(model_name, names.PHI3_MODEL_NAMES):
+    if _mentions(model_name, llamacpp.PHI3_MODEL_NAMES):
         return frozenset(), _phi3_rstrip(keys, index, kinds)
-    return _ids(index, "[MASK]") if names.MODERN_BERT_MODEL_NAME in model_name else frozenset(), frozenset()
+    return _ids(index, "[MASK]") if llamacpp.MODERN_BERT_MODEL_NAME in model_name else frozenset(), frozenset()
 
 
 def _phi3_rstrip(keys: KeyReader, index: dict[str, int], kinds: bytes) -> frozenset[int]:
-    if missing := [text for text in ("</s>", *names.PHI3_UNSTRIPPED) if text not in index]:
+    if missing := [text for text in ("</s>", *llamacpp.PHI3_UNSTRIPPED) if text not in index]:
         message = f"the model's name makes llama.cpp take it for Phi-3, but it has no {' or '.join(missing)} token"
         keys.refuse("missing-token", NAME_KEY, message)
-    return _ids(index, "</s>").union(ids_of_kind(kinds, *WHOLE_KINDS)) - _ids(index, *names.PHI3_UNSTRIPPED)
+    return _ids(index, "</s>").union(ids_of_kind(kinds, *WHOLE_KINDS)) - _ids(index, *llamacpp.PHI3_UNSTRIPPED)
 
 
 def _mentions(text: str, parts: tuple[str, ...]) -> bool:

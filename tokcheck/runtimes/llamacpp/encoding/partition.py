@@ -9,10 +9,10 @@ from functools import cached_property
 
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, ids_of_kind
-from tokcheck.runtimes.llamacpp.characters import ASCII_WHITESPACE, stored_bytes
-from tokcheck.runtimes.llamacpp.dna import visible_text
-from tokcheck.runtimes.llamacpp.introsort import sorted_positions
-from tokcheck.runtimes.llamacpp.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.encoding.dna import visible_text
+from tokcheck.runtimes.llamacpp.encoding.introsort import sorted_positions
+from tokcheck.runtimes.llamacpp.vocab.characters import ASCII_WHITESPACE, stored_bytes
+from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
 
 _SPACES = frozenset(ASCII_WHITESPACE.encode())
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from tokcheck.runtimes.llamacpp.characters import WHITESPACE, to_code_points
-from tokcheck.runtimes.llamacpp.loader import LlamaVocab
+from tokcheck.runtimes.llamacpp.vocab.characters import WHITESPACE, to_code_points
+from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
 
 _OPEN, _CLOSE, _OTHER = "<dna>", "</dna>", "<oov>"
 # Keeps a k-mer apart from the ordinary token with the same letters.

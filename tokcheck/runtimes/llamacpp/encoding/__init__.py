@@ -1,0 +1,1 @@
+"""How llama.cpp encodes and decodes text with a loaded vocabulary."""

@@ -1,0 +1,1 @@
+"""How llama.cpp loads the vocabulary of a GGUF."""
