@@ -14,7 +14,7 @@ _HOMES = {
     "compare": "api.checking",
     "check": "api.checking",
     "fix": "api.fixing",
-    "guard": "api.hook",
+    "guard": "api.guarding",
     "load": "api.tokenizer",
     "Tokenizer": "api.tokenizer",
     "Report": "model.report",
@@ -40,7 +40,7 @@ TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
     from tokcheck.api.checking import check, compare
     from tokcheck.api.fixing import fix
-    from tokcheck.api.hook import guard
+    from tokcheck.api.guarding import guard
     from tokcheck.api.tokenizer import Tokenizer, load
     from tokcheck.model.errors import TokcheckError
     from tokcheck.model.report import CheckError, Finding, Report

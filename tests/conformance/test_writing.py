@@ -10,7 +10,8 @@ from tests.conformance.real_llama import RealLlama, Refused
 from tests.fix.storage.models import require_insert, with_fields
 from tests.support import read_gguf
 from tokcheck.api.inputs import read
-from tokcheck.fix.store import undo, write_copy, write_in_place
+from tokcheck.fix.storage.copying import write_copy
+from tokcheck.fix.storage.in_place import undo, write_in_place
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.sources.interrupted import SPOILED_MAGIC
 

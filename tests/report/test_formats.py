@@ -9,7 +9,7 @@ import pytest
 
 from tests.report.models import FAULTY, FORMATS, HEALTHY, REFERENCE
 from tests.support import ROOT, copy_folder
-from tokcheck.report.places import place_of
+from tokcheck.report.annotations import place_of
 
 
 @pytest.fixture(autouse=True)

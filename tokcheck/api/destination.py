@@ -3,28 +3,50 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from tokcheck.api.input_files import current_path, existing_paths, files_of, tokenizer_files_of
 from tokcheck.api.inputs import read
-from tokcheck.api.output_paths import Copy, Output
-from tokcheck.fix import journal, places
-from tokcheck.fix.copying import check_file_output, check_folder_output
-from tokcheck.fix.in_place import files_to_change
-from tokcheck.fix.modelfile import modelfile_text, write_modelfile
+from tokcheck.fix.changes import PLACE_PREFIX
 from tokcheck.fix.plan import Plan
-from tokcheck.fix.store import Written, write_copy, write_in_place
-from tokcheck.fix.tensor_changes import PLACE_PREFIX
-from tokcheck.fix.written import as_write_error
+from tokcheck.fix.storage import journal, refusals
+from tokcheck.fix.storage.copying import (
+    check_file_output,
+    check_folder_output,
+    modelfile_beside,
+    modelfile_text,
+    write_copy,
+    write_modelfile,
+)
+from tokcheck.fix.storage.in_place import files_to_change, write_in_place
+from tokcheck.fix.storage.refusals import Written, as_write_error
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import shell_path
 from tokcheck.model.errors import FileError, UsageError, WriteError
 from tokcheck.readers.gguf_header import sharing_arrays
+from tokcheck.readers.gguf_shards import shard_count, shards_of
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 from tokcheck.sources.interrupted import undo_path
+from tokcheck.sources.local import FileBlob, LocalFolder
+
+# Endings that tell other programs what a file holds. None marks a kind of file that a copy never is.
+_FORMAT_BY_ENDING = {
+    ".gguf": Format.GGUF,
+    ".json": Format.TOKENIZER_JSON,
+    ".model": Format.SENTENCEPIECE,
+    ".spm": Format.SENTENCEPIECE,
+    ".tiktoken": Format.TIKTOKEN,
+    **dict.fromkeys((".safetensors", ".jinja", ".txt", ".toml", ".modelfile", ".tokcheck-undo", ".tokcheck-partial")),
+}
+_DESCRIPTIONS = {Format.GGUF: "a GGUF", Format.TOKENIZER_JSON: "a tokenizer.json"}
+
+_SHARD_NUMBER = re.compile(r"(?i)-\d{5}(?=-of-\d{5}\.gguf$)")
+_COMMANDS_THAT_NAME_A_FILE = ("FROM", "ADAPTER", "DRAFT")
 
 
 class Destination:
@@ -53,7 +75,7 @@ class Destination:
         self._older_undo_files: tuple[str, ...] = ()
         if self.is_plan:
             return
-        places.refuse_temporary_names([*self._inputs, *self._also_read])
+        refusals.refuse_temporary_names([*self._inputs, *self._also_read])
         if is_many and self._output is not None:
             self._check_all_copies(self._output, sources)
         elif is_many:
@@ -85,7 +107,7 @@ class Destination:
         for path in copy.paths:
             with as_write_error(path):
                 (check_folder_output if content is Format.FOLDER else check_file_output)(path, inputs)
-                places.refuse_replacing(path, self._also_read)
+                refusals.refuse_replacing(path, self._also_read)
             if content is not Format.FOLDER and path != output.path and os.path.lexists(path):
                 cause = "it exists already, and only a file that -o names itself is replaced"
                 raise WriteError(str(path), f"{cause}; remove it, or choose another output")
@@ -108,7 +130,7 @@ class Destination:
         """Hard links do not count: an in-place write leaves the other names of a file as they were."""
         if self._reference is None or not files_of(original):
             return None
-        of_reference = set(map(places.real, tokenizer_files_of(self._reference)))
+        of_reference = set(map(refusals.real, tokenizer_files_of(self._reference)))
         return next((path for path in files_to_change(original, edited) if path in of_reference), None)
 
     def store(self, original: Artifact, plan: Plan) -> tuple[str, Written]:
@@ -132,3 +154,108 @@ class Destination:
         write_modelfile(text, copy.modelfile)
         notice = f"import it with: ollama create NAME -f {shell_path(copy.modelfile)}"
         return str(copy.modelfile), Written((*written.paths, str(copy.modelfile)), (*written.notices, notice))
+
+
+class Copy(NamedTuple):
+    """Where the copy of one model goes."""
+
+    target: Path  # a file for a lone file, and a folder for a folder or a split GGUF
+    paths: tuple[Path, ...]  # all that is created, starting with the one under which the copy is read
+    modelfile: Path | None = None
+
+
+class Output:
+    def __init__(self, name: str | os.PathLike[str], is_shared: bool) -> None:
+        self.path = Path(name)
+        # `Path` drops the slash that ends `fixed/`, and that slash is how a user asks for a new folder.
+        self._is_written_as_folder = os.path.basename(os.fspath(name)) in ("", os.curdir)
+        self._is_shared = is_shared
+
+    def copy_of(self, model: Artifact) -> Copy:
+        local = refusals.local_path(model)
+        is_split = model.format is Format.GGUF and shard_count(model.content) > 1
+        if is_split and model.modelfile is not None:
+            raise WriteError(model.path, "its GGUF is split; repair that by its own name")
+        must_be_folder = self._is_shared or is_split or model.format is Format.FOLDER
+        is_folder = must_be_folder or self._is_written_as_folder or os.path.isdir(self.path)
+        if is_folder:
+            self._check_folder_name()
+        else:
+            self._check_file_name(model.format, local)
+        if model.modelfile is not None:
+            gguf = self.path / _gguf_name(model.path) if is_folder else self.path
+            return Copy(gguf, (modelfile_beside(gguf), gguf), modelfile_beside(gguf))
+        if is_split:
+            return Copy(self.path, tuple(self.path / shard.file_name for shard in shards_of(model).found))
+        goes_inside = self._is_shared if model.format is Format.FOLDER else is_folder
+        target = self.path / os.path.basename(os.path.abspath(local)) if goes_inside else self.path
+        return Copy(target, (target,))
+
+    def _check_folder_name(self) -> None:
+        if os.path.isdir(self.path):
+            return
+        if os.path.lexists(self.path):
+            raise WriteError(str(self.path), "a folder is needed here, and this is a file; choose another output")
+        if _ending(self.path) in _FORMAT_BY_ENDING and not self._is_written_as_folder:
+            cause = "this is the name of a file, but the copy of a folder, a split GGUF or several models is a folder"
+            raise WriteError(str(self.path), f"{cause}; choose another name, or end this one with a slash")
+
+    def _check_file_name(self, content: Format, source: Path) -> None:
+        ending = _ending(self.path)
+        if ending != _ending(source) and _FORMAT_BY_ENDING.get(ending, content) is not content:
+            what = _DESCRIPTIONS.get(content, f"a {content.value} file")
+            cause = f"the copy is {what}, like its input, and this name says that it is something else"
+            raise WriteError(str(self.path), f"{cause}; -o does not convert, so choose another name")
+
+
+def _ending(path: Path) -> str:
+    return ".modelfile" if path.name.lower() == "modelfile" else path.suffix.lower()
+
+
+def _gguf_name(ollama_name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", os.path.basename(ollama_name).removeprefix("ollama:")) + ".gguf"
+
+
+def existing_paths(names: Iterable[object]) -> list[Path]:
+    """Leaves out what is not on this computer, such as a name on the Hub or an object in memory."""
+    return [Path(name) for name in names if isinstance(name, str | os.PathLike) and os.path.exists(name)]
+
+
+def current_path(artifact: Artifact) -> Path | None:
+    """The path as the user gave it, or the absolute one if the working folder has changed since `load`."""
+    source = artifact.source
+    if not isinstance(source, FileBlob | LocalFolder) or source.local_path is None:
+        return source.local_path if source else None
+    return source.local_path if source.local_path.absolute() == source.absolute_path else source.absolute_path
+
+
+def files_of(artifact: Artifact) -> list[Path]:
+    """The model's file or folder and its other shards; for an Ollama model, also the Modelfile and what it names."""
+    local = current_path(artifact)
+    if local is None:
+        return []
+    names: list[object] = [local, *_other_shards(local)]
+    if artifact.modelfile is not None:
+        named = (c.value for c in artifact.modelfile.commands if c.name in _COMMANDS_THAT_NAME_A_FILE)
+        names += [artifact.path, *named]
+    return existing_paths(names)
+
+
+def tokenizer_files_of(artifact: Artifact) -> list[Path]:
+    """Like `files_of`, but of a folder only the files that decide its values.
+
+    A GGUF or a second tokenizer file that lies in a folder may be repaired from that folder.
+    """
+    local = current_path(artifact)
+    if local is None or artifact.format is not Format.FOLDER:
+        return files_of(artifact)
+    return [local / name for name in (artifact.main_file, *artifact.documents)]
+
+
+def _other_shards(path: Path) -> list[Path]:
+    """They are found by name, so that a damaged shard counts too, and any shard stands for the whole split."""
+    if _SHARD_NUMBER.search(path.name):
+        split = _SHARD_NUMBER.sub("", path.name)
+        with suppress(OSError):  # the folder may not be listed
+            return [other for other in path.parent.iterdir() if _SHARD_NUMBER.sub("", other.name) == split]
+    return []

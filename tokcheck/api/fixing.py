@@ -15,9 +15,8 @@ from tokcheck.api.inputs import open_model
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.fix.assignments import value_files
-from tokcheck.fix.by_hand import plan_assignments
-from tokcheck.fix.live_writer import update_writer
-from tokcheck.fix.plan import Plan
+from tokcheck.fix.plan import Plan, plan_assignments
+from tokcheck.fix.storage.gguf import update_writer
 from tokcheck.model.report import FixReport, Report, Severity
 from tokcheck.model.run import Run
 from tokcheck.readers.live import is_gguf_writer

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokcheck.api.release import expand
-from tokcheck.fix import journal, places
-from tokcheck.fix.store import undo
+from tokcheck.fix.storage import journal, refusals
+from tokcheck.fix.storage.in_place import undo
 from tokcheck.model.display import count, listing
 from tokcheck.model.errors import WriteError
 from tokcheck.model.report import Failure, FixReport
@@ -49,7 +49,7 @@ def _models(names: Sequence[str]) -> list[str]:
     with_undo_file = [path for path in paths if os.path.exists(undo_path(path))]
     models: dict[Path, str] = {}
     for model in map(str, (*expand(paths), *with_undo_file)):
-        models.setdefault(places.real(Path(model)), model)
+        models.setdefault(refusals.real(Path(model)), model)
     return list(models.values())
 
 

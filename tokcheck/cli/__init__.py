@@ -4,17 +4,38 @@ from __future__ import annotations
 
 import argparse
 import gc
-import importlib
 import os
 import sys
 from collections.abc import Sequence
 
-from tokcheck.cli.formats import format_named_in, report_failure
-from tokcheck.cli.output import Parser, StdoutError, discard, prepare_streams, print_error, writing_stdout
+from tokcheck.cli import checking, fixing, showing
+from tokcheck.cli.output import (
+    Parser,
+    StdoutError,
+    discard,
+    format_named_in,
+    prepare_streams,
+    print_error,
+    report_failure,
+    writing_stdout,
+)
 from tokcheck.model.errors import TokcheckError, internal_error
 from tokcheck.version import __version__
 
-_COMMANDS = ("compare", "check", "fix", "set", "undo", "show", "encode", "guard", "pre-commit", "rules", "completion")
+# The docstring of a `run_` function is its command's help text.
+_COMMANDS = {
+    "compare": (checking.add_compare_arguments, checking.run_compare),
+    "check": (checking.add_check_arguments, checking.run_check),
+    "fix": (fixing.add_fix_arguments, fixing.run_fix),
+    "set": (fixing.add_set_arguments, fixing.run_set),
+    "undo": (fixing.add_undo_arguments, fixing.run_undo),
+    "show": (showing.add_show_arguments, showing.run_show),
+    "encode": (showing.add_encode_arguments, showing.run_encode),
+    "guard": (checking.add_guard_arguments, checking.run_guard),
+    "pre-commit": (checking.add_pre_commit_arguments, checking.run_pre_commit),
+    "rules": (showing.add_rules_arguments, showing.run_rules),
+    "completion": (showing.add_completion_arguments, showing.run_completion),
+}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -26,11 +47,10 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tokcheck {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        module = importlib.import_module(f"tokcheck.cli.{name.replace('-', '_')}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+    for name, (add_arguments, run) in _COMMANDS.items():
+        command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        add_arguments(command)
+        command.set_defaults(run=run)
     return parser
 
 
@@ -69,7 +89,7 @@ def _run(words: list[str]) -> int:
     report_format = format_named_in(words)
     try:
         arguments = build_parser().parse_args(words)
-        from tokcheck.cli.progress_bar import show_progress_on_terminal
+        from tokcheck.cli.output import show_progress_on_terminal
 
         show_progress_on_terminal()
         status: int = arguments.run(arguments)

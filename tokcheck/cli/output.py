@@ -7,16 +7,22 @@ import codecs
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 
-from tokcheck.model.errors import UsageError
+from tokcheck.model import progress
+from tokcheck.model.display import escape
+from tokcheck.model.errors import FileError, TokcheckError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn, TextIO
 
+    from tokcheck.model.report import Report
     from tokcheck.report.style import Style
+
+FORMATS = ("text", "json", "sarif", "github", "markdown", "html")
 
 
 class StdoutError(Exception):
@@ -118,3 +124,69 @@ def print_error(path: str, message: str) -> None:
         raise
     except OSError:  # there is nowhere left to say it, but the exit status still does
         discard(sys.stderr)
+
+
+def format_named_in(words: Sequence[str]) -> str:
+    """Works on a command line that does not parse, so that its error comes in that format too."""
+    own = words[: words.index("--")] if "--" in words else words
+    parts = [part for word in own for part in (word.split("=", 1) if word.startswith("--format=") else [word])]
+    named = [value for flag, value in pairwise(parts) if flag == "--format" and value in FORMATS]
+    return named[-1] if named else "text"
+
+
+def report_failure(error: TokcheckError, name: str) -> int:
+    from tokcheck.model.report import Failure, Report
+
+    if os.environ.get("TOKCHECK_TRACEBACK") and error.__cause__:
+        raise error
+    path, message = (error.path, error.cause) if isinstance(error, FileError) else ("", str(error))
+    print_formatted(Report(errors=(Failure(path=path, message=message),)), name)
+    return 2
+
+
+def print_formatted(report: Report, name: str, verbose: bool = False, is_plan: bool = False) -> None:
+    for failure in report.errors:
+        print_error(failure.path, failure.message)
+    if name == "json":
+        print_json(report.to_dict())
+    elif name == "sarif":
+        from tokcheck.report.annotations import sarif_log
+
+        print_json(sarif_log(report, _repository(), is_plan))
+    elif name != "text":
+        print_utf8(_document(report, name, verbose, is_plan))
+    elif report.checked or report.skipped:
+        from tokcheck.report.text import render_text
+
+        print_text(render_text(report, terminal_style(), verbose, is_plan))
+
+
+def _document(report: Report, name: str, verbose: bool, is_plan: bool) -> str:
+    from tokcheck.report import html, markdown
+    from tokcheck.report.annotations import render_github
+
+    if name == "github":
+        return render_github(report, _repository(), verbose, is_plan)
+    if name == "markdown":
+        return markdown.render_markdown(report, verbose, is_plan)
+    return html.render_html(report, verbose, is_plan)
+
+
+def _repository() -> str:
+    return os.environ.get("GITHUB_WORKSPACE") or os.curdir
+
+
+def show_progress_on_terminal() -> None:
+    if sys.stderr.isatty():
+        progress.display.set(_bar)
+
+
+@contextmanager
+def _bar(description: str, total_bytes: int) -> Iterator[progress.Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(description), total=total_bytes)
+        yield lambda done: bar.update(task, completed=done)

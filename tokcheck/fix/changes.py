@@ -7,17 +7,20 @@ from itertools import compress, count
 from operator import ne
 from typing import Any
 
-from tokcheck.fix.tensor_changes import in_tensors
 from tokcheck.model import display
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.gguf import TYPES_KEY, Field
 from tokcheck.model.report import Change
+from tokcheck.model.tensor_edit import ReorderRows, SetValues, TensorChange
 from tokcheck.model.vocab import Kind
+from tokcheck.runtimes.network.dispatch import tensors_in
 from tokcheck.runtimes.runtime import Model
 
 Difference = tuple[str, Any, Any]
 _MOST_ITEMS = 6
 _LONGEST_TEXT = 80
+
+PLACE_PREFIX = "tensor "
 
 
 def changes_between(before: Model, after: Model, rule: str | None, safe: bool) -> list[Change]:
@@ -124,3 +127,19 @@ def _brief(value: Any) -> Any:
     if isinstance(value, Mapping):
         return _brief(str(value.get("content") or value.get("type") or display.count(value, "key")))
     return value
+
+
+def in_tensors(before: Artifact, after: Artifact) -> Iterator[tuple[str, str | None, str]]:
+    """One line for all the tensors that change alike."""
+    groups: dict[tuple[str | None, str], list[str]] = {}
+    for name, change in after.tensor_edits[len(before.tensor_edits) :]:
+        groups.setdefault(_described(change, name in tensors_in(before)), []).append(name)
+    yield from ((PLACE_PREFIX + display.listing(names, 1), *words) for words, names in groups.items())
+
+
+def _described(change: TensorChange, existed: bool) -> tuple[str | None, str]:
+    if isinstance(change, SetValues):
+        return "other values" if existed else None, display.count(change.values, "value")
+    if isinstance(change, ReorderRows):
+        return "rows as stored", "rows reordered"
+    return "values as stored", f"values {change.amount:+g}"

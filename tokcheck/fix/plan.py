@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tokcheck.compare.ledger import Entry, Ledger
+from tokcheck.compare.rule import Stage
 from tokcheck.compare.rules.vocabulary.tokens import ROWS_KEY
 from tokcheck.editing.apply import apply, expecting_current
+from tokcheck.fix.assignments import parse_assignment
 from tokcheck.fix.changes import changes_between
 from tokcheck.model.edit import Edit
-from tokcheck.model.errors import EditError
+from tokcheck.model.errors import EditError, ReadError, UsageError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Change
 from tokcheck.runtimes.runtime import Model
@@ -20,6 +22,12 @@ Step = tuple[Entry, list[Edit]]
 # One repair can uncover the next fault: nothing can be said about ids until the file loads.
 _MOST_ROUNDS = 4
 _ABOUT_IDS = {"tokens", "kinds", "scores", "matching", "stops", *ROLE_KEYS}
+
+# Beside the container and architecture stages. Other errors are reported, but the user may know better.
+_STOPS_LOADING = {
+    *("token-repeated", "array-too-short", "embedding-rows-mismatch", "load-refused", "id-out-of-range"),
+    *("pre-unknown", "template-invalid", "template-unsafe", "template-runaway"),
+}
 
 
 @dataclass(frozen=True)
@@ -97,3 +105,35 @@ def _rules_to_mend(ledger: Ledger, with_warnings: bool) -> set[str]:
         if entry.fault.severity == "error"
         or (entry.edits and entry.fault.severity == "warning" and (with_warnings or entry.rule.paired))
     }
+
+
+def plan_assignments(model: Model, words: Sequence[str], judge: Judge) -> Plan:
+    keys = [word.partition("=")[0] for word in words]
+    if repeated := next((key for key in keys if keys.count(key) > 1), None):
+        raise UsageError(f"{repeated} is given twice")
+    edited = model
+    for word in words:
+        try:
+            edited = apply(edited, [parse_assignment(edited, word)])
+        except (EditError, ReadError) as error:
+            raise UsageError(f"{model.path}: cannot set {word.partition('=')[0]}: {error}") from error
+    ledger = judge(edited)
+    problems = _load_problems(edited, ledger)
+    # A file that did not load before may be mended one value at a time.
+    if problems and (new := problems.keys() - _load_problems(model, judge(model)).keys()):
+        raise UsageError(f"{model.path}: refused, because it would not load: {problems[min(new)]}")
+    return Plan(edited, tuple(changes_between(model, edited, None, safe=True)), ledger)
+
+
+def _load_problems(model: Model, ledger: Ledger) -> dict[str, str]:
+    entries = (entry for cause in ledger.entries for entry in (cause, *cause.consequences))
+    problems = {
+        f"{entry.fingerprint} {entry.fault.message}": entry.fault.message for entry in filter(_is_fatal, entries)
+    }
+    return problems | {f"~{refusal.message}": refusal.message for refusal in model.refusals}
+
+
+def _is_fatal(entry: Entry) -> bool:
+    rule = entry.rule
+    is_error = entry.fault.severity == "error" or rule.name == "id-out-of-range"
+    return is_error and (rule.stage <= Stage.ARCHITECTURE or rule.name in _STOPS_LOADING)

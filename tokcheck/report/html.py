@@ -11,10 +11,10 @@ from typing import Any
 from tokcheck.compare.catalog import rule_named
 from tokcheck.model.display import count, escape
 from tokcheck.model.report import FixReport, Report
-from tokcheck.report import summary, tokens
-from tokcheck.report.cards import SIDES, Card, Example, cards, shows_notes
-from tokcheck.report.edits import edit_groups, edit_remarks
-from tokcheck.report.release import Release
+from tokcheck.report import summary
+from tokcheck.report.cards import SIDES, Card, Example, Release, cards, shows_notes
+from tokcheck.report.encodings import columns, shown_piece
+from tokcheck.report.summary import edit_groups, edit_remarks
 from tokcheck.version import __version__
 
 _HEAD = """<!doctype html>
@@ -111,17 +111,17 @@ def _drawn(example: Example | None) -> str:
     encodings = [example[side] for side in SIDES]
     refusals = [" (fails on this text)" if encoding["ids"] is None else "" for encoding in encodings]
     labels = "".join(f"<div>{side}{refusal}</div>" for side, refusal in zip(SIDES, refusals, strict=True))
-    columns = [f'<div class="column labels">{labels}</div>']
-    for agrees, spans in tokens.columns(encodings):
+    drawn = [f'<div class="column labels">{labels}</div>']
+    for agrees, spans in columns(encodings):
         rows = (
             f'<div class="{side}">{_tokens(example[side], span)}</div>' for side, span in zip(SIDES, spans, strict=True)
         )
-        columns.append(f'<div class="column {"same" if agrees else "differs"}">{"".join(rows)}</div>')
-    return f'<div class="tokens">{"".join(columns)}</div>'
+        drawn.append(f'<div class="column {"same" if agrees else "differs"}">{"".join(rows)}</div>')
+    return f'<div class="tokens">{"".join(drawn)}</div>'
 
 
 def _tokens(encoding: Mapping[str, Any], span: range) -> str:
-    shown = ((_text(tokens.shown_piece(encoding["pieces"][place])), encoding["ids"][place]) for place in span)
+    shown = ((_text(shown_piece(encoding["pieces"][place])), encoding["ids"][place]) for place in span)
     return "".join(f'<span class="token"><bdi>{piece}</bdi><small>{number}</small></span>' for piece, number in shown)
 
 

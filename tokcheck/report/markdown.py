@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tokcheck.model.display import escape
 from tokcheck.model.report import FixReport, Report
-from tokcheck.report import summary, tokens
-from tokcheck.report.cards import SIDES, Card, Example, shown_cards
-from tokcheck.report.edits import edit_groups, edit_remarks
-from tokcheck.report.release import Release
+from tokcheck.report import summary
+from tokcheck.report.cards import SIDES, Card, Example, Release, shown_cards
+from tokcheck.report.encodings import draw
 from tokcheck.report.style import Style, inert
+from tokcheck.report.summary import edit_groups, edit_remarks
 from tokcheck.version import __version__
 
 _WORD = re.compile(r"(?:`[^`]*`|\S)+")
@@ -60,7 +60,7 @@ def _fenced(lines: Iterable[str]) -> str:
 
 
 def _drawn(example: Example | None) -> str:
-    return _fenced(tokens.draw(SIDES, [example[side] for side in SIDES], Style())) if example else ""
+    return _fenced(draw(SIDES, [example[side] for side in SIDES], Style())) if example else ""
 
 
 def _card(card: Card) -> Iterator[str]:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from tokcheck.model.display import escape
 from tokcheck.model.report import FixReport, Report
-from tokcheck.report import summary, tokens
-from tokcheck.report.cards import SIDES, Card, Example, shown_cards
-from tokcheck.report.edits import edit_lines
-from tokcheck.report.release import Release
+from tokcheck.report import summary
+from tokcheck.report.cards import SIDES, Card, Example, Release, shown_cards
+from tokcheck.report.encodings import draw
 from tokcheck.report.style import Style, inert, table
+from tokcheck.report.summary import edit_lines
 
 
 def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bool = False) -> str:
@@ -40,7 +40,7 @@ def _card_lines(card: Card, style: Style) -> Iterator[str]:
 
 
 def _drawn(example: Example | None, style: Style) -> list[str]:
-    lines = tokens.draw(SIDES, [example[side] for side in SIDES], style) if example else []
+    lines = draw(SIDES, [example[side] for side in SIDES], style) if example else []
     return [f"     {line}".rstrip() for line in lines]
 
 

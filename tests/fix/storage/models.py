@@ -11,8 +11,8 @@ import pytest
 
 from tests.support import FIXTURES, copy_folder
 from tokcheck.api.inputs import read
-from tokcheck.fix import kernel
-from tokcheck.fix.store import write_in_place
+from tokcheck.fix.storage import disk
+from tokcheck.fix.storage.in_place import write_in_place
 from tokcheck.model.gguf import Field, GgufType
 
 NOTE = "general.description"
@@ -50,10 +50,10 @@ def make_model(parent, kind):
 
 def require_insert(folder):
     with open(folder / "probe", "wb+", buffering=0) as file:
-        block = kernel.block_size(file.fileno()) or 1
+        block = disk.block_size(file.fileno()) or 1
         file.write(bytes(2 * block))
-        with kernel.lease(file.fileno()) as is_granted:
-            can_insert = is_granted and kernel.shift(file.fileno(), block, block)
+        with disk.lease(file.fileno()) as is_granted:
+            can_insert = is_granted and disk.shift(file.fileno(), block, block)
     (folder / "probe").unlink()
     if not can_insert:
         pytest.skip("this file system cannot insert blocks")

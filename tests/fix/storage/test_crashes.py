@@ -10,8 +10,9 @@ import pytest
 
 from tests.fix.storage.models import WAYS, edit, fix, make_model, posix_only, snapshot
 from tokcheck.api.inputs import read
-from tokcheck.fix import kernel
-from tokcheck.fix.store import undo, write_copy, write_in_place
+from tokcheck.fix.storage import disk
+from tokcheck.fix.storage.copying import write_copy
+from tokcheck.fix.storage.in_place import undo, write_in_place
 from tokcheck.model.errors import ReadError, WriteError
 
 pytestmark = [posix_only, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
@@ -30,7 +31,7 @@ def no_waiting_for_the_disk(monkeypatch):
 def case(request, tmp_path, monkeypatch):
     (home := tmp_path / "home").mkdir()
     if request.param == "copy":
-        monkeypatch.setattr(kernel, "shift", lambda *_: False)
+        monkeypatch.setattr(disk, "shift", lambda *_: False)
     return home, make_model(home, request.param), WAYS.get(request.param, 15000)
 
 
@@ -47,7 +48,7 @@ def fail_at(step, failure, patch):
 
         return call
 
-    for module, name in [(kernel, "shift"), *((os, name) for name in CALLS if hasattr(os, name))]:
+    for module, name in [(disk, "shift"), *((os, name) for name in CALLS if hasattr(os, name))]:
         patch(module, name, failing(name, getattr(module, name)))
     return counter
 
@@ -191,7 +192,7 @@ def test_a_killed_copy_leaves_no_output_and_the_next_clears_up(tmp_path, kind):
 def test_an_insert_that_only_lengthened_the_file_is_taken_back(tmp_path, monkeypatch):
     path = make_model(tmp_path, "insert")
     before = snapshot(tmp_path)
-    monkeypatch.setattr(kernel, "shift", lambda fd, _, distance: os.ftruncate(fd, os.fstat(fd).st_size + distance))
+    monkeypatch.setattr(disk, "shift", lambda fd, _, distance: os.ftruncate(fd, os.fstat(fd).st_size + distance))
     with pytest.raises(WriteError, match="file system failed"):
         fix(path)
     assert snapshot(tmp_path) == before
@@ -199,10 +200,10 @@ def test_an_insert_that_only_lengthened_the_file_is_taken_back(tmp_path, monkeyp
 
 def test_each_step_is_synced_before_the_next(tmp_path, monkeypatch):
     path, steps = make_model(tmp_path, "insert"), []
-    write, shift = os.write, kernel.shift
+    write, shift = os.write, disk.shift
     monkeypatch.setattr(os, "write", lambda fd, data: steps.append(bytes(data[:4])) or write(fd, data))
     monkeypatch.setattr(os, "fsync", lambda fd: steps.append("sync"))
-    monkeypatch.setattr(kernel, "shift", lambda *arguments: steps.append("insert") or shift(*arguments))
+    monkeypatch.setattr(disk, "shift", lambda *arguments: steps.append("insert") or shift(*arguments))
     fix(path)
     assert steps == [b"tokc", "sync", "sync", b"UNDO", "sync", "insert", "sync", b"\3\0\0\0", "sync", b"GGUF", "sync"]
 

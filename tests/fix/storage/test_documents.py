@@ -10,8 +10,9 @@ from tests.fix.storage.models import edit, make_model, snapshot
 from tests.support import FIXTURES, copy_folder
 from tokcheck.api.inputs import open_model, read
 from tokcheck.editing.apply import apply
-from tokcheck.fix.json_text import edited_json
-from tokcheck.fix.store import undo, write_copy, write_in_place
+from tokcheck.fix.storage.copying import write_copy
+from tokcheck.fix.storage.documents import edited_json
+from tokcheck.fix.storage.in_place import undo, write_in_place
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.errors import WriteError
 from tokcheck.model.vocab import Kind

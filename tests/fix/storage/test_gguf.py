@@ -22,8 +22,10 @@ from tests.fix.storage.models import (
 )
 from tests.support import read_gguf
 from tokcheck.api.inputs import read
-from tokcheck.fix import kernel
-from tokcheck.fix.store import Written, undo, write_copy, write_in_place
+from tokcheck.fix.storage import disk
+from tokcheck.fix.storage.copying import write_copy
+from tokcheck.fix.storage.in_place import undo, write_in_place
+from tokcheck.fix.storage.refusals import Written
 from tokcheck.model.errors import WriteError
 from tokcheck.model.gguf import Field, GgufType
 
@@ -89,7 +91,7 @@ def test_every_small_amount_of_slack_is_taken_up(tmp_path):
 
 
 def test_without_an_insert_the_file_is_copied_and_that_is_said(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernel, "block_size", lambda fd: None)
+    monkeypatch.setattr(disk, "block_size", lambda fd: None)
     monkeypatch.delattr("os.copy_file_range", raising=False)
     path = make_gguf(tmp_path / "m.gguf")
     path.chmod(0o640)

@@ -13,8 +13,9 @@ import pytest
 
 from tests.fix.storage.models import NOTE, edit, fix, make_model, posix_only, snapshot
 from tests.support import read_gguf
-from tokcheck.fix import journal, kernel
-from tokcheck.fix.store import undo, write_copy, write_in_place
+from tokcheck.fix.storage import disk, journal
+from tokcheck.fix.storage.copying import write_copy
+from tokcheck.fix.storage.in_place import undo, write_in_place
 from tokcheck.model.errors import WriteError
 
 pytestmark = posix_only
@@ -46,7 +47,7 @@ def test_data_never_moves_under_a_mapping(tmp_path, undoing):
 def test_an_opener_during_the_insert_waits_and_does_not_kill_the_writer(tmp_path, monkeypatch):
     import fcntl
 
-    path, shift, openers = make_model(tmp_path, "insert"), kernel.shift, []
+    path, shift, openers = make_model(tmp_path, "insert"), disk.shift, []
 
     def shift_once_somebody_waits(fd, *arguments):
         openers.append(subprocess.Popen([sys.executable, "-c", "import sys; open(sys.argv[1]).close()", path]))
@@ -55,7 +56,7 @@ def test_an_opener_during_the_insert_waits_and_does_not_kill_the_writer(tmp_path
         assert openers[0].poll() is None
         return shift(fd, *arguments)
 
-    monkeypatch.setattr(kernel, "shift", shift_once_somebody_waits)
+    monkeypatch.setattr(disk, "shift", shift_once_somebody_waits)
     assert not fix(path).notices
     assert openers[0].wait() == 0
 
@@ -118,7 +119,7 @@ def test_the_system_stops_a_write_part_way(tmp_path, kind):
 
 def test_no_insert_where_a_lease_does_not_see_mappings(tmp_path, monkeypatch):
     path, overlayfs = make_model(tmp_path, "insert"), 0x794C7630
-    monkeypatch.setattr(kernel, "_file_system", lambda fd: overlayfs)
+    monkeypatch.setattr(disk, "_file_system", lambda fd: overlayfs)
     assert "copied and renamed" in fix(path).notices[0]
 
 

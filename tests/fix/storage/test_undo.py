@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.fix.storage.models import fix, make_model, snapshot
-from tokcheck.fix.store import undo
+from tokcheck.fix.storage.in_place import undo
 from tokcheck.model.errors import WriteError
 
 SAMPLE = Path(__file__).with_name("undo-version-1.zip")

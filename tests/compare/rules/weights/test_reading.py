@@ -9,7 +9,7 @@ from tests.compare.rules.weights.models import EMBEDDING, converted, found, stor
 from tests.support import problems, read_gguf
 from tokcheck.api.inputs import open_model
 from tokcheck.editing.apply import apply
-from tokcheck.fix.store import write_copy
+from tokcheck.fix.storage.copying import write_copy
 from tokcheck.model.edit import Edit
 from tokcheck.model.tensor_edit import SetValues
 from tokcheck.sources.local import FileBlob

@@ -9,9 +9,9 @@ import zlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from tokcheck.fix import disk
-from tokcheck.fix.contents import is_plain_name
-from tokcheck.fix.holding import Holder, partial_path, set_mode
+from tokcheck.fix.storage import disk
+from tokcheck.fix.storage.documents import is_plain_name
+from tokcheck.fix.storage.locking import Holder, partial_path, set_mode
 from tokcheck.model.errors import WriteError
 from tokcheck.model.limits import MAX_DOCUMENT_BYTES
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tokcheck.fix import disk, kernel
+from tokcheck.fix.storage import disk
 from tokcheck.model.errors import WriteError
 
 PARTIAL_SUFFIX = ".tokcheck-partial"
@@ -48,7 +48,7 @@ class Holder(ExitStack):
             access = os.O_RDONLY if path.is_dir() or (not flags and not os.access(path, os.W_OK)) else os.O_RDWR
             fd = self._open[path] = os.open(path, access | flags | disk.BINARY, 0o666)
             # The fixer before us may have renamed a new file into place between our open and our lock.
-            if not kernel.try_lock(fd) or not os.path.samestat(os.fstat(fd), os.stat(path)):
+            if not disk.try_lock(fd) or not os.path.samestat(os.fstat(fd), os.stat(path)):
                 self._close(path)
                 raise WriteError(str(path), _BUSY)
         return self._open[path]
@@ -72,7 +72,7 @@ class Holder(ExitStack):
     def move(self, partial: Path, path: Path, durably: bool = True) -> None:
         """The new file arrives locked."""
         if durably and partial in self._open:
-            kernel.sync(self._open[partial])
+            disk.sync(self._open[partial])
         if sys.platform == "win32":  # where an open file can be neither renamed nor replaced
             self._close(partial)
             self._close(path)

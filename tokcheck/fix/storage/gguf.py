@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
-from tokcheck.fix import disk
-from tokcheck.fix.written import CHANGED_SINCE_READ
+from tokcheck.fix.storage import disk
+from tokcheck.fix.storage.refusals import CHANGED_SINCE_READ
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, MemoryBlob
 from tokcheck.model.errors import ReadError, WriteError
 from tokcheck.model.gguf import STRUCT_CODES, Field, GgufType, Header, TensorInfo
+from tokcheck.model.tensor_edit import ReorderRows
 from tokcheck.readers.gguf_header import MAGIC, read_header
+from tokcheck.readers.gguf_shards import TENSOR_COUNT_KEY
+from tokcheck.readers.live import first_shard
+from tokcheck.runtimes.llamacpp.container import byte_size
+from tokcheck.runtimes.network.decoding import to_floats
+from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_in
+from tokcheck.runtimes.network.tensors import Plane
 
 PADDING_KEY = "tokcheck.padding"
 _pack_length = struct.Struct("<Q").pack
+
+_F32 = 0
 
 
 @dataclass(frozen=True)
@@ -124,3 +134,67 @@ def _strings(texts: Iterable[str]) -> bytes:
 def _tensor(tensor: TensorInfo) -> bytes:
     rank = len(tensor.dims)
     return _strings([tensor.name]) + struct.pack(f"<I{rank}QIQ", rank, *tensor.dims, tensor.ggml_type, tensor.offset)
+
+
+def tensor_patches(original: Artifact, edited: Artifact) -> Iterator[tuple[Blob, int, bytes]]:
+    """One tensor at a time, so that no more than one is held in memory."""
+    for name in dict(edited.tensor_edits):
+        old, new = tensors_in(original).get(name), tensors_in(edited)[name]
+        if old is not None and len(old.shape) == 1:
+            yield old.planes[0].blob, old.planes[0].offset, to_floats(old.type_name, new.values())
+        elif old is not None:
+            yield from ((plane.blob, plane.offset, _reordered(new, plane)) for plane in old.planes)
+
+
+def _reordered(tensor: StoredTensor, plane: Plane) -> bytes:
+    rows = plane.read(list(range(tensor.row_count)))
+    for change in tensor.changes:
+        assert isinstance(change, ReorderRows)
+        rows = rows[list(change.order)]
+    return rows.tobytes()
+
+
+def with_added_tensors(original: Artifact, edited: Artifact, data_size: int) -> tuple[Artifact, bytes]:
+    """The GGUF with its new vectors listed, and the bytes that must follow its `data_size` bytes of tensor data."""
+    names = [name for name in dict(edited.tensor_edits) if name not in tensors_in(original)]
+    if not names:
+        return edited, b""
+    header: Header = edited.content
+    end = max((tensor.offset + (byte_size(tensor) or 0) for tensor in header.tensors), default=0)
+    if data_size > end + -end % header.alignment:
+        raise WriteError(original.path, "it has bytes after its last tensor, so no tensor can be added")
+    appendix, tensors = bytes(-data_size % header.alignment), list(header.tensors)
+    for name in names:
+        values = tensors_in(edited)[name].values()
+        tensors.append(TensorInfo(name, values.shape, _F32, data_size + len(appendix)))
+        appendix += to_floats("F32", values) + bytes(-values.nbytes % header.alignment)
+    metadata = dict(header.metadata)
+    if (total := metadata.get(TENSOR_COUNT_KEY)) and type(total.value) is int:
+        metadata[TENSOR_COUNT_KEY] = replace(total, value=total.value + len(names), span=None)
+    return replace(edited, content=replace(header, metadata=metadata, tensors=tuple(tensors))), appendix
+
+
+def update_writer(writer: Any, original: Artifact, edited: Artifact) -> None:
+    entries, before, after = first_shard(writer), original.content.metadata, edited.content.metadata
+    sample = next(iter(entries.values()))
+    make_type = type(sample.type)
+    for key in before.keys() - after.keys():
+        del entries[key]
+    for key, field in after.items():
+        if field is not before.get(key):
+            entries[key] = type(sample)(value=_writer_value(field), type=make_type(field.type))
+            if field.item_type is not None and hasattr(sample, "sub_type"):
+                entries[key].sub_type = make_type(field.item_type)
+
+
+def _writer_value(field: Field) -> Any:
+    if field.type is GgufType.STRING:
+        return _writer_text(field.value)
+    if field.item_type is GgufType.STRING:
+        return list(map(_writer_text, field.value))
+    return bytes(field.value) if field.item_type is GgufType.UINT8 else field.value
+
+
+def _writer_text(text: str) -> str | bytes:
+    """The writer encodes strictly, so text that is not UTF-8 goes in as bytes."""
+    return text if text.isprintable() else text.encode("utf-8", "surrogateescape")

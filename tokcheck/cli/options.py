@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from tokcheck.cli.formats import FORMATS, print_formatted
+from tokcheck.cli.output import FORMATS, print_formatted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

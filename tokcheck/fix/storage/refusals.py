@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from tokcheck.fix.holding import PARTIAL_SUFFIX
+from tokcheck.fix.storage.locking import PARTIAL_SUFFIX
 from tokcheck.model.artifact import Artifact
-from tokcheck.model.errors import WriteError
+from tokcheck.model.errors import ReadError, WriteError
+from tokcheck.sources.local import describe_os_error
 
 # Files there are found by their hash, and shared between models.
 _STORES = {
@@ -18,6 +21,8 @@ _STORES = {
     "Ollama's store": r"/sha256[-:][0-9a-f]{64}$|/manifests/registry\.ollama\.ai/",
     "a store that names files by their hash": r"/[0-9a-f]{64}$|/annex/objects/|/files/md5/[0-9a-f]{2}/|^/nix/store/",
 }
+
+CHANGED_SINCE_READ = "it has changed since it was read; run the command again"
 
 
 def real(path: Path) -> Path:
@@ -80,3 +85,20 @@ def _is_same(one: Path, other: Path) -> bool:
         return os.path.samefile(one, other)
     except OSError:
         return False
+
+
+@dataclass(frozen=True)
+class Written:
+    paths: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+
+
+@contextmanager
+def as_write_error(path: object) -> Iterator[None]:
+    try:
+        yield
+    except ReadError as error:
+        raise WriteError(error.path, error.cause) from error
+    except OSError as error:
+        where = f" ({error.filename})" if isinstance(error.filename, str) and error.filename != str(path) else ""
+        raise WriteError(str(path), describe_os_error(error) + where) from error

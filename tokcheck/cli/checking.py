@@ -1,0 +1,116 @@
+"""The commands that look for faults: `compare`, `check`, `pre-commit` and `guard`."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+
+from tokcheck.cli.options import add_report_arguments, add_scan_argument, print_report, report_options
+from tokcheck.model.errors import UsageError
+
+
+def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("reference", metavar="REFERENCE", help="a model folder, GGUF or tokenizer file")
+    parser.add_argument(
+        "candidates", metavar="CANDIDATE", nargs="*", help="what was made from it; a folder or glob of quants too"
+    )
+    parser.add_argument(
+        "--base", action="store_true", help="the reference is an ancestor; a model named alone is held to its own"
+    )
+    parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSON or CSV")
+    parser.add_argument("--corpus-field", metavar="NAME", help="the JSON key or CSV column that holds the text")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that encode the corpus")
+    add_scan_argument(parser)
+    add_report_arguments(parser)
+
+
+def run_compare(arguments: argparse.Namespace) -> int:
+    """Report what the candidates get wrong, taking the reference as right."""
+    from tokcheck.api.checking import compare
+
+    options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
+    return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)
+
+
+def add_check_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF or tokenizer file")
+    add_scan_argument(parser)
+    add_report_arguments(parser)
+
+
+def run_check(arguments: argparse.Namespace) -> int:
+    """Report what is wrong with a model on its own, before converting or quantizing it."""
+    from tokcheck.api.checking import check
+
+    return print_report(check(*arguments.paths, **report_options(arguments)), arguments)
+
+
+def add_pre_commit_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="FILE", nargs="*", help="a GGUF, or a file of a model folder")
+    add_report_arguments(parser)
+
+
+def run_pre_commit(arguments: argparse.Namespace) -> int:
+    """Check the models that these changed files belong to, each once."""
+    from dataclasses import replace
+
+    from tokcheck.api.changed_files import models_of
+    from tokcheck.api.checking import check
+    from tokcheck.model.report import Report
+
+    models = models_of(arguments.paths)
+    report = check(*models, **report_options(arguments)) if models else Report()
+    if not report.checked:
+        # A projector or an adapter belongs to no model either, and is no reason to refuse a commit.
+        report = replace(report, errors=tuple(failure for failure in report.errors if failure.path))
+    return print_report(report, arguments)
+
+
+def add_guard_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--from REFERENCE] [options] -- SCRIPT ARGS..."
+    parser.add_argument("--from", dest="reference", metavar="REFERENCE", help="the model that is being converted")
+    parser.add_argument("--fix", action="store_true", help="correct what can safely be corrected, then write")
+    add_report_arguments(parser, engines=False)
+    parser.add_argument("command", metavar="SCRIPT ARGS", nargs=argparse.REMAINDER, help="a Python script to run")
+
+
+def run_guard(arguments: argparse.Namespace) -> int:
+    """Run a converter script, and stop it before it writes a faulty GGUF."""
+    from dataclasses import replace
+
+    from tokcheck.api.guarding import guard, run_guarded
+    from tokcheck.api.selection import Selection
+    from tokcheck.api.tokenizer import load
+
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise UsageError("name the converter: tokcheck guard --from DIR -- convert_hf_to_gguf.py DIR")
+    # A mistake in our own arguments should not wait until the converter has read the weights.
+    options = report_options(arguments)
+    fail_on = Selection.of(**options).fail_on
+    # The script may change the working directory.
+    options |= {name: os.path.abspath(options[name]) for name in ("config", "baseline") if options[name]}
+    options["fix"] = arguments.fix
+    reference = None if arguments.reference is None else load(arguments.reference)
+    gc.enable()
+    with nullcontext() if arguments.format == "text" else _stdout_to_stderr():
+        report = run_guarded(command[0], command[1:], lambda writer: guard(writer, reference, **options))
+    return print_report(replace(report, fail_on=fail_on), arguments)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Standard output is kept for the report, from the script and from its child processes."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,149 @@
+"""The commands that only print information: `show`, `encode`, `rules` and `completion`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from tokcheck.cli.options import add_engine_argument
+from tokcheck.cli.output import as_typed, print_json, print_text, terminal_style
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS
+
+_RULE_OPTIONS = ("select", "ignore", "require", "name")
+_PATH_METAVARS = ("PATH", "REFERENCE", "CANDIDATE", "FILE", "FILE_OR_DIR", "OUT", "REPORT", "SCRIPT ARGS")
+
+
+def add_show_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a model folder, GGUF or tokenizer file")
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument(
+        "--token", metavar="TEXT_OR_ID", help="list this token and its leading-space variants; exit 1 if there is none"
+    )
+    view.add_argument(
+        "--chat",
+        nargs="?",
+        const="",
+        choices=("", *CONVERSATIONS),
+        metavar="CONVERSATION",
+        help=f"print a rendered conversation with its token boundaries: {', '.join(CONVERSATIONS)}",
+    )
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print it")
+
+
+def run_show(arguments: argparse.Namespace) -> int:
+    """Print a tokenizer's effective settings, look a token up, or render a chat."""
+    from tokcheck.api import showing
+    from tokcheck.api.inputs import open_model
+    from tokcheck.model.report import SCHEMA
+    from tokcheck.report.overview import render_chat, render_overview, render_variants
+    from tokcheck.report.style import inert
+
+    model = open_model(arguments.path)
+    if arguments.chat is not None:
+        facts = showing.chat(model, arguments.chat)
+        text = render_chat(facts)
+    elif arguments.token is None:
+        facts = showing.overview(model)
+        text = render_overview(facts)
+    else:
+        facts = {"path": model.path, "tokens": showing.token_variants(model, arguments.token)}
+        text = render_variants(arguments.token, facts["tokens"])
+    if arguments.format == "json":
+        print_json({"schema": SCHEMA, **facts})
+    else:
+        print_text(inert(text))
+    return 1 if arguments.token is not None and not facts["tokens"] else 0
+
+
+def add_encode_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF or tokenizer file")
+    text = parser.add_mutually_exclusive_group(required=True)
+    text.add_argument("--text", help="the text; special tokens in it are parsed")
+    text.add_argument("--file", help="a file that holds the text, or - for standard input")
+    parser.add_argument("--no-special", action="store_true", help="leave out the BOS and EOS that the runtime adds")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print the result")
+    add_engine_argument(parser)
+
+
+def run_encode(arguments: argparse.Namespace) -> int:
+    """Print the ids and pieces that each tokenizer gives a text, one above the other."""
+    from tokcheck.api.encoding import encode_with_each
+    from tokcheck.api.inputs import open_model
+    from tokcheck.model.report import SCHEMA
+    from tokcheck.model.run import Run
+    from tokcheck.report.encodings import render_encodings
+    from tokcheck.runtimes.registry import engine_names
+
+    text = _read(arguments.file) if arguments.text is None else as_typed(arguments.text)
+    run = Run(engines=engine_names(arguments.engine))
+    results = encode_with_each([open_model(path, run) for path in arguments.paths], text, not arguments.no_special)
+    if arguments.format == "json":
+        print_json({"schema": SCHEMA, "results": results})
+    else:
+        print_text(render_encodings(results, terminal_style()))
+    return 0
+
+
+def _read(file: str) -> str:
+    from tokcheck.model.blob import MemoryBlob
+    from tokcheck.readers.text import read_text
+    from tokcheck.sources.local import FileBlob
+
+    blob = MemoryBlob("standard input", sys.stdin.buffer.read()) if file == "-" else FileBlob(file)
+    return str(read_text(blob, keep_line_ends=True).value)
+
+
+def add_rules_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", nargs="?", help="the rule to explain")
+    parser.add_argument("--format", choices=("text", "json", "markdown"), default="text", help="how to print them")
+
+
+def run_rules(arguments: argparse.Namespace) -> int:
+    """List the rules, or explain one."""
+    from tokcheck.compare.catalog import all_rules, rule_named
+    from tokcheck.model.report import SCHEMA
+    from tokcheck.report import rule_docs
+
+    rules = [rule_named(arguments.name)] if arguments.name else all_rules()
+    if arguments.format == "json":
+        described = [
+            {"name": r.name, "stage": r.stage.name.lower(), "needs_reference": r.paired, "description": r.description}
+            for r in rules
+        ]
+        print_json({"schema": SCHEMA, "rules": described})
+    elif arguments.format == "markdown":
+        print_text(rule_docs.render_reference(rules))
+    else:
+        print_text(rule_docs.render_rule(rules[0]) if arguments.name else rule_docs.render_list(rules))
+    return 0
+
+
+def add_completion_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell that will read the script")
+
+
+def run_completion(arguments: argparse.Namespace) -> int:
+    """Print a completion script for a shell."""
+    import shtab
+
+    from tokcheck.cli import build_parser
+    from tokcheck.compare.catalog import all_rules
+
+    parser = build_parser()
+    _describe_values(parser, sorted(rule.name for rule in all_rules()), shtab.FILE)
+    print_text(shtab.complete(parser, arguments.shell) + "\n")
+    return 0
+
+
+def _describe_values(parser: argparse.ArgumentParser, rules: list[str], files: object) -> None:
+    """Only here, since listing the rules imports all of them, which `--help` must not wait for."""
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                _describe_values(command, rules, files)
+        elif action.dest in _RULE_OPTIONS:
+            action.choices = rules
+        elif action.metavar in _PATH_METAVARS or action.dest == "file":
+            vars(action)["complete"] = files
+        elif action.choices:
+            action.choices = [choice for choice in action.choices if choice]

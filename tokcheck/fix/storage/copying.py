@@ -1,0 +1,255 @@
+"""Writes the edited model somewhere else. The output gets its name only once it is complete."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from tokcheck.fix.storage import disk, refusals
+from tokcheck.fix.storage.documents import changed_documents, new_bytes
+from tokcheck.fix.storage.gguf import new_header, read_unchanged_head, tensor_patches, with_added_tensors
+from tokcheck.fix.storage.locking import PARTIAL_SUFFIX, Holder, set_mode
+from tokcheck.fix.storage.refusals import Written, as_write_error
+from tokcheck.fix.storage.replacing import mark, unmark
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.blob import Blob
+from tokcheck.model.errors import WriteError
+from tokcheck.model.ollama import Command, Modelfile
+from tokcheck.model.progress import Advance, progress
+from tokcheck.readers.gguf_shards import shards_of
+from tokcheck.sources.interrupted import UNDO_SUFFIX
+
+Patch = tuple[Blob, int, bytes]  # bytes that replace as many at this offset of an input
+_ELSEWHERE = "choose another output"
+
+
+def write_copy(
+    original: Artifact, edited: Artifact, output: Path, protected: Collection[Path] = (), patches: Iterable[Patch] = ()
+) -> Written:
+    """`output` is the file itself for a lone file, and a folder for a folder or a split GGUF."""
+    inputs = [refusals.local_path(original), *protected]
+    patches = chain(patches, tensor_patches(original, edited))
+    with as_write_error(output), ExitStack() as sources, Holder() as holder:
+        refusals.refuse_overlap(output, inputs)
+        pieces = pieces_of(original, edited, sources)
+        inputs += [piece.source for piece in pieces.values() if piece.source]
+        if original.format is Format.FOLDER:
+            _write_folder(holder, inputs, refusals.real(output), pieces, patches)
+            return Written((str(output),))
+        targets = {output / name: piece for name, piece in pieces.items()}
+        _write_files(holder, inputs, targets, patches)
+        return Written(tuple(map(str, targets)))
+
+
+def _write_files(holder: Holder, inputs: list[Path], targets: Mapping[Path, Piece], patches: Iterable[Patch]) -> None:
+    for path in targets:
+        check_file_output(path, inputs)
+        if path.exists() and not path.is_symlink():
+            refusals.refuse_read_only(path, _ELSEWHERE)
+            holder.hold(path)
+    first = next(iter(targets))
+    _make_room(first, targets.values())
+    with ExitStack() as stack:
+        partials = {path: stack.enter_context(holder.partial(path)) for path in targets}
+        _fill({partials[path]: piece for path, piece in targets.items()}, patches, first.name)
+        # The first shard is the one that gets opened, so it comes last.
+        for path, partial in reversed(partials.items()):
+            # Like cp, this leaves a new file to the system's own flushing; but it gives up no file for an unsynced one.
+            holder.move(partial, path, durably=path.exists())
+
+
+def _write_folder(
+    holder: Holder, inputs: list[Path], output: Path, pieces: Mapping[str, Piece], patches: Iterable[Patch]
+) -> None:
+    check_folder_output(output, inputs)
+    _make_room(output, pieces.values())
+    # An existing folder may be a mount point or a shell's working folder, so it is filled, not replaced.
+    is_filled = output.exists()
+    if is_filled:
+        holder.hold(output)
+    with holder.partial(output / "copy" if is_filled else output, is_folder=True) as partial:
+        # We must be able to fill it, and to remove it after a failure.
+        set_mode(partial, inputs[0].stat().st_mode | 0o700)
+        _fill({partial / name: piece for name, piece in pieces.items()}, patches, output.name)
+        if not is_filled:
+            holder.move(partial, output, durably=False)
+            return
+        mark(output)
+        for entry in list(partial.iterdir()):
+            entry.rename(output / entry.name)
+        unmark(output)
+
+
+def check_file_output(path: Path, inputs: list[Path]) -> None:
+    _check_output(path, inputs)
+    if path.exists() and not path.is_file():
+        raise WriteError(str(path), f"it is not a regular file; {_ELSEWHERE}")
+
+
+def check_folder_output(path: Path, inputs: list[Path]) -> None:
+    _check_output(path, inputs)
+    if path.exists() and not (path.is_dir() and all(entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir())):
+        raise WriteError(str(path), f"it exists and is not an empty folder; {_ELSEWHERE}")
+
+
+def _check_output(path: Path, inputs: list[Path]) -> None:
+    refusals.refuse_overlap(path, inputs)
+    refusals.refuse_store(path, _ELSEWHERE, follow=False)
+    refusals.refuse_temporary_names(inputs)
+
+
+def _make_room(output: Path, pieces: Iterable[Piece]) -> None:
+    disk.require_space(output.absolute(), sum(piece.stored_size for piece in pieces))
+    output.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _fill(pieces: Mapping[Path, Piece], patches: Iterable[Patch], title: str) -> None:
+    with progress(f"writing {title}", sum(piece.tail_size for piece in pieces.values())) as advance:
+        done = 0
+        for path, piece in pieces.items():
+            piece.write_tail(path, lambda count, done=done: advance(done + count))  # type: ignore[misc]
+            done += piece.tail_size
+    by_source = {os.path.abspath(piece.source): path for path, piece in pieces.items() if piece.source}
+    for blob, offset, data in patches:
+        if (patched := by_source.get(os.path.abspath(blob.local_path or ""))) is None:
+            raise WriteError(blob.name, "it is to be patched, but is no part of the copy")
+        pieces[patched].patch(patched, offset, data)
+    # Heads come last, so that what a killed run leaves does not look like a model.
+    for path, piece in pieces.items():
+        piece.finish(path)
+
+
+@dataclass(frozen=True)
+class Piece:
+    source: Path | None  # None for a new file
+    status: os.stat_result | None
+    head: bytes = b""
+    tail_start: int = 0  # in the source
+    fd: int | None = None  # of the source, where the head was made from this very file
+    appendix: bytes = b""
+
+    @property
+    def is_folder(self) -> bool:
+        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def tail_size(self) -> int:
+        return 0 if self.status is None or self.is_folder else self.status.st_size - self.tail_start
+
+    @property
+    def stored_size(self) -> int:
+        return len(self.head) + (min(self.tail_size, disk.stored_size(self.status)) if self.status else 0)
+
+    def write_tail(self, path: Path, advance: Advance) -> None:
+        (path if self.is_folder else path.parent).mkdir(parents=True, exist_ok=True)
+        if self.is_folder:
+            return
+        with disk.opened(path, os.O_WRONLY | os.O_CREAT) as target:
+            if self.status:
+                set_mode(path, self.status.st_mode | 0o600)
+            if self.source and self.tail_size:
+                with disk.opened(self.source) if self.fd is None else nullcontext(self.fd) as source:
+                    disk.copy_tail(source, self.tail_start, target, len(self.head), advance)
+
+    def patch(self, path: Path, offset: int, data: bytes) -> None:
+        if not 0 <= offset - self.tail_start <= self.tail_size - len(data):
+            raise WriteError(str(self.source), f"a patch at offset {offset:,} lies outside its data")
+        with disk.opened(path, os.O_WRONLY) as target:
+            disk.write_at(target, offset - self.tail_start + len(self.head), data)
+
+    def finish(self, path: Path) -> None:
+        if self.appendix:
+            with disk.opened(path, os.O_WRONLY) as target:
+                disk.write_at(target, len(self.head) + self.tail_size, self.appendix)
+        if self.head:
+            with disk.opened(path, os.O_WRONLY) as target:
+                disk.write_at(target, 0, self.head)
+        if self.status:
+            set_mode(path, self.status.st_mode | (0o700 if self.is_folder else 0))
+
+
+def pieces_of(original: Artifact, edited: Artifact, sources: ExitStack) -> dict[str, Piece]:
+    """By name within the output; "" for a lone file."""
+    path = refusals.local_path(original)
+    if original.format is Format.GGUF:
+        first, others = _gguf(path, original, edited, sources), _other_shards(original)
+        return {path.name: first, **others} if others else {"": first}
+    changes = changed_documents(original, edited)
+    pieces = dict(_walk(path, "", ())) if original.format is Format.FOLDER else {"": Piece(path, path.stat())}
+    for name, (old, new) in changes.items():
+        known = pieces.pop(name, Piece(None, None))
+        data = known.source.read_bytes() if known.source else None
+        if (head := new_bytes(path / name, data, old, new)) is not None:
+            pieces[name] = Piece(known.source, known.status, head, known.tail_size)
+    return pieces
+
+
+def _gguf(path: Path, original: Artifact, edited: Artifact, sources: ExitStack) -> Piece:
+    # While we have it open, no other fixer shifts its data.
+    fd = sources.enter_context(disk.opened(path))
+    head = read_unchanged_head(fd, original)
+    edited, appendix = with_added_tensors(original, edited, disk.size_of(fd) - len(head))
+    header = new_header(original, edited, head)
+    new_head = header.compact(bool(appendix) or len(head) == original.content.data_start) if header else head
+    return Piece(path, os.fstat(fd), new_head, len(head), fd, appendix)
+
+
+def _other_shards(original: Artifact) -> dict[str, Piece]:
+    shards = shards_of(original)
+    if shards.unusable:
+        causes = "; ".join(f"{name}: {cause}" for name, cause in list(shards.unusable.items())[:3])
+        raise WriteError(original.path, f"the split model cannot be copied whole ({causes})")
+    paths = [shard.blob.local_path for shard in shards.found[1:] if shard.blob and shard.blob.local_path]
+    return {path.name: Piece(path, path.stat()) for path in paths}
+
+
+def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, Piece]]:
+    if refusals.real(folder) in ancestors:
+        raise WriteError(str(folder), "it links to a folder that holds it, so the copy would never end")
+    for path in sorted(folder.iterdir()):
+        if path.name == ".git" or path.name.endswith((UNDO_SUFFIX, PARTIAL_SUFFIX)):
+            continue
+        if not path.is_file() and not path.is_dir():
+            raise WriteError(str(path), "it cannot be copied: a broken link, or not a regular file")
+        yield prefix + path.name, Piece(path, path.stat())
+        if path.is_dir():
+            yield from _walk(path, f"{prefix}{path.name}/", (*ancestors, refusals.real(folder)))
+
+
+def modelfile_beside(gguf: Path) -> Path:
+    return gguf.with_name((gguf.stem if gguf.suffix.lower() == ".gguf" else gguf.name) + ".Modelfile")
+
+
+def modelfile_text(modelfile: Modelfile, gguf: Path) -> str:
+    commands = (Command("FROM", f"./{gguf.name}"), *modelfile.commands)
+    return "".join(" ".join(filter(None, (c.name, c.key, _quoted(c.value, gguf)))) + "\n" for c in commands)
+
+
+def write_modelfile(text: str, target: Path) -> None:
+    with as_write_error(target), Holder() as holder:
+        refusals.refuse_read_only(target, "choose another output")
+        with holder.partial(target) as partial:
+            disk.write_at(holder.fd(partial), 0, _encoded(text))
+            holder.move(partial, target)
+
+
+def _encoded(text: str) -> bytes:
+    """Under an ASCII locale, a path holds its UTF-8 as escaped bytes."""
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "replace")
+
+
+def _quoted(value: str, gguf: Path) -> str:
+    """The format has no escapes."""
+    if value and value == value.strip() and "\n" not in value and not value.startswith('"'):
+        return value
+    if any(line.rstrip().endswith('"""') for line in value.split("\n")[:-1]):
+        raise WriteError(str(gguf), 'a Modelfile cannot hold a text with """ at the end of a line')
+    return f'"""{value}"""'
