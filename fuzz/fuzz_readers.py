@@ -14,24 +14,14 @@ import atheris
 with atheris.instrument_imports(include=["tokcheck"]):
     from tokcheck.model.blob import MemoryBlob
     from tokcheck.model.errors import TokcheckError
-    from tokcheck.readers import (
-        gguf_header,
-        llama2c_model,
-        llama2c_tokenizer,
-        load_log,
-        modelfile,
-        ollama,
-        ranks,
-        safetensors,
-        text,
-    )
+    from tokcheck.readers import gguf_header, llama2c, load_log, ollama, ranks, safetensors, text
 
 from tests.readers.hostile.samples import gguf, seeds
 
 
 def read_modelfile(blob):
     """Only names without a folder are followed, so that no input reads outside the scratch folder."""
-    commands = modelfile.parse_modelfile(text.read_text(blob).value, blob.name)
+    commands = ollama.parse_modelfile(text.read_text(blob).value, blob.name)
     if not any(step in command.value for command in commands if command.name == "FROM" for step in ("/", "~", "..")):
         ollama.read_modelfile(blob)
 
@@ -39,8 +29,8 @@ def read_modelfile(blob):
 READERS = {
     "gguf": gguf_header.read_header,
     "safetensors": safetensors.read_tensors,
-    "llama2c-tokenizer": llama2c_tokenizer.read_llama2c_tokenizer,
-    "llama2c-model": llama2c_model.read_llama2c_model,
+    "llama2c-tokenizer": llama2c.read_llama2c_tokenizer,
+    "llama2c-model": llama2c.read_llama2c_model,
     "tiktoken": ranks.read_tiktoken,
     "modelfile": read_modelfile,
     "log": load_log.read_load_log,

@@ -6,7 +6,7 @@ import pytest
 
 import tokcheck
 from tests.support import FIXTURES, problems, read_gguf, rewrite_gguf
-from tokcheck.readers.modelfile import parse_modelfile
+from tokcheck.readers.ollama import parse_modelfile
 
 HEALTHY = FIXTURES / "bpe.gguf"
 CHATML = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"

@@ -9,7 +9,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import MODEL_CARD, Blob, Folder
 from tokcheck.model.display import listing, quote
 from tokcheck.model.errors import ReadError
-from tokcheck.sources.hub_names import SCHEME, repository_in
+from tokcheck.sources.hub.names import SCHEME, repository_in
 
 _BASE_KEY = re.compile(r"general\.base_model\.\d+\.repo_url")
 _ADVICE = "name the ancestor before it"
@@ -43,7 +43,7 @@ def _in_card(artifact: Artifact) -> list[str]:
         return []
     from huggingface_hub.repocard import RepoCard
 
-    from tokcheck.sources.hub_cache import quietly
+    from tokcheck.sources.hub.cache import quietly
 
     text = card.read(0, limits.MAX_TEXT_BYTES).decode("utf-8-sig", "replace")
     try:

@@ -8,8 +8,7 @@ from tokcheck.editing.normalizers import normalizer_settings
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.edit import Edit, TableChange
 from tokcheck.model.vocab import Kind
-from tokcheck.readers.sentencepiece_model import from_proto
-from tokcheck.readers.sentencepiece_schema import new_proto
+from tokcheck.readers.sentencepiece_model import from_proto, new_proto
 from tokcheck.runtimes.runtime import Model
 
 _MODEL_TYPES = {"unigram": 1, "spm": 2}

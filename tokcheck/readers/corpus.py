@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import TextIO
 
 from tokcheck.model.errors import ReadError
-from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
 from tokcheck.readers.row_texts import TEXT_FIELDS, MissingFieldError, UnknownRowError, texts_of
 from tokcheck.readers.rows import ROW_SUFFIXES, read_rows
-from tokcheck.readers.text import encoding_of
+from tokcheck.readers.text import HEAD_BYTES, describe_foreign, encoding_of
 from tokcheck.sources.local import describe_os_error
 
 _LONGEST_PARAGRAPH = 1 << 16

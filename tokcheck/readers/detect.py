@@ -7,18 +7,15 @@ from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
 from tokcheck.readers import (
     gguf_header,
-    llama2c_model,
-    llama2c_tokenizer,
+    llama2c,
     load_log,
-    modelfile,
     ollama,
     ranks,
     sentencepiece_model,
     tokenizer_json,
     vocab_files,
 )
-from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
-from tokcheck.readers.text import encoding_of, read_json
+from tokcheck.readers.text import HEAD_BYTES, describe_foreign, encoding_of, read_json
 from tokcheck.sources.interrupted import refuse_interrupted_file
 
 # A log or a Modelfile may open with much else.
@@ -32,17 +29,17 @@ def read_file(blob: Blob) -> Artifact:
         return Artifact(blob.name, Format.GGUF, gguf_header.read_header(blob), source=blob)
     if sentencepiece_model.is_sentencepiece(head):
         return sentencepiece_model.read_sentencepiece(blob)
-    if llama2c_tokenizer.is_llama2c_tokenizer(head):
-        return llama2c_tokenizer.read_llama2c_tokenizer(blob)
-    if llama2c_model.is_llama2c_model(head):
-        return llama2c_model.read_llama2c_model(blob)
+    if llama2c.is_llama2c_tokenizer(head):
+        return llama2c.read_llama2c_tokenizer(blob)
+    if llama2c.is_llama2c_model(head):
+        return llama2c.read_llama2c_model(blob)
     if foreign := describe_foreign(head):
         raise ReadError(blob.name, foreign)
     text = head.decode(encoding_of(head)[0], "ignore").lstrip()
     if text.startswith(("[PAD]", "[UNK]")):
         return vocab_files.read_vocab_txt(blob, {})
     longer = text if text.startswith("{") else blob.read(0, _TEXT_HEAD_BYTES).decode(encoding_of(head)[0], "ignore")
-    if modelfile.is_modelfile(longer):
+    if ollama.is_modelfile(longer):
         return ollama.read_modelfile(blob)
     if load_log.SIGNATURE in longer:
         return load_log.read_load_log(blob)

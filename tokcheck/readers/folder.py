@@ -14,7 +14,6 @@ from tokcheck.model.display import listing
 from tokcheck.model.errors import ReadError
 from tokcheck.readers import vocab_files
 from tokcheck.readers.detect import read_file
-from tokcheck.readers.sentence_transformers import MODULES
 from tokcheck.readers.text import encoding_of, read_json, read_json_object, read_text
 from tokcheck.sources.interrupted import refuse_interrupted_folder
 
@@ -31,6 +30,8 @@ WEIGHT_INDEX = "model.safetensors.index.json"
 _JSON_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON)
 _PREFERRED = ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
 _OTHER_NAMES = (TEMPLATE_FILE, "vocab.json", vocab_files.MERGES_FILE, "vocab.txt")
+
+MODULES = "modules.json"
 
 
 def read_folder(folder: Folder) -> Artifact:
@@ -142,3 +143,17 @@ def _why_no_tokenizer(folder: Folder, unreadable: Mapping[str, str]) -> str:
     if others := [name for name in folder.files if "vocab" in name.lower()]:
         return f"no tokenizer that tokcheck can read: it does not know the format of {listing(others)}"
     return "no tokenizer in this folder: no tokenizer.json, tokenizer.model or vocabulary file"
+
+
+def makes_embeddings(folder: Artifact) -> bool:
+    """A list of modules that cannot be read counts too, since nothing else writes such a file."""
+    return MODULES in folder.documents or MODULES in folder.unreadable or pooling_config(folder) is not None
+
+
+def pooling_config(folder: Artifact) -> Mapping[str, object] | None:
+    return next((folder.document(file) for file in folder.documents if POOLING_CONFIG.fullmatch(file)), None)
+
+
+def pools_last_token(folder: Artifact) -> bool:
+    config = pooling_config(folder) or {}
+    return bool(config.get("pooling_mode_lasttoken")) or config.get("pooling_mode") == "lasttoken"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from operator import itemgetter, ne
 from typing import Any
 
 from tokcheck.model import limits
@@ -14,7 +16,6 @@ from tokcheck.model.display import shorten
 from tokcheck.model.errors import ReadError
 from tokcheck.model.gguf import MERGES_KEY, STRUCT_CODES, TOKENS_KEY, Field, GgufType, Header, TensorInfo
 from tokcheck.model.vocab import Vocab
-from tokcheck.readers.gguf_strings import as_stored, short_strings
 
 MAGIC = b"GGUF"
 _CHUNK_BYTES = 2 * limits.MIB
@@ -42,6 +43,9 @@ _unpack_length = struct.Struct("<Q").unpack_from
 # By key: the bytes of the last such array read, and its value.
 _recent_arrays: ContextVar[dict[str, tuple[bytearray, Field]] | None] = ContextVar("arrays", default=None)
 _expected_arrays: ContextVar[Mapping[str, Sequence[str]] | None] = ContextVar("expected", default=None)
+
+_last, _without_last = itemgetter(-1), itemgetter(slice(-1))
+_LENGTHS = [struct.pack("<Q", length) for length in range(1024)]
 
 
 @contextmanager
@@ -243,3 +247,35 @@ class _Walker:
 
     def _error(self, cause: str) -> ReadError:
         return ReadError(self._blob.name, cause)
+
+
+def short_strings(window: bytes, most: int) -> tuple[list[str], int]:
+    """As many strings as can be had from the start of `window`, and how many bytes they take.
+
+    A length under 256 is one byte and seven zeros, so splitting at those leaves each text with the next length.
+    """
+    parts = window.split(bytes(7), most + 1)[:-1]
+    if len(parts) < 2 or len(parts[0]) != 1 or not parts[1]:
+        return [], 0
+    if b"" in parts:
+        del parts[parts.index(b"") :]
+    texts = list(map(_without_last, parts[1:]))
+    stated, found = list(map(_last, parts[:-1])), list(map(len, texts))
+    if stated != found:
+        del texts[next(itertools.compress(itertools.count(), map(ne, stated, found))) :]
+    joined = b"\0".join(texts)
+    decoded = joined.decode("utf-8", "surrogateescape").split("\0")
+    if len(decoded) != len(texts):  # a text holds a zero, or there is none
+        decoded = [text.decode("utf-8", "surrogateescape") for text in texts]
+    return decoded, len(joined) + 7 * len(texts) + 1 if texts else 0
+
+
+def as_stored(texts: Sequence[str]) -> bytes | None:
+    """The bytes of an array that holds these texts. None if one is very long, or not valid Unicode."""
+    parts = [b""] * (2 * len(texts))
+    try:
+        parts[1::2] = encoded = list(map(str.encode, texts))
+        parts[::2] = map(_LENGTHS.__getitem__, map(len, encoded))
+    except (UnicodeEncodeError, IndexError):
+        return None
+    return b"".join(parts)

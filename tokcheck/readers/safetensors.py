@@ -14,8 +14,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.errors import ReadError
 from tokcheck.model.memo import memoized
-from tokcheck.readers.foreign import HEAD_BYTES, describe_foreign
-from tokcheck.readers.text import read_json_object
+from tokcheck.readers.text import HEAD_BYTES, describe_foreign, read_json_object
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"

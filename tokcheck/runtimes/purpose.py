@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.readers import folder as names
-from tokcheck.readers.sentence_transformers import makes_embeddings
+from tokcheck.readers.folder import makes_embeddings
 from tokcheck.runtimes.runtime import Model
 
 _ENCODER_ARCHITECTURE = re.compile(r"bert|encoder|^clip$")

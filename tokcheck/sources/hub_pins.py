@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokcheck.sources.hub_listing import Listing
+    from tokcheck.sources.hub.listing import Listing
 
 # By repository and revision.
 _listings: ContextVar[dict[tuple[str, str], Listing] | None] = ContextVar("listings", default=None)

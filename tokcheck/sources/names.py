@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from tokcheck.model.blob import Blob, Folder
-from tokcheck.sources.hub_names import parse_remote
+from tokcheck.sources.hub.names import parse_remote
 from tokcheck.sources.local import open_local
 
 
@@ -15,6 +15,6 @@ def open_source(name: str | os.PathLike[str], is_accessory: Callable[[Blob], boo
     remote = parse_remote(name) if isinstance(name, str) else None
     if remote is None:
         return open_local(os.fsdecode(name))
-    from tokcheck.sources.hub import open_remote
+    from tokcheck.sources.hub.repository import open_remote
 
     return open_remote(remote, is_accessory)

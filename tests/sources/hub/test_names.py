@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import FIXTURES
 from tokcheck.model.errors import FileError
-from tokcheck.sources.hub_names import Remote, parse_remote
+from tokcheck.sources.hub.names import Remote, parse_remote
 from tokcheck.sources.names import open_source
 
 

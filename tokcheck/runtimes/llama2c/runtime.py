@@ -10,8 +10,7 @@ from tokcheck.model.blob import Blob
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.readers.llama2c_model import Layout
-from tokcheck.readers.llama2c_tokenizer import Table
+from tokcheck.readers.llama2c import Layout, Table
 from tokcheck.runtimes.llamacpp.encoding.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor

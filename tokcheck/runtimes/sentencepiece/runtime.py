@@ -8,7 +8,7 @@ from typing import Any
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching, Vocab
-from tokcheck.readers.sentencepiece_schema import new_proto
+from tokcheck.readers.sentencepiece_model import new_proto
 from tokcheck.runtimes.child.encoders import BoundedEncoder, runtime_name
 from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Setting
 

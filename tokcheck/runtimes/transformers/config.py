@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, cast
 
 from tokcheck.knowledge.families import BY_MODEL_TYPE, Architecture
 from tokcheck.model.artifact import Artifact
-from tokcheck.readers.claims import TEXT_CONFIG_PATHS
+from tokcheck.readers.claims import TEXT_CONFIG_PATHS, as_meant
 from tokcheck.readers.folder import CONFIG
-from tokcheck.readers.numbers import as_meant
 from tokcheck.readers.safetensors import weights_of
 from tokcheck.runtimes.network.config import (
     NO_SCALING,

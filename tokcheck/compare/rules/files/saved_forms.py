@@ -14,7 +14,7 @@ from tokcheck.model.display import SAMPLE_COUNT, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.readers.numbers import SIZE_KEYS, whole_number
+from tokcheck.readers.claims import SIZE_KEYS, whole_number
 from tokcheck.readers.text import PYTHON_ONLY_JSON, STRAY_WHITE_SPACE
 from tokcheck.readers.vocab_files import MERGES_FILE
 from tokcheck.runtimes.runtime import Model

@@ -11,7 +11,7 @@ from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Severity
-from tokcheck.readers.sentence_transformers import pools_last_token
+from tokcheck.readers.folder import pools_last_token
 from tokcheck.runtimes.purpose import purpose_of
 from tokcheck.runtimes.runtime import Model, Setting
 

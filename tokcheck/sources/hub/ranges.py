@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tokcheck.model.blob import FetchError
-from tokcheck.sources.hub_http import Reply, request
+from tokcheck.sources.hub.client import Reply, request
 
 _BLOCK_BYTES = 32 << 10
 _KEPT_BLOCKS = 128

@@ -6,7 +6,7 @@ from tests.support import FIXTURES, ROOT
 SCRIPT = """
 import pickle, sys
 sys.modules["sentencepiece.sentencepiece_model_pb2"] = None  # importing it fails, as under an older protobuf
-from tokcheck.readers.sentencepiece_schema import new_proto
+from tokcheck.readers.sentencepiece_model import new_proto
 proto = new_proto()
 proto.ParseFromString(sys.stdin.buffer.read())
 assert proto.pieces[0].piece == "<unk>"

@@ -15,8 +15,8 @@ import huggingface_hub.utils
 from huggingface_hub import constants
 
 from tokcheck.model.errors import ReadError
-from tokcheck.sources.hub_http import explaining
-from tokcheck.sources.hub_names import Remote
+from tokcheck.sources.hub.client import explaining
+from tokcheck.sources.hub.names import Remote
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 NOT_CACHED = "not in the Hub cache, and HF_HUB_OFFLINE is set"

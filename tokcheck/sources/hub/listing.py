@@ -10,9 +10,9 @@ from huggingface_hub import constants
 
 from tokcheck.model import limits
 from tokcheck.model.blob import MODEL_CARD, FetchError
-from tokcheck.sources import hub_cache
-from tokcheck.sources.hub_http import NO_REPOSITORY, request
-from tokcheck.sources.hub_names import MAIN, Remote, stays_inside
+from tokcheck.sources.hub import cache as hub_cache
+from tokcheck.sources.hub.client import NO_REPOSITORY, request
+from tokcheck.sources.hub.names import MAIN, Remote, stays_inside
 
 INDEX_FILE = "model.safetensors.index.json"
 # What a folder's reader opens, if it is there.

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import os
+import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
+from tokcheck.model import limits
 from tokcheck.model.blob import MODEL_CARD, Blob, FetchError, Folder
 from tokcheck.model.display import escape, listing
 from tokcheck.model.errors import FileError, ReadError
-from tokcheck.sources import hub_cache
 from tokcheck.sources.gguf_names import first_model, may_be_a_model
-from tokcheck.sources.hub_blob import HubBlob
-from tokcheck.sources.hub_http import NO_REPOSITORY
-from tokcheck.sources.hub_listing import ALWAYS_READ, INDEX_FILE, Listing, commit_with, list_files
-from tokcheck.sources.hub_names import Remote, stays_inside
+from tokcheck.sources.hub import cache as hub_cache
+from tokcheck.sources.hub.client import NO_REPOSITORY, request
+from tokcheck.sources.hub.listing import ALWAYS_READ, INDEX_FILE, Listing, commit_with, file_url, list_files
+from tokcheck.sources.hub.names import Remote, stays_inside
+from tokcheck.sources.hub.ranges import Ranges
 from tokcheck.sources.hub_pins import pinned
+from tokcheck.sources.local import FileBlob
 
 # As in a local folder: its own files, further templates, and split quants in a folder each.
 _IN_FOLDER = re.compile(r"[^/]+|additional_chat_templates/[^/]+|\d+_Pooling/config\.json|[^/]+/[^/]+\.(?i:gguf)")
 _DEFAULT_TAG = "latest"  # Ollama's
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 _MOST_SHARDS = 1000
+
+_NEVER_DOWNLOADED = (".gguf", ".safetensors")
+_LARGEST_DOWNLOAD = 64 * limits.MIB
 
 
 def open_remote(remote: Remote, is_accessory: Callable[[Blob], bool]) -> Blob | Folder:
@@ -94,3 +101,45 @@ def _shards(index: Blob, remote: Remote, found: Listing) -> dict[str, str]:
     names = sorted(filter(stays_inside, set(re.findall(r'"([^"/]+\.safetensors)"', text))))
     paths = {name: f"{remote.path}/{name}".lstrip("/") for name in names[:_MOST_SHARDS]}
     return {name: path for name, path in paths.items() if commit_with(remote.at(path), found.commit)}
+
+
+class HubBlob(Blob):
+    """It has no `local_path` even when it is cached, so nothing is written to a file that repositories share."""
+
+    def __init__(self, remote: Remote, listing: Listing) -> None:
+        self.name, self._remote, self._listing = str(remote), remote, listing
+        self._content = self._open()
+        self.size = self._content.size
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._content.read(offset, length)
+
+    def sibling(self, file_name: str) -> Blob | None:
+        return self._other(posixpath.join(posixpath.dirname(self._remote.path), file_name))
+
+    def model_card(self) -> Blob | None:
+        return self._other(MODEL_CARD)
+
+    def _other(self, path: str) -> Blob | None:
+        remote, listing = self._remote.at(path), self._listing
+        exists = path in listing.files or (not listing.is_whole and commit_with(remote, listing.commit))
+        return HubBlob(remote, listing) if exists else None
+
+    def _open(self) -> FileBlob | Ranges:
+        remote, commit = self._remote, self._listing.commit
+        path, url = str(hub_cache.snapshot(remote, commit) / remote.path), file_url(remote, commit)
+        if not os.path.isfile(path):
+            if not self._is_small(url):
+                return Ranges(self.name, url)
+            path = hub_cache.download(remote, commit)
+        hub_cache.remember_revision(remote, commit)
+        return FileBlob(path)
+
+    def _is_small(self, url: str) -> bool:
+        """Asking first also gives a refusal at once, where the client would wait and try again for minutes."""
+        if self._remote.path.lower().endswith(_NEVER_DOWNLOADED):
+            return False
+        with request(self.name, "HEAD", url) as reply:
+            reply.require_success(self.name)
+            size = reply.number("x-linked-size") or reply.number("content-length")
+        return size is not None and size <= _LARGEST_DOWNLOAD
