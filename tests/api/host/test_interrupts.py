@@ -3,6 +3,7 @@
 import random
 import signal
 import sys
+import threading
 from contextlib import suppress
 from functools import partial
 
@@ -17,12 +18,26 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 LINES = [line for line in (FIXTURES / "text.txt").read_text("utf-8").splitlines() if line][:20]
 
 
+@pytest.fixture(autouse=True)
+def no_lock_is_left_held():
+    """The locks are reentrant, so only another thread would notice."""
+    yield
+    reports = []
+    thread = threading.Thread(target=lambda: reports.append(tokcheck.compare(*load_pair())), daemon=True)
+    thread.start()
+    thread.join(60)
+    assert reports
+
+
 def interrupt_at(moment, work):
     """Interrupts `work` at that call or return of a function, Python's or C's. Returns how many of those there were."""
     seen = 0
 
-    def count(*_):
+    def count(_frame, event, function):
         nonlocal seen
+        # Python handles no signal between the end of a `with` block and a lock's `__exit__`.
+        if event == "c_call" and function.__name__ == "__exit__":
+            return
         seen += 1
         if seen == moment:
             raise KeyboardInterrupt
@@ -78,7 +93,7 @@ def test_comparing():
 def test_importing_the_rules():
     host = """
         def interrupt(frame, event, _):
-            if event == "return" and frame.f_code.co_name == "register":
+            if event == "return" and frame.f_code.co_name == "register" and "tokcheck" in frame.f_globals["__name__"]:
                 raise KeyboardInterrupt
         pair = F / "bpe", F / "bpe-faulty.gguf"
         try:
