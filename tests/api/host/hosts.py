@@ -33,7 +33,7 @@ def in_children(site, code):
     (site / "sitecustomize.py").write_text(
         "import os, signal, sys, time\n"
         f"ACTIVE = {str(site / 'active')!r}\n"
-        "if os.path.exists(ACTIVE) and any('worker_main' in word for word in sys.orig_argv):\n"
+        "if os.path.exists(ACTIVE) and any('import serve;' in word for word in sys.orig_argv):\n"
         + textwrap.indent(textwrap.dedent(code), "    ")
     )
     return site

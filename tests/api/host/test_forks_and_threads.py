@@ -42,7 +42,7 @@ FORK_WHILE_HELD = """
 @needs_posix
 @pytest.mark.parametrize(
     "function",
-    ["register", "obstacle", "_child_environment", "_receive"],
+    ["register", "encode_error", "_child_environment", "_receive"],
     ids=["importing", "in a cached property", "starting a child", "waiting for a child"],
 )
 def test_a_fork_while_another_thread_is_inside(function):

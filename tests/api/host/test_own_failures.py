@@ -12,7 +12,10 @@ from tokcheck.readers.sentencepiece_model import new_proto
 
 PASSES = "assert tokcheck.check(F / 'bpe').ok"
 # These replace a method in the child, and `fault` is what happens in its place.
-WHILE_ENCODING = "from tokcheck.runtimes.native import Tokenizers\nTokenizers.encode_many = lambda *_: {fault}"
+WHILE_ENCODING = """
+from tokcheck.runtimes.child.libraries import Tokenizers
+Tokenizers.encode_many = lambda *_: {fault}
+"""
 WHILE_RENDERING = """
 from tokcheck.runtimes.chat.sandbox import Renderer
 render = Renderer.render
@@ -37,7 +40,7 @@ FAILURES = {
 def test_a_failing_child_is_an_error_and_the_next_call_tries_again(tmp_path, name):
     fault, cause = FAILURES[name]
     host = f"""
-        from tokcheck.runtimes import worker
+        from tokcheck.runtimes.child import worker
         model = tokcheck.load(F / "bpe")
         try:
             print("no error:", tokcheck.check(model).findings)
@@ -92,7 +95,7 @@ def test_a_slow_clock_is_no_runaway(tmp_path):
 
 def test_a_child_that_never_answers_is_an_error(tmp_path):
     host = """
-        from tokcheck.runtimes import worker
+        from tokcheck.runtimes.child import worker
         worker._LEAST_PATIENCE_SECONDS, worker._PATIENCE_PER_SECOND = 1, 0
         try:
             tokcheck.check(F / "bpe.gguf")
