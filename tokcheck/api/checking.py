@@ -13,7 +13,7 @@ from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.compare.corpus import measure
 from tokcheck.model.errors import ReadError, UsageError
-from tokcheck.model.progress import Advance, progress
+from tokcheck.model.progress import Advance, Display, silent
 from tokcheck.model.report import Report, Severity, Skip
 from tokcheck.model.run import Run
 from tokcheck.readers.corpus import Corpus
@@ -40,6 +40,7 @@ def compare(
     corpus_field: str | None = None,
     jobs: int = 1,
     scan_weights: bool = False,
+    _progress: Display = silent,
 ) -> Report:
     """Reports what each candidate gets wrong, taking the reference as right.
 
@@ -48,7 +49,13 @@ def compare(
     candidates = more if candidate is None else (candidate, *more)
     if not candidates and not base:
         raise UsageError("name a reference and at least one candidate")
-    run = Run(engines=engine_names(engine), is_ancestor=base, every_layer=scan_weights, every_value=scan_weights)
+    run = Run(
+        engines=engine_names(engine),
+        is_ancestor=base,
+        every_layer=scan_weights,
+        every_value=scan_weights,
+        progress=_progress,
+    )
     if not candidates:
         from tokcheck.api.ancestry import find_ancestor
 
@@ -81,9 +88,10 @@ def check(
     baseline: OptionalPath = None,
     engine: str | Iterable[str] = (),
     scan_weights: bool = False,
+    _progress: Display = silent,
 ) -> Report:
     """Reports what is wrong with each artifact on its own."""
-    run = Run(engines=engine_names(engine), every_layer=scan_weights, every_value=scan_weights)
+    run = Run(engines=engine_names(engine), every_layer=scan_weights, every_value=scan_weights, progress=_progress)
     checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline), run)
     reports = report_on_each(expand((source, *more)), lambda one: checker.report(open_model(one, run)))
     return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)
@@ -101,7 +109,7 @@ def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int
         report = checker.report(model)
         skip = Skip(rule="corpus", path=model.path, reason="one side cannot encode")
         return replace(report, skipped=(*report.skipped, skip))
-    with progress(f"encoding {corpus.path}", corpus.size) as advance:
+    with checker.run.progress(f"encoding {corpus.path}", corpus.size) as advance:
         tally = measure(reference, model, _reporting(corpus, advance), jobs, checker.run.engines)
     if not tally.totals["documents"]:
         raise _nothing_read(corpus)

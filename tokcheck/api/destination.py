@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokcheck.api.inputs import read
-from tokcheck.fix.changes import PLACE_PREFIX
+from tokcheck.fix.changes import ChangeOfTensors
 from tokcheck.fix.plan import Plan
 from tokcheck.fix.storage import journal, refusals
 from tokcheck.fix.storage.copying import (
-    check_file_output,
-    check_folder_output,
+    check_output,
     modelfile_beside,
     modelfile_text,
     write_copy,
@@ -27,6 +26,7 @@ from tokcheck.fix.storage.refusals import Written, as_write_error
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import shell_path
 from tokcheck.model.errors import FileError, UsageError, WriteError
+from tokcheck.model.progress import Display
 from tokcheck.readers.gguf_header import sharing_arrays
 from tokcheck.readers.gguf_shards import shard_count, shards_of
 from tokcheck.runtimes.registry import resolve
@@ -106,7 +106,7 @@ class Destination:
     def _check_copy(self, output: Output, copy: Copy, content: Format, inputs: list[Path]) -> None:
         for path in copy.paths:
             with as_write_error(path):
-                (check_folder_output if content is Format.FOLDER else check_file_output)(path, inputs)
+                check_output(path, inputs, is_folder=content is Format.FOLDER)
                 refusals.refuse_replacing(path, self._also_read)
             if content is not Format.FOLDER and path != output.path and os.path.lexists(path):
                 cause = "it exists already, and only a file that -o names itself is replaced"
@@ -122,7 +122,7 @@ class Destination:
             return replace(plan, edited=original, changes=()), (notice,)
         if not artifact.tensor_edits:
             return plan, ()
-        changes = tuple(change for change in plan.changes if not change.location.startswith(PLACE_PREFIX))
+        changes = tuple(change for change in plan.changes if not isinstance(change, ChangeOfTensors))
         notice = f"{artifact.path}: tensors are rewritten only in a new file, so those edits need -o"
         return replace(plan, edited=resolve(replace(artifact, tensor_edits=())), changes=changes), (notice,)
 
@@ -133,7 +133,7 @@ class Destination:
         of_reference = set(map(refusals.real, tokenizer_files_of(self._reference)))
         return next((path for path in files_to_change(original, edited) if path in of_reference), None)
 
-    def store(self, original: Artifact, plan: Plan) -> tuple[str, Written]:
+    def store(self, original: Artifact, plan: Plan, progress: Display) -> tuple[str, Written]:
         """Returns the path under which the result is read."""
         edited = plan.edited.artifact
         if original.source is None or original.source.local_path is None:
@@ -144,13 +144,13 @@ class Destination:
             if original.modelfile is not None:
                 cause = "an Ollama model is not changed in place; -o writes a GGUF and a Modelfile"
                 raise WriteError(original.path, cause)
-            return original.path, write_in_place(original, edited, self._older_undo_files)
+            return original.path, write_in_place(original, edited, self._older_undo_files, progress)
         copy, inputs = self._output.copy_of(original), [*self._inputs, *files_of(original)]
         self._check_copy(self._output, copy, original.format, inputs)
         if copy.modelfile is None or edited.modelfile is None:
-            return str(copy.paths[0]), write_copy(original, edited, copy.target, inputs)
+            return str(copy.paths[0]), write_copy(original, edited, copy.target, inputs, progress)
         text = modelfile_text(edited.modelfile, copy.target)
-        written = write_copy(original, edited, copy.target, inputs)
+        written = write_copy(original, edited, copy.target, inputs, progress)
         write_modelfile(text, copy.modelfile)
         notice = f"import it with: ollama create NAME -f {shell_path(copy.modelfile)}"
         return str(copy.modelfile), Written((*written.paths, str(copy.modelfile)), (*written.notices, notice))

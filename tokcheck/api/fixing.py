@@ -17,6 +17,7 @@ from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_on
 from tokcheck.fix.assignments import value_files
 from tokcheck.fix.plan import Plan, plan_assignments
 from tokcheck.fix.storage.gguf import update_writer
+from tokcheck.model.progress import Display, silent
 from tokcheck.model.report import FixReport, Report, Severity
 from tokcheck.model.run import Run
 from tokcheck.readers.live import is_gguf_writer
@@ -38,13 +39,14 @@ def fix(
     fail_on: Severity | None = None,
     config: OptionalPath = None,
     baseline: OptionalPath = None,
+    _progress: Display = silent,
 ) -> FixReport:
     """Applies the findings' edits. With neither `output` nor `in_place` it only plans them.
 
     The report describes what is on disk afterwards.
     """
     # Read every layer before rewriting tensors: a sample could be wrong.
-    run = Run(is_ancestor=base, every_layer=unsafe)
+    run = Run(is_ancestor=base, every_layer=unsafe, progress=_progress)
     selection = Selection.of(select, ignore, require, fail_on, config, baseline)
     checker = Checker(selection, run, None if reference is None else open_model(reference, run))
     plan, also_read = partial(checker.plan, unsafe=unsafe), (reference, config, baseline)
@@ -54,10 +56,10 @@ def fix(
 
 @public
 def set_values(
-    source: str, assignments: Sequence[str], output: str | None, in_place: bool, **options: Any
+    source: str, assignments: Sequence[str], output: str | None, in_place: bool, progress: Display, **options: Any
 ) -> FixReport:
     """`options` are the arguments of `Selection.of`."""
-    checker = Checker(Selection.of(**options), Run())
+    checker = Checker(Selection.of(**options), Run(progress=progress))
     also_read = (*value_files(assignments), options.get("config"), options.get("baseline"))
     report = _edit_each(
         [source], also_read, output, in_place, checker, lambda m: plan_assignments(m, assignments, checker.ledger)
@@ -98,7 +100,7 @@ def _edit_each(
             update_writer(source, model.artifact, plan.edited.artifact)
             return FixReport(**vars(checker.report(open_model(source))), edits=plan.changes, unfixed=left)
         plan, notices = destination.storable(model, plan)
-        path, written = destination.store(model.artifact, plan)
+        path, written = destination.store(model.artifact, plan, checker.run.progress)
         # What counts is what was stored, so it is read back.
         after = _withdrawn(checker.report(open_model(path) if written.paths else model), plan)
         left = tuple(finding.fingerprint for finding in after.findings)

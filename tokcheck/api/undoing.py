@@ -12,15 +12,16 @@ from tokcheck.fix.storage import journal, refusals
 from tokcheck.fix.storage.in_place import undo
 from tokcheck.model.display import count, listing
 from tokcheck.model.errors import WriteError
+from tokcheck.model.progress import Display
 from tokcheck.model.report import Failure, FixReport
 from tokcheck.sources.interrupted import UNDO_SUFFIX, undo_path
 
 
-def undo_each(names: Sequence[str]) -> FixReport:
+def undo_each(names: Sequence[str], progress: Display) -> FixReport:
     """One model that is refused does not stop the others. Its error is raised only if it is the only one."""
     models = _models(names)
     if len(models) == 1:
-        written = undo(models[0])
+        written = undo(models[0], progress)
         return FixReport(written=written.paths, notices=written.notices)
     # `fix` leaves no undo file for a model that needed no repair. A path that does not exist gets its error below.
     fixed = [model for model in models if os.path.exists(undo_path(Path(model))) or not os.path.exists(model)]
@@ -33,7 +34,7 @@ def undo_each(names: Sequence[str]) -> FixReport:
     # Last first, because a folder and a file inside it may both have been fixed.
     for model in reversed([model for model in fixed if model not in older]):
         try:
-            written = undo(model)
+            written = undo(model, progress)
         except WriteError as error:
             errors.append(Failure(path=error.path, message=error.cause))
             continue

@@ -89,9 +89,6 @@ def _run(words: list[str]) -> int:
     report_format = format_named_in(words)
     try:
         arguments = build_parser().parse_args(words)
-        from tokcheck.cli.output import show_progress_on_terminal
-
-        show_progress_on_terminal()
         status: int = arguments.run(arguments)
     except (BrokenPipeError, StdoutError):
         raise

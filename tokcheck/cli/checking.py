@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 
 from tokcheck.cli.options import add_report_arguments, add_scan_argument, print_report, report_options
+from tokcheck.cli.output import progress_display
 from tokcheck.model.errors import UsageError
 
 
@@ -33,7 +34,8 @@ def run_compare(arguments: argparse.Namespace) -> int:
     from tokcheck.api.checking import compare
 
     options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
-    return print_report(compare(arguments.reference, *arguments.candidates, **options), arguments)
+    report = compare(arguments.reference, *arguments.candidates, **options, _progress=progress_display())
+    return print_report(report, arguments)
 
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +48,7 @@ def run_check(arguments: argparse.Namespace) -> int:
     """Report what is wrong with a model on its own, before converting or quantizing it."""
     from tokcheck.api.checking import check
 
-    return print_report(check(*arguments.paths, **report_options(arguments)), arguments)
+    return print_report(check(*arguments.paths, **report_options(arguments), _progress=progress_display()), arguments)
 
 
 def add_pre_commit_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from tokcheck.cli.options import add_output_arguments, add_report_arguments, print_report, report_options
-from tokcheck.cli.output import as_typed, print_error, print_json, print_text
+from tokcheck.cli.output import as_typed, print_error, print_json, print_text, progress_display
 
 _KEYS = """keys:
   eos=TOKEN             also bos, eot, eom, unk, sep, pad, mask and fim_*; a TOKEN is its text or id
@@ -35,7 +35,7 @@ def run_fix(arguments: argparse.Namespace) -> int:
     from tokcheck.api.fixing import fix
 
     options = report_options(arguments, "reference", "base", "output", "in_place", "unsafe")
-    return print_report(fix(*arguments.paths, **options), arguments)
+    return print_report(fix(*arguments.paths, **options, _progress=progress_display()), arguments)
 
 
 def add_set_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,8 @@ def run_set(arguments: argparse.Namespace) -> int:
     from tokcheck.api.fixing import set_values
 
     words, options = list(map(as_typed, arguments.assignments)), report_options(arguments)
-    return print_report(set_values(arguments.path, words, arguments.output, arguments.in_place, **options), arguments)
+    report = set_values(arguments.path, words, arguments.output, arguments.in_place, progress_display(), **options)
+    return print_report(report, arguments)
 
 
 def add_undo_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +69,7 @@ def run_undo(arguments: argparse.Namespace) -> int:
     from tokcheck.model.report import SCHEMA
     from tokcheck.report.style import inert
 
-    report = undo_each(arguments.paths)
+    report = undo_each(arguments.paths, progress_display())
     for failure in report.errors:
         print_error(failure.path, failure.message)
     if arguments.format == "json":

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 
-from tokcheck.model import progress
 from tokcheck.model.display import escape
 from tokcheck.model.errors import FileError, TokcheckError, UsageError
+from tokcheck.model.progress import Advance, Display, silent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,7 +115,6 @@ def discard(stream: TextIO | None) -> None:
 
 
 def print_error(path: str, message: str) -> None:
-    from tokcheck.model.display import escape
     from tokcheck.report.style import inert
 
     try:
@@ -176,13 +175,12 @@ def _repository() -> str:
     return os.environ.get("GITHUB_WORKSPACE") or os.curdir
 
 
-def show_progress_on_terminal() -> None:
-    if sys.stderr.isatty():
-        progress.display.set(_bar)
+def progress_display() -> Display:
+    return _progress_bar if sys.stderr.isatty() else silent
 
 
 @contextmanager
-def _bar(description: str, total_bytes: int) -> Iterator[progress.Advance]:
+def _progress_bar(description: str, total_bytes: int) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 

@@ -20,13 +20,16 @@ Difference = tuple[str, Any, Any]
 _MOST_ITEMS = 6
 _LONGEST_TEXT = 80
 
-PLACE_PREFIX = "tensor "
+
+class ChangeOfTensors(Change):
+    """A change to tensor data, which is written only to a copy and never in place."""
 
 
 def changes_between(before: Model, after: Model, rule: str | None, safe: bool) -> list[Change]:
     return [
-        Change(path=before.path, location=location, old=_brief(old), new=_brief(new), rule=rule, safe=safe)
-        for location, old, new in _in_artifact(before.artifact, after.artifact)
+        kind(path=before.path, location=location, old=_brief(old), new=_brief(new), rule=rule, safe=safe)
+        for kind, differences in ((Change, _in_artifact), (ChangeOfTensors, _in_tensors))
+        for location, old, new in differences(before.artifact, after.artifact)
     ]
 
 
@@ -45,7 +48,6 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
         yield from ((f"{name}, {at}" if at else name, old, new) for name, found in files for at, old, new in found)
     else:
         yield from _in_value("", _as_data(before), _as_data(after))
-    yield from in_tensors(before, after)
     for name in before.quirks.keys() - after.quirks.keys():
         yield name, f"a file that {before.quirks[name]}", "plain UTF-8"
 
@@ -129,12 +131,12 @@ def _brief(value: Any) -> Any:
     return value
 
 
-def in_tensors(before: Artifact, after: Artifact) -> Iterator[tuple[str, str | None, str]]:
+def _in_tensors(before: Artifact, after: Artifact) -> Iterator[Difference]:
     """One line for all the tensors that change alike."""
     groups: dict[tuple[str | None, str], list[str]] = {}
     for name, change in after.tensor_edits[len(before.tensor_edits) :]:
         groups.setdefault(_described(change, name in tensors_in(before)), []).append(name)
-    yield from ((PLACE_PREFIX + display.listing(names, 1), *words) for words, names in groups.items())
+    yield from ((f"tensor {display.listing(names, 1)}", *words) for words, names in groups.items())
 
 
 def _described(change: TensorChange, existed: bool) -> tuple[str | None, str]:

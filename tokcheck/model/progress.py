@@ -1,23 +1,19 @@
-"""Long jobs report here. The library shows nothing; the command line installs a display."""
+"""How a long job shows its progress.
+
+The library shows nothing. The command line passes its bar to `check`, `compare` and `fix` as `_progress`, a keyword
+that is not part of the public API, and from there it travels in `Run.progress`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 # Takes the number of bytes done so far.
 Advance = Callable[[int], None]
+# Takes a description of the job and its size in bytes.
 Display = Callable[[str, int], AbstractContextManager[Advance]]
 
 
-@contextmanager
-def silent(description: str, total_bytes: int) -> Iterator[Advance]:
-    yield lambda _: None
-
-
-display: ContextVar[Display] = ContextVar("display", default=silent)
-
-
-def progress(description: str, total_bytes: int) -> AbstractContextManager[Advance]:
-    return display.get()(description, total_bytes)
+def silent(description: str, total_bytes: int) -> AbstractContextManager[Advance]:
+    return nullcontext(lambda _: None)

@@ -14,6 +14,7 @@ import pytest
 
 import tokcheck
 from tests.support import FIXTURES, ROOT
+from tokcheck.model.progress import silent
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
 COMMAND = [sys.executable, "-m", "tokcheck"]
@@ -153,3 +154,13 @@ def test_ctrl_c_in_a_guarded_script_is_quiet(tmp_path):
     process = start(["guard", "--", script], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     assert process.communicate() == (b"", b"")
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_copy_shows_its_progress_only_on_a_terminal(cli, tmp_path, monkeypatch, is_terminal):
+    jobs = []
+    monkeypatch.setattr("tokcheck.cli.output._progress_bar", lambda *job: jobs.append(job[0]) or silent(*job))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    cli("set", FAULTY[-1], "general.name=Other", "-o", tmp_path / "set.gguf")
+    cli("fix", FAULTY[-1], "-o", tmp_path / "fixed.gguf")
+    assert jobs == (["writing set.gguf", "writing fixed.gguf"] if is_terminal else [])

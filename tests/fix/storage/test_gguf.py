@@ -22,7 +22,7 @@ from tests.fix.storage.models import (
 )
 from tests.support import read_gguf
 from tokcheck.api.inputs import read
-from tokcheck.fix.storage import disk
+from tokcheck.fix.storage import copying, disk
 from tokcheck.fix.storage.copying import write_copy
 from tokcheck.fix.storage.in_place import undo, write_in_place
 from tokcheck.fix.storage.refusals import Written
@@ -148,12 +148,13 @@ def test_what_would_not_open_again_is_refused(tmp_path, key, field, cause):
     assert snapshot(tmp_path) == before
 
 
-def test_a_split_is_copied_whole_with_patches(tmp_path):
+def test_a_split_is_copied_whole_with_patches(tmp_path, monkeypatch):
     make_gguf(tmp_path / "m.gguf", split_max_tensors=2)
     shards = sorted(tmp_path.iterdir())
     blobs = [read(shard).source for shard in shards]
     patches = ((blob, blob.size - 4, b"abcd") for blob in blobs)
-    written = write_copy(*edit(shards[0]), tmp_path / "out", patches=patches)
+    monkeypatch.setattr(copying, "tensor_patches", lambda *_: patches)
+    written = write_copy(*edit(shards[0]), tmp_path / "out")
     assert written.paths == tuple(str(tmp_path / "out" / shard.name) for shard in shards)
     for shard in shards:
         assert (
@@ -168,10 +169,11 @@ def test_a_split_is_copied_whole_with_patches(tmp_path):
 
 
 @pytest.mark.parametrize("offset", [0, 10**9])
-def test_a_patch_outside_the_tensor_data_leaves_no_output(tmp_path, offset):
+def test_a_patch_outside_the_tensor_data_leaves_no_output(tmp_path, monkeypatch, offset):
     original = read(make_gguf(tmp_path / "m.gguf"))
+    monkeypatch.setattr(copying, "tensor_patches", lambda *_: [(original.source, offset, b"x")])
     with pytest.raises(WriteError, match="outside its data"):
-        write_copy(original, replace(original), tmp_path / "out", patches=[(original.source, offset, b"x")])
+        write_copy(original, replace(original), tmp_path / "out")
     assert list(snapshot(tmp_path)) == ["m.gguf"]
 
 

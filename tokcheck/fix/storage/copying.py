@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from tokcheck.fix.storage import disk, refusals
@@ -20,35 +20,36 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import WriteError
 from tokcheck.model.ollama import Command, Modelfile
-from tokcheck.model.progress import Advance, progress
+from tokcheck.model.progress import Advance, Display, silent
 from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.sources.interrupted import UNDO_SUFFIX
 
 Patch = tuple[Blob, int, bytes]  # bytes that replace as many at this offset of an input
+Fill = Callable[[Mapping[Path, "Piece"], str], None]  # writes the files; the string names them in the progress bar
 _ELSEWHERE = "choose another output"
 
 
 def write_copy(
-    original: Artifact, edited: Artifact, output: Path, protected: Collection[Path] = (), patches: Iterable[Patch] = ()
+    original: Artifact, edited: Artifact, output: Path, protected: Collection[Path] = (), progress: Display = silent
 ) -> Written:
     """`output` is the file itself for a lone file, and a folder for a folder or a split GGUF."""
     inputs = [refusals.local_path(original), *protected]
-    patches = chain(patches, tensor_patches(original, edited))
+    fill = functools.partial(_fill, tensor_patches(original, edited), progress)
     with as_write_error(output), ExitStack() as sources, Holder() as holder:
         refusals.refuse_overlap(output, inputs)
         pieces = pieces_of(original, edited, sources)
         inputs += [piece.source for piece in pieces.values() if piece.source]
         if original.format is Format.FOLDER:
-            _write_folder(holder, inputs, refusals.real(output), pieces, patches)
+            _write_folder(holder, inputs, refusals.real(output), pieces, fill)
             return Written((str(output),))
         targets = {output / name: piece for name, piece in pieces.items()}
-        _write_files(holder, inputs, targets, patches)
+        _write_files(holder, inputs, targets, fill)
         return Written(tuple(map(str, targets)))
 
 
-def _write_files(holder: Holder, inputs: list[Path], targets: Mapping[Path, Piece], patches: Iterable[Patch]) -> None:
+def _write_files(holder: Holder, inputs: list[Path], targets: Mapping[Path, Piece], fill: Fill) -> None:
     for path in targets:
-        check_file_output(path, inputs)
+        check_output(path, inputs, is_folder=False)
         if path.exists() and not path.is_symlink():
             refusals.refuse_read_only(path, _ELSEWHERE)
             holder.hold(path)
@@ -56,17 +57,15 @@ def _write_files(holder: Holder, inputs: list[Path], targets: Mapping[Path, Piec
     _make_room(first, targets.values())
     with ExitStack() as stack:
         partials = {path: stack.enter_context(holder.partial(path)) for path in targets}
-        _fill({partials[path]: piece for path, piece in targets.items()}, patches, first.name)
+        fill({partials[path]: piece for path, piece in targets.items()}, first.name)
         # The first shard is the one that gets opened, so it comes last.
         for path, partial in reversed(partials.items()):
             # Like cp, this leaves a new file to the system's own flushing; but it gives up no file for an unsynced one.
             holder.move(partial, path, durably=path.exists())
 
 
-def _write_folder(
-    holder: Holder, inputs: list[Path], output: Path, pieces: Mapping[str, Piece], patches: Iterable[Patch]
-) -> None:
-    check_folder_output(output, inputs)
+def _write_folder(holder: Holder, inputs: list[Path], output: Path, pieces: Mapping[str, Piece], fill: Fill) -> None:
+    check_output(output, inputs, is_folder=True)
     _make_room(output, pieces.values())
     # An existing folder may be a mount point or a shell's working folder, so it is filled, not replaced.
     is_filled = output.exists()
@@ -75,7 +74,7 @@ def _write_folder(
     with holder.partial(output / "copy" if is_filled else output, is_folder=True) as partial:
         # We must be able to fill it, and to remove it after a failure.
         set_mode(partial, inputs[0].stat().st_mode | 0o700)
-        _fill({partial / name: piece for name, piece in pieces.items()}, patches, output.name)
+        fill({partial / name: piece for name, piece in pieces.items()}, output.name)
         if not is_filled:
             holder.move(partial, output, durably=False)
             return
@@ -85,22 +84,16 @@ def _write_folder(
         unmark(output)
 
 
-def check_file_output(path: Path, inputs: list[Path]) -> None:
-    _check_output(path, inputs)
-    if path.exists() and not path.is_file():
-        raise WriteError(str(path), f"it is not a regular file; {_ELSEWHERE}")
-
-
-def check_folder_output(path: Path, inputs: list[Path]) -> None:
-    _check_output(path, inputs)
-    if path.exists() and not (path.is_dir() and all(entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir())):
-        raise WriteError(str(path), f"it exists and is not an empty folder; {_ELSEWHERE}")
-
-
-def _check_output(path: Path, inputs: list[Path]) -> None:
+def check_output(path: Path, inputs: list[Path], is_folder: bool) -> None:
     refusals.refuse_overlap(path, inputs)
     refusals.refuse_store(path, _ELSEWHERE, follow=False)
     refusals.refuse_temporary_names(inputs)
+    if not path.exists():
+        return
+    if not is_folder and not path.is_file():
+        raise WriteError(str(path), f"it is not a regular file; {_ELSEWHERE}")
+    if is_folder and not (path.is_dir() and all(entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir())):
+        raise WriteError(str(path), f"it exists and is not an empty folder; {_ELSEWHERE}")
 
 
 def _make_room(output: Path, pieces: Iterable[Piece]) -> None:
@@ -108,7 +101,7 @@ def _make_room(output: Path, pieces: Iterable[Piece]) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _fill(pieces: Mapping[Path, Piece], patches: Iterable[Patch], title: str) -> None:
+def _fill(patches: Iterable[Patch], progress: Display, pieces: Mapping[Path, Piece], title: str) -> None:
     with progress(f"writing {title}", sum(piece.tail_size for piece in pieces.values())) as advance:
         done = 0
         for path, piece in pieces.items():

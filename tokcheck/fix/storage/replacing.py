@@ -13,7 +13,7 @@ from pathlib import Path
 from tokcheck.fix.storage import disk
 from tokcheck.fix.storage.gguf import NewHeader
 from tokcheck.fix.storage.locking import Holder, inherit_access, partial_path, set_mode
-from tokcheck.model.progress import progress
+from tokcheck.model.progress import Display
 from tokcheck.sources.interrupted import FOLDER_MARKER, SPOILED_MAGIC
 
 _CANNOT_SHIFT = "the header changed size and this file system cannot insert or remove blocks"
@@ -104,13 +104,13 @@ def plan_heads(fd: int, head: bytes, header: NewHeader) -> tuple[bytes, bytes]:
     return head + carried, grown + carried
 
 
-def swap_head(holder: Holder, path: Path, old_size: int, head: bytes) -> list[str]:
+def swap_head(holder: Holder, path: Path, old_size: int, head: bytes, progress: Display) -> list[str]:
     """Returns notices. At every moment the file is the old one, the new one, or has a spoiled magic."""
     fd, distance = holder.fd(path), len(head) - old_size
     obstacle = _obstacle(fd, min(old_size, len(head)), distance) or _rewrite(fd, distance, head)
     if obstacle is None:
         return []
-    _copy_and_rename(holder, path, old_size, head)
+    _copy_and_rename(holder, path, old_size, head, progress)
     return [f"{obstacle}, so the file was copied and renamed"]
 
 
@@ -159,7 +159,7 @@ def _write_synced(fd: int, offset: int, data: bytes) -> None:
     disk.sync(fd)
 
 
-def _copy_and_rename(holder: Holder, path: Path, old_size: int, head: bytes) -> None:
+def _copy_and_rename(holder: Holder, path: Path, old_size: int, head: bytes, progress: Display) -> None:
     source = holder.fd(path)
     disk.require_space(path, disk.stored_size(os.fstat(source)) + max(len(head) - old_size, 0))
     with holder.partial(path) as partial:

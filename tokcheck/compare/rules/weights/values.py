@@ -17,7 +17,7 @@ from tokcheck.compare.rules.weights.sampling import in_chosen_layers, rows_acros
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.memo import memoized
-from tokcheck.model.progress import Advance, progress
+from tokcheck.model.progress import Advance
 from tokcheck.model.run import Run
 from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
 from tokcheck.runtimes.network.names import embedding_of
@@ -106,7 +106,8 @@ def read_a_sample(model: Model, tensors: list[StoredTensor], run: Run) -> list[s
 
 def read_everything(model: Model, tensors: list[StoredTensor], run: Run) -> list[str]:
     obstacles, done = [], 0
-    with progress(f"scanning {model.path}", sum(tensor.row_bytes * tensor.row_count for tensor in tensors)) as advance:
+    total_bytes = sum(tensor.row_bytes * tensor.row_count for tensor in tensors)
+    with run.progress(f"scanning {model.path}", total_bytes) as advance:
         for tensor in tensors:
             try:
                 _scan(tensor, _scanned(run), done, advance)
