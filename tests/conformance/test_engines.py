@@ -77,7 +77,7 @@ def test_every_family_is_recognised_in_a_real_file(corpus, smollm2):
     tables = [tokcheck.load(file).tokens for file in files]
     found = {f.name for f in FAMILIES for t in tables if all(t[i : i + 1] == [x] for i, x in f.landmarks.items())}
     # No file of the first Gemma vocabulary is at hand.
-    assert found >= {family.name for family in FAMILIES} - {"Gemma"}
+    assert found >= {family.name for family in FAMILIES if not family.is_pattern_only} - {"Gemma"}
 
 
 def test_llama2cs_real_tokenizer_files_pass_against_their_source(corpus):

@@ -1,141 +1,312 @@
-"""Facts about tokenizer classes, converters and model families.
+"""The model families that tokcheck knows. To add one, edit this file alone.
 
-Checked against transformers 4.57.6 and 5.27.1, and llama.cpp f5e6915.
+A new vocabulary is one `Family` row in `FAMILIES`, and a new network is one `Architecture` row in `_ARCHITECTURES`.
+The two are independent, since models borrow each other's vocabularies. Every other lookup is derived from these rows.
+
+The rows were checked against transformers 4.57.6 and 5.27.1, mlx-lm 0.32.2 and the llama.cpp in `llamacpp.REVISION`.
 """
 
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from tokcheck.knowledge.tiktoken import CL100K_PATTERN, O200K_PATTERN, R50K_PATTERN
 from tokcheck.knowledge.transformers import QWEN_PATTERN
 from tokcheck.model.vocab import Vocab
 
+# What the special tokens of any family look like: `<s>`, `<|im_end|>`, `[INST]`.
 MARKER_SHAPE = re.compile(r"▁?(<[^<>\s]+>|\[[^\[\]\s]+\])")
 
 
-class Family(NamedTuple):
-    """A published vocabulary, known by a few tokens that fine-tunes leave alone."""
+class PublishedModels(NamedTuple):
+    """The sizes of a family's own models."""
 
+    head_size: int
+    # The name of each model, by its layer count, hidden size, feed-forward size and head count.
+    by_shape: Mapping[tuple[int, ...], str]
+
+
+class Family(NamedTuple):
+    """A published vocabulary. Where a field is left out, the rules that need it draw no conclusion."""
+
+    # As reports show it.
     name: str
-    landmarks: dict[int, str]
+    # A few tokens by id, written as the vocabulary stores them. A model that has them all is of this family, so choose
+    # tokens that fine-tunes leave alone and that no other family has at the same ids.
+    landmarks: Mapping[int, str]
+    # The `tokenizer.ggml.pre` that a GGUF of it needs: one of the names in llamacpp_pre.py.
     pre: str | None = None
+    # Whether its models are trained with a BOS token at the start of every text.
     adds_bos: bool | None = None
+    # For a SentencePiece vocabulary, whether a space is put before the text.
     adds_space_prefix: bool | None = None
-    pattern: str | None = None
-    # Its chat models open a turn with this token, and are not known to be trained on markers in plain text.
+    # The token that opens a chat turn. Leave it out if some of its models are trained on markers in plain text.
     turn_marker: str | None = None
+    # The split pattern, if the vocabulary is published as a tiktoken file. Such a file does not hold its pattern.
+    tiktoken_pattern: str | None = None
+    # The row only supplies `tiktoken_pattern`. Unrelated models share its tokens, so no report calls it a family.
+    is_pattern_only: bool = False
+    # Only for a family whose models are not Llamas: a GGUF with these sizes is reported if it says `llama`.
+    unlike_llama: PublishedModels | None = None
 
     def matches(self, vocab: Vocab) -> bool:
         return all(vocab.has(token_id) and vocab.texts[token_id] == text for token_id, text in self.landmarks.items())
 
 
-_GEMMA: dict[str, Any] = {"adds_bos": True, "adds_space_prefix": False, "turn_marker": "<start_of_turn>"}
+# The first row that matches counts.
 FAMILIES = (
-    Family("Llama 3", {9906: "Hello", 101798: "ĠViá»ĩt", 128000: "<|begin_of_text|>"}, "llama-bpe", adds_bos=True),
-    Family("Qwen 2", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, "qwen2"),
-    Family("GPT-2", {15496: "Hello", 995: "Ġworld", 50255: "Ġgazed"}, "gpt-2"),
-    Family("GPT-NeoX", {12092: "Hello", 1533: "Ġworld", 1: "<|padding|>"}, "mpt"),
-    Family("Falcon", {9856: "Hello", 1079: "Ġworld", 0: ">>TITLE<<"}, "falcon"),
-    Family("Tekken", {22177: "Hello", 4304: "Ġworld", 3: "[INST]"}, "tekken", adds_bos=True),
-    Family("SmolLM", {19556: "Hello", 905: "Ġworld", 3: "<repo_name>"}, "smollm"),
+    Family("Llama 3", {9906: "Hello", 101798: "ĠViá»ĩt", 128000: "<|begin_of_text|>"}, pre="llama-bpe", adds_bos=True),
+    Family("Qwen 2", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, pre="qwen2", tiktoken_pattern=QWEN_PATTERN),
+    Family("GPT-2", {15496: "Hello", 995: "Ġworld", 50255: "Ġgazed"}, pre="gpt-2", tiktoken_pattern=R50K_PATTERN),
+    Family("GPT-NeoX", {12092: "Hello", 1533: "Ġworld", 1: "<|padding|>"}, pre="mpt"),
+    Family("Falcon", {9856: "Hello", 1079: "Ġworld", 0: ">>TITLE<<"}, pre="falcon"),
+    Family("Tekken", {22177: "Hello", 4304: "Ġworld", 3: "[INST]"}, pre="tekken", adds_bos=True),
+    Family("SmolLM", {19556: "Hello", 905: "Ġworld", 3: "<repo_name>"}, pre="smollm"),
     Family("Llama 2", {15043: "▁Hello", 3186: "▁world", 31999: "给"}, adds_space_prefix=True),
-    Family("Gemma", {4521: "Hello", 2134: "▁world", 2: "<bos>"}, **_GEMMA),
-    Family("Gemma 3", {9259: "Hello", 1902: "▁world", 2: "<bos>"}, **_GEMMA),
-)
-
-
-_CL100K = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
-    r"|\s+(?!\S)|\s+"
-)
-_O200K_WORD = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]%s[\p{Ll}\p{Lm}\p{Lo}\p{M}]%s(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-)
-_O200K_REST = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-
-# The split patterns that go with published tiktoken files. Llama 3 extends cl100k and keeps its pattern.
-RANK_TABLES = (
-    Family("cl100k", {9906: "Hello", 1917: "Ġworld", 100255: "ĠConveyor"}, pattern=_CL100K),
-    Family("Qwen", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, pattern=QWEN_PATTERN),
     Family(
-        "o200k",
-        {13225: "Hello", 2375: "Ġworld"},
-        pattern="|".join([_O200K_WORD % ("*", "+"), _O200K_WORD % ("+", "*"), _O200K_REST]),
+        "Gemma",
+        {4521: "Hello", 2134: "▁world", 2: "<bos>"},
+        adds_bos=True,
+        adds_space_prefix=False,
+        turn_marker="<start_of_turn>",
+        unlike_llama=PublishedModels(
+            head_size=256,
+            by_shape={
+                (18, 2048, 16384, 8): "Gemma 2B",
+                (28, 3072, 24576, 16): "Gemma 7B",
+                (26, 2304, 9216, 8): "Gemma 2 2B",
+                (42, 3584, 14336, 16): "Gemma 2 9B",
+                (46, 4608, 36864, 32): "Gemma 2 27B",
+            },
+        ),
     ),
     Family(
-        "r50k",
-        {15496: "Hello", 995: "Ġworld", 50255: "Ġgazed"},
-        pattern=r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+        "Gemma 3",
+        {9259: "Hello", 1902: "▁world", 2: "<bos>"},
+        adds_bos=True,
+        adds_space_prefix=False,
+        turn_marker="<start_of_turn>",
+        unlike_llama=PublishedModels(
+            head_size=256,
+            by_shape={
+                (18, 640, 2048, 4): "Gemma 3 270M",
+                (26, 1152, 6912, 4): "Gemma 3 1B",
+                (34, 2560, 10240, 8): "Gemma 3 4B",
+                (48, 3840, 15360, 16): "Gemma 3 12B",
+                (62, 5376, 21504, 32): "Gemma 3 27B",
+            },
+        ),
     ),
+    # Llama 3 extends cl100k and keeps its pattern, so this row serves Llama 3's tiktoken file too.
+    Family(
+        "cl100k",
+        {9906: "Hello", 1917: "Ġworld", 100255: "ĠConveyor"},
+        tiktoken_pattern=CL100K_PATTERN,
+        is_pattern_only=True,
+    ),
+    Family("o200k", {13225: "Hello", 2375: "Ġworld"}, tiktoken_pattern=O200K_PATTERN, is_pattern_only=True),
 )
 
 
 def family_of(vocab: Vocab) -> Family | None:
-    return next((family for family in FAMILIES if family.matches(vocab)), None)
+    return next((family for family in FAMILIES if not family.is_pattern_only and family.matches(vocab)), None)
+
+
+def tiktoken_pattern_of(vocab: Vocab) -> str | None:
+    return next((row.tiktoken_pattern for row in FAMILIES if row.tiktoken_pattern and row.matches(vocab)), None)
+
+
+USUAL_THETA = 10_000.0
+
+
+class ModelType(NamedTuple):
+    """A `model_type` of config.json, and how each tool's class for it reads the rope settings."""
+
+    name: str
+    # The theta that each tool assumes when config.json has no `rope_theta`. None if the tool then fails.
+    transformers_theta: float | None = USUAL_THETA
+    mlx_theta: float | None = USUAL_THETA
+    exl2_theta: float | None = USUAL_THETA
+    # Whether mlx-lm applies rope scaling. Many of its classes ignore every type of it.
+    mlx_scales: bool = True
+    # Of "transformers" (version 4), "mlx" and "exl2", those for which `rope_parameters` alone is not reported. As a
+    # rule these tools read only the older keys, `rope_theta` and `rope_scaling`.
+    needs_no_old_keys_for: tuple[str, ...] = ()
+    # Among the older keys, its sliding layers have a theta of their own, `rope_local_base_freq`.
+    has_sliding_theta: bool = False
+    # Its class accepts nothing in `rope_scaling` but the type and the two lists of factors.
+    has_strict_scaling: bool = False
+
+
+class Convention(NamedTuple):
+    """How converters change an architecture's weights from those of the Hugging Face checkpoint."""
+
+    # llama.cpp's converter permutes the rows of Q and K, so that the two halves of each head alternate.
+    interleaves: bool = False
+    # What is added to every norm weight in a GGUF, and in an MLX folder.
+    gguf_norm: int = 0
+    mlx_norm: int = 0
+
+    def is_interleaved_in(self, flavour: str) -> bool:
+        return self.interleaves and flavour in ("gguf", "llama2.c")
+
+    def norm_offset(self, flavour: str, gguf_name: str) -> int:
+        is_shifted = gguf_name.endswith("norm.weight") and not gguf_name.endswith("ssm_norm.weight")
+        return {"gguf": self.gguf_norm, "mlx": self.mlx_norm}.get(flavour, 0) if is_shifted else 0
+
+
+UNCHANGED = Convention()
+INTERLEAVED = Convention(interleaves=True)
+NORMS_PLUS_ONE = Convention(gguf_norm=1)
+NORMS_PLUS_ONE_IN_MLX_TOO = Convention(gguf_norm=1, mlx_norm=1)
 
 
 class Architecture(NamedTuple):
-    name: str  # llama.cpp's
-    model_types: tuple[str, ...]
-    # Settings of a GGUF that do not mean what the config's mean.
+    """A network. The rules about settings and weights skip a model whose architecture has no row."""
+
+    # llama.cpp's name for it, as in `general.architecture`. The `gguf` package gives the tensor names under this name.
+    name: str
+    # The model types that llama.cpp's converter turns into it.
+    model_types: Sequence[ModelType]
+    # See `modify_tensors` in the converter's class. If this is left out, the rules that depend on it are skipped.
+    weights: Convention | None = None
+    # False if only `weights` is known, or if its class scales rope by default. The rules about settings then skip it.
+    has_known_settings: bool = True
+    # Fields of `ModelConfig` that mean one thing in a GGUF and another in config.json, and so are not compared.
     incomparable: tuple[str, ...] = ()
-    slides: bool = False  # llama.cpp applies `attention.sliding_window`
-    default_window: int | None = None  # what it takes without that key
-    factor_tensors: tuple[str, ...] = ()  # the rope types whose tensors it loads
-    rotates_part: bool = False  # by default, rope covers less than the whole head
-    has_gated_queries: bool = False  # the query matrix has twice the rows
-    runs_as_llama: bool = False  # a script can rearrange the weights for Llama's class
+    # Without `head_dim`, transformers uses a fixed head size, and not the hidden size divided by the head count.
+    has_fixed_head_size: bool = False
+    # The query matrix also holds a gate, and so has twice the rows.
+    has_gated_queries: bool = False
+    # llama.cpp applies `attention.sliding_window`.
+    slides: bool = False
+    # The window that llama.cpp assumes without that key; 0 for no window.
+    default_window: int | None = None
+    # Without `partial_rotary_factor`, rope covers only a part of each head.
+    rotates_part: bool = False
+    # The rope types whose factor tensors llama.cpp loads: "llama3", "longrope" or both.
+    factor_tensors: tuple[str, ...] = ()
+    # The converter writes longrope's factor tensors, but no `rope.scaling.type`.
+    omits_longrope_type: bool = False
+    # Scripts exist that rearrange its weights for Llama's class, so a folder that calls itself `llama` may be right.
+    runs_as_llama: bool = False
 
 
-_BOTH = ("llama3", "longrope")
-_ALL = (
-    Architecture("llama", ("llama", "mistral", "mixtral"), factor_tensors=_BOTH),
-    Architecture("arcee", ("arcee",), factor_tensors=("llama3",)),
-    Architecture("granite", ("granite",), factor_tensors=_BOTH, runs_as_llama=True),
-    Architecture("smollm3", ("smollm3",)),
-    Architecture("gemma", ("gemma",)),
-    Architecture("gemma2", ("gemma2",), slides=True, default_window=4096),
-    Architecture("gemma3", ("gemma3_text", "gemma3"), slides=True, default_window=0),
-    Architecture("qwen2", ("qwen2",), runs_as_llama=True),
-    Architecture("qwen2moe", ("qwen2_moe",)),
-    Architecture("qwen3", ("qwen3",)),
-    Architecture("qwen3moe", ("qwen3_moe",)),
-    Architecture("qwen3next", ("qwen3_next",), rotates_part=True, has_gated_queries=True),
-    Architecture("qwen35", ("qwen3_5_text", "qwen3_5"), rotates_part=True, has_gated_queries=True),
-    Architecture("phi2", ("phi",), rotates_part=True),
-    Architecture("phi3", ("phi3",), factor_tensors=("longrope",), runs_as_llama=True),
-    Architecture("olmo", ("olmo",), incomparable=("epsilon",)),
-    Architecture("olmo2", ("olmo2", "olmo3"), slides=True),
-    Architecture("command-r", ("cohere",), incomparable=("context",)),
-    Architecture("cohere2", ("cohere2",), slides=True),
-    Architecture("stablelm", ("stablelm",), rotates_part=True),
-    Architecture("starcoder2", ("starcoder2",)),
-    Architecture("nemotron", ("nemotron",), rotates_part=True),
-    Architecture("glm4", ("glm4",), rotates_part=True),
-    Architecture("ernie4_5", ("ernie4_5",)),
-    Architecture("exaone4", ("exaone4",), slides=True, factor_tensors=("llama3",)),
+_EVERY_TOOL = ("transformers", "mlx", "exl2")
+_ARCHITECTURES = (
+    Architecture(
+        "llama",
+        [
+            ModelType("llama"),
+            ModelType("mistral"),
+            ModelType("mixtral", transformers_theta=1e6, mlx_theta=1e6, mlx_scales=False),
+        ],
+        INTERLEAVED,
+        factor_tensors=("llama3", "longrope"),
+    ),
+    Architecture("arcee", [ModelType("arcee")], INTERLEAVED, factor_tensors=("llama3",)),
+    Architecture(
+        "granite",
+        [ModelType("granite", mlx_theta=None)],
+        INTERLEAVED,
+        factor_tensors=("llama3", "longrope"),
+        runs_as_llama=True,
+    ),
+    Architecture("smollm3", [ModelType("smollm3", transformers_theta=2e6)], INTERLEAVED),
+    Architecture("gemma", [ModelType("gemma", mlx_scales=False)], NORMS_PLUS_ONE, has_fixed_head_size=True),
+    Architecture(
+        "gemma2",
+        [ModelType("gemma2", mlx_scales=False)],
+        NORMS_PLUS_ONE,
+        has_fixed_head_size=True,
+        slides=True,
+        default_window=4096,
+    ),
+    Architecture(
+        "gemma3",
+        [
+            ModelType(name, transformers_theta=1e6, mlx_theta=1e6, exl2_theta=1e6, has_sliding_theta=True)
+            for name in ("gemma3_text", "gemma3")
+        ],
+        NORMS_PLUS_ONE,
+        has_fixed_head_size=True,
+        slides=True,
+        default_window=0,
+    ),
+    Architecture("qwen2", [ModelType("qwen2", mlx_theta=1e6)], UNCHANGED, runs_as_llama=True),
+    Architecture("qwen2moe", [ModelType("qwen2_moe", mlx_theta=1e6, mlx_scales=False)], UNCHANGED),
+    Architecture("qwen3", [ModelType("qwen3", needs_no_old_keys_for=("mlx",))], UNCHANGED, has_fixed_head_size=True),
+    Architecture(
+        "qwen3moe", [ModelType("qwen3_moe", mlx_theta=None, mlx_scales=False)], UNCHANGED, has_fixed_head_size=True
+    ),
+    Architecture(
+        "qwen3next",
+        [ModelType("qwen3_next", mlx_theta=None)],
+        NORMS_PLUS_ONE_IN_MLX_TOO,
+        has_fixed_head_size=True,
+        has_gated_queries=True,
+        rotates_part=True,
+    ),
+    Architecture(
+        "qwen35",
+        [ModelType(name, needs_no_old_keys_for=_EVERY_TOOL) for name in ("qwen3_5_text", "qwen3_5")],
+        NORMS_PLUS_ONE_IN_MLX_TOO,
+        has_fixed_head_size=True,
+        has_gated_queries=True,
+        rotates_part=True,
+    ),
+    Architecture(
+        "qwen35moe",
+        [ModelType("qwen3_5_moe"), ModelType("qwen3_5_moe_text")],
+        NORMS_PLUS_ONE_IN_MLX_TOO,
+        has_known_settings=False,
+    ),
+    Architecture("step35", [ModelType("step3p5")], NORMS_PLUS_ONE_IN_MLX_TOO, has_known_settings=False),
+    Architecture("phi2", [ModelType("phi", mlx_scales=False)], UNCHANGED, rotates_part=True),
+    Architecture(
+        "phi3",
+        [ModelType("phi3", has_strict_scaling=True)],
+        UNCHANGED,
+        factor_tensors=("longrope",),
+        omits_longrope_type=True,
+        runs_as_llama=True,
+    ),
+    Architecture("olmo", [ModelType("olmo")], INTERLEAVED, incomparable=("epsilon",)),
+    Architecture("olmo2", [ModelType("olmo2"), ModelType("olmo3", mlx_theta=None)], UNCHANGED, slides=True),
+    Architecture(
+        "command-r", [ModelType("cohere", mlx_theta=8e6, mlx_scales=False)], UNCHANGED, incomparable=("context",)
+    ),
+    Architecture("cohere2", [ModelType("cohere2", mlx_theta=5e4, mlx_scales=False)], UNCHANGED, slides=True),
+    Architecture("stablelm", [ModelType("stablelm", mlx_theta=None, mlx_scales=False)], UNCHANGED, rotates_part=True),
+    Architecture("starcoder2", [ModelType("starcoder2", mlx_theta=1e5, mlx_scales=False)], UNCHANGED),
+    Architecture("nemotron", [ModelType("nemotron")], NORMS_PLUS_ONE, rotates_part=True),
+    Architecture(
+        "glm4",
+        [ModelType("glm4", mlx_theta=None, mlx_scales=False)],
+        UNCHANGED,
+        has_fixed_head_size=True,
+        rotates_part=True,
+    ),
+    Architecture(
+        "ernie4_5",
+        [ModelType("ernie4_5", transformers_theta=5e5, mlx_theta=None, mlx_scales=False)],
+        UNCHANGED,
+        has_fixed_head_size=True,
+    ),
+    Architecture("exaone4", [ModelType("exaone4", mlx_theta=None)], UNCHANGED, slides=True, factor_tensors=("llama3",)),
 )
-ARCHITECTURES = {architecture.name: architecture for architecture in _ALL}
-BY_MODEL_TYPE = {model_type: architecture for architecture in _ALL for model_type in architecture.model_types}
 
-# Published sizes, as (layers, hidden, feed forward, heads), by the name of the vocabulary's family.
-PUBLISHED_SHAPES: dict[str, dict[tuple[int, ...], str]] = {
-    "Gemma": {
-        (18, 2048, 16384, 8): "Gemma 2B",
-        (28, 3072, 24576, 16): "Gemma 7B",
-        (26, 2304, 9216, 8): "Gemma 2 2B",
-        (42, 3584, 14336, 16): "Gemma 2 9B",
-        (46, 4608, 36864, 32): "Gemma 2 27B",
-    },
-    "Gemma 3": {
-        (18, 640, 2048, 4): "Gemma 3 270M",
-        (26, 1152, 6912, 4): "Gemma 3 1B",
-        (34, 2560, 10240, 8): "Gemma 3 4B",
-        (48, 3840, 15360, 16): "Gemma 3 12B",
-        (62, 5376, 21504, 32): "Gemma 3 27B",
-    },
+# The architectures whose settings are known, by llama.cpp's name and by model type.
+ARCHITECTURES = {row.name: row for row in _ARCHITECTURES if row.has_known_settings}
+BY_MODEL_TYPE = {model_type.name: row for row in ARCHITECTURES.values() for model_type in row.model_types}
+MODEL_TYPES = {model_type.name: model_type for row in ARCHITECTURES.values() for model_type in row.model_types}
+# llama.cpp's name for each of the other architectures, by any name that a file may state.
+WITH_UNKNOWN_SETTINGS = {
+    stated: row.name
+    for row in _ARCHITECTURES
+    if not row.has_known_settings
+    for stated in (row.name, *(model_type.name for model_type in row.model_types))
 }
-GEMMA_HEAD_SIZE = 256
-# Parts of a layer for which llama.cpp's `llama` has no place.
-FOREIGN_TO_LLAMA = ("post_attention_norm", "post_ffw_norm", "attn_q_norm", "attn_k_norm")
+CONVENTIONS = {row.name: row.weights for row in _ARCHITECTURES if row.weights is not None}

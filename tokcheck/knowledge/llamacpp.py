@@ -120,3 +120,6 @@ BUILT_IN = frozenset(_BUILT_IN_NAMES.split())
 
 # llama.cpp strips white space after special tokens when `general.name` holds this.
 STRIPPING_NAME = re.compile(r"(?i)phi-?3")
+
+# Tensors of a layer for which the `llama` architecture has no place.
+FOREIGN_TO_LLAMA = ("post_attention_norm", "post_ffw_norm", "attn_q_norm", "attn_k_norm")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tokcheck.knowledge.families import RANK_TABLES
+from tokcheck.knowledge.families import tiktoken_pattern_of
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
@@ -54,7 +54,7 @@ def _pattern(artifact: Artifact) -> str | None:
         return str(artifact.content["pattern"])
     vocab = artifact.vocab
     assert vocab is not None
-    return next((table.pattern for table in RANK_TABLES if table.matches(vocab)), None)
+    return tiktoken_pattern_of(vocab)
 
 
 def encoder_for(artifact: Artifact, vocab: Vocab) -> Encoder:

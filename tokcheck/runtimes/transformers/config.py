@@ -24,8 +24,6 @@ from tokcheck.runtimes.network.config import (
 from tokcheck.runtimes.runtime import Setting
 
 _EPSILON_KEYS = ("rms_norm_eps", "norm_eps", "layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
-# Their classes have a head size of their own, whatever the width and the head count are.
-_FIXED_HEAD_SIZE = ("gemma", "qwen3", "glm4", "ernie4_5")
 
 _PREFIX = f"{CONFIG}, "
 
@@ -43,7 +41,7 @@ def folder_config(folder: Artifact) -> ModelConfig | None:
     hidden = integer(section.get("hidden_size", "n_embd", "d_model"))
     heads = integer(section.get("num_attention_heads", "n_head"))
     head_size = integer(section.get("head_dim"))
-    if head_size is None and known and not known.name.startswith(_FIXED_HEAD_SIZE):
+    if head_size is None and known and not known.has_fixed_head_size:
         head_size = share_of(hidden, heads, section.locate("head_dim"))
     tied = section.get("tie_word_embeddings") or root.get("tie_word_embeddings")
     return ModelConfig(

@@ -9,7 +9,8 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, pair_rule, solo_rule
 from tokcheck.compare.rules.architecture.settings import architecture_of
 from tokcheck.compare.rules.chat.markers import BARRED, broken_markers
-from tokcheck.knowledge.families import FOREIGN_TO_LLAMA, GEMMA_HEAD_SIZE, PUBLISHED_SHAPES, family_of
+from tokcheck.knowledge.families import PublishedModels, family_of
+from tokcheck.knowledge.llamacpp import FOREIGN_TO_LLAMA
 from tokcheck.model.display import listing, quote
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.dispatch import model_config
@@ -64,8 +65,8 @@ def architecture_mislabelled(model: Model) -> Iterator[Fault]:
     layout, family = layout_of(model.artifact), family_of(model.vocab)
     signs: list[str] = []
     is_sure = False
-    if family and family.name in PUBLISHED_SHAPES:
-        signs, is_sure = _signs_of_gemma(family.name, config, layout)
+    if family and family.unlike_llama:
+        signs, is_sure = _signs_of_family(family.name, family.unlike_llama, config, layout)
     if foreign := [quote(part) for part in FOREIGN_TO_LLAMA if layout and part in layout.parts]:
         signs, is_sure = [*signs, f"tensors that Llama lacks ({listing(foreign)})"], True
     if signs:
@@ -80,19 +81,21 @@ def architecture_mislabelled(model: Model) -> Iterator[Fault]:
         )
 
 
-def _signs_of_gemma(family: str, config: ModelConfig, layout: Layout | None) -> tuple[list[str], bool]:
+def _signs_of_family(
+    family: str, models: PublishedModels, config: ModelConfig, layout: Layout | None
+) -> tuple[list[str], bool]:
     vocabulary = f"the {family} vocabulary"
     shape = tuple(
         size.value if size else 0 for size in (config.layers, config.hidden, config.feed_forward, config.heads)
     )
-    if published := PUBLISHED_SHAPES[family].get(shape):
+    if published := models.by_shape.get(shape):
         return [vocabulary, f"the sizes of {published}"], True
     _, hidden, _, heads = shape
     # From the tensor, since a converter that took the model for a Llama wrote no head size.
     queries = layout.first.get("attn_q") if layout else None
     traits = {
         "tied embeddings": config.tied and config.tied.value,
-        f"heads of size {GEMMA_HEAD_SIZE}": queries and queries.rows == heads * GEMMA_HEAD_SIZE,
+        f"heads of size {models.head_size}": queries and queries.rows == heads * models.head_size,
         "heads that do not add up to the hidden size": queries and queries.rows != hidden,
     }
     shown = [trait for trait, is_shown in traits.items() if is_shown]

@@ -107,7 +107,7 @@ def _ropes(comparison: Comparison, configs: Configs) -> tuple[Rope, Rope]:
         expected = _typed_by_tensors(comparison.reference, expected)
     if configs.found.flavour == "gguf" and expected.scaling and found.scaling:
         needs_no_key = expected.kind == "llama3" or (
-            expected.kind == "longrope" and configs.architecture.name == "phi3"
+            expected.kind == "longrope" and configs.architecture.omits_longrope_type
         )
         if needs_no_key and found.kind in (NO_SCALING, expected.kind):
             found = replace(found, scaling=expected.scaling)

@@ -142,4 +142,4 @@ def _is_longrope(config: ModelConfig) -> bool:
         return False
     context, original = config.context, config.rope.original_context
     is_stretched = context is not None and original is not None and context.value > original.value
-    return config.rope.kind == "longrope" or (config.architecture.value == "phi3" and is_stretched)
+    return config.rope.kind == "longrope" or (architecture_of(config).omits_longrope_type and is_stretched)

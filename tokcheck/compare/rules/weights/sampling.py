@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import spread
 from tokcheck.compare.rule import UncheckedError
+from tokcheck.knowledge.families import CONVENTIONS, WITH_UNKNOWN_SETTINGS, Convention
 from tokcheck.model.display import quote
 from tokcheck.model.memo import memoized
 from tokcheck.model.run import Run
 from tokcheck.runtimes.network.config import ModelConfig
-from tokcheck.runtimes.network.conventions import CONVENTIONS, Convention, known_architecture
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
 from tokcheck.runtimes.network.dispatch import StoredTensor, model_config
 from tokcheck.runtimes.network.names import by_gguf_name, layer_of
@@ -122,7 +122,8 @@ def _side(model: Model, role: str) -> Side:
     config = model_config(model)
     if config is None or not (config.model_type or config.architecture):
         raise UncheckedError(f"the {role} does not name its architecture")
-    if (architecture := known_architecture(config)) is None:
-        name = config.model_type or config.architecture
-        raise UncheckedError(f"how the architecture {quote(name.value if name else '')} stores weights is not known")
+    stated = config.model_type.value if config.model_type else ""
+    architecture = config.architecture.value if config.architecture else WITH_UNKNOWN_SETTINGS.get(stated, "")
+    if architecture not in CONVENTIONS:
+        raise UncheckedError(f"how the architecture {quote(stated)} stores weights is not known")
     return Side(config, architecture, by_gguf_name(model, architecture))

@@ -79,9 +79,8 @@ def stripping(
     """The tokens that swallow whitespace on their left, and on their right. No key holds this, so names decide."""
     model_name = (keys.string(NAME_KEY) or "").lower()
     architecture = keys.string(ARCHITECTURE_KEY) or ""
-    if _mentions(declared_pre, llamacpp.MASK_LSTRIP_PRES) or _mentions(
-        architecture, llamacpp.MASK_LSTRIP_ARCHITECTURES
-    ):
+    pre_strips_mask = _mentions(declared_pre, llamacpp.MASK_LSTRIP_PRES)
+    if pre_strips_mask or _mentions(architecture, llamacpp.MASK_LSTRIP_ARCHITECTURES):
         return _ids(index, "<mask>"), frozenset()
     if _mentions(model_name, llamacpp.PHI3_MODEL_NAMES):
         return frozenset(), _phi3_rstrip(keys, index, kinds)
