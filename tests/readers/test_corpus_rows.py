@@ -137,3 +137,12 @@ def test_data_above_a_line_that_looks_like_the_header_is_counted(tmp_path):
 def test_a_file_whose_rows_cannot_be_told_apart_is_refused(tmp_path, name, content, cause):
     with pytest.raises(ReadError, match=cause):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"])
+@pytest.mark.parametrize("binary", [b"\0\0\0\x20ftypisom\0\0\2\0", b"\x93\0\x01\xd8" * 9, b"\1\0\0\0" + bytes(60)])
+def test_wide_text_is_read_and_binary_files_beside_it_are_not(tmp_path, encoding, binary):
+    (tmp_path / "a.txt").write_text(text := "a 🙂" * 200, encoding=encoding)
+    (tmp_path / "b.bin").write_bytes(binary)
+    corpus = Corpus(str(tmp_path))
+    assert (list(corpus), corpus.unread.unread_files) == ([text], 1)

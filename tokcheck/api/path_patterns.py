@@ -1,4 +1,4 @@
-"""Compares the names of models, however they were spelled."""
+"""Matches the path of a model against a configuration or a baseline, however either was written."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _REMOTE = re.compile(r"[a-z]{2,}:")
 
 
 def segments(path: str, start: str = "") -> tuple[str, ...]:
-    """Folders are resolved. The file is not, as a link into a cache gets a new target with each revision."""
+    """Links to folders are resolved. The last name is not: a link into a cache gets a new target with each revision."""
     if _REMOTE.match(path):
         return tuple(path.rstrip("/").split("/"))
     folder, name = os.path.split(os.path.abspath(os.path.join(start, path.replace("\\", "/").replace("\0", ""))))
@@ -30,6 +30,7 @@ def matches(pattern: str, path: str, start: str) -> bool:
 
 
 def _begins_with(names: Sequence[str], globs: Sequence[str]) -> bool:
+    """`fnmatch` sees one name at a time. In a glob that is translated whole, as by fsspec, `[!x]` also matches `/`."""
     if not globs:
         return True
     if globs[0] == "**":

@@ -45,7 +45,7 @@ def apply(model: Model, edits: Iterable[Edit]) -> Model:
 def _resaved(artifact: Artifact, file: str) -> Artifact:
     """A file that has lost its quirk is written afresh. Its tokenizer stays as it is, since it was read as if clean."""
     if file in artifact.unreadable:
-        raise EditError(f"{file} cannot be edited: {artifact.unreadable[file]}")
+        raise EditError(f"{file} cannot be edited: {artifact.unreadable[file].cause}")
     if artifact.source is None and artifact.format is not Format.FOLDER:
         raise EditError("it can be saved again only as part of its folder")
     edited = replace(artifact, quirks={name: quirk for name, quirk in artifact.quirks.items() if name != file})

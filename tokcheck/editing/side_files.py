@@ -125,7 +125,7 @@ class SideFiles:
 
     def _set(self, file: str, dotted_key: str, value: Any) -> None:
         if file in self._folder.unreadable:
-            raise EditError(f"{file} cannot be edited: {self._folder.unreadable[file]}")
+            raise EditError(f"{file} cannot be edited: {self._folder.unreadable[file].cause}")
         edited = with_value(self.documents.get(file), dotted_key.split("."), value)
         # As text, 2.0 is not 2.
         if (old := self.documents.get(file, {})) != edited or repr(old) != repr(edited):

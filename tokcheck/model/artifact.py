@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.errors import ReadError
 from tokcheck.model.memo import Memo
 from tokcheck.model.ollama import Modelfile
 from tokcheck.model.tensor_edit import TensorChange
@@ -65,7 +66,7 @@ class Artifact:
     # The rest belongs to folders. Everything is keyed by file name.
     parts: Mapping[str, Artifact] = field(default_factory=dict)  # tokenizer files, the one that decides first
     documents: Mapping[str, Any] = field(default_factory=dict)  # parsed configs, and templates as text
-    unreadable: Mapping[str, str] = field(default_factory=dict)
+    unreadable: Mapping[str, ReadError] = field(default_factory=dict)
 
     # By tensor name, in order. They are seen by whoever reads the tensors, and stored only in a copy.
     tensor_edits: tuple[tuple[str, TensorChange], ...] = ()
@@ -86,7 +87,7 @@ class Artifact:
     def unread(self) -> dict[str, str]:
         """The unreadable files, without those that were read in spite of a wrongly cased name."""
         read = {*self.documents, *self.parts, *["merges.txt"] * ("vocab.json" in self.parts)}
-        return {file: cause for file, cause in self.unreadable.items() if file not in read}
+        return {file: error.cause for file, error in self.unreadable.items() if file not in read}
 
     def document(self, file_name: str) -> Mapping[str, Any]:
         found = self.documents.get(file_name)

@@ -27,6 +27,18 @@ class ReadError(FileError):
     """An input is missing, unreadable, foreign or past a limit."""
 
 
+class MissingFileError(ReadError):
+    """One file of a model names another that is not there."""
+
+
+class LfsPointerError(ReadError):
+    """Git LFS left a small pointer in place of the file."""
+
+
+class MalformedTextError(ReadError):
+    """A text file breaks off, or is not valid JSON."""
+
+
 class WriteError(FileError):
     """An output could not be written. The original is intact, or `tokcheck undo` restores it."""
 

@@ -12,7 +12,7 @@ from typing import TextIO
 from tokcheck.model.errors import ReadError
 from tokcheck.readers.row_texts import TEXT_FIELDS, MissingFieldError, UnknownRowError, texts_of
 from tokcheck.readers.rows import ROW_SUFFIXES, read_rows
-from tokcheck.readers.text import HEAD_BYTES, describe_foreign, encoding_of
+from tokcheck.readers.text import HEAD_BYTES, encoding_of, refuse_foreign, refuse_lfs_pointer
 from tokcheck.sources.local import describe_os_error
 
 _LONGEST_PARAGRAPH = 1 << 16
@@ -75,15 +75,14 @@ class Corpus:
 
     def _documents(self, file: Path, raw: io.BufferedReader) -> Iterator[str]:
         head = raw.peek(HEAD_BYTES)[:HEAD_BYTES]
-        encoding = encoding_of(head)[0]
-        if b"\0" in head and not encoding.startswith(("utf-16", "utf-32")):
+        if _is_binary(head):
             if os.path.isdir(self.path):
                 self.unread.add_file(str(file))  # a folder may hold images and the like
                 return
-            raise ReadError(str(file), describe_foreign(head) or "not a text file")
-        if head.startswith(b"version https://git-lfs"):
-            raise ReadError(str(file), describe_foreign(head) or "")
-        stream = io.TextIOWrapper(raw, encoding)
+            refuse_foreign(str(file), head)
+            raise ReadError(str(file), "not a text file")
+        refuse_lfs_pointer(str(file), head)
+        stream = io.TextIOWrapper(raw, encoding_of(head))
         yield from self._rows(stream, str(file)) if file.suffix.lower() in ROW_SUFFIXES else _paragraphs(stream)
 
     def _rows(self, stream: TextIO, path: str) -> Iterator[str]:
@@ -98,6 +97,12 @@ class Corpus:
                 self.unread.add_row(path, row.number, f"{error}; name one with --corpus-field")
             except UnknownRowError as error:
                 self.unread.add_row(path, row.number, str(error))
+
+
+def _is_binary(head: bytes) -> bool:
+    """Zero bytes mark a binary file, unless they are part of valid UTF-16 or UTF-32."""
+    text = head.decode(encoding_of(head), "replace")
+    return "\0" in text or (b"\0" in head and "\ufffd" in text[:-1])  # `head` may end inside a character
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -15,7 +15,7 @@ from tokcheck.readers import (
     tokenizer_json,
     vocab_files,
 )
-from tokcheck.readers.text import HEAD_BYTES, describe_foreign, encoding_of, read_json
+from tokcheck.readers.text import HEAD_BYTES, encoding_of, read_json, refuse_foreign
 from tokcheck.sources.interrupted import refuse_interrupted_file
 
 # A log or a Modelfile may open with much else.
@@ -33,12 +33,11 @@ def read_file(blob: Blob) -> Artifact:
         return llama2c.read_llama2c_tokenizer(blob)
     if llama2c.is_llama2c_model(head):
         return llama2c.read_llama2c_model(blob)
-    if foreign := describe_foreign(head):
-        raise ReadError(blob.name, foreign)
-    text = head.decode(encoding_of(head)[0], "ignore").lstrip()
+    refuse_foreign(blob.name, head)
+    text = head.decode(encoding_of(head), "ignore").lstrip()
     if text.startswith(("[PAD]", "[UNK]")):
         return vocab_files.read_vocab_txt(blob, {})
-    longer = text if text.startswith("{") else blob.read(0, _TEXT_HEAD_BYTES).decode(encoding_of(head)[0], "ignore")
+    longer = text if text.startswith("{") else blob.read(0, _TEXT_HEAD_BYTES).decode(encoding_of(head), "ignore")
     if ollama.is_modelfile(longer):
         return ollama.read_modelfile(blob)
     if load_log.SIGNATURE in longer:

@@ -14,7 +14,7 @@ from tokcheck.model.display import listing
 from tokcheck.model.errors import ReadError
 from tokcheck.readers import vocab_files
 from tokcheck.readers.detect import read_file
-from tokcheck.readers.text import encoding_of, read_json, read_json_object, read_text
+from tokcheck.readers.text import encoding_quirk, read_json, read_json_object, read_text
 from tokcheck.sources.interrupted import refuse_interrupted_folder
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -36,7 +36,7 @@ MODULES = "modules.json"
 
 def read_folder(folder: Folder) -> Artifact:
     refuse_interrupted_folder(folder)
-    unreadable: dict[str, str] = {}
+    unreadable: dict[str, ReadError] = {}
     as_listed, folder = folder, _with_usual_names(folder, unreadable)
     documents, quirks = _read_documents(folder, unreadable)
     parts: dict[str, Artifact] = {}
@@ -45,7 +45,7 @@ def read_folder(folder: Folder) -> Artifact:
             try:
                 parts[name] = read()
             except ReadError as error:
-                unreadable[name] = error.cause
+                unreadable[name] = error
     quirks.update({file or name: quirk for name, part in parts.items() for file, quirk in part.quirks.items()})
     quirks.update(_index_quirk(folder))
     if not parts:
@@ -65,13 +65,13 @@ def holds_tokenizer(folder: Folder) -> bool:
     return any(_tokenizer_files(_with_usual_names(folder, {}), {}))
 
 
-def _with_usual_names(folder: Folder, unreadable: dict[str, str]) -> Folder:
+def _with_usual_names(folder: Folder, unreadable: dict[str, ReadError]) -> Folder:
     """Windows and macOS find config.JSON under its usual name, so it is read. Linux does not, so that is noted."""
     files = dict(folder.files)
     for name in folder.files:
         if (usual := name.lower()) not in files and usual in (*_JSON_FILES, *_OTHER_NAMES):
             files[usual] = files[name]
-            unreadable[usual] = f"it is named {name}, and on Linux the case counts; rename it"
+            unreadable[usual] = ReadError(name, f"it is named {name}, and on Linux the case counts; rename it")
     return replace(folder, files=files)
 
 
@@ -80,13 +80,13 @@ def _index_quirk(folder: Folder) -> dict[str, str]:
     if folder.local_path is None or WEIGHT_INDEX not in folder.files or "model.safetensors" in folder.files:
         return {}
     try:
-        quirk = encoding_of(folder.open(WEIGHT_INDEX).read(0, 4))[1]
+        quirk = encoding_quirk(folder.open(WEIGHT_INDEX).read(0, 4))
     except ReadError:
         return {}  # reported by whoever needs the weights
     return {WEIGHT_INDEX: quirk} if quirk else {}
 
 
-def _read_documents(folder: Folder, unreadable: dict[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+def _read_documents(folder: Folder, unreadable: dict[str, ReadError]) -> tuple[dict[str, Any], dict[str, str]]:
     documents, quirks = {}, {}
     for name in folder.files:
         is_template = name == TEMPLATE_FILE or (name.startswith(TEMPLATE_FOLDER) and name.endswith(".jinja"))
@@ -97,7 +97,7 @@ def _read_documents(folder: Folder, unreadable: dict[str, str]) -> tuple[dict[st
             read = read_json if name == MODULES else read_json_object  # the modules are a list
             parsed = read_text(blob, limits.MAX_TEXT_BYTES) if is_template else read(blob)
         except ReadError as error:
-            unreadable[name] = error.cause
+            unreadable[name] = error
             continue
         documents[name] = parsed.value
         if parsed.quirk:
@@ -133,8 +133,8 @@ def _read_bpe_files(folder: Folder, config: Mapping[str, Any]) -> Artifact:
     return vocab_files.read_bpe_files(folder.open("vocab.json"), folder.open("merges.txt"), config)
 
 
-def _why_no_tokenizer(folder: Folder, unreadable: Mapping[str, str]) -> str:
-    if causes := [f"{name}: {cause}" for name, cause in unreadable.items() if name not in _JSON_FILES]:
+def _why_no_tokenizer(folder: Folder, unreadable: Mapping[str, ReadError]) -> str:
+    if causes := [f"{name}: {error.cause}" for name, error in unreadable.items() if name not in _JSON_FILES]:
         return "; ".join(causes)
     if "vocab.json" in folder.files:
         return vocab_files.describe_lone_vocab(folder.open("vocab.json"))

@@ -52,7 +52,7 @@ _MODEL_NAMES = {"SPM": "llama", "BPE": "gpt2", "WPM": "bert", "UGM": "t5"}
 
 def read_load_log(blob: Blob) -> Artifact:
     data = read_all(blob, _MOST_BYTES)
-    text = _COLOUR.sub("", data.decode(encoding_of(data)[0], "replace")).replace("\xa0", " ")
+    text = _COLOUR.sub("", data.decode(encoding_of(data), "replace")).replace("\xa0", " ")
     lines = _first_model([line[:_LONGEST_LINE].rstrip() for line in re.split(r"[\r\n]+", text)])
     entries = [match for line in lines if (match := _ENTRY.search(line))]
     summary = [(match[1].strip(), match[2].strip()) for line in lines if (match := _INFO.search(line))]

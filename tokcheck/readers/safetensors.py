@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import MissingFileError, ReadError
 from tokcheck.model.memo import memoized
-from tokcheck.readers.text import HEAD_BYTES, describe_foreign, read_json_object
+from tokcheck.readers.text import HEAD_BYTES, read_json_object, refuse_foreign
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
-NO_SUCH_FILE = "no such file"
 _EXL2_FILE = re.compile(r"output(-\d+-of-\d+)?\.safetensors")
 _MOST_PARTS = 1000
 _LENGTH_BYTES = 8
@@ -46,7 +45,8 @@ def read_tensors(blob: Blob, file: str = "") -> dict[str, Tensor]:
     if has_header or head[4:_LENGTH_BYTES] == bytes(4):  # a length below 4 GiB, which no other format starts with
         limits.refuse_above(_MAX_HEADER_BYTES, length, "bytes of safetensors header", blob.name)
     if not has_header:
-        raise ReadError(blob.name, describe_foreign(head) or "not a safetensors file")
+        refuse_foreign(blob.name, head)
+        raise ReadError(blob.name, "not a safetensors file")
     start = _LENGTH_BYTES + length
     if start > blob.size:
         raise ReadError(blob.name, f"truncated: it ends after {blob.size:,} bytes, inside its header")
@@ -73,7 +73,7 @@ class Weights:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._read: dict[str, dict[str, Tensor]] = {}
-        self.unreadable: dict[str, str] = {}  # the cause by file name, of those asked for so far
+        self.unreadable: dict[str, ReadError] = {}  # by file name, among the files that were opened so far
 
     @cached_property
     def _exl2_files(self) -> list[str]:
@@ -114,7 +114,7 @@ class Weights:
                 raise ReadError(INDEX_FILE, "it has no weight_map from tensors to files")
             limits.refuse_above(limits.MAX_TOKENS, len(places), "tensors", INDEX_FILE)
         except ReadError as error:
-            self.unreadable[INDEX_FILE] = error.cause
+            self.unreadable[INDEX_FILE] = error
             return {}
         return places
 
@@ -123,7 +123,7 @@ class Weights:
             try:
                 self._read[file] = read_tensors(self._open(file), file)
             except ReadError as error:
-                self._read[file], self.unreadable[file] = {}, error.cause
+                self._read[file], self.unreadable[file] = {}, error
         return self._read[file]
 
     def find(self, wanted: Callable[[str], object]) -> Iterator[Tensor]:
@@ -137,8 +137,9 @@ class Weights:
         if file in self._folder.files:
             return self._folder.open(file)
         steps = file.replace("\\", "/").split("/")
-        leaves = ".." in steps or not steps[0] or ":" in steps[0]
-        raise ReadError(file, "the index names a path outside the folder" if leaves else NO_SUCH_FILE)
+        if ".." in steps or not steps[0] or ":" in steps[0]:
+            raise ReadError(file, "the index names a path outside the folder")
+        raise MissingFileError(file, "no such file")
 
 
 @memoized

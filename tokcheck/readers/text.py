@@ -1,8 +1,7 @@
-"""Text and JSON, as people save them."""
+"""Reads text and JSON as people save them, and names the other things that get saved in their place."""
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from collections.abc import Iterable
@@ -11,25 +10,20 @@ from typing import Any, NamedTuple
 
 from tokcheck.model import limits
 from tokcheck.model.blob import Blob
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import LfsPointerError, MalformedTextError, ReadError
 
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32", "is saved as UTF-32"),
-    (codecs.BOM_UTF32_BE, "utf-32", "is saved as UTF-32"),
-    (codecs.BOM_UTF8, "utf-8-sig", "starts with a byte-order mark"),
-    (codecs.BOM_UTF16_LE, "utf-16", "is saved as UTF-16"),
-    (codecs.BOM_UTF16_BE, "utf-16", "is saved as UTF-16"),
-)
-_BARE_UTF16 = ((re.compile(rb"(?:[\t-~]\0){2}"), "utf-16-le"), (re.compile(rb"(?:\0[\t-~]){2}"), "utf-16-be"))
+HEAD_BYTES = 512  # enough to recognise any format
+
+# A quirk is a way of saving a file that we read and a runtime may not. Each text continues "config.json ...".
 PYTHON_ONLY_JSON = "holds values that only Python's JSON reader accepts, such as NaN"
-
 STRAY_WHITE_SPACE = "has blank lines, spaces at line ends, or old Mac line ends"
+_ENCODING_QUIRKS = {
+    "utf-8-sig": "starts with a byte-order mark",
+    **dict.fromkeys(("utf-16", "utf-16-le", "utf-16-be"), "is saved as UTF-16"),
+    **dict.fromkeys(("utf-32", "utf-32-le", "utf-32-be"), "is saved as UTF-32"),
+}
 
-HEAD_BYTES = 512
-
-_SIGNATURES = (
-    (rb"version https://git-lfs", "a Git LFS pointer, not the file itself; run `git lfs pull` or download it again"),
+_FOREIGN_SIGNATURES = (
     (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", "an HTML page, probably a failed download"),
     (rb"\s*<\?xml", "an XML document, probably an error from a failed download"),
     (
@@ -51,20 +45,36 @@ class Parsed(NamedTuple):
     quirk: str | None = None
 
 
-def encoding_of(head: bytes) -> tuple[str, str | None]:
-    """The codec that reads a file with this start, and how that departs from plain UTF-8."""
-    for mark, encoding, quirk in _MARKS:
-        if head.startswith(mark):
-            return encoding, quirk
-    for pattern, encoding in _BARE_UTF16:
-        if pattern.match(head):
-            return encoding, "is saved as UTF-16"
-    return "utf-8", None
+def encoding_of(head: bytes) -> str:
+    # The zeros of an unfinished download would pass for UTF-32.
+    return json.detect_encoding(head) if any(head[:4]) else "utf-8"
+
+
+def encoding_quirk(head: bytes) -> str | None:
+    """How a file that starts with `head` departs from plain UTF-8."""
+    return _ENCODING_QUIRKS.get(encoding_of(head))
+
+
+def refuse_lfs_pointer(path: str, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise LfsPointerError(path, "a Git LFS pointer, not the file itself; run `git lfs pull` or download it again")
+
+
+def refuse_foreign(path: str, head: bytes) -> None:
+    """Raises if the file is empty or is recognisably something else, such as a web page or an archive."""
+    refuse_lfs_pointer(path, head)
+    if not head:
+        raise ReadError(path, "the file is empty")
+    if not head.strip() and len(head) < HEAD_BYTES:
+        raise ReadError(path, "the file is empty but for white space")
+    for pattern, description in _FOREIGN_SIGNATURES:
+        if re.match(pattern, head):
+            raise ReadError(path, description)
 
 
 def read_all(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES) -> bytes:
     limits.refuse_above(limit, blob.size, "bytes", blob.name)
-    # Parsing takes several times a file's size in memory, too much to spend on one that was never filled in.
+    # Parsing takes several times a file's size in memory, so a large file is first checked for being complete.
     if blob.size > limits.MAX_TABLE_BYTES and not any(blob.read(blob.size - 16, 16)):
         raise ReadError(blob.name, "it ends in zero bytes, as an unfinished download does")
     return blob.read(0, blob.size)
@@ -73,24 +83,24 @@ def read_all(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES) -> bytes:
 def read_text(blob: Blob, limit: int = limits.MAX_DOCUMENT_BYTES, keep_line_ends: bool = False) -> Parsed:
     """Line ends become `\\n`, as in Python's text mode, which is how transformers reads these files."""
     data = read_all(blob, limit)
-    if data.startswith(b"version https://git-lfs"):
-        raise ReadError(blob.name, describe_foreign(data[:HEAD_BYTES]) or "a Git LFS pointer")
-    encoding, quirk = encoding_of(data)
-    text = _decode(data, encoding, blob)
-    return Parsed(text if keep_line_ends else text.replace("\r\n", "\n").replace("\r", "\n"), quirk)
+    refuse_lfs_pointer(blob.name, data)
+    text = _decode(data, blob.name)
+    return Parsed(text if keep_line_ends else text.replace("\r\n", "\n").replace("\r", "\n"), encoding_quirk(data))
 
 
 def read_json(blob: Blob) -> Parsed:
+    """orjson is as strict as the native runtimes, so what only Python's `json` accepts is a quirk."""
     import orjson
 
     data = read_all(blob)
-    encoding, quirk = encoding_of(data)
+    quirk = encoding_quirk(data)
     try:
-        value = orjson.loads(_decode(data, encoding, blob) if quirk else data)
-    except orjson.JSONDecodeError:
-        value, quirk = _read_as_python_does(data, encoding, blob), quirk or PYTHON_ONLY_JSON
+        value = orjson.loads(data.decode(encoding_of(data)) if quirk else data)
+    except ValueError:
+        refuse_foreign(blob.name, data[:HEAD_BYTES])
+        value, quirk = _parse_as_python_does(_decode(data, blob.name), blob.name), quirk or PYTHON_ONLY_JSON
     if _is_too_deep(value):
-        raise _too_deep(blob)
+        raise _too_deep(blob.name)
     return Parsed(value, quirk)
 
 
@@ -101,37 +111,34 @@ def read_json_object(blob: Blob) -> Parsed:
     return parsed
 
 
-def _read_as_python_does(data: bytes, encoding: str, blob: Blob) -> Any:
-    if foreign := describe_foreign(data[:HEAD_BYTES]):
-        raise ReadError(blob.name, foreign)
-    text = _decode(data, encoding, blob)
+def _decode(data: bytes, path: str) -> str:
+    try:
+        return data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        if error.end >= len(data):
+            raise MalformedTextError(path, "truncated: it ends in the middle of a character") from error
+        line = data.count(b"\n", 0, error.start) + 1
+        cause = f"byte 0x{data[error.start]:02x} on line {line:,} is not UTF-8; save the file as UTF-8"
+        raise ReadError(path, cause) from error
+
+
+def _parse_as_python_does(text: str, path: str) -> Any:
     try:
         return json.loads(text)
     except RecursionError:
-        raise _too_deep(blob) from None
+        raise _too_deep(path) from None
     except json.JSONDecodeError as error:
         place = f"line {error.lineno:,}, column {error.colno:,}"
         rest = text[error.pos :].rstrip()
         if error.msg.startswith("Unterminated") or (len(rest) < 6 and not rest.endswith("}")):
-            raise ReadError(blob.name, f"truncated JSON: it breaks off at {place}") from error
-        raise ReadError(blob.name, f"invalid JSON at {place}: {error.msg.lower()}") from error
+            raise MalformedTextError(path, f"truncated JSON: it breaks off at {place}") from error
+        raise MalformedTextError(path, f"invalid JSON at {place}: {error.msg.lower()}") from error
     except ValueError as error:
-        raise ReadError(blob.name, "invalid JSON: a number is too long") from error
+        raise MalformedTextError(path, "invalid JSON: a number is too long") from error
 
 
-def _decode(data: bytes, encoding: str, blob: Blob) -> str:
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if error.end >= len(data):
-            raise ReadError(blob.name, "truncated: it ends in the middle of a character") from error
-        line = data.count(b"\n", 0, error.start) + 1
-        cause = f"byte 0x{data[error.start]:02x} on line {line:,} is not UTF-8; save the file as UTF-8"
-        raise ReadError(blob.name, cause) from error
-
-
-def _too_deep(blob: Blob) -> ReadError:
-    return ReadError(blob.name, f"JSON nested past the limit of {limits.MAX_JSON_DEPTH} levels")
+def _too_deep(path: str) -> ReadError:
+    return ReadError(path, f"JSON nested past the limit of {limits.MAX_JSON_DEPTH} levels")
 
 
 def _is_too_deep(value: Any) -> bool:
@@ -144,20 +151,11 @@ def _is_too_deep(value: Any) -> bool:
 
 
 def _containers_in(parent: Any) -> Iterable[Any]:
-    """Passes at C speed settle the usual cases: a long column of leaves, or of pairs, for which one can stand."""
-    kinds = set(map(type, _children([parent])))
-    if kinds == {list} and {list, dict}.isdisjoint(map(type, chain.from_iterable(_children([parent])))):
-        return [[]]
-    return () if kinds.isdisjoint((list, dict)) else [c for c in _children([parent]) if type(c) in (list, dict)]
-
-
-def _children(containers: list[Any]) -> Iterable[Any]:
-    return chain.from_iterable(item.values() if type(item) is dict else item for item in containers)
-
-
-def describe_foreign(head: bytes) -> str | None:
-    if not head:
-        return "the file is empty"
-    if not head.strip() and len(head) < HEAD_BYTES:
-        return "the file is empty but for white space"
-    return next((description for pattern, description in _SIGNATURES if re.match(pattern, head)), None)
+    """The lists and objects in `parent`. A vocabulary and its merges are too long for a loop in Python."""
+    children = parent.values() if type(parent) is dict else parent
+    types = set(map(type, children))
+    if types.isdisjoint((list, dict)):
+        return ()
+    if types == {list} and {list, dict}.isdisjoint(map(type, chain.from_iterable(children))):
+        return [[]]  # all are flat lists, so one empty list has the same depth
+    return [child for child in children if type(child) in (list, dict)]

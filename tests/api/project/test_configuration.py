@@ -71,6 +71,8 @@ def test_a_raised_rule_raises_its_cause(project):
     ("pattern", "applies"),
     [
         *[(glob, True) for glob in ("old", "old/", "./old/q/m.gguf", "old/*/*.gguf", "**/m.gguf", "old\\q")],
+        *[(glob, True) for glob in ("o**", "old/q/**.gguf", "old/q/m.gguf/**", "[mno]ld", "[!x]l?", "[^o]ld")],
+        *[(glob, False) for glob in ("**.gguf", "[!o]ld", "[^x]ld", "[old", "old[!x]*")],
         *[(glob, False) for glob in ("ol", "*.gguf", "q", "old/m.gguf", "hf://old")],
     ],
 )

@@ -9,9 +9,10 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.errors import LfsPointerError, MissingFileError
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.readers import gguf_shards as split
-from tokcheck.readers.safetensors import NO_SUCH_FILE, weights_of
+from tokcheck.readers.safetensors import weights_of
 from tokcheck.runtimes.llamacpp import container as ggml
 from tokcheck.runtimes.network.shapes import VOCABULARY_ONLY, is_vocabulary_only
 from tokcheck.runtimes.runtime import Model
@@ -104,9 +105,10 @@ def shard_missing(model: Model) -> Iterator[Fault]:
 def _unreadable_safetensors(model: Model) -> Iterator[Fault]:
     weights = weights_of(model.artifact)
     readable = [file for file in weights.files if weights.in_file(file)]
-    causes = weights.unreadable
-    if causes and (readable or set(causes.values()) != {NO_SUCH_FILE}):
-        is_unfetched = not readable and all("LFS" in cause for cause in causes.values())
+    errors = weights.unreadable.values()
+    if errors and (readable or not all(isinstance(error, MissingFileError) for error in errors)):
+        is_unfetched = not readable and all(isinstance(error, LfsPointerError) for error in errors)
+        causes = {file: error.cause for file, error in weights.unreadable.items()}
         yield _unusable(causes, next(iter(causes)), is_unfetched)
 
 

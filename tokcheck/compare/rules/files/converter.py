@@ -39,7 +39,8 @@ def converter_stops(model: Model) -> Iterator[Fault]:
     if _takes(model, Route.SENTENCEPIECE):
         part = folder.parts.get(SENTENCEPIECE_FILE)
         if part is None or part.format is not Format.SENTENCEPIECE:
-            cause = folder.unreadable.get(SENTENCEPIECE_FILE, "not a SentencePiece model" if part else "no such file")
+            error = folder.unreadable.get(SENTENCEPIECE_FILE)
+            cause = error.cause if error else "not a SentencePiece model" if part else "no such file"
             message = f"llama.cpp's converter will stop at {SENTENCEPIECE_FILE}: {cause}"
             advice = "move it out of the folder" if part else "fetch it from the model's source"
             yield _warning(message, SENTENCEPIECE_FILE, help=advice, subjects=[f"file {SENTENCEPIECE_FILE}"])

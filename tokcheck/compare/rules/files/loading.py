@@ -11,7 +11,7 @@ from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import shorten
 from tokcheck.model.edit import Edit, Row, TableChange
-from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.errors import EncodeError, MalformedTextError, UnsupportedError
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.model.report import Severity
 from tokcheck.model.spelling import Spelling
@@ -44,10 +44,10 @@ def unreadable_file(model: Model) -> Iterator[Fault]:
     Example: a repository cloned without Git LFS.
     Fix: download the file again.
     """
-    for file, cause in model.artifact.unreadable.items():
-        is_fatal = file in (CONFIG, TOKENIZER_CONFIG) and cause.startswith(("invalid JSON", "truncated"))
+    for file, error in model.artifact.unreadable.items():
+        is_fatal = file in (CONFIG, TOKENIZER_CONFIG) and isinstance(error, MalformedTextError)
         severity: Severity = "error" if is_fatal else "warning"
-        yield Fault(f"{file} cannot be read: {cause}", file, severity, subjects=[f"file {file}"])
+        yield Fault(f"{file} cannot be read: {error.cause}", file, severity, subjects=[f"file {file}"])
 
 
 @solo_rule(Stage.CONTAINER, [needs.GGUF])
