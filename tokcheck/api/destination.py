@@ -16,7 +16,6 @@ from tokcheck.fix.plan import Plan
 from tokcheck.fix.storage import journal, refusals
 from tokcheck.fix.storage.copying import (
     check_output,
-    modelfile_beside,
     modelfile_text,
     write_copy,
     write_modelfile,
@@ -34,8 +33,8 @@ from tokcheck.runtimes.runtime import Model
 from tokcheck.sources.interrupted import undo_path
 from tokcheck.sources.local import FileBlob, LocalFolder
 
-# Endings that tell other programs what a file holds. None marks a kind of file that a copy never is.
-_FORMAT_BY_ENDING = {
+# File extensions that tell other programs what a file holds. None means that no copy may have this extension.
+_FORMAT_BY_EXTENSION = {
     ".gguf": Format.GGUF,
     ".json": Format.TOKENIZER_JSON,
     ".model": Format.SENTENCEPIECE,
@@ -52,7 +51,7 @@ _COMMANDS_THAT_NAME_A_FILE = ("FROM", "ADAPTER", "DRAFT")
 class Destination:
     """`output` is a folder for a folder, a split GGUF or several inputs, and otherwise a file.
 
-    `also_read` is all else that the run reads, as the user named it: the reference, a release's folder, a baseline.
+    `also_read` names the run's other inputs, such as the reference, a release's folder or a baseline.
     """
 
     def __init__(
@@ -69,9 +68,9 @@ class Destination:
         self.is_plan = output is None and not in_place
         self._output = None if output is None else Output(output, is_many)
         self._reference = reference.artifact if reference else None
-        self._inputs = existing_paths(sources) + (files_of(self._reference) if self._reference else [])
-        # A new file may go into a folder of quants, unlike into a model's own folder, but none there is replaced.
-        self._also_read = existing_paths(also_read)
+        self._inputs = _existing_paths(sources) + (_files_of(self._reference) if self._reference else [])
+        # These are protected less than `_inputs`: a folder of quants may gain a file, while a model's folder may not.
+        self._also_read = _existing_paths(also_read)
         self._older_undo_files: tuple[str, ...] = ()
         if self.is_plan:
             return
@@ -79,11 +78,11 @@ class Destination:
         if is_many and self._output is not None:
             self._check_all_copies(self._output, sources)
         elif is_many:
-            checksums = (journal.checksum(undo_path(path)) for path in existing_paths(sources))
+            checksums = (journal.checksum(undo_path(path)) for path in _existing_paths(sources))
             self._older_undo_files = tuple(filter(None, checksums))
 
     def _check_all_copies(self, output: Output, sources: Sequence[object]) -> None:
-        """One model's copy could land on another's files, so all are placed before the first is written."""
+        """One model's copy could overwrite another's files, so every path is checked before anything is written."""
         copies: list[tuple[str, Format, Copy]] = []
         with sharing_arrays():
             for source in sources:
@@ -91,7 +90,7 @@ class Destination:
                     model = read(source)
                 except FileError:
                     continue  # reported when its turn comes
-                if files := files_of(model):
+                if files := _files_of(model):
                     self._inputs += files
                     copies.append((model.path, model.format, output.copy_of(model)))
         owners: dict[Path, str] = {}
@@ -113,7 +112,7 @@ class Destination:
                 raise WriteError(str(path), f"{cause}; remove it, or choose another output")
 
     def storable(self, original: Model, plan: Plan) -> tuple[Plan, tuple[str, ...]]:
-        """The part of a plan that can go here, and a notice about the rest."""
+        """Returns the part of a plan that can be written to this destination, and a notice about the rest."""
         artifact = plan.edited.artifact
         if self._output is not None:
             return plan, ()
@@ -128,24 +127,24 @@ class Destination:
 
     def _shared_with_reference(self, original: Artifact, edited: Artifact) -> Path | None:
         """Hard links do not count: an in-place write leaves the other names of a file as they were."""
-        if self._reference is None or not files_of(original):
+        if self._reference is None or not _files_of(original):
             return None
-        of_reference = set(map(refusals.real, tokenizer_files_of(self._reference)))
+        of_reference = set(map(refusals.real, _tokenizer_files_of(self._reference)))
         return next((path for path in files_to_change(original, edited) if path in of_reference), None)
 
     def store(self, original: Artifact, plan: Plan, progress: Display) -> tuple[str, Written]:
-        """Returns the path under which the result is read."""
+        """Writes the edited model, and also returns the path from which it can be read back."""
         edited = plan.edited.artifact
         if original.source is None or original.source.local_path is None:
             raise WriteError(original.path, "only a file or folder on this computer can be written")
-        if current_path(original) != original.source.local_path:
+        if _current_path(original) != original.source.local_path:
             raise WriteError(original.path, "the working folder has changed since it was loaded; load it again")
         if self._output is None:
             if original.modelfile is not None:
                 cause = "an Ollama model is not changed in place; -o writes a GGUF and a Modelfile"
                 raise WriteError(original.path, cause)
             return original.path, write_in_place(original, edited, self._older_undo_files, progress)
-        copy, inputs = self._output.copy_of(original), [*self._inputs, *files_of(original)]
+        copy, inputs = self._output.copy_of(original), [*self._inputs, *_files_of(original)]
         self._check_copy(self._output, copy, original.format, inputs)
         if copy.modelfile is None or edited.modelfile is None:
             return str(copy.paths[0]), write_copy(original, edited, copy.target, inputs, progress)
@@ -159,12 +158,14 @@ class Destination:
 class Copy(NamedTuple):
     """Where the copy of one model goes."""
 
-    target: Path  # a file for a lone file, and a folder for a folder or a split GGUF
-    paths: tuple[Path, ...]  # all that is created, starting with the one under which the copy is read
+    target: Path  # a folder if the model is a folder or a split GGUF, and otherwise a file
+    paths: tuple[Path, ...]  # everything that is created; the first is the path by which to open the copy
     modelfile: Path | None = None
 
 
 class Output:
+    """The value of `-o`. It `is_shared` if the copies of several models go there."""
+
     def __init__(self, name: str | os.PathLike[str], is_shared: bool) -> None:
         self.path = Path(name)
         # `Path` drops the slash that ends `fixed/`, and that slash is how a user asks for a new folder.
@@ -184,7 +185,8 @@ class Output:
             self._check_file_name(model.format, local)
         if model.modelfile is not None:
             gguf = self.path / _gguf_name(model.path) if is_folder else self.path
-            return Copy(gguf, (modelfile_beside(gguf), gguf), modelfile_beside(gguf))
+            modelfile = gguf.with_name((gguf.stem if gguf.suffix.lower() == ".gguf" else gguf.name) + ".Modelfile")
+            return Copy(gguf, (modelfile, gguf), modelfile)
         if is_split:
             return Copy(self.path, tuple(self.path / shard.file_name for shard in shards_of(model).found))
         goes_inside = self._is_shared if model.format is Format.FOLDER else is_folder
@@ -196,19 +198,19 @@ class Output:
             return
         if os.path.lexists(self.path):
             raise WriteError(str(self.path), "a folder is needed here, and this is a file; choose another output")
-        if _ending(self.path) in _FORMAT_BY_ENDING and not self._is_written_as_folder:
+        if _extension(self.path) in _FORMAT_BY_EXTENSION and not self._is_written_as_folder:
             cause = "this is the name of a file, but the copy of a folder, a split GGUF or several models is a folder"
             raise WriteError(str(self.path), f"{cause}; choose another name, or end this one with a slash")
 
     def _check_file_name(self, content: Format, source: Path) -> None:
-        ending = _ending(self.path)
-        if ending != _ending(source) and _FORMAT_BY_ENDING.get(ending, content) is not content:
+        extension = _extension(self.path)
+        if extension != _extension(source) and _FORMAT_BY_EXTENSION.get(extension, content) is not content:
             what = _DESCRIPTIONS.get(content, f"a {content.value} file")
             cause = f"the copy is {what}, like its input, and this name says that it is something else"
             raise WriteError(str(self.path), f"{cause}; -o does not convert, so choose another name")
 
 
-def _ending(path: Path) -> str:
+def _extension(path: Path) -> str:
     return ".modelfile" if path.name.lower() == "modelfile" else path.suffix.lower()
 
 
@@ -216,12 +218,12 @@ def _gguf_name(ollama_name: str) -> str:
     return re.sub(r"[^\w.-]+", "-", os.path.basename(ollama_name).removeprefix("ollama:")) + ".gguf"
 
 
-def existing_paths(names: Iterable[object]) -> list[Path]:
+def _existing_paths(names: Iterable[object]) -> list[Path]:
     """Leaves out what is not on this computer, such as a name on the Hub or an object in memory."""
     return [Path(name) for name in names if isinstance(name, str | os.PathLike) and os.path.exists(name)]
 
 
-def current_path(artifact: Artifact) -> Path | None:
+def _current_path(artifact: Artifact) -> Path | None:
     """The path as the user gave it, or the absolute one if the working folder has changed since `load`."""
     source = artifact.source
     if not isinstance(source, FileBlob | LocalFolder) or source.local_path is None:
@@ -229,33 +231,33 @@ def current_path(artifact: Artifact) -> Path | None:
     return source.local_path if source.local_path.absolute() == source.absolute_path else source.absolute_path
 
 
-def files_of(artifact: Artifact) -> list[Path]:
+def _files_of(artifact: Artifact) -> list[Path]:
     """The model's file or folder and its other shards; for an Ollama model, also the Modelfile and what it names."""
-    local = current_path(artifact)
+    local = _current_path(artifact)
     if local is None:
         return []
     names: list[object] = [local, *_other_shards(local)]
     if artifact.modelfile is not None:
         named = (c.value for c in artifact.modelfile.commands if c.name in _COMMANDS_THAT_NAME_A_FILE)
         names += [artifact.path, *named]
-    return existing_paths(names)
+    return _existing_paths(names)
 
 
-def tokenizer_files_of(artifact: Artifact) -> list[Path]:
-    """Like `files_of`, but of a folder only the files that decide its values.
+def _tokenizer_files_of(artifact: Artifact) -> list[Path]:
+    """Like `_files_of`, but of a folder only the files that decide its values.
 
     A GGUF or a second tokenizer file that lies in a folder may be repaired from that folder.
     """
-    local = current_path(artifact)
+    local = _current_path(artifact)
     if local is None or artifact.format is not Format.FOLDER:
-        return files_of(artifact)
+        return _files_of(artifact)
     return [local / name for name in (artifact.main_file, *artifact.documents)]
 
 
 def _other_shards(path: Path) -> list[Path]:
-    """They are found by name, so that a damaged shard counts too, and any shard stands for the whole split."""
+    """Finds the shards by name, so that damaged ones are protected too, whichever shard the user named."""
     if _SHARD_NUMBER.search(path.name):
         split = _SHARD_NUMBER.sub("", path.name)
-        with suppress(OSError):  # the folder may not be listed
+        with suppress(OSError):  # we may lack permission to list the folder
             return [other for other in path.parent.iterdir() if _SHARD_NUMBER.sub("", other.name) == split]
     return []

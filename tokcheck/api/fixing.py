@@ -64,12 +64,12 @@ def set_values(
     report = _edit_each(
         [source], also_read, output, in_place, checker, lambda m: plan_assignments(m, assignments, checker.ledger)
     )
-    # No finding's edit was tried, so none was left.
+    # `set` does not try the findings' edits, so it does not report any finding as left unfixed.
     return replace(report, unfixed=())
 
 
-def _withdrawn(report: Report, plan: Plan) -> Report:
-    """A fix that was tried and would not do is no longer offered."""
+def _without_refused_fixes(report: Report, plan: Plan) -> Report:
+    """Stops the report from offering a fix that was tried and rejected."""
     findings = (replace(item, fix=None) if item.fingerprint in plan.refused else item for item in report.findings)
     return replace(report, findings=tuple(findings))
 
@@ -95,14 +95,14 @@ def _edit_each(
         plan = make_plan(model)
         left = tuple(entry.fingerprint for entry in plan.remaining.entries)
         if before is not None:
-            return FixReport(**vars(_withdrawn(before, plan)), edits=plan.changes, unfixed=left)
+            return FixReport(**vars(_without_refused_fixes(before, plan)), edits=plan.changes, unfixed=left)
         if in_place and is_gguf_writer(source):
             update_writer(source, model.artifact, plan.edited.artifact)
             return FixReport(**vars(checker.report(open_model(source))), edits=plan.changes, unfixed=left)
         plan, notices = destination.storable(model, plan)
         path, written = destination.store(model.artifact, plan, checker.run.progress)
-        # What counts is what was stored, so it is read back.
-        after = _withdrawn(checker.report(open_model(path) if written.paths else model), plan)
+        # The result is read back and checked, so that the report describes what is really on disk.
+        after = _without_refused_fixes(checker.report(open_model(path) if written.paths else model), plan)
         left = tuple(finding.fingerprint for finding in after.findings)
         return FixReport(
             **vars(after), edits=plan.changes, written=written.paths, unfixed=left, notices=(*written.notices, *notices)

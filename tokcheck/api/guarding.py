@@ -1,4 +1,4 @@
-"""`guard`: the check inside a converter."""
+"""`guard` checks a model inside its converter. `run_guarded` adds that check to an unmodified converter script."""
 
 from __future__ import annotations
 
@@ -72,6 +72,7 @@ class _Stopped(BaseException):
 
 
 def run_guarded(script: str, arguments: Sequence[str], hook: Callable[[Any], Report]) -> Report:
+    """Runs the script in this interpreter, and calls `hook` whenever a GGUF writer is about to write its header."""
     path = script if os.path.isfile(script) else shutil.which(script)
     if path is None:
         raise ReadError(script, "no such script")
@@ -112,7 +113,7 @@ def _run(path: str, arguments: Sequence[str]) -> str | None:
     except SystemExit as stop:
         return f"the script exited with {stop.code}" if stop.code else None
     except Exception as error:
-        sys.excepthook(type(error), error, error.__traceback__)  # the script's own output, as without us
+        sys.excepthook(type(error), error, error.__traceback__)  # the traceback that Python would have printed
         return f"the script failed: {type(error).__name__}: {error}"
     finally:
         sys.argv, sys.path[:] = saved

@@ -31,7 +31,7 @@ def undo_each(names: Sequence[str], progress: Display) -> FixReport:
     paths: list[str] = []
     notices = [f"{model}: left as it is, because its last fix was made by an earlier command" for model in older]
     errors = []
-    # Last first, because a folder and a file inside it may both have been fixed.
+    # In reverse order, because a folder and a file inside it may both have been fixed.
     for model in reversed([model for model in fixed if model not in older]):
         try:
             written = undo(model, progress)
@@ -44,7 +44,7 @@ def undo_each(names: Sequence[str], progress: Display) -> FixReport:
 
 
 def _models(names: Sequence[str]) -> list[str]:
-    """Each comes once, although a glob may match a model, a link to it and its undo file."""
+    """Lists each model once, although a glob may match a model, a link to it and its undo file."""
     # As path objects, the names are never looked up on the Hub.
     paths = [Path(name.removesuffix(UNDO_SUFFIX)) for name in names]
     with_undo_file = [path for path in paths if os.path.exists(undo_path(path))]
@@ -55,7 +55,7 @@ def _models(names: Sequence[str]) -> list[str]:
 
 
 def _fixed_only_earlier(models: Sequence[str]) -> list[str]:
-    """The models that a later command looked at and left alone, while it fixed another of these."""
+    """The models that the latest `fix` was given and left unchanged. Their undo files are from an earlier one."""
     older: set[str] = set()
     for model in models:
         with suppress(WriteError, OSError):  # reported when its turn comes

@@ -1,4 +1,4 @@
-"""The command line. A command module imports the library only when it runs, so `--help` is instant."""
+"""The command line. A command imports the library only when it runs, so that `--help` is instant."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if argv is None:
-        gc.disable()  # the process is short, and its million strings hold no cycles
+        gc.disable()  # the process is short-lived, and scanning a million token strings for cycles is wasted time
     try:
         return _run_and_flush(words)
     except KeyboardInterrupt:
@@ -68,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _PIPE_CLOSED
     finally:
         if argv is None:
-            gc.freeze()  # or leaving frees every token, one by one
+            gc.freeze()  # otherwise Python frees every token, one by one, before it exits
 
 
 def _run_and_flush(words: list[str]) -> int:

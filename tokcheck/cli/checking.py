@@ -67,7 +67,7 @@ def run_pre_commit(arguments: argparse.Namespace) -> int:
     models = models_of(arguments.paths)
     report = check(*models, **report_options(arguments)) if models else Report()
     if not report.checked:
-        # A projector or an adapter belongs to no model either, and is no reason to refuse a commit.
+        # Drop the "nothing was checked" error: a commit of only a projector or an adapter is fine.
         report = replace(report, errors=tuple(failure for failure in report.errors if failure.path))
     return print_report(report, arguments)
 
@@ -91,7 +91,7 @@ def run_guard(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise UsageError("name the converter: tokcheck guard --from DIR -- convert_hf_to_gguf.py DIR")
-    # A mistake in our own arguments should not wait until the converter has read the weights.
+    # Check our own arguments now, and not after the converter has spent minutes on the weights.
     options = report_options(arguments)
     fail_on = Selection.of(**options).fail_on
     # The script may change the working directory.
@@ -106,7 +106,7 @@ def run_guard(arguments: argparse.Namespace) -> int:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Standard output is kept for the report, from the script and from its child processes."""
+    """Keeps standard output for the report, by redirecting what the script and its child processes print."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

@@ -67,7 +67,7 @@ def run_undo(arguments: argparse.Namespace) -> int:
     from tokcheck.api.undoing import undo_each
     from tokcheck.model.display import escape, listing
     from tokcheck.model.report import SCHEMA
-    from tokcheck.report.style import inert
+    from tokcheck.report.style import ci_safe
 
     report = undo_each(arguments.paths, progress_display())
     for failure in report.errors:
@@ -78,5 +78,5 @@ def run_undo(arguments: argparse.Namespace) -> int:
     else:
         restored = [f"restored {listing(report.written, 8)}"] if report.written else []
         for line in (*report.notices, *restored):
-            print_text(inert(escape(line)) + "\n")
+            print_text(ci_safe(escape(line)) + "\n")
     return 2 if report.errors else 0

@@ -1,4 +1,4 @@
-"""The options and the output that `compare`, `check` and `fix` share."""
+"""The options that several commands share, and how they become the library's arguments."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the commands print, and where."""
+"""Everything that the commands print: reports, errors and the progress bar. Renderers are imported on first use."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 
-from tokcheck.model.display import escape
 from tokcheck.model.errors import FileError, TokcheckError, UsageError
 from tokcheck.model.progress import Advance, Display, silent
 
@@ -26,7 +25,7 @@ FORMATS = ("text", "json", "sarif", "github", "markdown", "html")
 
 
 class StdoutError(Exception):
-    """Standard output takes no more text, so not even a report of this failure can go there."""
+    """Writing to standard output failed, so this failure can be reported only on standard error."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -43,21 +42,21 @@ def prepare_streams() -> None:
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     if sys.stdout is None:
         raise StdoutError("it is closed")
-    codecs.register_error("tokcheck", _plain_stand_in)
+    codecs.register_error("tokcheck", _replace_unencodable)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="tokcheck")
 
 
-def _plain_stand_in(error: UnicodeError) -> tuple[str, int]:
-    """For a console that is not UTF-8."""
+def _replace_unencodable(error: UnicodeError) -> tuple[str, int]:
+    """Replaces the characters that the console's encoding lacks."""
     assert isinstance(error, UnicodeEncodeError)
     text = error.object[error.start : error.end].replace("│", "|")
     return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
 def as_typed(argument: str) -> str:
-    """Under an ASCII locale, Python hands over UTF-8 arguments as escaped bytes."""
+    """Restores the text that the user typed: under an ASCII locale, Python passes UTF-8 arguments as escaped bytes."""
     return argument.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
 
 
@@ -98,7 +97,7 @@ def print_utf8(document: str) -> None:
 
 @contextmanager
 def writing_stdout() -> Iterator[None]:
-    """A closed pipe is passed on as it is: the reader has seen enough, which is no failure to report."""
+    """Turns an `OSError` into `StdoutError`. A closed pipe is no failure: a reader like `head` has seen enough."""
     try:
         yield
     except BrokenPipeError:
@@ -115,10 +114,11 @@ def discard(stream: TextIO | None) -> None:
 
 
 def print_error(path: str, message: str) -> None:
-    from tokcheck.report.style import inert
+    from tokcheck.model.display import escape
+    from tokcheck.report.style import ci_safe
 
     try:
-        print(inert(escape(f"tokcheck: {path}: {message}" if path else f"tokcheck: {message}")), file=sys.stderr)
+        print(ci_safe(escape(f"tokcheck: {path}: {message}" if path else f"tokcheck: {message}")), file=sys.stderr)
     except BrokenPipeError:
         raise
     except OSError:  # there is nowhere left to say it, but the exit status still does
@@ -126,7 +126,7 @@ def print_error(path: str, message: str) -> None:
 
 
 def format_named_in(words: Sequence[str]) -> str:
-    """Works on a command line that does not parse, so that its error comes in that format too."""
+    """Finds `--format` without argparse, so that even a usage error is reported in that format."""
     own = words[: words.index("--")] if "--" in words else words
     parts = [part for word in own for part in (word.split("=", 1) if word.startswith("--format=") else [word])]
     named = [value for flag, value in pairwise(parts) if flag == "--format" and value in FORMATS]
@@ -146,33 +146,29 @@ def report_failure(error: TokcheckError, name: str) -> int:
 def print_formatted(report: Report, name: str, verbose: bool = False, is_plan: bool = False) -> None:
     for failure in report.errors:
         print_error(failure.path, failure.message)
+    repository = os.environ.get("GITHUB_WORKSPACE") or os.curdir
     if name == "json":
         print_json(report.to_dict())
     elif name == "sarif":
         from tokcheck.report.annotations import sarif_log
 
-        print_json(sarif_log(report, _repository(), is_plan))
-    elif name != "text":
-        print_utf8(_document(report, name, verbose, is_plan))
+        print_json(sarif_log(report, repository, is_plan))
+    elif name == "github":
+        from tokcheck.report.annotations import render_github
+
+        print_utf8(render_github(report, repository, verbose, is_plan))
+    elif name == "markdown":
+        from tokcheck.report.markdown import render_markdown
+
+        print_utf8(render_markdown(report, verbose, is_plan))
+    elif name == "html":
+        from tokcheck.report.html import render_html
+
+        print_utf8(render_html(report, verbose, is_plan))
     elif report.checked or report.skipped:
         from tokcheck.report.text import render_text
 
         print_text(render_text(report, terminal_style(), verbose, is_plan))
-
-
-def _document(report: Report, name: str, verbose: bool, is_plan: bool) -> str:
-    from tokcheck.report import html, markdown
-    from tokcheck.report.annotations import render_github
-
-    if name == "github":
-        return render_github(report, _repository(), verbose, is_plan)
-    if name == "markdown":
-        return markdown.render_markdown(report, verbose, is_plan)
-    return html.render_html(report, verbose, is_plan)
-
-
-def _repository() -> str:
-    return os.environ.get("GITHUB_WORKSPACE") or os.curdir
 
 
 def progress_display() -> Display:
@@ -183,6 +179,8 @@ def progress_display() -> Display:
 def _progress_bar(description: str, total_bytes: int) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+    from tokcheck.model.display import escape
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:

@@ -36,7 +36,7 @@ def run_show(arguments: argparse.Namespace) -> int:
     from tokcheck.api.inputs import open_model
     from tokcheck.model.report import SCHEMA
     from tokcheck.report.overview import render_chat, render_overview, render_variants
-    from tokcheck.report.style import inert
+    from tokcheck.report.style import ci_safe
 
     model = open_model(arguments.path)
     if arguments.chat is not None:
@@ -51,7 +51,7 @@ def run_show(arguments: argparse.Namespace) -> int:
     if arguments.format == "json":
         print_json({"schema": SCHEMA, **facts})
     else:
-        print_text(inert(text))
+        print_text(ci_safe(text))
     return 1 if arguments.token is not None and not facts["tokens"] else 0
 
 
@@ -136,7 +136,7 @@ def run_completion(arguments: argparse.Namespace) -> int:
 
 
 def _describe_values(parser: argparse.ArgumentParser, rules: list[str], files: object) -> None:
-    """Only here, since listing the rules imports all of them, which `--help` must not wait for."""
+    """Tells shtab what each option takes. `build_parser` does not, because listing the rules would slow `--help`."""
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for command in action.choices.values():

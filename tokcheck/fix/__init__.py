@@ -1,1 +1,1 @@
-"""Plans edits and writes them to disk. Keep this file empty: `tokcheck.fix` is also a function."""
+"""Plans edits and writes them to disk. Keep this file empty, because the function `tokcheck.fix` hides it."""

@@ -33,9 +33,9 @@ _BY_RAW_KEY = {key: name for name, key in (ROLE_KEYS | FLAG_KEYS | {"pre": PRE_K
 _KINDS = {kind.name.lower(): kind for kind in Kind if kind}
 
 _BOOLS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-# These say where tensors lie, so a new value would need them moved.
+# These keys say where the tensors are, so changing one would mean moving the tensors.
 _LAYOUT_KEY = re.compile(r"general\.alignment|split\..*|tokcheck\.padding")
-# llama.cpp refuses a whole number under these keys.
+# llama.cpp refuses an integer type under these keys, so `10000` must be stored as a float.
 _FLOAT_KEY = re.compile(r".*(freq_base(_swa)?|factor|epsilon|softcapping|scale|multiplier|\.temp|\.top_p|\.min_p)")
 _FLOATS = (GgufType.FLOAT32, GgufType.FLOAT64)
 
@@ -48,24 +48,24 @@ def parse_assignment(model: Model, word: str) -> Edit:
     name = _BY_RAW_KEY.get(key, key.replace(TEMPLATE_KEY, "chat_template", 1) if is_gguf else key)
     head, _, rest = name.partition(".")
     if name in ROLE_KEYS:
-        return Edit(name, token_id(model, text) if text else None)
+        return Edit(name, _token_id(model, text) if text else None)
     if name in _FLAGS:
-        return Edit(name, parse_bool(key, text), model.text_of(model.id_of(name.removeprefix("add_"))))
+        return Edit(name, _parse_bool(key, text), model.text_of(model.id_of(name.removeprefix("add_"))))
     if name == "pre":
         return Edit("pre", text) if text or not is_gguf else Edit("key", None, PRE_KEY)
     if name == "stops":
-        return Edit("stops", tuple(dict.fromkeys(token_id(model, item) for item in text.split(","))))
+        return Edit("stops", tuple(dict.fromkeys(_token_id(model, item) for item in text.split(","))))
     if head == "chat_template" and ":" not in name:
         return Edit("template", _text_or_file(text) or None, rest or DEFAULT_TEMPLATE)
     if head == "token" and rest:
-        return _rename(model, token_id(model, rest), text)
+        return _rename(model, _token_id(model, rest), text)
     if head == "type" and rest:
-        return Edit("kinds", {token_id(model, rest): _kind(text)})
+        return Edit("kinds", {_token_id(model, rest): _kind(text)})
     if "." not in key:
         close = _closest_name(key.lower())
         hint = f"did you mean {close}?" if close else "`tokcheck set --help` lists them"
         raise UsageError(f"there is no setting named {quote(key)}; {hint}")
-    return raw_edit(model, key, _text_or_file(text))
+    return _raw_edit(model, key, _text_or_file(text))
 
 
 def _closest_name(key: str) -> str | None:
@@ -74,8 +74,8 @@ def _closest_name(key: str) -> str | None:
     return next(iter(reordered or difflib.get_close_matches(key, _SHORT_NAMES, 1)), None)
 
 
-def token_id(model: Model, text: str) -> int:
-    """Digits are an id, and anything else a token's text."""
+def _token_id(model: Model, text: str) -> int:
+    """Reads digits as an id, and anything else as a token's text."""
     vocab = model.vocab
     if text.isascii() and text.removeprefix("-").isdecimal():
         if len(text) > 12 or not vocab.has(int(text)):
@@ -124,14 +124,14 @@ def _text_or_file(text: str) -> str:
     return content
 
 
-def parse_bool(key: str, text: str) -> bool:
+def _parse_bool(key: str, text: str) -> bool:
     if text.lower() not in _BOOLS:
         raise UsageError(f"{key} takes true or false, not {quote(text)}")
     return _BOOLS[text.lower()]
 
 
-def raw_edit(model: Model, key: str, text: str) -> Edit:
-    """An empty value deletes the key."""
+def _raw_edit(model: Model, key: str, text: str) -> Edit:
+    """For a GGUF key, or `FILE:dotted.path` in a folder. An empty value deletes the key."""
     if model.artifact.format is Format.GGUF:
         return _gguf_edit(model, key, text)
     file = key.rpartition(":")[0]
@@ -198,7 +198,7 @@ def _scalar(key: str, value_type: GgufType, text: str) -> Any:
     if value_type is GgufType.STRING:
         return text
     if value_type is GgufType.BOOL:
-        return parse_bool(key, text)
+        return _parse_bool(key, text)
     code = "<" + STRUCT_CODES[value_type]
     try:
         (value,) = struct.unpack(code, struct.pack(code, float(text) if value_type in _FLOATS else int(text)))

@@ -1,4 +1,4 @@
-"""Describes edits as they will stand in the files: each place, with its old and new value."""
+"""Lists what an edit changes in the files: each location, with its old and new value."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.network.dispatch import tensors_in
 from tokcheck.runtimes.runtime import Model
 
-Difference = tuple[str, Any, Any]
+Difference = tuple[str, Any, Any]  # location, old value, new value
 _MOST_ITEMS = 6
 _LONGEST_TEXT = 80
 
@@ -27,7 +27,7 @@ class ChangeOfTensors(Change):
 
 def changes_between(before: Model, after: Model, rule: str | None, safe: bool) -> list[Change]:
     return [
-        kind(path=before.path, location=location, old=_brief(old), new=_brief(new), rule=rule, safe=safe)
+        kind(path=before.path, location=location, old=_summarised(old), new=_summarised(new), rule=rule, safe=safe)
         for kind, differences in ((Change, _in_artifact), (ChangeOfTensors, _in_tensors))
         for location, old, new in differences(before.artifact, after.artifact)
     ]
@@ -44,7 +44,7 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
         files = [(name, _in_artifact(before.parts[name], part)) for name, part in after.parts.items()]
         for name in {**before.documents, **after.documents}:
             old, new = before.documents.get(name), after.documents.get(name)
-            files.append((name, iter([*_in_value("", old, new)] or [*_respelled("", old, new)])))
+            files.append((name, iter([*_in_value("", old, new)] or [*_in_json_text("", old, new)])))
         yield from ((f"{name}, {at}" if at else name, old, new) for name, found in files for at, old, new in found)
     else:
         yield from _in_value("", _as_data(before), _as_data(after))
@@ -52,14 +52,14 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
         yield name, f"a file that {before.quirks[name]}", "plain UTF-8"
 
 
-def _respelled(place: str, old: Any, new: Any) -> Iterator[Difference]:
-    """What Python takes for equal, and JSON does not: 2.0 and 2, or null and no key."""
+def _in_json_text(place: str, old: Any, new: Any) -> Iterator[Difference]:
+    """Finds the differences that `_in_value` misses because Python sees none: 2.0 and 2, or null and a missing key."""
     if old is new:
         return
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         for key, value in old.items():
             at = f"{place}.{key}" if place else key
-            yield from _respelled(at, value, new[key]) if key in new else [(at, "null", None)]
+            yield from _in_json_text(at, value, new[key]) if key in new else [(at, "null", None)]
     elif repr(old) != repr(new):
         yield place, old, new
 
@@ -121,18 +121,18 @@ def _is_short(items: Sequence[Any]) -> bool:
     return len(items) <= _MOST_ITEMS and not any(isinstance(item, Mapping) for item in items)
 
 
-def _brief(value: Any) -> Any:
+def _summarised(value: Any) -> Any:
     if isinstance(value, str) and len(value) > _LONGEST_TEXT:
         return f"{display.shorten(value, 50)} ({display.count(value, 'character')})"
     if isinstance(value, list) and not _is_short(value):
         return display.count(value, "item")
     if isinstance(value, Mapping):
-        return _brief(str(value.get("content") or value.get("type") or display.count(value, "key")))
+        return _summarised(str(value.get("content") or value.get("type") or display.count(value, "key")))
     return value
 
 
 def _in_tensors(before: Artifact, after: Artifact) -> Iterator[Difference]:
-    """One line for all the tensors that change alike."""
+    """Tensors that change in the same way share one entry."""
     groups: dict[tuple[str | None, str], list[str]] = {}
     for name, change in after.tensor_edits[len(before.tensor_edits) :]:
         groups.setdefault(_described(change, name in tensors_in(before)), []).append(name)

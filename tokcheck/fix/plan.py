@@ -1,4 +1,4 @@
-"""Chooses which of the findings' edits to apply, and tries them in memory."""
+"""Chooses the edits that `fix` or `set` will write, and tries them in memory first."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Change
 from tokcheck.runtimes.runtime import Model
 
-Judge = Callable[[Model], Ledger]
+RunRules = Callable[[Model], Ledger]
 Step = tuple[Entry, list[Edit]]
 # One repair can uncover the next fault: nothing can be said about ids until the file loads.
 _MOST_ROUNDS = 4
-_ABOUT_IDS = {"tokens", "kinds", "scores", "matching", "stops", *ROLE_KEYS}
+_SETTINGS_WITH_IDS = {"tokens", "kinds", "scores", "matching", "stops", *ROLE_KEYS}
 
-# Beside the container and architecture stages. Other errors are reported, but the user may know better.
-_STOPS_LOADING = {
+# `set` refuses to cause these errors, or one of the container or architecture stage. With others, it trusts the user.
+_PREVENTS_LOADING = {
     *("token-repeated", "array-too-short", "embedding-rows-mismatch", "load-refused", "id-out-of-range"),
     *("pre-unknown", "template-invalid", "template-unsafe", "template-runaway"),
 }
@@ -34,13 +34,13 @@ _STOPS_LOADING = {
 class Plan:
     edited: Model
     changes: tuple[Change, ...]
-    remaining: Ledger
-    # The fingerprints of the findings whose edits were tried and would not do, so that they are not offered again.
+    remaining: Ledger  # what the rules still find in `edited`
+    # The fingerprints of the findings whose edits were tried and rejected, so that the report does not offer them.
     refused: frozenset[str] = frozenset()
 
 
-def plan_fixes(model: Model, judge: Judge, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
-    plan = Plan(model, (), judge(model))
+def plan_fixes(model: Model, run_rules: RunRules, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
+    plan = Plan(model, (), run_rules(model))
     tried: set[str] = set()
     for _ in range(_MOST_ROUNDS):
         steps = [
@@ -51,23 +51,23 @@ def plan_fixes(model: Model, judge: Judge, wanted: Callable[[Entry], bool], unsa
         if not steps:
             break
         tried.update(entry.fingerprint for entry, _ in steps)
-        together = _extended(plan, steps, judge)
+        together = _with_steps(plan, steps, run_rules)
         if together is not None:
             plan = together
         elif len(steps) > 1:
             for step in steps:
-                plan = _extended(plan, [step], judge) or plan
+                plan = _with_steps(plan, [step], run_rules) or plan
     offered = {entry.fingerprint for entry in plan.remaining.entries if entry.edits and entry.severity != "note"}
-    # While some edit is untried, such as an unsafe one, those that failed may only be waiting for it.
+    # An edit may have failed only because it needs another that was not tried, such as an unsafe one.
     return replace(plan, refused=frozenset(offered)) if offered <= tried else plan
 
 
 def _steps(plan: Plan) -> Iterator[Step]:
-    """Each edit was found with the earlier ones applied. Noting what it replaces stops it if they are left out."""
+    """Each edit assumes the earlier ones. It records the value that it replaces, so that it fails without them."""
     entries = [entry for entry in plan.remaining.entries if entry.edits and entry.severity != "note"]
-    # Such an edit serves to explain other findings. Storing it would part the tokens from their embedding rows.
+    # If embedding rows moved with their tokens, edits of ids only explain findings. Writing them would mix the rows up.
     if any(entry.fault.evidence.get(ROWS_KEY) == "moved" for entry in entries):
-        entries = [entry for entry in entries if not any(edit.setting in _ABOUT_IDS for edit in entry.edits)]
+        entries = [entry for entry in entries if not any(edit.setting in _SETTINGS_WITH_IDS for edit in entry.edits)]
     model = plan.edited
     for entry in entries:
         edits = []
@@ -80,8 +80,8 @@ def _steps(plan: Plan) -> Iterator[Step]:
         yield entry, edits
 
 
-def _extended(plan: Plan, steps: list[Step], judge: Judge) -> Plan | None:
-    """None if the edits conflict, change nothing, or bring a new error or a finding whose edit would take them back."""
+def _with_steps(plan: Plan, steps: list[Step], run_rules: RunRules) -> Plan | None:
+    """None if the edits conflict, change nothing, cause a new error, or cause a finding whose edit reverts them."""
     model, changes = plan.edited, list(plan.changes)
     for entry, edits in steps:
         try:
@@ -92,7 +92,7 @@ def _extended(plan: Plan, steps: list[Step], judge: Judge) -> Plan | None:
         model = edited
     if len(changes) == len(plan.changes):
         return None
-    ledger = judge(model)
+    ledger = run_rules(model)
     known = _rules_to_mend(plan.remaining, with_warnings=True) | {skip.rule for skip in plan.remaining.skipped}
     return Plan(model, tuple(changes), ledger) if _rules_to_mend(ledger, with_warnings=False) <= known else None
 
@@ -107,7 +107,7 @@ def _rules_to_mend(ledger: Ledger, with_warnings: bool) -> set[str]:
     }
 
 
-def plan_assignments(model: Model, words: Sequence[str], judge: Judge) -> Plan:
+def plan_assignments(model: Model, words: Sequence[str], run_rules: RunRules) -> Plan:
     keys = [word.partition("=")[0] for word in words]
     if repeated := next((key for key in keys if keys.count(key) > 1), None):
         raise UsageError(f"{repeated} is given twice")
@@ -117,10 +117,10 @@ def plan_assignments(model: Model, words: Sequence[str], judge: Judge) -> Plan:
             edited = apply(edited, [parse_assignment(edited, word)])
         except (EditError, ReadError) as error:
             raise UsageError(f"{model.path}: cannot set {word.partition('=')[0]}: {error}") from error
-    ledger = judge(edited)
+    ledger = run_rules(edited)
     problems = _load_problems(edited, ledger)
-    # A file that did not load before may be mended one value at a time.
-    if problems and (new := problems.keys() - _load_problems(model, judge(model)).keys()):
+    # Only new problems are refused, so that a file that does not load can be repaired one value at a time.
+    if problems and (new := problems.keys() - _load_problems(model, run_rules(model)).keys()):
         raise UsageError(f"{model.path}: refused, because it would not load: {problems[min(new)]}")
     return Plan(edited, tuple(changes_between(model, edited, None, safe=True)), ledger)
 
@@ -136,4 +136,4 @@ def _load_problems(model: Model, ledger: Ledger) -> dict[str, str]:
 def _is_fatal(entry: Entry) -> bool:
     rule = entry.rule
     is_error = entry.fault.severity == "error" or rule.name == "id-out-of-range"
-    return is_error and (rule.stage <= Stage.ARCHITECTURE or rule.name in _STOPS_LOADING)
+    return is_error and (rule.stage <= Stage.ARCHITECTURE or rule.name in _PREVENTS_LOADING)

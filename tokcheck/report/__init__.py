@@ -1,1 +1,1 @@
-"""One renderer a format."""
+"""Turns results into text. `cards` and `summary` hold the wording that the formats share."""

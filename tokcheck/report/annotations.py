@@ -1,4 +1,4 @@
-"""The report as SARIF 2.1.0, for code scanning."""
+"""The formats in which CI attaches findings to files: SARIF 2.1.0 for code scanning, and GitHub annotations."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from tokcheck.compare.catalog import rule_named
@@ -16,7 +16,7 @@ from tokcheck.report import summary
 from tokcheck.report.cards import Card, plain_lines, shown_cards
 from tokcheck.report.encodings import unread_in
 from tokcheck.report.rule_docs import rule_markdown
-from tokcheck.report.style import Style, inert
+from tokcheck.report.style import Style, ci_safe
 from tokcheck.report.summary import edit_lines
 from tokcheck.version import __version__
 
@@ -100,7 +100,7 @@ def _message(*lines: str) -> dict[str, str]:
 
 
 def render_github(report: Report, repository: str, verbose: bool = False, is_plan: bool = False) -> str:
-    """A step shows only ten annotations of a level, so a shared finding is one, and so are all the skips."""
+    """GitHub shows ten annotations of a level for each step, so a shared finding gets only one, as do all skips."""
     lines = [_command("error", [line], title="tokcheck could not finish") for line in summary.error_lines(report)]
     lines += [
         _command("warning", [line], title="tokcheck checked no ids") for line in summary.not_encoded_lines(report)
@@ -125,25 +125,20 @@ def _annotation(card: Card, report: Report, repository: str) -> str:
 
 
 def _command(level: str, lines: Iterable[str], **properties: str) -> str:
-    named = ",".join(f"{name}={inert(escape(value)).translate(_IN_PROPERTY)}" for name, value in properties.items())
-    message = inert("\n".join(map(escape, lines)))
+    named = ",".join(f"{name}={ci_safe(escape(value)).translate(_IN_PROPERTY)}" for name, value in properties.items())
+    message = ci_safe("\n".join(map(escape, lines)))
     return f"::{level} {named}::{message.translate(_IN_MESSAGE)}"
 
 
-class Place(NamedTuple):
-    file: str  # relative to the repository if it is inside
-    line: int
-
-
-def place_of(path: str, location: str, repository: str) -> Place:
-    """A folder's locations start with a file's name. What has no lines, or no such key, is at line 1."""
-    name, _, key = location.partition(", ")
+def place_of(path: str, location: str, repository: str) -> tuple[str, int]:
+    """Returns the file, relative to the repository if it is inside, and the line of the JSON key, or else line 1."""
+    name, _, key = location.partition(", ")  # in a folder, a location starts with a file's name
     inner = os.path.join(path, name)
     if os.path.isabs(name) or ".." in Path(name).parts or not os.path.isfile(inner):
         inner, key = path, location
     if not os.path.exists(inner):
-        return Place(path, 1)
-    return Place(_from_repository(inner, repository), _line_of(inner, key) if inner.endswith(".json") else 1)
+        return path, 1
+    return _from_repository(inner, repository), _line_of(inner, key) if inner.endswith(".json") else 1
 
 
 def has_lines(file: str) -> bool:
@@ -164,7 +159,7 @@ def _from_repository(file: str, repository: str) -> str:
 
 
 def _line_of(file: str, key: str) -> int:
-    """Follows a dotted key as far as it is found. Of keys with one name, the least indented is meant."""
+    """Follows a dotted key as far as it is found. If its first part occurs twice, the least indented wins."""
     try:
         with open(file, "rb") as stream:
             text = stream.read(_SEARCHED_BYTES).decode("utf-8", "replace")

@@ -1,4 +1,7 @@
-"""What the formats say about a finding. One that several files share is said once. Nothing is escaped."""
+"""Groups a report for display: a card for each distinct finding, and a table row for each file of a release.
+
+Nothing here is escaped. Each format does that in its own way.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,8 @@ _BLAME = {"reference": "inherited from the reference", "runtime": "a limit of th
 
 
 class Card(NamedTuple):
+    """A finding as it is shown. Files that have the same finding share one card."""
+
     finding: Finding
     files: str
     is_shared: bool
@@ -92,12 +97,14 @@ class Row(NamedTuple):
 
 
 def _shared_folder(paths: list[str]) -> str:
-    """By spelling, since a path may be a remote name."""
+    """Compares the paths as strings, since they may be names on the Hub."""
     folders = [paths[0][: match.end()] for match in re.finditer(r"[/\\]+", paths[0])]
     return max((f for f in folders if all(path.startswith(f) and path != f for path in paths)), key=len, default="")
 
 
 class Release:
+    """The files of a report, such as the quants of one model: short names for them, and a table of their results."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._checked = {checked.path: checked for checked in report.checked}
@@ -133,7 +140,7 @@ class Release:
         return rows
 
     def _letters(self) -> dict[str, str]:
-        """A is the commonest tokenizer."""
+        """Gives files with the same tokenizer the same letter, starting with A for the commonest."""
         firsts = {path: checked.same_as or path for path, checked in self._checked.items()}
         ranks = {first: rank for rank, (first, _) in enumerate(Counter(firsts.values()).most_common())}
         rounds = {path: divmod(ranks[first], len(ascii_uppercase)) for path, first in firsts.items()}

@@ -1,4 +1,4 @@
-"""The text of `tokcheck encode`, and of a corpus measurement."""
+"""Shows token ids: encodings lined up one above the other, `tokcheck encode`, and the results on a corpus."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from tokcheck.model.display import count, escape, shorten
 from tokcheck.model.report import Report
-from tokcheck.report.style import Style, inert, pad, table, width
+from tokcheck.report.style import Style, ci_safe, pad, table, width
 
 _LONGEST_LABEL = 24
 
@@ -33,11 +33,11 @@ def render_encodings(results: Sequence[Mapping[str, Any]], style: Style) -> str:
         where = [path for path, result in zip(paths, results, strict=True) if hint in result["hints"]]
         prefix = "" if len(where) == len(paths) else f"{', '.join(where)}: "
         lines.append(f"{style('warning', 'hint')}: {prefix}{escape(hint)}")
-    return inert("\n".join([*lines, ""]))
+    return ci_safe("\n".join([*lines, ""]))
 
 
 def corpus_lines(measured: Mapping[str, Any]) -> list[str]:
-    """Escaped."""
+    """The lines are escaped."""
     expected, found = measured["reference_tokens"], measured["candidate_tokens"]
     lines = [
         f"corpus: {_share(measured['documents_differing'], measured['documents'], 'document')} and "
@@ -53,7 +53,7 @@ def corpus_lines(measured: Mapping[str, Any]) -> list[str]:
 
 
 def unread_lines(measured: Mapping[str, Any]) -> list[str]:
-    """What the measurement leaves out. Not escaped."""
+    """Says which rows and files of the corpus were not measured. The lines are not escaped."""
     lines = []
     if total := measured.get("unread_rows"):
         first = measured["first_unread_rows"]

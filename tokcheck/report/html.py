@@ -23,7 +23,7 @@ _HEAD = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 _VERDICT_TONES = {"identical": "good", "equivalent": "good", "different": "error", "unknown": "warning"}
-# Brackets and colons too, so that a CI runner finds no command in a page that goes to its log.
+# Brackets and colons are escaped too, so that a CI runner finds no command in a page that is printed to its log.
 _ENTITIES = str.maketrans({"[": "&#91;", ":": "&#58;"})
 
 

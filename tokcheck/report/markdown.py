@@ -10,7 +10,7 @@ from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
 from tokcheck.report.cards import SIDES, Card, Example, Release, shown_cards
 from tokcheck.report.encodings import draw
-from tokcheck.report.style import Style, inert
+from tokcheck.report.style import Style, ci_safe
 from tokcheck.report.summary import edit_groups, edit_remarks
 from tokcheck.version import __version__
 
@@ -32,11 +32,11 @@ def render_markdown(report: Report, verbose: bool = False, is_plan: bool = False
     lines += [f"- **skipped** {prose(line)}" for line in skips]
     lines += [f"- **hidden** {prose(line)}" for line in summary.hidden_lines(report) if verbose]
     blocks += ["### Result", *_outcomes(report), "\n".join(lines), *(_table(release) if release.is_several else ())]
-    return inert("\n\n".join([*filter(None, blocks), f"Checked with tokcheck {__version__}.\n"]))
+    return ci_safe("\n\n".join([*filter(None, blocks), f"Checked with tokcheck {__version__}.\n"]))
 
 
 def prose(text: str) -> str:
-    """All but plain words become code: backslashes do not stop a site from linking an address or a mention."""
+    """Puts all but plain words in backticks, since backslashes do not stop a site from linking a URL or a mention."""
     return " ".join(map(_word, _WORD.findall(escape(text))))
 
 
@@ -55,7 +55,7 @@ def _code(text: str) -> str:
 
 
 def _fenced(lines: Iterable[str]) -> str:
-    """No line of a drawing starts with foreign text, so none can close the fence."""
+    """No line starts with text from a model, so none can close the fence."""
     return "\n".join(["```text", *lines, "```"])
 
 

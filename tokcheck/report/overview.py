@@ -80,7 +80,7 @@ def render_variants(query: str, variants: Sequence[Mapping[str, Any]]) -> str:
 
 
 def render_chat(facts: Mapping[str, Any]) -> str:
-    """A line of the prompt is a line here, and a dot parts its tokens."""
+    """Keeps the prompt's line breaks, and puts a dot between its tokens."""
     tokens = facts["tokens"]
     body = "".join(escape(token["piece"]) + ("\n" if token["piece"].endswith("\n") else "·") for token in tokens)
     markers = {token["id"]: token for token in tokens if token["stop"] or (token["whole"] and token["piece"].strip())}

@@ -20,16 +20,13 @@ consequence.
 """
 
 
-def commands_of(rule: Rule) -> str:
-    return "compare" if rule.paired else "check, compare"
-
-
 def render_list(rules: Sequence[Rule]) -> str:
     return "\n".join([*table([(rule.name, "compare" if rule.paired else "check", rule.summary) for rule in rules]), ""])
 
 
 def render_rule(rule: Rule) -> str:
-    return f"{rule.name} ({commands_of(rule)})\n\n{rule.description}\n"
+    commands = "compare" if rule.paired else "check, compare"
+    return f"{rule.name} ({commands})\n\n{rule.description}\n"
 
 
 def rule_markdown(rule: Rule) -> str:

@@ -1,4 +1,4 @@
-"""Colour and column widths for a terminal."""
+"""Colour and column widths for a terminal, and escaping for the logs of CI runners."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ class Style(NamedTuple):
         return f"\x1b[{_CODES[name]}m{text}\x1b[0m" if self.colour and text else text
 
 
-def inert(text: str) -> str:
-    """Spells out one character of whatever a CI runner would take for a command."""
+def ci_safe(text: str) -> str:
+    """Escapes one character of anything that a CI runner would obey as a command, since a model may contain one."""
     return COMMAND_BRACKET.sub(r"\\x5b", _COMMAND_START.sub(r"\1\\x3a", text))
 
 
@@ -48,6 +48,6 @@ def pad(text: str, columns: int) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    rows = [[inert(cell) for cell in row] for row in rows]
+    rows = [[ci_safe(cell) for cell in row] for row in rows]
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(pad, row, widths)).rstrip() for row in rows]

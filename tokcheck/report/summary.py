@@ -1,4 +1,4 @@
-"""Sentences that several report formats share. They are not escaped."""
+"""The sentences that all formats share: verdicts, counts, skips and edits. They are not escaped unless it says so."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ _SKIP_LINES = 2
 
 
 class Outcome(NamedTuple):
-    """What was judged and, if it was compared, the verdict."""
+    """What was checked and, if it was compared, the verdict."""
 
     heading: str
     verdict: str = ""
     reason: str = ""
-    example: Example | None = None  # unless a finding has drawn it
+    example: Example | None = None  # None if a finding already shows it
     corpus: tuple[str, ...] = ()
 
 
@@ -39,7 +39,7 @@ def verdict_text(pair: Pair) -> str:
 
 
 def outcomes(report: Report) -> list[Outcome]:
-    """For a release, only what its table has no room for."""
+    """For several files, lists only examples and corpus results, because the table of files shows the rest."""
     release = Release(report)
     if not release.is_several:
         compared = [
@@ -71,14 +71,18 @@ def tally(report: Report, verbose: bool = True) -> str:
         ({skip.rule for skip in report.skipped} - {WHOLE_FILE}, "rule", "skipped"),
     )
     found = [", ".join(parts) or "no findings"] if checked or parts else []
-    clauses = [*found, *_excused(report), *(f"{count(things, noun)} {fate}" for things, noun, fate in extras if things)]
+    clauses = [
+        *found,
+        *_hidden_and_regraded(report),
+        *(f"{count(things, noun)} {status}" for things, noun, status in extras if things),
+    ]
     return ("; ".join(clauses) or "no model was read") + hint
 
 
-def _excused(report: Report) -> list[str]:
-    fates = Counter(f"hidden by the {item.by}" for item in report.hidden)
-    fates.update("regraded by the configuration" for c in cards(report) if "original_severity" in c.finding.evidence)
-    return [f"{number:,} {fate}" for fate, number in fates.items()]
+def _hidden_and_regraded(report: Report) -> list[str]:
+    statuses = Counter(f"hidden by the {item.by}" for item in report.hidden)
+    statuses.update("regraded by the configuration" for c in cards(report) if "original_severity" in c.finding.evidence)
+    return [f"{number:,} {status}" for status, number in statuses.items()]
 
 
 def status_word(report: Report) -> str:
@@ -132,7 +136,7 @@ def skip_lines(report: Report, verbose: bool) -> list[str]:
     return [lines[0], f"{listing(rest, 2)}: for {len(reasons) - 1} other reasons, which -v lists"]
 
 
-class Edited(NamedTuple):
+class EditLine(NamedTuple):
     location: str
     old: str
     new: str
@@ -140,6 +144,7 @@ class Edited(NamedTuple):
 
 
 def edit_lines(report: FixReport, style: Style, is_plan: bool) -> Iterator[str]:
+    """The lines are escaped."""
     for heading, edits in edit_groups(report, is_plan):
         yield style("bold", escape(heading))
         for edit in edits:
@@ -148,29 +153,28 @@ def edit_lines(report: FixReport, style: Style, is_plan: bool) -> Iterator[str]:
     yield from map(escape, edit_remarks(report, is_plan))
 
 
-def edit_groups(report: FixReport, is_plan: bool) -> list[tuple[str, tuple[Edited, ...]]]:
+def edit_groups(report: FixReport, is_plan: bool) -> list[tuple[str, tuple[EditLine, ...]]]:
     """A heading and its edits, which are escaped. Files that get the same edits share a heading."""
-    groups: dict[tuple[Edited, ...], list[str]] = {}
+    groups: dict[tuple[EditLine, ...], list[str]] = {}
     for path, changes in groupby(report.edits, key=lambda change: change.path):
-        groups.setdefault(tuple(map(_edited, changes)), []).append(path)
+        groups.setdefault(tuple(map(_edit_line, changes)), []).append(path)
     verb, release = "would change" if is_plan else _past_verb(report), Release(report)
     return [(f"{verb} {release.names(paths)}", edits) for edits, paths in groups.items()]
 
 
 def _past_verb(report: FixReport) -> str:
-    """What was written is read back, so an input that was not checked afterwards is untouched."""
+    """The report checks what was written. If that is none of the inputs, the edits went to a copy."""
     inputs = {change.path for change in report.edits}
     is_copy = report.written and inputs.isdisjoint(checked.path for checked in report.checked)
     return "changed a copy of" if is_copy else "changed"
 
 
-def _edited(change: Change) -> Edited:
+def _edit_line(change: Change) -> EditLine:
     reason = f"{change.rule}{'' if change.safe else ', unsafe'}" if change.rule else ""
-    return Edited(escape(change.location), _shown(change.old), _shown(change.new), reason)
+    return EditLine(escape(change.location), _shown(change.old), _shown(change.new), reason)
 
 
 def edit_remarks(report: FixReport, is_plan: bool) -> Iterator[str]:
-    """Not escaped."""
     if not report.edits and not report.notices:
         yield "nothing to change"
     yield from dict.fromkeys(report.notices)

@@ -1,4 +1,4 @@
-"""The report for people."""
+"""The report for a terminal."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
 from tokcheck.report.cards import SIDES, Card, Example, Release, shown_cards
 from tokcheck.report.encodings import draw
-from tokcheck.report.style import Style, inert, table
+from tokcheck.report.style import Style, ci_safe, table
 from tokcheck.report.summary import edit_lines
 
 
@@ -26,7 +26,7 @@ def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bo
     if release.is_several:
         lines += [*([""] if lines and lines[-1] else []), *_table_lines(release, style)]
     status = style(summary.status_tone(report), summary.status_word(report))
-    return inert("\n".join([*lines, f"{status}: {summary.tally(report, verbose)}", ""]))
+    return ci_safe("\n".join([*lines, f"{status}: {summary.tally(report, verbose)}", ""]))
 
 
 def _card_lines(card: Card, style: Style) -> Iterator[str]:

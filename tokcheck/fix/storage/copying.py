@@ -13,7 +13,7 @@ from pathlib import Path
 from tokcheck.fix.storage import disk, refusals
 from tokcheck.fix.storage.documents import changed_documents, new_bytes
 from tokcheck.fix.storage.gguf import new_header, read_unchanged_head, tensor_patches, with_added_tensors
-from tokcheck.fix.storage.locking import PARTIAL_SUFFIX, Holder, set_mode
+from tokcheck.fix.storage.locking import PARTIAL_SUFFIX, LockedFiles, set_mode
 from tokcheck.fix.storage.refusals import Written, as_write_error
 from tokcheck.fix.storage.replacing import mark, unmark
 from tokcheck.model.artifact import Artifact, Format
@@ -25,58 +25,60 @@ from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.sources.interrupted import UNDO_SUFFIX
 
 Patch = tuple[Blob, int, bytes]  # bytes that replace as many at this offset of an input
-Fill = Callable[[Mapping[Path, "Piece"], str], None]  # writes the files; the string names them in the progress bar
-_ELSEWHERE = "choose another output"
+Fill = Callable[[Mapping[Path, "CopiedFile"], str], None]  # writes the files; the string names them in the progress bar
+_ADVICE = "choose another output"
 
 
 def write_copy(
     original: Artifact, edited: Artifact, output: Path, protected: Collection[Path] = (), progress: Display = silent
 ) -> Written:
-    """`output` is the file itself for a lone file, and a folder for a folder or a split GGUF."""
+    """`output` names a folder if the model is a folder or a split GGUF, and otherwise the new file itself."""
     inputs = [refusals.local_path(original), *protected]
     fill = functools.partial(_fill, tensor_patches(original, edited), progress)
-    with as_write_error(output), ExitStack() as sources, Holder() as holder:
+    with as_write_error(output), ExitStack() as sources, LockedFiles() as locked:
         refusals.refuse_overlap(output, inputs)
-        pieces = pieces_of(original, edited, sources)
-        inputs += [piece.source for piece in pieces.values() if piece.source]
+        files = _files_to_copy(original, edited, sources)
+        inputs += [file.source for file in files.values() if file.source]
         if original.format is Format.FOLDER:
-            _write_folder(holder, inputs, refusals.real(output), pieces, fill)
+            _write_folder(locked, inputs, refusals.real(output), files, fill)
             return Written((str(output),))
-        targets = {output / name: piece for name, piece in pieces.items()}
-        _write_files(holder, inputs, targets, fill)
+        targets = {output / name: file for name, file in files.items()}
+        _write_files(locked, inputs, targets, fill)
         return Written(tuple(map(str, targets)))
 
 
-def _write_files(holder: Holder, inputs: list[Path], targets: Mapping[Path, Piece], fill: Fill) -> None:
+def _write_files(locked: LockedFiles, inputs: list[Path], targets: Mapping[Path, CopiedFile], fill: Fill) -> None:
     for path in targets:
         check_output(path, inputs, is_folder=False)
         if path.exists() and not path.is_symlink():
-            refusals.refuse_read_only(path, _ELSEWHERE)
-            holder.hold(path)
+            refusals.refuse_read_only(path, _ADVICE)
+            locked.lock(path)
     first = next(iter(targets))
     _make_room(first, targets.values())
     with ExitStack() as stack:
-        partials = {path: stack.enter_context(holder.partial(path)) for path in targets}
-        fill({partials[path]: piece for path, piece in targets.items()}, first.name)
-        # The first shard is the one that gets opened, so it comes last.
+        partials = {path: stack.enter_context(locked.partial(path)) for path in targets}
+        fill({partials[path]: file for path, file in targets.items()}, first.name)
+        # Runtimes open the first shard, so it gets its name last.
         for path, partial in reversed(partials.items()):
-            # Like cp, this leaves a new file to the system's own flushing; but it gives up no file for an unsynced one.
-            holder.move(partial, path, durably=path.exists())
+            # Like cp, we do not sync a new file. One that replaces a file is synced, or a crash could lose both.
+            locked.move(partial, path, durably=path.exists())
 
 
-def _write_folder(holder: Holder, inputs: list[Path], output: Path, pieces: Mapping[str, Piece], fill: Fill) -> None:
+def _write_folder(
+    locked: LockedFiles, inputs: list[Path], output: Path, files: Mapping[str, CopiedFile], fill: Fill
+) -> None:
     check_output(output, inputs, is_folder=True)
-    _make_room(output, pieces.values())
+    _make_room(output, files.values())
     # An existing folder may be a mount point or a shell's working folder, so it is filled, not replaced.
     is_filled = output.exists()
     if is_filled:
-        holder.hold(output)
-    with holder.partial(output / "copy" if is_filled else output, is_folder=True) as partial:
+        locked.lock(output)
+    with locked.partial(output / "copy" if is_filled else output, is_folder=True) as partial:
         # We must be able to fill it, and to remove it after a failure.
         set_mode(partial, inputs[0].stat().st_mode | 0o700)
-        fill({partial / name: piece for name, piece in pieces.items()}, output.name)
+        fill({partial / name: file for name, file in files.items()}, output.name)
         if not is_filled:
-            holder.move(partial, output, durably=False)
+            locked.move(partial, output, durably=False)
             return
         mark(output)
         for entry in list(partial.iterdir()):
@@ -86,44 +88,46 @@ def _write_folder(holder: Holder, inputs: list[Path], output: Path, pieces: Mapp
 
 def check_output(path: Path, inputs: list[Path], is_folder: bool) -> None:
     refusals.refuse_overlap(path, inputs)
-    refusals.refuse_store(path, _ELSEWHERE, follow=False)
+    refusals.refuse_store(path, _ADVICE, follow=False)
     refusals.refuse_temporary_names(inputs)
     if not path.exists():
         return
     if not is_folder and not path.is_file():
-        raise WriteError(str(path), f"it is not a regular file; {_ELSEWHERE}")
+        raise WriteError(str(path), f"it is not a regular file; {_ADVICE}")
     if is_folder and not (path.is_dir() and all(entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir())):
-        raise WriteError(str(path), f"it exists and is not an empty folder; {_ELSEWHERE}")
+        raise WriteError(str(path), f"it exists and is not an empty folder; {_ADVICE}")
 
 
-def _make_room(output: Path, pieces: Iterable[Piece]) -> None:
-    disk.require_space(output.absolute(), sum(piece.stored_size for piece in pieces))
+def _make_room(output: Path, files: Iterable[CopiedFile]) -> None:
+    disk.require_space(output.absolute(), sum(file.stored_size for file in files))
     output.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _fill(patches: Iterable[Patch], progress: Display, pieces: Mapping[Path, Piece], title: str) -> None:
-    with progress(f"writing {title}", sum(piece.tail_size for piece in pieces.values())) as advance:
+def _fill(patches: Iterable[Patch], progress: Display, files: Mapping[Path, CopiedFile], title: str) -> None:
+    with progress(f"writing {title}", sum(file.tail_size for file in files.values())) as advance:
         done = 0
-        for path, piece in pieces.items():
-            piece.write_tail(path, lambda count, done=done: advance(done + count))  # type: ignore[misc]
-            done += piece.tail_size
-    by_source = {os.path.abspath(piece.source): path for path, piece in pieces.items() if piece.source}
+        for path, file in files.items():
+            file.write_tail(path, lambda count, done=done: advance(done + count))  # type: ignore[misc]
+            done += file.tail_size
+    by_source = {os.path.abspath(file.source): path for path, file in files.items() if file.source}
     for blob, offset, data in patches:
         if (patched := by_source.get(os.path.abspath(blob.local_path or ""))) is None:
             raise WriteError(blob.name, "it is to be patched, but is no part of the copy")
-        pieces[patched].patch(patched, offset, data)
+        files[patched].patch(patched, offset, data)
     # Heads come last, so that what a killed run leaves does not look like a model.
-    for path, piece in pieces.items():
-        piece.finish(path)
+    for path, file in files.items():
+        file.finish(path)
 
 
 @dataclass(frozen=True)
-class Piece:
+class CopiedFile:
+    """One file or folder of the copy. A file is `head`, then its source from `tail_start` on, then `appendix`."""
+
     source: Path | None  # None for a new file
     status: os.stat_result | None
     head: bytes = b""
-    tail_start: int = 0  # in the source
-    fd: int | None = None  # of the source, where the head was made from this very file
+    tail_start: int = 0
+    fd: int | None = None  # the open source, so that head and tail come from the same version of a GGUF
     appendix: bytes = b""
 
     @property
@@ -166,42 +170,42 @@ class Piece:
             set_mode(path, self.status.st_mode | (0o700 if self.is_folder else 0))
 
 
-def pieces_of(original: Artifact, edited: Artifact, sources: ExitStack) -> dict[str, Piece]:
-    """By name within the output; "" for a lone file."""
+def _files_to_copy(original: Artifact, edited: Artifact, sources: ExitStack) -> dict[str, CopiedFile]:
+    """By name within the output. A model that is one file has the name ""."""
     path = refusals.local_path(original)
     if original.format is Format.GGUF:
         first, others = _gguf(path, original, edited, sources), _other_shards(original)
         return {path.name: first, **others} if others else {"": first}
     changes = changed_documents(original, edited)
-    pieces = dict(_walk(path, "", ())) if original.format is Format.FOLDER else {"": Piece(path, path.stat())}
+    files = dict(_walk(path, "", ())) if original.format is Format.FOLDER else {"": CopiedFile(path, path.stat())}
     for name, (old, new) in changes.items():
-        known = pieces.pop(name, Piece(None, None))
+        known = files.pop(name, CopiedFile(None, None))
         data = known.source.read_bytes() if known.source else None
         if (head := new_bytes(path / name, data, old, new)) is not None:
-            pieces[name] = Piece(known.source, known.status, head, known.tail_size)
-    return pieces
+            files[name] = CopiedFile(known.source, known.status, head, known.tail_size)
+    return files
 
 
-def _gguf(path: Path, original: Artifact, edited: Artifact, sources: ExitStack) -> Piece:
-    # While we have it open, no other fixer shifts its data.
+def _gguf(path: Path, original: Artifact, edited: Artifact, sources: ExitStack) -> CopiedFile:
+    # While we have it open, another tokcheck gets no lease on it, and so cannot move its tensor data.
     fd = sources.enter_context(disk.opened(path))
     head = read_unchanged_head(fd, original)
     edited, appendix = with_added_tensors(original, edited, disk.size_of(fd) - len(head))
     header = new_header(original, edited, head)
     new_head = header.compact(bool(appendix) or len(head) == original.content.data_start) if header else head
-    return Piece(path, os.fstat(fd), new_head, len(head), fd, appendix)
+    return CopiedFile(path, os.fstat(fd), new_head, len(head), fd, appendix)
 
 
-def _other_shards(original: Artifact) -> dict[str, Piece]:
+def _other_shards(original: Artifact) -> dict[str, CopiedFile]:
     shards = shards_of(original)
     if shards.unusable:
         causes = "; ".join(f"{name}: {cause}" for name, cause in list(shards.unusable.items())[:3])
         raise WriteError(original.path, f"the split model cannot be copied whole ({causes})")
     paths = [shard.blob.local_path for shard in shards.found[1:] if shard.blob and shard.blob.local_path]
-    return {path.name: Piece(path, path.stat()) for path in paths}
+    return {path.name: CopiedFile(path, path.stat()) for path in paths}
 
 
-def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, Piece]]:
+def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[tuple[str, CopiedFile]]:
     if refusals.real(folder) in ancestors:
         raise WriteError(str(folder), "it links to a folder that holds it, so the copy would never end")
     for path in sorted(folder.iterdir()):
@@ -209,13 +213,9 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[tu
             continue
         if not path.is_file() and not path.is_dir():
             raise WriteError(str(path), "it cannot be copied: a broken link, or not a regular file")
-        yield prefix + path.name, Piece(path, path.stat())
+        yield prefix + path.name, CopiedFile(path, path.stat())
         if path.is_dir():
             yield from _walk(path, f"{prefix}{path.name}/", (*ancestors, refusals.real(folder)))
-
-
-def modelfile_beside(gguf: Path) -> Path:
-    return gguf.with_name((gguf.stem if gguf.suffix.lower() == ".gguf" else gguf.name) + ".Modelfile")
 
 
 def modelfile_text(modelfile: Modelfile, gguf: Path) -> str:
@@ -224,11 +224,11 @@ def modelfile_text(modelfile: Modelfile, gguf: Path) -> str:
 
 
 def write_modelfile(text: str, target: Path) -> None:
-    with as_write_error(target), Holder() as holder:
-        refusals.refuse_read_only(target, "choose another output")
-        with holder.partial(target) as partial:
-            disk.write_at(holder.fd(partial), 0, _encoded(text))
-            holder.move(partial, target)
+    with as_write_error(target), LockedFiles() as locked:
+        refusals.refuse_read_only(target, _ADVICE)
+        with locked.partial(target) as partial:
+            disk.write_at(locked.fd(partial), 0, _encoded(text))
+            locked.move(partial, target)
 
 
 def _encoded(text: str) -> bytes:
@@ -240,7 +240,7 @@ def _encoded(text: str) -> bytes:
 
 
 def _quoted(value: str, gguf: Path) -> str:
-    """The format has no escapes."""
+    """A Modelfile has no escape sequences, only triple quotes."""
     if value and value == value.strip() and "\n" not in value and not value.startswith('"'):
         return value
     if any(line.rstrip().endswith('"""') for line in value.split("\n")[:-1]):

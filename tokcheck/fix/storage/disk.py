@@ -1,4 +1,4 @@
-"""Reads, writes and copies on file descriptors."""
+"""The system calls of the writer: reading, writing, copying, syncing, locks, leases and inserting blocks."""
 
 from __future__ import annotations
 
@@ -16,14 +16,13 @@ from tokcheck.model.errors import WriteError
 from tokcheck.model.limits import MIB
 from tokcheck.model.progress import Advance
 
-BINARY = getattr(os, "O_BINARY", 0)
-_KERNEL_CHUNK, _BUFFER = 64 * MIB, 4 * MIB
-
 if sys.platform != "win32":
     import fcntl
 
-_COLLAPSE_RANGE, _INSERT_RANGE = 0x08, 0x20
-# ext4, XFS and F2FS. Not overlayfs: a mapping there holds the file underneath, which a lease on ours does not see.
+BINARY = getattr(os, "O_BINARY", 0)
+_KERNEL_CHUNK, _BUFFER = 64 * MIB, 4 * MIB
+_COLLAPSE_RANGE, _INSERT_RANGE = 0x08, 0x20  # flags of fallocate(2)
+# ext4, XFS and F2FS. On overlayfs, mmap maps the underlying file, so a lease cannot tell us that the file is in use.
 _SHIFTING_FILE_SYSTEMS = (0xEF53, 0x58465342, 0xF2F52010)
 
 
@@ -68,7 +67,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def stored_size(status: os.stat_result) -> int:
-    """Holes need no room. Compression would make `st_blocks` too low, but then the write itself fails cleanly."""
+    """The size without holes. It is too low on a compressing file system, but a full disk still fails cleanly."""
     return min(status.st_size, getattr(status, "st_blocks", status.st_size) * 512)
 
 
@@ -111,7 +110,7 @@ def _data_ranges(fd: int, position: int, end: int) -> Iterator[tuple[int, int]]:
 
 def _copy_some(source: int, offset: int, target: int, target_offset: int, length: int) -> int:
     if sys.platform == "linux" and hasattr(os, "copy_file_range"):
-        # Its failures are many and mostly mean "not here". A real one comes again from the plain write.
+        # Most of its errors mean that it is not supported here. A real I/O error will recur in the plain write below.
         with suppress(OSError):
             if copied := os.copy_file_range(source, target, length, offset, target_offset):
                 return copied
@@ -123,7 +122,7 @@ def _copy_some(source: int, offset: int, target: int, target_offset: int, length
 
 
 def try_lock(fd: int) -> bool:
-    """False if another process has the lock. It ends when the descriptor is closed, or the process dies."""
+    """False if another process has the lock. Closing the descriptor releases it, as does the process's death."""
     if sys.platform != "win32":
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -135,7 +134,7 @@ def try_lock(fd: int) -> bool:
 
 def sync(fd: int) -> None:
     if sys.platform == "darwin":
-        # There, fsync stops at the drive's cache.
+        # On macOS, fsync does not flush the drive's own cache.
         with suppress(OSError):
             fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
             return
@@ -148,7 +147,7 @@ def lease(fd: int) -> Iterator[bool]:
     is_granted = False
     if sys.platform == "linux":
         with suppress(OSError):
-            # The holder is told of each opener by a signal. SIGIO, the default, would kill it; SIGURG is ignored.
+            # We get a signal whenever somebody opens the file. SIGIO, the default, would kill us; SIGURG is ignored.
             fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
             is_granted = True
@@ -161,14 +160,14 @@ def lease(fd: int) -> Iterator[bool]:
 
 
 def block_size(fd: int) -> int | None:
-    """The unit in which `shift` works; None where it is not to be tried."""
+    """The unit in which `shift` works, or None if it must not be used on this file system."""
     if sys.platform == "linux" and _file_system(fd) in _SHIFTING_FILE_SYSTEMS:
         return os.fstatvfs(fd).f_bsize or None
     return None
 
 
 def shift(fd: int, offset: int, distance: int) -> bool:
-    """Inserts a hole at `offset`, or for a negative distance cuts a range out. False if the file system will not."""
+    """Inserts a hole at `offset`, or for a negative distance cuts a range out. False if the file system refuses."""
     if (fallocate := _c_function("fallocate")) is None:
         return False
     from ctypes import c_int64
@@ -183,7 +182,7 @@ def _file_system(fd: int) -> int | None:
         return None
     from ctypes import c_ulong
 
-    status = (c_ulong * 64)()  # more than any struct statfs, which starts with the type
+    status = (c_ulong * 64)()  # larger than any struct statfs, whose first field is the type
     return None if fstatfs(fd, status) else status[0] & 0xFFFFFFFF
 
 

@@ -1,4 +1,4 @@
-"""The new bytes of each tokenizer file, config and template that an edit has changed."""
+"""Makes the new bytes of each edited tokenizer file, config and template, keeping the layout of the old ones."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tokcheck.readers.text import read_json, read_text
 from tokcheck.readers.vocab_files import MERGES_FILE, read_lines
 
 _STORABLE = (Format.TOKENIZER_JSON, Format.SENTENCEPIECE)
-# Stands for the old and new content of a file whose text stays, and is only saved as plain UTF-8.
+# Used as the old and the new content of a file that keeps its text and is only saved again as plain UTF-8.
 _SAME_TEXT = object()
 
 _skip_punctuation = re.compile(r"[ \t\r\n]*[,:]?[ \t\r\n]*").match
@@ -27,7 +27,7 @@ _scan = json.JSONDecoder().raw_decode
 
 
 def changed_documents(original: Artifact, edited: Artifact) -> dict[str, tuple[Any, Any]]:
-    """The old and the new object by file name, None for no file. A lone file has the name ""."""
+    """The old and new content by file name, with None for a missing file. A model that is one file has the name ""."""
     old, new = _documents(original), _documents(edited)
     resaved = [name for name in original.quirks if name not in edited.quirks]
     names = [name for name in {**old, **new} if not _is_same(old.get(name), new.get(name))]
@@ -51,13 +51,13 @@ def is_plain_name(name: str) -> bool:
 
 
 def new_bytes(path: Path, data: bytes | None, old: Any, new: Any) -> bytes | None:
-    """`data` is what the file holds now, which must still be `old`."""
+    """Returns None if the file is to be deleted. `data` is the file's present content, and must still match `old`."""
     if old is None and os.path.lexists(path):
         raise WriteError(str(path), "it would be overwritten, but was not read; mend or remove it, and try again")
     blob = MemoryBlob(str(path), data or b"")
     if old is _SAME_TEXT and data is not None:
         return _as_plain_text(blob, path.name).encode()
-    if old is not None and (data is None or not _holds(blob, old)):
+    if old is not None and (data is None or not _parses_as(blob, old)):
         raise WriteError(str(path), CHANGED_SINCE_READ)
     if new is None:
         return None
@@ -91,22 +91,22 @@ def _refuse_unstorable(artifact: Artifact, name: str, must_be_on_disk: bool) -> 
         raise WriteError(part.path, f"{what} cannot be rewritten; save the tokenizer as tokenizer.json and fix that")
 
 
-def _holds(blob: MemoryBlob, value: Any) -> bool:
+def _parses_as(blob: MemoryBlob, value: Any) -> bool:
     if isinstance(value, str):
         return bool(read_text(blob).value == value)
     if isinstance(value, dict):
-        return _holds_json(blob, value)
+        return _parses_as_json(blob, value)
     return bool(read_sentencepiece(blob).content.SerializeToString() == value.SerializeToString())
 
 
-def _holds_json(blob: MemoryBlob, value: Any) -> bool:
+def _parses_as_json(blob: MemoryBlob, value: Any) -> bool:
     import orjson
 
-    # The usual file needs none of the reader's care, which takes twice as long.
+    # Our reader also accepts unusual files, but takes twice as long as orjson.
     with suppress(orjson.JSONDecodeError):
         if orjson.loads(blob.read(0, blob.size)) == value:
             return True
-    # As text, a NaN equals itself and a tuple equals a list.
+    # They are compared as text, so that a NaN equals itself and a tuple equals a list.
     return json.dumps(read_json(blob).value) == json.dumps(value)
 
 
@@ -118,26 +118,25 @@ def _template(blob: MemoryBlob, old: str | None, new: str) -> str:
 
 
 def _json(blob: MemoryBlob, old: Any, new: Any) -> bytes:
-    text = fresh_json(new) if old is None else edited_json(read_text(blob, keep_line_ends=True).value, old, new)
+    if old is None:
+        text = json.dumps(new, indent=2, ensure_ascii=False) + "\n"  # the layout that transformers writes
+    else:
+        text = edited_json(read_text(blob, keep_line_ends=True).value, old, new)
     written = MemoryBlob(blob.name, data := text.encode())
-    if not _holds(written, new):
+    if not _parses_as(written, new):
         raise WriteError(blob.name, "JSON cannot hold the new value")
     return data
 
 
-def fresh_json(value: Any) -> str:
-    """As transformers writes it."""
-    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
-
-
 def edited_json(text: str, old: Any, new: Any) -> str:
+    """Rewrites `text`, which holds `old`, to hold `new`. The text changes only where the values differ."""
     start, end = len(text) - len(text.lstrip()), len(text.rstrip())
     body = _as_tokenizers_writes(text[start:end], old, new) or _Splicer(text).value(start, end, old, new, "\n")
     return text[:start] + body + text[end:]
 
 
 def _as_tokenizers_writes(text: str, old: Any, new: Any) -> str | None:
-    """The fast path: most big files are in one of the two layouts that orjson has too."""
+    """The fast path: most big files are compact or indented by two spaces, and orjson writes both layouts."""
     import orjson
 
     option = orjson.OPT_INDENT_2 if text.startswith("{\n") else 0
@@ -150,7 +149,7 @@ def _as_tokenizers_writes(text: str, old: Any, new: Any) -> str | None:
 
 
 def _is_same_json(old: Any, new: Any) -> bool:
-    # Python takes true for 1 and 1 for 1.0, and ignores the order of keys.
+    # `==` is not enough: it treats true, 1 and 1.0 as equal, and ignores the order of keys.
     return old is new or ((old == new or type(old) is float) and repr(old) == repr(new))
 
 
@@ -181,7 +180,7 @@ class _Splicer:
         are_arrays = isinstance(old, list) and isinstance(new, list | tuple)
         if old and new and (are_objects or are_arrays):
             return self._container(start, end, old, new)
-        return self._fresh(new, lead)
+        return self._dumps(new, lead)
 
     def _container(self, start: int, end: int, old: Any, new: Any) -> str:
         text, members = self._text, list(self._members(start, isinstance(old, dict)))
@@ -196,8 +195,8 @@ class _Splicer:
             gap = text[member.gap_start : member.start] if member and has_own_gap else usual_gap
             pieces.append(gap if pieces else text[start] + lead)
             if member is None:
-                label = self._fresh(str(key), "") + self._colon if isinstance(new, dict) else ""
-                pieces.append(label + self._fresh(new[key], lead))
+                label = self._dumps(str(key), "") + self._colon if isinstance(new, dict) else ""
+                pieces.append(label + self._dumps(new[key], lead))
             else:
                 value = self.value(member.value_start, member.end, old[member.key], new[key], lead)
                 pieces.append(text[member.start : member.value_start] + value)
@@ -213,7 +212,7 @@ class _Splicer:
             gap_start, end, index = end, _scan(text, value_start)[1], index + 1
             yield _Member(key, gap_start, position, value_start, end)
 
-    def _fresh(self, value: Any, lead: str) -> str:
+    def _dumps(self, value: Any, lead: str) -> str:
         indent = self._indent if "\n" in lead else None
         separators = (self._comma if indent is None else ",", self._colon)
         text = json.dumps(value, indent=indent, separators=separators, ensure_ascii=self._escapes)
@@ -226,7 +225,7 @@ def _pair_by_key(members: list[_Member], new: dict[str, Any]) -> list[tuple[Any,
 
 
 def _pair_items(members: list[_Member], old: list[Any], new: list[Any]) -> list[tuple[Any, _Member | None]]:
-    """Each new item with the old one whose text it starts from: an equal one, else the one in its place."""
+    """Pairs each new item with the old one whose text it reuses: an equal one, or else the one at its index."""
     changed = {i for i in range(max(len(old), len(new))) if old[i : i + 1] != list(new[i : i + 1])}
     moved = {repr(old[i]): members[i] for i in changed if i < len(old)}
     in_place = [*members, *[None] * (len(new) - len(old))]

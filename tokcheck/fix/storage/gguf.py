@@ -1,4 +1,4 @@
-"""Spells an edited GGUF header. Untouched keys keep the bytes that the file has for them."""
+"""Serialises an edited GGUF: its header, its tensors, or the metadata of a converter's `gguf.GGUFWriter`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class NewHeader:
         return header + bytes(-len(header) % self.alignment if is_aligned else 0)
 
     def filling(self, length: int) -> bytes | None:
-        """A header after which the tensor data starts at exactly `length`, if there is one."""
+        """The header, padded so that the tensor data starts at exactly `length`. None if it does not fit."""
         header = self._joined(self.entries)
         gap = length - len(header)
         if gap >= self.alignment:
@@ -57,7 +57,7 @@ class NewHeader:
 
 
 def read_unchanged_head(fd: int, original: Artifact) -> bytes:
-    """All bytes before the tensor data, provided that they still say what was read."""
+    """Reads all bytes before the tensor data. Raises if they have changed since `original` was read."""
     known: Header = original.content
     head = disk.read_at(fd, 0, min(known.data_start, disk.size_of(fd)))
     try:
@@ -72,7 +72,7 @@ def read_unchanged_head(fd: int, original: Artifact) -> bytes:
 
 
 def new_header(original: Artifact, edited: Artifact, head: bytes) -> NewHeader | None:
-    """None if it would say the same as `head`."""
+    """None if nothing changes. Keys that were not edited keep the bytes that they have in `head`."""
     old: Header = original.content
     new: Header = edited.content
     if new is old:
@@ -81,7 +81,7 @@ def new_header(original: Artifact, edited: Artifact, head: bytes) -> NewHeader |
         raise WriteError(original.path, "general.alignment cannot change: the tensors are laid out for it")
     kept = {key: head[slice(*field.span)] for key, field in old.metadata.items() if field.span and key != PADDING_KEY}
     entries = [
-        # A span alone proves nothing: the field may come from another key or another file.
+        # A field that has a span may have been copied from another key or file, so it must be the same object.
         kept[key] if key in kept and field is old.metadata[key] else _checked_entry(original.path, key, field)
         for key, field in new.metadata.items()
         if key != PADDING_KEY
@@ -99,7 +99,7 @@ def _checked_entry(path: str, key: str, field: Field) -> bytes:
     try:
         entry = _entry(key, field)
         if field.item_type in (GgufType.STRING, GgufType.ARRAY) and len(entry) > limits.MAX_TEXT_BYTES:
-            # Only these can pass a limit of the reader, and what we write must open again.
+            # Only such large arrays can exceed a limit of our reader, and we must be able to read what we write.
             read_header(MemoryBlob(path, NewHeader(3, [entry], [], 1).compact()))
     except (struct.error, OverflowError, UnicodeError, TypeError, AttributeError, KeyError) as error:
         raise WriteError(path, f"the new value of {key} does not fit the type {field.type_name}") from error
@@ -137,7 +137,7 @@ def _tensor(tensor: TensorInfo) -> bytes:
 
 
 def tensor_patches(original: Artifact, edited: Artifact) -> Iterator[tuple[Blob, int, bytes]]:
-    """One tensor at a time, so that no more than one is held in memory."""
+    """Yields the file, offset and new bytes of each edited tensor, so that only one is in memory at a time."""
     for name in dict(edited.tensor_edits):
         old, new = tensors_in(original).get(name), tensors_in(edited)[name]
         if old is not None and len(old.shape) == 1:
@@ -175,6 +175,7 @@ def with_added_tensors(original: Artifact, edited: Artifact, data_size: int) -> 
 
 
 def update_writer(writer: Any, original: Artifact, edited: Artifact) -> None:
+    """A converter may bring its own copy of `gguf`, so the classes are taken from the writer's existing entries."""
     entries, before, after = first_shard(writer), original.content.metadata, edited.content.metadata
     sample = next(iter(entries.values()))
     make_type = type(sample.type)
@@ -196,5 +197,5 @@ def _writer_value(field: Field) -> Any:
 
 
 def _writer_text(text: str) -> str | bytes:
-    """The writer encodes strictly, so text that is not UTF-8 goes in as bytes."""
+    """The writer raises on text that is not valid UTF-8, so such text is given to it as bytes."""
     return text if text.isprintable() else text.encode("utf-8", "surrogateescape")

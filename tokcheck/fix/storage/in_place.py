@@ -11,10 +11,10 @@ from pathlib import Path
 from tokcheck.fix.storage import disk, journal, refusals
 from tokcheck.fix.storage.documents import changed_documents, new_bytes
 from tokcheck.fix.storage.gguf import new_header, read_unchanged_head
-from tokcheck.fix.storage.journal import Change, Digest, Fix
-from tokcheck.fix.storage.locking import Holder, partial_path
+from tokcheck.fix.storage.journal import Digest, FileChange, Fix
+from tokcheck.fix.storage.locking import LockedFiles, partial_path
 from tokcheck.fix.storage.refusals import CHANGED_SINCE_READ, Written, as_write_error
-from tokcheck.fix.storage.replacing import Content, delete, plan_heads, read_held, swap_files, swap_head
+from tokcheck.fix.storage.replacing import Content, delete, plan_heads, read_locked, swap_files, swap_head
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import shell_path
 from tokcheck.model.errors import WriteError
@@ -37,18 +37,18 @@ def write_in_place(
 ) -> Written:
     """If the user names a link, its target changes. A link inside a folder is replaced, as its target may be shared.
 
-    `older` goes into the undo file; see `journal.Change`.
+    `older` goes into the undo file; see `journal.FileChange`.
     """
     if not files_to_change(original, edited):
         return Written()
     path = refusals.local_path(original)
     target = refusals.real(path)
-    with as_write_error(original.path), Holder() as holder:
+    with as_write_error(original.path), LockedFiles() as locked:
         for name in ("", *original.parts, *original.documents):
             refusals.refuse_store(path / name)
         refusals.refuse_read_only(target)
-        holder.hold(target)
-        writer = _Writer(holder, target, progress, older)
+        locked.lock(target)
+        writer = _Writer(locked, target, progress, older)
         names = (writer.write_gguf if original.format is Format.GGUF else writer.write_documents)(original, edited)
     if names and path.is_symlink():
         writer.notices.append(f"it is a symbolic link, so {target} was changed")
@@ -59,18 +59,18 @@ def undo(path: str, progress: Display = silent) -> Written:
     """Takes back the last fix, even if it or an earlier undo was interrupted. Refuses a file that has changed since."""
     path = path.removesuffix(UNDO_SUFFIX) or "."
     target = refusals.real(Path(path))
-    with as_write_error(path), Holder() as holder:
-        holder.hold(target)
+    with as_write_error(path), LockedFiles() as locked:
+        locked.lock(target)
         undo_file = undo_path(target)
-        holder.remove(partial_path(undo_file))
+        locked.remove(partial_path(undo_file))
         if not (fixes := journal.load(undo_file)):
             raise WriteError(path, f"nothing to undo: there is no {undo_file}")
         *earlier, last = fixes
-        writer = _Writer(holder, target, progress)
+        writer = _Writer(locked, target, progress)
         notices = ["it was already as before the last fix"] if all(map(writer.is_undone, last)) else []
         paths = [str(Path(path, change.name)) for change in last if not writer.is_undone(change)]
         notices += writer.restore(last)
-        journal.save(holder, undo_file, earlier)
+        journal.save(locked, undo_file, earlier)
     if earlier:
         notices.append(f"{len(earlier)} earlier {'fix remains' if len(earlier) == 1 else 'fixes remain'} to be undone")
     return Written(tuple(paths), tuple(notices))
@@ -80,14 +80,14 @@ def undo(path: str, progress: Display = silent) -> Written:
 class _Writer:
     """Changes or restores one locked file or folder. The `write_` methods return the names of the files changed."""
 
-    holder: Holder
+    locked: LockedFiles
     target: Path
     progress: Display
     older: tuple[str, ...] = ()
     notices: list[str] = field(default_factory=list)
 
     def write_gguf(self, original: Artifact, edited: Artifact) -> list[str]:
-        fd = self.holder.fd(self.target)
+        fd = self.locked.fd(self.target)
         head = read_unchanged_head(fd, original)
         if (header := new_header(original, edited, head)) is None:
             return []
@@ -96,7 +96,7 @@ class _Writer:
         old, new = plan_heads(fd, head, header)
         tail = Digest.sampled(fd, len(old), disk.size_of(fd) - len(old))
         with self._undoable([journal.describe(self.target, "", old, new, tail)], len(new) - len(old)):
-            self.notices += swap_head(self.holder, self.target, len(old), new, self.progress)
+            self.notices += swap_head(self.locked, self.target, len(old), new, self.progress)
         return [""]
 
     def write_documents(self, original: Artifact, edited: Artifact) -> list[str]:
@@ -106,7 +106,7 @@ class _Writer:
         for name, (old, new) in changed_documents(original, edited).items():
             refusals.refuse_escape(self.target, name)
             refusals.refuse_read_only(self.target / name)
-            data = read_held(self.holder, self.target / name)
+            data = read_locked(self.locked, self.target / name)
             if (rewritten := new_bytes(self.target / name, data, old, new)) != data:
                 versions[name] = data, rewritten
         return self._write_files(versions) if versions else []
@@ -118,7 +118,7 @@ class _Writer:
                 self.notices.append(f"{path.name} was a link, and the file that it shared is unchanged")
         contents = {name: None if new is None else Content(new) for name, (_, new) in versions.items()}
         with self._undoable(fix, sum(change.after.size for change in fix if change.after)):
-            swap_files(self.holder, self.target, contents)
+            swap_files(self.locked, self.target, contents)
         return list(versions)
 
     @contextmanager
@@ -130,20 +130,20 @@ class _Writer:
             earlier.pop()  # that run was killed before it changed anything
         saved = sum(len(change.saved) for changes in (*earlier, fix) for change in changes)
         disk.require_space(self.target, saved + max(growth, 0))
-        journal.save(self.holder, undo_file, [*earlier, [replace(change, older=self.older) for change in fix]])
+        journal.save(self.locked, undo_file, [*earlier, [replace(change, older=self.older) for change in fix]])
         try:
             yield
         except BaseException as error:
             try:
                 self.restore(fix)
-                journal.save(self.holder, undo_file, earlier)
+                journal.save(self.locked, undo_file, earlier)
             except (OSError, WriteError):
                 cause = getattr(error, "strerror", None) or getattr(error, "cause", "interrupted")
                 advice = f"run `tokcheck undo {shell_path(self.target)}`"
                 raise WriteError(str(self.target), f"the write failed ({cause}); {advice}") from error
             raise
 
-    def is_undone(self, change: Change) -> bool:
+    def is_undone(self, change: FileChange) -> bool:
         if bool(change.name) != self.target.is_dir():
             raise WriteError(str(undo_path(self.target)), "this undo file was made for something else; delete it")
         refusals.refuse_escape(self.target, change.name)
@@ -160,14 +160,14 @@ class _Writer:
             refusals.refuse_read_only(self.target / change.name, "make it writable first")
         if pending and pending[0].tail:
             head = pending[0].old_head(undo_path(self.target))
-            return swap_head(self.holder, self.target, self._find_tail(pending[0], len(head)), head, self.progress)
+            return swap_head(self.locked, self.target, self._find_tail(pending[0], len(head)), head, self.progress)
         contents = {change.name: self._old_content(change) for change in pending}
         for change in fix:
-            self.holder.remove(partial_path(self.target / change.name))
+            self.locked.remove(partial_path(self.target / change.name))
             if change.before is None and change not in pending:
-                delete(self.holder, self.target, change.name)  # the file never came, but a subfolder may have
+                delete(self.locked, self.target, change.name)  # the file never came, but a subfolder may have
         if contents or os.path.exists(self.target / FOLDER_MARKER):
-            swap_files(self.holder, self.target, contents)
+            swap_files(self.locked, self.target, contents)
         return []
 
     def _matches(self, path: Path, head: Digest | None, tail: Digest | None) -> bool:
@@ -176,19 +176,19 @@ class _Writer:
         if not path.is_file() or path.stat().st_size != head.size + (tail.size if tail else 0):
             return False
         if tail is None:
-            return Digest.of(read_held(self.holder, path) or b"") == head
-        fd = self.holder.fd(path)
+            return Digest.of(read_locked(self.locked, path) or b"") == head
+        fd = self.locked.fd(path)
         return Digest.of(disk.read_at(fd, 0, head.size)) == head and Digest.sampled(fd, head.size, tail.size) == tail
 
-    def _old_content(self, change: Change) -> Content | None:
+    def _old_content(self, change: FileChange) -> Content | None:
         if not self._matches(self.target / change.name, change.after, None):
             raise WriteError(str(self.target / change.name), _CHANGED_SINCE_FIX)
         return Content(change.old_head(undo_path(self.target)), change.mode, change.link) if change.before else None
 
-    def _find_tail(self, change: Change, old_size: int) -> int:
+    def _find_tail(self, change: FileChange, old_size: int) -> int:
         """Where the GGUF's tail starts now, which depends on how far the fix got. Cuts off a failed insert's blocks."""
         assert change.after and change.tail
-        fd, tail = self.holder.fd(self.target), change.tail
+        fd, tail = self.locked.fd(self.target), change.tail
         if self._matches(self.target, change.after, tail):
             return change.after.size
         start = disk.size_of(fd) - tail.size

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tokcheck.fix.storage import disk
 from tokcheck.fix.storage.documents import is_plain_name
-from tokcheck.fix.storage.locking import Holder, partial_path, set_mode
+from tokcheck.fix.storage.locking import LockedFiles, partial_path, set_mode
 from tokcheck.model.errors import WriteError
 from tokcheck.model.limits import MAX_DOCUMENT_BYTES
 
@@ -30,16 +30,17 @@ class Digest:
 
     @classmethod
     def sampled(cls, fd: int, start: int, size: int) -> Digest:
+        """Hashes evenly spaced samples, because hashing gigabytes of tensor data would take too long."""
         last = max(size - _SAMPLE_BYTES, 0)
         offsets = (start + last * i // (_SAMPLES - 1) for i in range(_SAMPLES))
         return cls(size, cls.of(b"".join(disk.read_at(fd, at, min(size, _SAMPLE_BYTES)) for at in offsets)).sha256)
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     """A file is a head, which is replaced, and a tail, which stays. Only a GGUF with tensors has a tail."""
 
-    name: str  # within a folder; "" for a lone file
+    name: str  # within a folder, or "" if the model is one file
     before: Digest | None  # of the head; None for no file
     after: Digest | None
     tail: Digest | None
@@ -59,18 +60,18 @@ class Change:
         return head
 
 
-Fix = list[Change]
+Fix = list[FileChange]
 
 
-def describe(path: Path, name: str, old: bytes | None, new: bytes | None, tail: Digest | None = None) -> Change:
+def describe(path: Path, name: str, old: bytes | None, new: bytes | None, tail: Digest | None = None) -> FileChange:
     before, after = (None if head is None else Digest.of(head) for head in (old, new))
     mode = None if old is None else path.stat().st_mode & 0o777
     link = str(path.readlink()) if path.is_symlink() else None
-    return Change(name, before, after, tail, mode, link, b"" if old is None else zlib.compress(old, 1))
+    return FileChange(name, before, after, tail, mode, link, b"" if old is None else zlib.compress(old, 1))
 
 
 def load(journal: Path) -> list[Fix]:
-    """Oldest first."""
+    """Returns the fixes, oldest first."""
     if not journal.exists():
         return []
     data = journal.read_bytes()
@@ -96,27 +97,27 @@ def checksum(journal: Path) -> str | None:
     return found[1].decode() if found else None
 
 
-def save(holder: Holder, journal: Path, fixes: list[Fix]) -> None:
-    """Whole or not at all, and on the disk when this returns."""
+def save(locked: LockedFiles, journal: Path, fixes: list[Fix]) -> None:
+    """Replaces the undo file atomically and syncs it. With no fixes left, it deletes the file."""
     if not fixes:
-        holder.remove(partial_path(journal))
-        holder.remove(journal)
+        locked.remove(partial_path(journal))
+        locked.remove(journal)
         disk.sync_folder(journal.parent)
         return
     changes = [change for fix in fixes for change in fix]
     index = {"fixes": [list(map(_entry, fix)) for fix in fixes]}
     body = b"".join([json.dumps(index).encode(), b"\n", *(change.saved for change in changes)])
-    with holder.partial(journal) as partial:
-        # It holds the model's text, so it is no more public than the model.
+    with locked.partial(journal) as partial:
+        # It holds part of the model, so others may read it only if they may read the model.
         if any(change.mode is not None and not change.mode & 0o004 for change in changes):
             set_mode(partial, 0o600)
-        disk.write_at(holder.fd(partial), 0, f"tokcheck-undo {VERSION}\n{Digest.of(body).sha256}\n".encode() + body)
-        holder.move(partial, journal)
+        disk.write_at(locked.fd(partial), 0, f"tokcheck-undo {VERSION}\n{Digest.of(body).sha256}\n".encode() + body)
+        locked.move(partial, journal)
 
 
-def _entry(change: Change) -> dict[str, object]:
+def _entry(change: FileChange) -> dict[str, object]:
     entry = {**asdict(change), "saved": len(change.saved)}
-    # Without an empty field, an undo file from an earlier release keeps its checksum when it is saved again.
+    # An empty field is left out, so that an earlier release's undo file keeps its checksum when it is saved again.
     if not change.older:
         del entry["older"]
     return entry
@@ -133,7 +134,7 @@ def _parse(body: bytes) -> list[Fix]:
             if not is_plain_name(entry["name"]) or (tail and not (before and after)):
                 raise ValueError(entry["name"])
             start, position = position, position + entry["saved"]
-            change = Change(entry["name"], before, after, tail, entry["mode"], entry["link"], saved[start:position])
+            change = FileChange(entry["name"], before, after, tail, entry["mode"], entry["link"], saved[start:position])
             fixes[-1].append(replace(change, older=tuple(map(str, entry.get("older", ())))))
     return fixes
 

@@ -1,4 +1,4 @@
-"""Holds files and folders against other fixers, and replaces them through a temporary sibling."""
+"""Locks files and folders against other tokcheck processes, and replaces them by renaming a temporary file."""
 
 from __future__ import annotations
 
@@ -20,34 +20,34 @@ _LONGEST_NAME = 200
 
 
 def partial_path(path: Path) -> Path:
-    """Always the same name, so that the next run clears what a killed one left."""
+    """The temporary name for `path`. It is always the same, so that the next run removes a killed run's leftover."""
     name = os.fsencode(path.name)
     stem = path.name if len(name) <= _LONGEST_NAME else hashlib.sha256(name).hexdigest()
     return path.with_name(f".{stem}{PARTIAL_SUFFIX}")
 
 
-class Holder(ExitStack):
-    """Everything that it opens stays locked until it exits."""
+class LockedFiles(ExitStack):
+    """Opens, replaces and removes files. Each stays locked until the `with` block ends."""
 
     def __init__(self) -> None:
         super().__init__()
         self._open: dict[Path, int] = {}
-        self._reserved: set[Path] = set()
+        self._locked_on_windows: set[Path] = set()
         self.callback(self._close_all)
 
-    def hold(self, path: Path) -> None:
+    def lock(self, path: Path) -> None:
         if sys.platform == "win32":
-            self._reserve(path)
+            self._lock_on_windows(path)
         else:
             self.fd(path)
 
     def fd(self, path: Path, flags: int = 0) -> int:
-        """The one descriptor for the file now at `path`: a second one would rule out a lease."""
+        """Opens and locks `path`, only once: the kernel grants no lease on a file that has a second descriptor."""
         if path not in self._open:
-            self._reserve(path)
+            self._lock_on_windows(path)
             access = os.O_RDONLY if path.is_dir() or (not flags and not os.access(path, os.W_OK)) else os.O_RDWR
             fd = self._open[path] = os.open(path, access | flags | disk.BINARY, 0o666)
-            # The fixer before us may have renamed a new file into place between our open and our lock.
+            # Another tokcheck may have renamed a new file into place between our open and our lock.
             if not disk.try_lock(fd) or not os.path.samestat(os.fstat(fd), os.stat(path)):
                 self._close(path)
                 raise WriteError(str(path), _BUSY)
@@ -55,12 +55,12 @@ class Holder(ExitStack):
 
     @contextmanager
     def partial(self, path: Path, is_folder: bool = False) -> Iterator[Path]:
-        """An empty sibling of `path`, removed on the way out unless it was moved."""
+        """Creates an empty file or folder beside `path`, and removes it afterwards unless `move` has renamed it."""
         partial = partial_path(path)
         self.remove(partial)
         if is_folder:
             partial.mkdir()
-            self.hold(partial)
+            self.lock(partial)
         else:
             self.fd(partial, os.O_CREAT | os.O_EXCL)
         try:
@@ -70,7 +70,7 @@ class Holder(ExitStack):
                 self.remove(partial)
 
     def move(self, partial: Path, path: Path, durably: bool = True) -> None:
-        """The new file arrives locked."""
+        """Renames `partial` to `path`, keeping its lock. `durably` syncs the file before and the folder after."""
         if durably and partial in self._open:
             disk.sync(self._open[partial])
         if sys.platform == "win32":  # where an open file can be neither renamed nor replaced
@@ -87,7 +87,7 @@ class Holder(ExitStack):
         if path.is_symlink():
             path.unlink()
         elif path.exists():
-            self.hold(path)
+            self.lock(path)
             if sys.platform == "win32":
                 self._close(path)
             if path.is_dir():
@@ -104,15 +104,15 @@ class Holder(ExitStack):
         if path in self._open:
             os.close(self._open.pop(path))
 
-    def _reserve(self, path: Path) -> None:
-        """Windows has no flock, but deletes a temporary file when its process ends."""
-        if sys.platform == "win32" and path not in self._reserved:
+    def _lock_on_windows(self, path: Path) -> None:
+        """Windows has no flock, so a lock file stands in. The system deletes it when our process ends."""
+        if sys.platform == "win32" and path not in self._locked_on_windows:
             lock = partial_path(path).with_suffix(".tokcheck-lock")
             try:
                 self.enter_context(disk.opened(lock, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY))
             except FileExistsError:
                 raise WriteError(str(path), _BUSY) from None
-            self._reserved.add(path)
+            self._locked_on_windows.add(path)
 
 
 def inherit_access(old: Path, new: Path) -> None:

@@ -1,4 +1,4 @@
-"""Where tokcheck will not write."""
+"""The paths to which tokcheck refuses to write, and the result or error with which a write ends."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.errors import ReadError, WriteError
 from tokcheck.sources.local import describe_os_error
 
-# Files there are found by their hash, and shared between models.
+# These stores find a file by its hash and share it between models, so its content must never change.
 _STORES = {
     "the Hugging Face cache": r"/blobs/([0-9a-f]{40}|[0-9a-f]{64})$|/(models|datasets|spaces)--[^/]+/snapshots/",
     "Ollama's store": r"/sha256[-:][0-9a-f]{64}$|/manifests/registry\.ollama\.ai/",
@@ -36,9 +36,9 @@ def local_path(artifact: Artifact) -> Path:
 
 
 def refuse_store(path: Path, advice: str = "use -o to write a repaired copy", follow: bool = True) -> None:
-    spellings = [real(path.parent) / path.name, *([real(path)] if follow else [])]
+    names = [real(path.parent) / path.name, *([real(path)] if follow else [])]
     for store, pattern in _STORES.items():
-        if any(re.search(pattern, spelling.as_posix()) for spelling in spellings):
+        if any(re.search(pattern, spelling.as_posix()) for spelling in names):
             raise WriteError(str(path), f"it belongs to {store}, which a changed file would corrupt; {advice}")
 
 
@@ -54,7 +54,7 @@ def refuse_escape(folder: Path, name: str) -> None:
 
 
 def refuse_overlap(output: Path, inputs: Collection[Path]) -> None:
-    """The output neither replaces an input nor adds a file to an input folder."""
+    """Refuses an output that would replace an input, or add a file to an input folder."""
     refuse_replacing(output, inputs)
     around = [*real(output).parents, *real(output.parent).parents, real(output.parent)]
     for path in inputs:
@@ -63,7 +63,7 @@ def refuse_overlap(output: Path, inputs: Collection[Path]) -> None:
 
 
 def refuse_replacing(output: Path, inputs: Iterable[Path]) -> None:
-    """The output is no input and no file of an input folder, under any name that a link gives it."""
+    """Refuses an output that is an input or a file of an input folder, even if a link gives it another name."""
     for path in inputs:
         if _is_same(output, path):
             raise WriteError(str(output), f"the output is the input {path}; choose another name")
@@ -74,7 +74,7 @@ def refuse_replacing(output: Path, inputs: Iterable[Path]) -> None:
 
 
 def refuse_temporary_names(inputs: Iterable[Path]) -> None:
-    """A write first deletes whatever has the name of its temporary file, taking it for a killed run's leftover."""
+    """A write deletes any file that has its temporary name, as a killed run's leftover. That must not be an input."""
     for path in inputs:
         if any(part.endswith(PARTIAL_SUFFIX) for part in (*path.parts, *real(path).parts)):
             raise WriteError(str(path), "this input has the name of one of tokcheck's temporary files; rename it")

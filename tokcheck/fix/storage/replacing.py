@@ -1,4 +1,7 @@
-"""Replaces whole files, each by a rename. A marker stays in a folder until all of them agree."""
+"""The two ways to change a model in place: replace whole files by renaming, or rewrite the head of a GGUF.
+
+The head is all that precedes the tensor data, and the tail is the rest. A fix and its undo use the same functions.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from pathlib import Path
 
 from tokcheck.fix.storage import disk
 from tokcheck.fix.storage.gguf import NewHeader
-from tokcheck.fix.storage.locking import Holder, inherit_access, partial_path, set_mode
+from tokcheck.fix.storage.locking import LockedFiles, inherit_access, partial_path, set_mode
 from tokcheck.model.progress import Display
 from tokcheck.sources.interrupted import FOLDER_MARKER, SPOILED_MAGIC
 
@@ -28,26 +31,26 @@ class Content:
     link: str | None = None  # a symbolic link to make instead
 
 
-def read_held(holder: Holder, path: Path) -> bytes | None:
-    """What a link points to is read, but neither locked nor written."""
+def read_locked(locked: LockedFiles, path: Path) -> bytes | None:
+    """Locks and reads a file. The target of a link is read without a lock, because we never write to it."""
     if not path.exists():
         return None
     if path.is_symlink():
         return path.read_bytes()
-    return disk.read_at(holder.fd(path), 0, disk.size_of(holder.fd(path)))
+    return disk.read_at(locked.fd(path), 0, disk.size_of(locked.fd(path)))
 
 
-def swap_files(holder: Holder, target: Path, contents: Mapping[str, Content | None]) -> None:
-    """None deletes a file."""
+def swap_files(locked: LockedFiles, target: Path, contents: Mapping[str, Content | None]) -> None:
+    """None deletes a file. A folder holds a marker file meanwhile, which tells readers that it is half written."""
     if target.is_dir():
         mark(target)
     with ExitStack() as stack:
-        # All are written before any is renamed, so a full disk leaves nothing to take back.
-        staged = {name: _stage(holder, stack, target / name, new) for name, new in contents.items() if new}
+        # All are written before any is renamed, so a full disk leaves nothing to undo.
+        staged = {name: _stage(locked, stack, target / name, new) for name, new in contents.items() if new}
         for name, partial in staged.items():
-            holder.move(partial, target / name)
+            locked.move(partial, target / name)
     for name in contents.keys() - staged.keys():
-        delete(holder, target, name)
+        delete(locked, target, name)
     if target.is_dir():
         unmark(target)
 
@@ -63,28 +66,28 @@ def unmark(folder: Path) -> None:
     disk.sync_folder(folder)
 
 
-def delete(holder: Holder, folder: Path, name: str) -> None:
+def delete(locked: LockedFiles, folder: Path, name: str) -> None:
     path = folder / name
-    holder.remove(partial_path(path))
-    holder.remove(path)
+    locked.remove(partial_path(path))
+    locked.remove(path)
     if path.parent != folder and path.parent.is_dir():
         disk.sync_folder(path.parent)
         with suppress(OSError):  # not empty
             path.parent.rmdir()
 
 
-def _stage(holder: Holder, stack: ExitStack, path: Path, content: Content) -> Path:
+def _stage(locked: LockedFiles, stack: ExitStack, path: Path, content: Content) -> Path:
     path.parent.mkdir(exist_ok=True)
-    partial = stack.enter_context(holder.partial(path))
+    partial = stack.enter_context(locked.partial(path))
     if content.link is not None:
-        holder.remove(partial)
+        locked.remove(partial)
         partial.symlink_to(content.link)
         return partial
     if path.exists():
         inherit_access(path, partial)
     elif content.mode is not None:
         set_mode(partial, content.mode)
-    disk.write_at(holder.fd(partial), 0, content.data)
+    disk.write_at(locked.fd(partial), 0, content.data)
     return partial
 
 
@@ -93,31 +96,31 @@ def plan_heads(fd: int, head: bytes, header: NewHeader) -> tuple[bytes, bytes]:
     if fitting := header.filling(len(head)):
         return head, fitting
     compact, block = header.compact(), disk.block_size(fd)
-    if block is None or _obstacle(fd, block, block):
+    if block is None or _reason_to_copy(fd, block, block):
         return head, compact
     step = math.lcm(block, header.alignment)
     length = len(head) + max(math.ceil((len(compact) - len(head)) / step), 1) * step
     while not (grown := header.filling(length)):
         length += step
-    # Blocks go in after the first, which keeps the spoiled magic. In a tiny file it holds tensor data too.
-    carried = disk.read_at(fd, len(head), block - len(head))
-    return head + carried, grown + carried
+    # New blocks go after the first block, which holds the spoiled magic. Tensor data in that block joins the head.
+    tensor_data = disk.read_at(fd, len(head), block - len(head))
+    return head + tensor_data, grown + tensor_data
 
 
-def swap_head(holder: Holder, path: Path, old_size: int, head: bytes, progress: Display) -> list[str]:
-    """Returns notices. At every moment the file is the old one, the new one, or has a spoiled magic."""
-    fd, distance = holder.fd(path), len(head) - old_size
-    obstacle = _obstacle(fd, min(old_size, len(head)), distance) or _rewrite(fd, distance, head)
-    if obstacle is None:
+def swap_head(locked: LockedFiles, path: Path, old_size: int, head: bytes, progress: Display) -> list[str]:
+    """Returns notices. After a crash the file is the old one, the new one, or starts with `SPOILED_MAGIC`."""
+    fd, growth = locked.fd(path), len(head) - old_size
+    reason = _reason_to_copy(fd, min(old_size, len(head)), growth) or _rewrite(fd, growth, head)
+    if reason is None:
         return []
-    _copy_and_rename(holder, path, old_size, head, progress)
-    return [f"{obstacle}, so the file was copied and renamed"]
+    _copy_and_rename(locked, path, old_size, head, progress)
+    return [f"{reason}, so the file was copied and renamed"]
 
 
-def _obstacle(fd: int, shorter_head: int, distance: int) -> str | None:
+def _reason_to_copy(fd: int, shorter_head: int, growth: int) -> str | None:
     if os.fstat(fd).st_nlink > 1:
         return _HARD_LINKED
-    if not distance:
+    if not growth:
         return None
     block = disk.block_size(fd)
     if block is None:
@@ -125,28 +128,29 @@ def _obstacle(fd: int, shorter_head: int, distance: int) -> str | None:
     with disk.lease(fd) as is_alone:
         if not is_alone:
             return _IN_USE
-    return _CANNOT_SHIFT if distance % block or shorter_head < block or disk.size_of(fd) <= block else None
+    return _CANNOT_SHIFT if growth % block or shorter_head < block or disk.size_of(fd) <= block else None
 
 
-def _rewrite(fd: int, distance: int, head: bytes) -> str | None:
+def _rewrite(fd: int, growth: int, head: bytes) -> str | None:
+    """Writes the head in place. If that proves impossible, leaves the file as it was and returns the reason."""
     magic = disk.read_at(fd, 0, len(SPOILED_MAGIC))
     _write_synced(fd, 0, SPOILED_MAGIC)
-    if distance and (obstacle := _shift(fd, distance)):
+    if growth and (reason := _shift(fd, growth)):
         _write_synced(fd, 0, magic)
-        return obstacle
+        return reason
     _write_synced(fd, len(magic), head[len(magic) :])
     _write_synced(fd, 0, head[: len(magic)])
     return None
 
 
-def _shift(fd: int, distance: int) -> str | None:
-    """The lease shows that nobody has the file mapped, and whoever opens it later meets the spoiled magic."""
+def _shift(fd: int, growth: int) -> str | None:
+    """The lease shows that nobody has the file mapped, and whoever opens it later sees the spoiled magic."""
     size = disk.size_of(fd)
     with disk.lease(fd) as is_alone:
         if not is_alone:
             return _IN_USE
-        is_shifted = disk.shift(fd, disk.block_size(fd) or 0, distance)
-    if disk.size_of(fd) != size + (distance if is_shifted else 0):
+        is_shifted = disk.shift(fd, disk.block_size(fd) or 0, growth)
+    if disk.size_of(fd) != size + (growth if is_shifted else 0):
         raise OSError(errno.EIO, "the file system failed while making room for the header")
     if not is_shifted:
         return _CANNOT_SHIFT
@@ -159,12 +163,12 @@ def _write_synced(fd: int, offset: int, data: bytes) -> None:
     disk.sync(fd)
 
 
-def _copy_and_rename(holder: Holder, path: Path, old_size: int, head: bytes, progress: Display) -> None:
-    source = holder.fd(path)
+def _copy_and_rename(locked: LockedFiles, path: Path, old_size: int, head: bytes, progress: Display) -> None:
+    source = locked.fd(path)
     disk.require_space(path, disk.stored_size(os.fstat(source)) + max(len(head) - old_size, 0))
-    with holder.partial(path) as partial:
+    with locked.partial(path) as partial:
         inherit_access(path, partial)
         with progress(f"copying {path.name}", disk.size_of(source) - old_size) as advance:
-            disk.copy_tail(source, old_size, holder.fd(partial), len(head), advance)
-        disk.write_at(holder.fd(partial), 0, head)
-        holder.move(partial, path)
+            disk.copy_tail(source, old_size, locked.fd(partial), len(head), advance)
+        disk.write_at(locked.fd(partial), 0, head)
+        locked.move(partial, path)
