@@ -64,7 +64,7 @@ def add_undo_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_undo(arguments: argparse.Namespace) -> int:
     """Take back the last in-place fix, also one that was interrupted."""
-    from tokcheck.api.undoing import undo_each
+    from tokcheck.api.fixing import undo_each
     from tokcheck.model.display import escape, listing
     from tokcheck.model.report import SCHEMA
     from tokcheck.report.style import ci_safe
