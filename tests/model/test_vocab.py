@@ -64,4 +64,4 @@ def test_words_that_merging_misses(is_lent, most, words):
     """No merge makes `ca`. One makes `abc` from `a` and `bc`, but `ab` is joined first."""
     texts, merges = ["a", "b", "c", "ab", "bc", "abc", "ca"], ["a b", "b c", "a bc"]
     vocab = Vocab(texts, bytes([Kind.NORMAL]) * len(texts), Spelling.BYTE_LEVEL, merges=merges)
-    assert unmerged_words(vocab, MergeTable(merges, texts, vocab.index) if is_lent else None, most) == words
+    assert unmerged_words(vocab, MergeTable(merges, vocab.index) if is_lent else None, most) == words

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import compress, islice, repeat
+from itertools import compress, islice
 from typing import TypeVar
 
 from tokcheck.compare.probes.built_in import mixtures
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, hashed_ranker, merge, merged_texts
+from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, merge, merge_ranks, merged_texts
 
 T = TypeVar("T")
 _NOT_TEXT = re.compile(f"[\ud800-\udfff{UNREACHABLE}\0]")
@@ -69,9 +69,9 @@ def unmerged_words(vocab: Vocab, table: MergeTable | None = None, most: int = 48
     """Tokens that merging does not arrive at, so that only a lookup of the whole word gives them."""
     if not vocab.merges:
         return []
-    rankers = iter(table.ranker, None) if table else repeat(hashed_ranker(vocab.merges))
+    ranks = table.ranks if table else merge_ranks(vocab.merges)
     ordinary = (i for i in reversed(range(len(vocab))) if vocab.kinds[i] == Kind.NORMAL)
-    unmerged = (i for i in ordinary if len(merge(vocab.texts[i][:256], next(rankers), " ")) > 1)
+    unmerged = (i for i in ordinary if len(merge(vocab.texts[i][:256], ranks.get, " ")) > 1)
     return list(islice(filter(is_text, map(vocab.meaning, unmerged)), most))
 
 

@@ -102,7 +102,7 @@ def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTabl
     if shared and shared[0].inputs == inputs:
         return load_vocab(metadata, shared[0].tokens), shared[0].merges
     loaded = load_vocab(metadata)
-    merges = MergeTable(loaded.merges or (), loaded.texts, loaded.index)
+    merges = MergeTable(loaded.merges or (), loaded.index)
     if not shared:
         shared.append(_Tables(inputs, loaded.table, merges))
     return loaded, merges

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tokcheck.knowledge.llamacpp_pre import PreTokenizer, Step
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.spelling import Spelling, to_byte_level
-from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, WordCache, merge
+from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, WordCache, WordSettings, merge
 from tokcheck.runtimes.llamacpp.encoding.splitter import split
 from tokcheck.runtimes.llamacpp.vocab import characters
 from tokcheck.runtimes.llamacpp.vocab.characters import METASPACE, from_code_points, stored_text, to_code_points
@@ -23,8 +23,8 @@ _BYTES_AS_TEXT = tuple(stored_text(bytes([byte])) for byte in range(256))
 class Bpe:
     def __init__(self, vocab: LlamaVocab, family: PreTokenizer, table: MergeTable) -> None:
         self._vocab, self._family, self._table = vocab, family, table
-        merging = (family.spelling, family.ignore_merges, Step.FOLD in family.steps)
-        self._cache = table.caches.setdefault(merging, WordCache(self._encode_word))
+        settings = WordSettings(family.spelling, family.ignore_merges, Step.FOLD in family.steps)
+        self._cache = table.word_caches.setdefault(settings, WordCache(self._encode_word))
 
     def prepare(self, raw: bytes, is_first: bool) -> bytes:
         """Write spaces as this vocabulary does."""
@@ -62,7 +62,7 @@ class Bpe:
             return [self._vocab.index[line]]
         if not is_newlines and Step.METASPACE_WORDS in steps:
             return self._cache.encode(_METASPACE_WORD.findall(METASPACE + line.removeprefix(METASPACE)))
-        return self._cache.encode(self._table.chunks(line))
+        return self._cache.encode([line])
 
     def _encode_word(self, word: str) -> list[int]:
         index, raw = self._vocab.index, from_code_points(word)
@@ -76,7 +76,7 @@ class Bpe:
             return [index[spelled]]
         if " " in spelled and len(symbols) > 1:
             raise EncodeError("llama.cpp aborts on this text: its pre-tokenizer leaves a space inside a word")
-        merged = merge(symbols, self._table.ranker(), " ")
+        merged = merge(symbols, self._table.ranks.get, " ")
         try:
             return [index[symbol] for symbol in merged]
         except KeyError:

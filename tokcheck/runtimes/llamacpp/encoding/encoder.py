@@ -34,7 +34,7 @@ class Encoder:
     def __init__(self, vocab: LlamaVocab, merges: MergeTable | None = None) -> None:
         _check(vocab)
         self.vocab = vocab
-        self._merges = merges or MergeTable(vocab.merges or (), vocab.texts, vocab.index)
+        self._merges = merges or MergeTable(vocab.merges or (), vocab.index)
         self._partitioners: dict[bool, Partitioner] = {}
 
     def encode(self, text: str, *, add_special: bool = False, parse_special: bool = True) -> list[int]:

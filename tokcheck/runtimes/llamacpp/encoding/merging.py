@@ -1,31 +1,27 @@
-"""The merge loop that SentencePiece and BPE vocabularies share."""
+"""The merge loop that SentencePiece and BPE vocabularies share, and the table of a BPE's merges."""
 
 from __future__ import annotations
 
-import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from heapq import heapify, heappop, heappush
-from itertools import accumulate, count, groupby, pairwise, repeat
-from operator import add, indexOf, itemgetter
+from itertools import pairwise
+from typing import NamedTuple
 
-from tokcheck.runtimes.llamacpp.vocab.characters import METASPACE, before_nul
+from tokcheck.model.spelling import Spelling
+from tokcheck.runtimes.llamacpp.vocab.characters import before_nul
 
-_CACHED_WORDS = 1 << 16
+_MOST_CACHED_WORDS = 1 << 16
 _LONGEST_CACHED_WORD = 64
-
-# Gives the rank of "left right". The first of two equal merges counts.
-Ranker = Callable[[str], int | None]
-# A search costs more than a lookup. By this many words the difference would have paid for hashing every merge.
-_MOST_SEARCHED_WORDS = 4000
-_BLOCK = 16
-_LONGEST_SCAN = 1000
 
 
 def merge(symbols: Sequence[str], rank_of: Callable[[str], float | None], joint: str) -> list[str]:
-    """Join neighbours until none can be: lowest `rank_of(left + joint + right)` first, leftmost on a tie."""
-    # An empty symbol at the end is the neighbour of both ends, since index -1 wraps round to it.
+    """Joins neighbouring symbols until no pair has a rank: the lowest rank first, and the leftmost on a tie.
+
+    A pair's rank is `rank_of(left + joint + right)`. BPE lists its merges with a space as the joint. SentencePiece
+    ranks the joined token itself, so its joint is empty.
+    """
+    # The symbols form a linked list. An empty one at the end is the neighbour of both ends, as index -1 wraps round.
     parts = [*symbols, ""]
     following, preceding = list(range(1, len(parts) + 1)), list(range(-1, len(parts)))
     ranks = map(rank_of, map(joint.join, pairwise(symbols)))
@@ -35,7 +31,7 @@ def merge(symbols: Sequence[str], rank_of: Callable[[str], float | None], joint:
         _, left, left_text, right_text = heappop(heap)
         right = following[left]
         if parts[left] != left_text or parts[right] != right_text:
-            continue
+            continue  # one of the two has been merged with another symbol since this pair was queued
         joined = parts[left] = left_text + right_text
         parts[right] = ""
         before, after = preceding[left], following[right]
@@ -47,18 +43,24 @@ def merge(symbols: Sequence[str], rank_of: Callable[[str], float | None], joint:
     return list(filter(None, parts))
 
 
-def chunker(rules: Iterable[str], joint: str) -> Callable[[str], list[str]]:
-    """Return a function that cuts text before each metaspace that no rule can join to what precedes it.
+def merged_texts(merges: Iterable[str], joint: str = " ") -> Iterator[str]:
+    """The text that each merge makes: `ab` for `a b`."""
+    return (pair.replace(joint, "", 1) for pair in merges)
 
-    The chunks merge just as the whole would, and are short enough to cache.
+
+def merge_ranks(merges: Sequence[str]) -> dict[str, int]:
+    """The position of each merge in the list. Of two equal merges, the first counts.
+
+    An entry that is not two symbols does no harm, because it is never looked up.
     """
-    joined = "\0".join(rules)
-    joiners = {joined[match.start() - 1] for match in re.finditer(joint + METASPACE, joined)}
-    return re.compile(f"(?<![{re.escape(''.join(joiners) + METASPACE)}])(?={METASPACE})").split
+    if "\0" in "".join(merges):
+        merges = [before_nul(pair) for pair in merges]
+    # Filled from the end, so that an earlier merge overwrites a later copy of it.
+    return dict(zip(reversed(merges), reversed(range(len(merges))), strict=True))
 
 
 class WordCache(dict[str, Sequence[int]]):
-    """The ids of each word, worked out on first use. Bounded, since whole corpora pass through it."""
+    """The ids of each word, worked out on first use. Its size is limited, since whole corpora pass through it."""
 
     def __init__(self, encode_word: Callable[[str], Sequence[int]]) -> None:
         self._encode_word = encode_word
@@ -66,7 +68,7 @@ class WordCache(dict[str, Sequence[int]]):
     def __missing__(self, word: str) -> Sequence[int]:
         ids = self._encode_word(word)
         if len(word) <= _LONGEST_CACHED_WORD:
-            if len(self) >= _CACHED_WORDS:
+            if len(self) >= _MOST_CACHED_WORDS:
                 self.clear()
             self[word] = ids
         return ids
@@ -78,77 +80,26 @@ class WordCache(dict[str, Sequence[int]]):
         return ids
 
 
-def merged_texts(merges: Iterable[str], joint: str = " ") -> Iterator[str]:
-    """The text that each merge makes."""
-    return map(str.replace, merges, repeat(joint), repeat(""), repeat(1))
+class WordSettings(NamedTuple):
+    """All that a `pre` name decides about the ids of one word. Names that agree on this can share a `WordCache`."""
 
-
-def hashed_ranker(merges: Sequence[str]) -> Ranker:
-    """A merge that is not two symbols is harmless: it is never looked up."""
-    if "\0" in "".join(merges):
-        merges = list(map(before_nul, merges))
-    return dict(zip(reversed(merges), range(len(merges) - 1, -1, -1), strict=True)).get
+    spelling: Spelling
+    ignore_merges: bool
+    falls_back_to_unknown: bool
 
 
 class MergeTable:
-    """What one file's encoders share, whatever `pre` each has.
+    """The merges of one file. The search for a `pre` name makes an encoder for each name, and all share this."""
 
-    Published tables list their merges in the order of the tokens made. One walk confirms that, and then a pair can be
-    found near its token without hashing every merge.
-    """
+    def __init__(self, merges: Sequence[str], index: Mapping[str, int]) -> None:
+        self._merges, self._index = merges, index
+        self.word_caches: dict[WordSettings, WordCache] = {}
 
-    def __init__(self, merges: Sequence[str], texts: Sequence[str], index: Mapping[str, int]) -> None:
-        """The tokens are as llama.cpp loads them, so none holds a NUL."""
-        self._merges, self._texts, self._index = merges, texts, index
-        self._words = 0
-        self.caches: dict[Hashable, WordCache] = {}
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        return merge_ranks(self._merges)
 
     @cached_property
     def made(self) -> set[int | None]:
-        """The ids that the merges make. None stands for a text that is no token."""
-        return set(self._made_in_order or map(self._index.get, merged_texts(self._merges)))
-
-    @cached_property
-    def chunks(self) -> Callable[[str], list[str]]:
-        return chunker(self._merges, " ")
-
-    def ranker(self) -> Ranker:
-        """Ask once for each word."""
-        self._words += 1
-        return self._search if self._words <= _MOST_SEARCHED_WORDS and self._made_in_order else self._lookup
-
-    @cached_property
-    def _made_in_order(self) -> list[int] | None:
-        if len(self._index) < len(self._texts):
-            return None
-        distinct = map(itemgetter(0), groupby(merged_texts(self._merges)))
-        try:
-            # Each search goes on from where the last one ended, and so counts the tokens passed over.
-            passed = accumulate(map(indexOf, repeat(iter(self._texts)), distinct))
-            return list(map(add, passed, count()))
-        except ValueError:
-            return None
-
-    @cached_property
-    def _lookup(self) -> Ranker:
-        return hashed_ranker(self._merges)
-
-    @cached_property
-    def _search(self) -> Ranker:
-        merges, index = self._merges, self._index
-        block_starts = [index[text] for text in merged_texts(merges[::_BLOCK])]
-
-        @cache
-        def search(pair: str) -> int | None:
-            if (made := index.get(pair.replace(" ", "", 1))) is None:
-                return None
-            start = _BLOCK * max(bisect_left(block_starts, made) - 1, 0)
-            stop = _BLOCK * bisect_right(block_starts, made)
-            if stop - start > _LONGEST_SCAN:
-                return self._lookup(pair)
-            try:
-                return merges.index(pair, start, stop)
-            except ValueError:
-                return None
-
-        return search
+        """The ids of the tokens that the merges make. None stands for a text that is no token."""
+        return set(map(self._index.get, merged_texts(self._merges)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from operator import neg
 
 from tokcheck.model.errors import EncodeError
-from tokcheck.runtimes.llamacpp.encoding.merging import WordCache, chunker, merge
+from tokcheck.runtimes.llamacpp.encoding.merging import merge
 from tokcheck.runtimes.llamacpp.vocab.characters import METASPACE, SEQUENCE_LENGTHS, stored_bytes, stored_text
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import BYTE_NAMES
@@ -17,8 +17,6 @@ class Spm:
         self._index = vocab.index
         self._prefix = b" " if vocab.add_space_prefix else b""
         self._ranks = dict(zip(vocab.texts, map(neg, vocab.scores or [0.0] * len(vocab.texts)), strict=True))
-        self._chunks = chunker(vocab.texts, "")
-        self._cache = WordCache(self._encode_chunk)
 
     def encode(self, raw: bytes) -> list[int]:
         raw = (self._prefix + raw).replace(b" ", METASPACE.encode())
@@ -26,10 +24,7 @@ class Spm:
             text = raw.decode()
         except UnicodeDecodeError:
             return self._encode_invalid(raw)
-        return self._cache.encode(self._chunks(text))
-
-    def _encode_chunk(self, chunk: str) -> list[int]:
-        return self._ids(merge(chunk, self._ranks.get, ""))
+        return self._ids(merge(text, self._ranks.get, ""))
 
     def _encode_invalid(self, raw: bytes) -> list[int]:
         """llama.cpp trusts each lead byte for its character's length. Symbols are held in Latin-1, a byte a letter."""
