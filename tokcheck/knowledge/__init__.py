@@ -1,1 +1,1 @@
-"""Facts about other projects and about model families, as tables. One module an upstream."""
+"""Facts about other projects, as tables in a module for each. Model families and networks are in families.py."""

@@ -1,4 +1,4 @@
-"""Facts about llama.cpp's convert_hf_to_gguf.py, as of f5e6915. A conformance test compares them with the script."""
+"""Facts about llama.cpp's convert_hf_to_gguf.py, as of `llamacpp.REVISION`. A conformance test compares them."""
 
 import re
 
@@ -12,6 +12,7 @@ PROBE = (
     "I've been 'told he's there, 'RE you sure? 'M not s"
     "ure I'll make it, 'D you like some tea? We'Ve a'lL"
 )
+# The table keeps this many hexadecimal digits of each hash.
 HASH_DIGITS = 16
 PRE_BY_HASH = {
     "b6e8e1518dc4305b": "chatglm-bpe",
@@ -120,7 +121,8 @@ PRE_BY_HASH = {
     "5635e1c8d621dff7": "inkling2",
 }
 
-# Architectures, by where their vocabulary is read from. Those with steps of their own are left out.
+# The classes in config.json's `architectures`, by the file from which the converter reads their vocabulary. Those for
+# which it has special steps are left out.
 BYTE_LEVEL_ONLY = """
     BailingMoeForCausalLM BailingMoeV2ForCausalLM BailingMoeV3ForCausalLM BloomForCausalLM BloomModel
     ChameleonForCausalLM ChameleonForConditionalGeneration CodeShellForCausalLM Cohere2ForCausalLM
@@ -145,9 +147,9 @@ SENTENCEPIECE_OR_BYTE_LEVEL = """
 SENTENCEPIECE_ONLY = "Gemma2ForCausalLM GemmaForCausalLM"
 LIKE_PHI3 = "Phi3ForCausalLM PhiMoEForCausalLM"
 
-# llama.cpp's converter types an added token CONTROL if it has this shape, whatever its `special` flag says.
+# The converter gives an added token the type CONTROL if it has this shape, whatever its `special` flag says.
 CONTROL_BY_SHAPE = re.compile(r"(?s)<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]")
-# It types these USER_DEFINED although they are special, so that the chat parser sees them.
+# It gives these the type USER_DEFINED although they are special, so that the chat parser sees them.
 VISIBLE_BY_DESIGN = frozenset(
     {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'}
 )

@@ -1,4 +1,7 @@
-"""What each value of `tokenizer.ggml.model` brings with it."""
+"""Facts about llama.cpp: its tokenizer models, the token names that it acts on, its tensor types and chat formats.
+
+Its `pre` names are in llamacpp_pre.py. The conformance tests compare both modules with llama.cpp's source.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +11,20 @@ from dataclasses import dataclass, field
 
 from tokcheck.model.spelling import Spelling
 
+# The commit that tokcheck follows. Every table about llama.cpp or its converter describes this one.
 REVISION = "f5e6915"
+# An earlier release. A `pre` name that it lacks is reported as too new for many installed copies.
 OLD_BUILD = 9222
 
 
 @dataclass(frozen=True)
 class TokenizerModel:
+    """What a value of `tokenizer.ggml.model` selects."""
+
     algorithm: str
     spelling: Spelling = Spelling.PLAIN
     default_ids: Mapping[str, int] = field(default_factory=dict)
-    default_flags: frozenset[str] = frozenset()  # those that are on when their key is absent
+    default_flags: frozenset[str] = frozenset()  # the switches that are on when their key is absent
 
 
 _BPE = TokenizerModel("bpe", Spelling.BYTE_LEVEL, {"bos": 11, "eos": 11})
@@ -48,7 +55,7 @@ MODELS = {
 }
 
 
-# A role without an id goes to a token of one of these names.
+# If no key gives a role its id, llama.cpp takes a token that has one of these texts.
 ROLE_NAMES = {
     "eot": (
         *("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<EOT>"),
@@ -72,6 +79,7 @@ ROLE_NAMES = {
     "fim_sep": ("<|file_sep|>", "<|plamo:file_separator|>"),
 }
 
+# Generation stops at the tokens in these roles, and at any token that has one of these texts.
 STOP_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 STOP_NAMES = (
     *ROLE_NAMES["eot"],
@@ -80,18 +88,20 @@ STOP_NAMES = (
 )
 STOP_NAMES_BY_PRE = {"flint": ("<|user|>", "<|observation|>")}
 
-# Harmony's markers are made user-defined, so that they are always printed.
+# The markers of Harmony, gpt-oss's chat format, get the user-defined type so that they are always printed.
 ALWAYS_PRINTED = ("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>")
-# `<|end|>` stops nothing in a vocabulary that has one name from each group.
+# `<|end|>` does not stop generation in a vocabulary that has one name from each group.
 HARMONY_STOPS = (("<|call|>", "<|calls|>"), ("<|return|>", "<|flush|>"))
-# `</s>` is ordinary text beside one of these stops, or beside the marker.
+# `</s>` is ordinary text in a vocabulary that stops at one of these tokens, or that has the marker below.
 PLAIN_S_STOPS = ("<|tool_response>", "<|plamo:eos|>")
 PLAIN_S_MARKER = '<rfl:parameter name="'
 
-# Each is looked for as a substring.
+# No key says which tokens swallow the white space beside them, so llama.cpp looks for these substrings in the `pre`
+# name, the architecture and `general.name`. In Phi-3, all special tokens but `PHI3_UNSTRIPPED` swallow what follows.
 MASK_LSTRIP_PRES = ("jina-v2-de", "jina-v2-es", "jina-v2-code", "mmbert")
 MASK_LSTRIP_ARCHITECTURES = ("nomic-bert-moe", "jina-bert-v3")
 PHI3_MODEL_NAMES = ("phi-3", "phi3")
+STRIPPING_NAME = re.compile("|".join(PHI3_MODEL_NAMES), re.IGNORECASE)
 MODERN_BERT_MODEL_NAME = "modern-bert"
 PHI3_UNSTRIPPED = ("<unk>", "<s>", "<|endoftext|>")
 
@@ -108,7 +118,7 @@ BLOCK_SIZES = {
 }
 # fmt: on
 
-# Formats that llama.cpp has in its code (src/llama-chat.cpp). A GGUF may name one in place of a template.
+# The chat formats that llama.cpp has in its code (src/llama-chat.cpp). A GGUF may name one in place of a template.
 _BUILT_IN_NAMES = """
     bailing bailing-think bailing2 chatglm3 chatglm4 chatml command-r deepseek deepseek-ocr deepseek2 deepseek3
     exaone-moe exaone3 exaone4 falcon3 gemma gigachat glmedge gpt-oss granite granite-4.0 granite-4.1 grok-2
@@ -117,9 +127,6 @@ _BUILT_IN_NAMES = """
     phi3 phi4 rwkv-world seed_oss smolvlm solar-open vicuna vicuna-orca yandex zephyr
 """
 BUILT_IN = frozenset(_BUILT_IN_NAMES.split())
-
-# llama.cpp strips white space after special tokens when `general.name` holds this.
-STRIPPING_NAME = re.compile(r"(?i)phi-?3")
 
 # Tensors of a layer for which the `llama` architecture has no place.
 FOREIGN_TO_LLAMA = ("post_attention_norm", "post_ffw_norm", "attn_q_norm", "attn_k_norm")

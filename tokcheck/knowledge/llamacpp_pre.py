@@ -1,4 +1,8 @@
-"""What each value of `tokenizer.ggml.pre` does."""
+"""What llama.cpp does for each value of `tokenizer.ggml.pre`.
+
+First come its split patterns. Where it has a hand-written splitter, the pattern that matches the same is given. To add
+a name, put it in `_BY_NAMES` and at the end of `_NEWER`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _DEEPSEEK_WORD = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}
 # llama.cpp reads each letter subclass as any letter, so these two match alike.
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-# These two tell case apart, in ASCII only.
+# These two do tell upper case from lower, but only in ASCII.
 _NOT_LOWER = r"(?:(?=[\p{L}\p{M}])[^a-z])"
 _NOT_UPPER = r"(?:(?=[\p{L}\p{M}])[^A-Z])"
 
@@ -103,7 +107,7 @@ DEEPSEEK_LETTERS = (
 
 
 class Step(Enum):
-    """What a few families do besides splitting and merging."""
+    """What a few pre-tokenizers do besides splitting and merging."""
 
     WHOLE_NEWLINES = "a run of newlines that is a token is not merged"
     METASPACE_WORDS = "each line starts with a metaspace, and each metaspace starts a word"
@@ -116,13 +120,13 @@ class PreTokenizer:
     patterns: tuple[str, ...]  # applied in turn; what a pattern does not match is a piece too
     spelling: Spelling = Spelling.BYTE_LEVEL
     steps: frozenset[Step] = frozenset()
-    ignore_merges: bool = False
-    add_bos: bool = False  # the default, unless `forces_bos`
-    forces_bos: bool = False
-    has_default_bos: bool = True
-    add_sep: bool = False
-    clean_spaces: bool = False
-    in_old_builds: bool = True
+    ignore_merges: bool = False  # a word that is a token is taken whole, without merging
+    add_bos: bool = False  # the default for `add_bos_token`
+    forces_bos: bool = False  # BOS is added whatever that key says
+    has_default_bos: bool = True  # without a key for BOS, the tokenizer model's default id is used
+    add_sep: bool = False  # the default for `add_sep_token`
+    clean_spaces: bool = False  # by default, decoding drops the space before punctuation
+    in_old_builds: bool = True  # `llamacpp.OLD_BUILD` knows the name
 
     @property
     def behaviour(self) -> Hashable:
@@ -155,8 +159,8 @@ _TEKKEN = _whole_words(_split(TEKKEN), add_bos=True)
 _LINES = PreTokenizer((LINES,), Spelling.METASPACE)
 _CHAMELEON = _split(r"<sentinel:[0-9]+>", r"IMGIMG[A-I]{1,4}Z", r"[\t\n]|    |  ", DIGIT, r"[\p{P}!-/:-@\[-`{-~]", GPT2)
 
-# Names that load alike share a row.
-_FAMILIES = {
+# Names that llama.cpp treats alike share a row.
+_BY_NAMES = {
     "default": _cleaned(_split(r"[\p{P}$+<=>^~|]+", GPT2, DIGITS, ASCII_TRIPLE)),
     "falcon": _cleaned(_split(r"[\p{P}$+<=>^~|`]+", GPT2, ASCII_TRIPLE)),
     "gpt-2 mpt olmo phi-2 jais jina-es jina-de jina-v2-es jina-v2-de gigachat a.x-4.0 mellum modern-bert": (
@@ -213,7 +217,8 @@ _FAMILIES = {
     "soprano": _cleaned(_with_steps(PreTokenizer((DIGIT, SOPRANO), Spelling.PLAIN), Step.FOLD)),
 }
 
-# Both lists are about in order of age, with the name that the converter writes ahead of its aliases.
+# Where several names fit a model, the first is chosen. So both lists are roughly in order of age, and the name that
+# the converter writes comes ahead of its aliases.
 _IN_OLD_BUILD = """
 default llama-bpe llama3 llama-v3 deepseek-llm deepseek-coder falcon gpt-2 mpt starcoder refact command-r qwen2 olmo
 dbrx jina-v2-es jina-v2-de jina-es jina-de stablelm2 smaug-bpe jina-v2-code poro-chat viking jais chatglm-bpe tekken
@@ -228,7 +233,7 @@ talkie minicpm5 whitespace granite-embed-multi-97m granite-embed-multi-311m mell
 ufakzeka glm5 mmbert k2-horizon inkling2 domyn-small domyn-edge flint tekken-num3 nemotron-3.5-embed soprano zonos3
 """
 
-_BY_NAME = {name: family for names, family in _FAMILIES.items() for name in names.split()}
+_BY_NAME = {name: row for names, row in _BY_NAMES.items() for name in names.split()}
 PRE_TOKENIZERS: dict[str, PreTokenizer] = {
     **{name: _BY_NAME[name] for name in _IN_OLD_BUILD.split()},
     **{name: replace(_BY_NAME[name], in_old_builds=False) for name in _NEWER.split()},

@@ -21,12 +21,13 @@ CLASS_DEFAULT_TOKENS: dict[str, dict[str, str]] = {
     "T5Tokenizer": {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
 }
 
-# Classes whose version 4 rebuilds the post-processor from `add_bos_token` and `add_eos_token`, with their defaults.
+# In version 4, these classes rebuild the post-processor from `add_bos_token` and `add_eos_token`, with these defaults.
 CLASSES_WITH_FLAGS: dict[str, dict[str, bool]] = {
     **{f"{name}Tokenizer": {"bos": True, "eos": False} for name in ("Llama", "CodeLlama", "Gemma", "Cohere")},
     "GPTNeoXTokenizer": {"bos": False, "eos": False},
 }
 
+# The usual texts of the fill-in-the-middle tokens. Configs rarely name them, so they are found by their text.
 FIM_NAMES = {
     "fim_pre": ("<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>", "<|code_prefix|>"),
     "fim_suf": ("<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "<|code_suffix|>"),
@@ -34,7 +35,7 @@ FIM_NAMES = {
 }
 
 
-# The class that `AutoTokenizer` takes when no config names one.
+# The class that builds the tokenizer from the older files when no config names one, by model type.
 IMPLIED_CLASSES = {
     "bert": "BertTokenizer",
     "gemma": "GemmaTokenizer",
@@ -45,13 +46,17 @@ IMPLIED_CLASSES = {
     "t5": "T5Tokenizer",
     "xlm-roberta": "XLMRobertaTokenizer",
 }
-# These put their tokens around every text, and read no flag.
+# These classes add the tokens of these roles to every text, whatever the config's flags say.
 ALWAYS_ADDED = {"RobertaTokenizer": ("bos", "eos"), "XLMRobertaTokenizer": ("bos", "eos"), "T5Tokenizer": ("eos",)}
+# These number their tokens as fairseq does, one higher than their SentencePiece model.
 FAIRSEQ_CLASSES = frozenset({"XLMRobertaTokenizer"})
+# The mask token of these swallows the white space before it.
 STRIP_BEFORE_MASK = frozenset({"RobertaTokenizer", "XLMRobertaTokenizer"})
+# How many `<extra_id_N>` tokens T5 adds when the config has no `extra_ids`.
 T5_SENTINELS = 100
 
 
+# The class of version 5 that runs tokenizer.json as it is written.
 GENERIC = "TokenizersBackend"
 # Model types that get this class whatever the folder names.
 _FORCED = {
@@ -81,6 +86,7 @@ _USUAL = {
 FORCED_CLASSES = {model_type: name for name, types in _FORCED.items() for model_type in types.split()}
 USUAL_CLASSES = {model_type: name for name, types in _USUAL.items() for model_type in types.split()}
 
+# The split patterns that classes have in their code.
 CLIP_PATTERN = r"<\|startoftext\|>|<\|endoftext\|>|'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
 QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

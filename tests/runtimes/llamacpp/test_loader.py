@@ -13,7 +13,8 @@ from tokcheck.model.gguf import ROLE_KEYS, TOKENS_KEY, Field, GgufType
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
-from tokcheck.runtimes.llamacpp.vocab.loader import EXPECTED_TYPES, load_vocab
+from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES
+from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
 
 
 @pytest.mark.parametrize("name", cases.REFUSALS)

@@ -21,23 +21,23 @@ _BYTES_AS_TEXT = tuple(stored_text(bytes([byte])) for byte in range(256))
 
 
 class Bpe:
-    def __init__(self, vocab: LlamaVocab, family: PreTokenizer, table: MergeTable) -> None:
-        self._vocab, self._family, self._table = vocab, family, table
-        settings = WordSettings(family.spelling, family.ignore_merges, Step.FOLD in family.steps)
+    def __init__(self, vocab: LlamaVocab, pre: PreTokenizer, table: MergeTable) -> None:
+        self._vocab, self._pre, self._table = vocab, pre, table
+        settings = WordSettings(pre.spelling, pre.ignore_merges, Step.FOLD in pre.steps)
         self._cache = table.word_caches.setdefault(settings, WordCache(self._encode_word))
 
     def prepare(self, raw: bytes, is_first: bool) -> bytes:
-        """Write spaces as this vocabulary does."""
+        """Writes spaces as this vocabulary does. `is_first` says that the fragment starts the text."""
         metaspace = METASPACE.encode()
-        if self._family.spelling is Spelling.METASPACE:
+        if self._pre.spelling is Spelling.METASPACE:
             raw = raw.replace(b" ", metaspace)
         if is_first and self._vocab.options.prepend_first and not raw.startswith(metaspace):
             return metaspace + raw
         return raw
 
     def encode(self, raw: bytes) -> list[int]:
-        words = split(self._normalize(to_code_points(raw)), self._family.patterns)
-        if self._family.spelling is not Spelling.METASPACE:
+        words = split(self._normalize(to_code_points(raw)), self._pre.patterns)
+        if self._pre.spelling is not Spelling.METASPACE:
             return self._cache.encode(words)
         return [token_id for line in words for token_id in self._encode_line(line)]
 
@@ -48,16 +48,17 @@ class Bpe:
         return [token_id for segment in segments for token_id in self.encode(from_code_points(segment))]
 
     def _normalize(self, text: str) -> str:
-        if not self._family.steps:
+        if not self._pre.steps:
             return text
-        if Step.DROP_GUARDS in self._family.steps:
+        if Step.DROP_GUARDS in self._pre.steps:
             return text.replace("[\u200c", "[").replace("<\u200c", "<")
-        if Step.FOLD in self._family.steps:
+        if Step.FOLD in self._pre.steps:
             return characters.lowercase(_WHITESPACE_RUN.sub(" ", text).replace("\u0130", "i\u0307"))
         return text
 
     def _encode_line(self, line: str) -> list[int]:
-        steps, is_newlines = self._family.steps, line[0] == "\n"
+        """A vocabulary that writes spaces as metaspaces is split into lines, and not into words."""
+        steps, is_newlines = self._pre.steps, line[0] == "\n"
         if is_newlines and Step.WHOLE_NEWLINES in steps and line in self._vocab.index:
             return [self._vocab.index[line]]
         if not is_newlines and Step.METASPACE_WORDS in steps:
@@ -67,12 +68,12 @@ class Bpe:
     def _encode_word(self, word: str) -> list[int]:
         index, raw = self._vocab.index, from_code_points(word)
         symbols: Sequence[str]
-        if self._family.spelling is Spelling.BYTE_LEVEL:
+        if self._pre.spelling is Spelling.BYTE_LEVEL:
             symbols = spelled = to_byte_level(raw)
         else:
             spelled = stored_text(raw)
             symbols = word if spelled == word else [stored_text(from_code_points(char)) for char in word]
-        if self._family.ignore_merges and spelled in index:
+        if self._pre.ignore_merges and spelled in index:
             return [index[spelled]]
         if " " in spelled and len(symbols) > 1:
             raise EncodeError("llama.cpp aborts on this text: its pre-tokenizer leaves a space inside a word")
@@ -87,7 +88,7 @@ class Bpe:
         index = self._vocab.index
         if symbol in index:
             return [index[symbol]]
-        if Step.FOLD in self._family.steps:
+        if Step.FOLD in self._pre.steps:
             return [self._vocab.unknown_id()]
-        names = _BYTES_AS_TEXT if self._family.spelling is Spelling.BYTE_LEVEL else BYTE_NAMES
+        names = _BYTES_AS_TEXT if self._pre.spelling is Spelling.BYTE_LEVEL else BYTE_NAMES
         return [index[names[byte]] for byte in characters.stored_bytes(symbol) if names[byte] in index]

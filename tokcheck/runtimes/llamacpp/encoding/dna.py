@@ -1,4 +1,4 @@
-"""The `hybriddna` model: six bases a token between `<dna>` and `</dna>`, and BPE elsewhere."""
+"""The `hybriddna` model: one token for every six bases between `<dna>` and `</dna>`, and BPE elsewhere."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def has_dna_tokens(vocab: LlamaVocab) -> bool:
 
 
 def visible_text(vocab: LlamaVocab, token_id: int) -> str:
-    """A token's text, less the marker and padding of a k-mer."""
+    """A token's text. For a k-mer, that is without its marker and padding."""
     text = vocab.texts[token_id]
     if vocab.model != "hybriddna" or token_id <= vocab.index.get(_OTHER, token_id) or not text[1:].endswith(_MARKER):
         return text

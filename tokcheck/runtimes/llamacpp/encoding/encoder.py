@@ -52,13 +52,14 @@ class Encoder:
         return decoder.decode(self.vocab, ids, special)
 
     def with_pre(self, name: str) -> Encoder:
-        """The encoder of the same file, relabelled."""
+        """The encoder of the same file under another `pre` name."""
         other = Encoder(self.vocab.with_pre(name), self._merges)
         if _partitioning(other.vocab) == _partitioning(self.vocab):
             other._partitioners = self._partitioners
         return other
 
     def _wrapped(self, ids: list[int]) -> list[int]:
+        """With the tokens that llama.cpp puts before and after a prompt."""
         vocab = self.vocab
         opening = vocab.ids["bos"] if vocab.add_bos else None
         closing = vocab.ids["sep"] if vocab.add_sep else vocab.ids["eos"] if vocab.add_eos else None
@@ -66,8 +67,8 @@ class Encoder:
 
     @cached_property
     def _bpe(self) -> Bpe | None:
-        family = self.vocab.pre_tokenizer
-        return None if family is None else Bpe(self.vocab, family, self._merges)
+        pre = self.vocab.pre_tokenizer
+        return None if pre is None else Bpe(self.vocab, pre, self._merges)
 
     @cached_property
     def _encode_fragment(self) -> Callable[[bytes], list[int]]:
@@ -90,6 +91,7 @@ def _check(vocab: LlamaVocab) -> None:
 
 
 def _partitioning(vocab: LlamaVocab) -> tuple[object, ...]:
+    """All that decides where special tokens are cut out of a text."""
     return vocab.kinds, vocab.lstrip, vocab.rstrip
 
 

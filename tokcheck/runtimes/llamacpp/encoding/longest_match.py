@@ -1,4 +1,4 @@
-"""Finds the tokens that start at a place in a text."""
+"""The algorithms that take the longest token again and again: WordPiece and RWKV."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tokcheck.runtimes.llamacpp.vocab import characters
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import rwkv_bytes
 
-# The gap at U+2B820 comes from `tokenizers`, which llama.cpp follows.
+# Each of these is a word by itself in WordPiece. The gap at U+2B820 comes from `tokenizers`, which llama.cpp follows.
 _IDEOGRAPHS = (
     range(0x3400, 0x4DC0),
     range(0x4E00, 0xA000),
@@ -24,7 +24,7 @@ _IDEOGRAPHS = (
 
 
 class PrefixTable:
-    """Does a trie's job with a sorted list, which is much quicker to build."""
+    """Finds the tokens that start at a place in a text. A sorted list is much quicker to build than a trie."""
 
     def __init__(self, ids: Mapping[bytes, int]) -> None:
         self._ids = ids
@@ -56,6 +56,8 @@ class PrefixTable:
 
 
 class WordPiece:
+    """Normalizes text as BERT does, and then encodes each word."""
+
     def __init__(self, vocab: LlamaVocab) -> None:
         self._vocab = vocab
         self._tokens = PrefixTable({characters.stored_bytes(text): i for text, i in vocab.index.items()})
@@ -96,6 +98,8 @@ class WordPiece:
 
 
 class Rwkv:
+    """Works on raw bytes, with no splitting into words."""
+
     def __init__(self, vocab: LlamaVocab) -> None:
         self._vocab = vocab
         self._tokens = PrefixTable({rwkv_bytes(text): token_id for token_id, text in enumerate(vocab.texts)})

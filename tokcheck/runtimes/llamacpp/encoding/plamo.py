@@ -45,7 +45,7 @@ class Plamo:
             start += len(piece) or 1
 
     def _best_pieces(self, text: str) -> list[str]:
-        """For each offset, the first token on the best way to the end; empty for a character spelled in bytes."""
+        """For each offset, the first token on the best way to the end; empty for a character encoded as bytes."""
         costs, pieces = [1 << 60] * len(text) + [0], [""] * len(text)
         rows = self._rows("")
         for start in reversed(range(len(text))):
@@ -73,6 +73,6 @@ def _scaled(score: float) -> int:
 
 
 def _segments(text: str) -> list[str]:
-    """PLaMo 3 sets its markers and runs of one character apart."""
+    """PLaMo 3 encodes its markers, and runs of one character, apart from the text around them."""
     cut = (_RUN.sub(rf"{_BOUNDARY}\1{_BOUNDARY}", part) for part in _MARKER.split(text))
     return _BOUNDARY.join(cut).split(_BOUNDARY)

@@ -22,8 +22,9 @@ _HAN_RANGES = (
     (0x2A700, 0x2EBEF),
     (0x2F800, 0x2FA1F),
 )
-# A pattern names these beside classes, so they stand for themselves.
+# One pattern names these characters as well as classes, so the mask leaves them as they are.
 _LONG_S, _JOINERS = "\u017f", "\u200c\u200d"
+# What each `\p{...}` matches in the mask. H is `\p{Han}`.
 _MEMBERS = {
     "N": "0-9" + _STAND_INS["N"],
     "L": "A-Za-z" + _STAND_INS["L"] + _HAN_LETTER + _LONG_S,
@@ -48,7 +49,7 @@ def split(text: str, patterns: Iterable[str]) -> list[str]:
 class _Splitter:
     def __init__(self, pattern: str) -> None:
         self._uses_classes = _PROPERTY.search(pattern) is not None
-        self._split = re.compile(f"({_SET_OR_PROPERTY.sub(_spell_out, pattern)})", re.ASCII).split
+        self._split = re.compile(f"({_SET_OR_PROPERTY.sub(_expand_classes, pattern)})", re.ASCII).split
 
     def parts(self, text: str) -> Iterator[str]:
         """The matches and the gaps between them."""
@@ -62,6 +63,7 @@ _splitter = cache(_Splitter)
 
 
 def _cut_like(text: str, parts: Iterable[str]) -> Iterator[str]:
+    """Cuts the text into pieces of the same lengths as the parts of its mask."""
     start = 0
     for part in parts:
         end = start + len(part)
@@ -69,7 +71,8 @@ def _cut_like(text: str, parts: Iterable[str]) -> Iterator[str]:
         start = end
 
 
-def _spell_out(match: re.Match[str]) -> str:
+def _expand_classes(match: re.Match[str]) -> str:
+    """Replaces each `\\p{...}` by the characters of the mask that belong to it."""
     members = _PROPERTY.sub(lambda named: _MEMBERS[named[1]], match[0])
     return members if match[0].startswith("[") else f"[{members}]"
 

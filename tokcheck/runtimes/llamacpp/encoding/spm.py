@@ -27,7 +27,10 @@ class Spm:
         return self._ids(merge(text, self._ranks.get, ""))
 
     def _encode_invalid(self, raw: bytes) -> list[int]:
-        """llama.cpp trusts each lead byte for its character's length. Symbols are held in Latin-1, a byte a letter."""
+        """In invalid UTF-8, llama.cpp still takes the length of each character from its first byte.
+
+        The symbols are held as Latin-1 here, so that each letter stands for one byte.
+        """
         symbols, start = [], 0
         while start < len(raw):
             end = start + SEQUENCE_LENGTHS[raw[start] >> 4]

@@ -14,7 +14,8 @@ from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
 
 _FLOAT32_MAX = 3.4028234663852886e38
 _UNKNOWN_PENALTY = 10.0
-_COMPETING = frozenset({Kind.NORMAL, Kind.USER_DEFINED, Kind.UNUSED})
+# The types of the tokens that text can be encoded to.
+_MATCHED_KINDS = frozenset({Kind.NORMAL, Kind.USER_DEFINED, Kind.UNUSED})
 _METASPACE = characters.METASPACE.encode()
 
 
@@ -27,7 +28,7 @@ class Unigram:
         self._scores = [0.0 if _is_user_defined(vocab, i) else score for i, score in enumerate(scores)]
         lowest = min([_FLOAT32_MAX, *(scores[i] for i, kind in enumerate(kinds) if kind == Kind.NORMAL)])
         self._unknown_score = array("f", [lowest - _UNKNOWN_PENALTY])[0]
-        ids = {characters.stored_bytes(text): i for i, text in enumerate(vocab.texts) if kinds[i] in _COMPETING}
+        ids = {characters.stored_bytes(text): i for i, text in enumerate(vocab.texts) if kinds[i] in _MATCHED_KINDS}
         self._tokens = PrefixTable(ids)
         self._user_defined = PrefixTable({piece: i for piece, i in ids.items() if kinds[i] == Kind.USER_DEFINED})
         self._charsmap = Charsmap(vocab.options.charsmap) if vocab.options.charsmap else None
@@ -48,7 +49,7 @@ class Unigram:
     def _normalized_pieces(self, raw: bytes) -> Iterator[bytes]:
         start = 0
         while start < len(raw):
-            # Even the mere beginning of a user-defined token is left as it is.
+            # llama.cpp does not normalize a user-defined token, nor text that is only the beginning of one.
             if (end := self._user_defined.reach(raw, start)) > start:
                 piece = raw[start:end]
             elif self._charsmap and (rule := self._charsmap.replacement(raw, start)):

@@ -24,6 +24,7 @@ REPLACEMENT = "\ufffd".encode()
 
 
 def stored_bytes(text: str) -> bytes:
+    """The bytes that a string has in the file. In the string, invalid UTF-8 is held as surrogate escapes."""
     return text.encode("utf-8", "surrogateescape")
 
 
@@ -50,6 +51,7 @@ def from_code_points(text: str) -> bytes:
 
 
 def class_runs() -> list[tuple[str, int]]:
+    """The classes of all code points in order, as pairs of a class and the number of code points that have it."""
     return [(run[0], int(run[1:])) for run in unicode_table.CLASS_RUNS.split()]
 
 
@@ -75,7 +77,7 @@ def base_character(char: str) -> str:
 
 
 def nfc(text: str) -> str:
-    """Python's NFC, which Unicode's stability policy makes llama.cpp's on the characters that both know."""
+    """Uses Python's NFC. Unicode's stability policy makes that equal to llama.cpp's on characters that both know."""
     for char in set(text):
         letter = classes()[ord(char)]
         if letter == "U" or (letter == "M" and unicodedata.category(char) == "Cn"):

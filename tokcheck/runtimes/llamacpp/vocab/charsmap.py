@@ -49,4 +49,5 @@ class Charsmap:
 
 
 def _base(unit: int) -> int:
+    """The offset to a node's children. darts-clone keeps it in the top 22 bits, and bit 9 multiplies it by 256."""
     return unit >> 10 << (8 if unit & 0x200 else 0)

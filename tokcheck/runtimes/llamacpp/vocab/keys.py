@@ -24,7 +24,7 @@ SWITCH_KEYS = {
     "lowercase": "tokenizer.ggml.normalizer.lowercase",
     "strip_accents": "tokenizer.ggml.normalizer.strip_accents",
 }
-# Read last, so they win over the keys that replaced them.
+# llama.cpp reads these last, so they win over the keys that replaced them.
 DEPRECATED_ROLE_KEYS = {
     "fim_pre": "tokenizer.ggml.prefix_token_id",
     "fim_suf": "tokenizer.ggml.suffix_token_id",
@@ -32,6 +32,7 @@ DEPRECATED_ROLE_KEYS = {
 }
 
 _ID_KEYS = (*gguf.ROLE_KEYS.values(), *DEPRECATED_ROLE_KEYS.values())
+# The type that llama.cpp demands of each key, and for an array the type of its items.
 EXPECTED_TYPES: dict[str, tuple[GgufType, GgufType | None]] = {
     **dict.fromkeys((gguf.MODEL_KEY, gguf.PRE_KEY, PREPEND_SCHEME_KEY), (GgufType.STRING, None)),
     **dict.fromkeys((gguf.TOKENS_KEY, gguf.MERGES_KEY), (GgufType.ARRAY, GgufType.STRING)),
@@ -41,11 +42,14 @@ EXPECTED_TYPES: dict[str, tuple[GgufType, GgufType | None]] = {
     **dict.fromkeys((*_ID_KEYS, TYPE_COUNT_KEY), (GgufType.UINT32, None)),
     **dict.fromkeys(SWITCH_KEYS.values(), (GgufType.BOOL, None)),
 }
+# For these arrays it accepts a second type of item.
 _OTHER_ITEM_TYPES = {gguf.SCORES_KEY: GgufType.INT32, CHARSMAP_KEY: GgufType.INT8}
 _NUMBER_TYPES = frozenset(gguf.STRUCT_CODES)
 
 
 class KeyReader:
+    """A value of the wrong type is noted in `refusals`. It is still returned if its meaning is clear."""
+
     def __init__(self, metadata: Metadata) -> None:
         self.metadata = metadata
         self.refusals: list[Refusal] = []

@@ -13,7 +13,6 @@ from tokcheck.model.spelling import Spelling
 from tokcheck.runtimes.llamacpp.vocab.charsmap import Charsmap
 from tokcheck.runtimes.llamacpp.vocab.keys import (
     CHARSMAP_KEY,
-    EXPECTED_TYPES,
     PREPEND_SCHEME_KEY,
     SUPPRESS_KEY,
     SWITCH_KEYS,
@@ -24,22 +23,23 @@ from tokcheck.runtimes.llamacpp.vocab.special_ids import SpecialIds, stripping
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable, check_byte_tokens, read_table
 from tokcheck.runtimes.runtime import Refusal
 
-__all__ = ["EXPECTED_TYPES", "LlamaVocab", "load_vocab"]
-
 
 @dataclass(frozen=True, repr=False)
 class LlamaVocab:
-    """A vocabulary after defaults and overrides. With `refusals`, it is the best reading of a file that won't load."""
+    """A vocabulary as llama.cpp holds it, after its defaults and overrides.
+
+    If there are `refusals`, llama.cpp would not load the file, and this is the best reading of it that we can give.
+    """
 
     model: str
-    pre: str | None  # as declared
-    pre_tokenizer: PreTokenizer | None  # in effect; None outside BPE
+    pre: str | None  # as the file declares it
+    pre_tokenizer: PreTokenizer | None  # the one in effect; None unless the algorithm is BPE
     algorithm: str  # spm, bpe, wpm, ugm, rwkv, plamo, test, none or unknown
     spelling: Spelling
     texts: Sequence[str]
     index: dict[str, int]
-    declared_kinds: bytes
-    kinds: bytes
+    declared_kinds: bytes  # the token types in the file
+    kinds: bytes  # the types after llama.cpp has overridden some
     scores: Sequence[float] | None
     merges: Sequence[str] | None  # read for BPE only
     ids: dict[str, int | None]
@@ -52,16 +52,17 @@ class LlamaVocab:
     ignore_merges: bool
     clean_spaces: bool
     stops: dict[int, str]  # why each stops: the role that declares it, "default" or "name"
-    lstrip: frozenset[int]
-    rstrip: frozenset[int]
-    unsettled: frozenset[int]  # rivals for an infill role: which one becomes a control token varies by build
+    lstrip: frozenset[int]  # the tokens that swallow the white space before them
+    rstrip: frozenset[int]  # and after them
+    # Tokens whose names fit the same infill role. Which of them becomes a control token varies from build to build.
+    build_dependent: frozenset[int]
     options: Options
     refusals: tuple[Refusal, ...]
     metadata: Metadata = field(compare=False)
     table: TokenTable = field(compare=False)
 
     def with_pre(self, name: str) -> LlamaVocab:
-        """The same file relabelled, without loading its columns again."""
+        """The same file under another `pre` name. Its token table is not loaded again."""
         return load_vocab({**self.metadata, PRE_KEY: Field(GgufType.STRING, name)}, self.table)
 
     def unknown_id(self) -> int:
@@ -73,20 +74,20 @@ class LlamaVocab:
 
 
 def load_vocab(metadata: Metadata, table: TokenTable | None = None) -> LlamaVocab:
-    """`table` saves reading the columns again, if they are those of a vocabulary already loaded."""
+    """Pass `table` if the same tokens, types and scores have been loaded already, to save reading them again."""
     keys = KeyReader(metadata)
     name, model = _read_model(keys)
     declared_pre = keys.string(PRE_KEY)
     if model.algorithm == "none":
-        # llama.cpp reads no further.
+        # For a file that says it has no tokenizer, llama.cpp reads none of the other keys.
         keys.metadata, table = {}, TokenTable([], {}, b"", None)
     table = table or read_table(metadata)
     keys.refusals += table.refusals
     pre = _effective_pre(keys, name, declared_pre) if model.algorithm == "bpe" else None
-    family = PRE_TOKENIZERS[pre] if pre else None
+    pre_tokenizer = PRE_TOKENIZERS[pre] if pre else None
     merges = _read_merges(keys, pre) if pre else None
     options = read_options(keys, model, pre)
-    special = SpecialIds(keys, table, _default_ids(model, family), pre)
+    special = SpecialIds(keys, table, _default_ids(model, pre_tokenizer), pre)
     kinds = bytes(special.kinds)
     check_byte_tokens(keys, model.algorithm, table.texts, table.kinds, kinds)
     lstrip, rstrip = stripping(keys, table.index, kinds, declared_pre or "")
@@ -94,9 +95,9 @@ def load_vocab(metadata: Metadata, table: TokenTable | None = None) -> LlamaVoca
     return LlamaVocab(
         model=name,
         pre=declared_pre,
-        pre_tokenizer=family,
+        pre_tokenizer=pre_tokenizer,
         algorithm=model.algorithm,
-        spelling=family.spelling if family else _spelling(model, table),
+        spelling=pre_tokenizer.spelling if pre_tokenizer else _spelling(model, table),
         texts=table.texts,
         index=table.index,
         declared_kinds=table.kinds,
@@ -109,12 +110,12 @@ def load_vocab(metadata: Metadata, table: TokenTable | None = None) -> LlamaVoca
         add_eos="eos" in added,
         add_sep="sep" in added,
         add_space_prefix=_adds_space_prefix(model.algorithm, options),
-        ignore_merges=family is not None and family.ignore_merges,
+        ignore_merges=pre_tokenizer is not None and pre_tokenizer.ignore_merges,
         clean_spaces=options.clean_spaces,
         stops=special.stops,
         lstrip=lstrip,
         rstrip=rstrip,
-        unsettled=frozenset(special.unsettled),
+        build_dependent=frozenset(special.build_dependent),
         options=options,
         refusals=tuple(keys.refusals),
         metadata=metadata,
@@ -144,12 +145,13 @@ def _read_merges(keys: KeyReader, pre: str) -> list[str] | None:
     return keys.strings(MERGES_KEY)
 
 
-def _default_ids(model: TokenizerModel, family: PreTokenizer | None) -> dict[str, int]:
-    keeps_bos = family is None or family.has_default_bos
+def _default_ids(model: TokenizerModel, pre_tokenizer: PreTokenizer | None) -> dict[str, int]:
+    keeps_bos = pre_tokenizer is None or pre_tokenizer.has_default_bos
     return {role: token_id for role, token_id in model.default_ids.items() if keeps_bos or role != "bos"}
 
 
 def _spelling(model: TokenizerModel, table: TokenTable) -> Spelling:
+    """For a model name that llama.cpp does not know, it is guessed from the tokens."""
     if model is not UNKNOWN_MODEL:
         return model.spelling
     if "Ġt" in table.index:
@@ -158,6 +160,7 @@ def _spelling(model: TokenizerModel, table: TokenTable) -> Spelling:
 
 
 def _added_roles(keys: KeyReader, algorithm: str, options: Options, ids: dict[str, int | None]) -> list[str]:
+    """The roles whose tokens llama.cpp adds to every prompt."""
     if algorithm == "wpm":
         roles = ["bos", "sep"]
     elif algorithm in ("rwkv", "test"):
@@ -178,6 +181,8 @@ def _adds_space_prefix(algorithm: str, options: Options) -> bool:
 
 @dataclass(frozen=True)
 class Options:
+    """The switches of a vocabulary, as llama.cpp holds them. Not every algorithm obeys every one."""
+
     add_bos: bool = False
     add_eos: bool = False
     add_sep: bool = False
@@ -188,21 +193,25 @@ class Options:
     nfc: bool = False
     lowercase: bool = False
     strip_accents: bool = False
-    prepend_first: bool = False  # a BPE's text starts with a metaspace
+    prepend_first: bool = False  # BPE puts a metaspace before the first fragment of a text
     charsmap: bytes = b""
 
 
 def read_options(keys: KeyReader, model: TokenizerModel, pre: str | None) -> Options:
-    """`pre` is the known name in effect, and None outside BPE."""
+    """`pre` is the name in effect, which must be a known one. It is None unless the algorithm is BPE."""
     defaults = dict.fromkeys(model.default_flags, True) | {"lowercase": pre != "whitespace"}
-    family = PRE_TOKENIZERS.get(pre or "")
-    if family is not None:
-        defaults |= {"add_bos": family.add_bos, "add_sep": family.add_sep, "clean_spaces": family.clean_spaces}
+    pre_tokenizer = PRE_TOKENIZERS.get(pre or "")
+    if pre_tokenizer is not None:
+        defaults |= {
+            "add_bos": pre_tokenizer.add_bos,
+            "add_sep": pre_tokenizer.add_sep,
+            "clean_spaces": pre_tokenizer.clean_spaces,
+        }
     switches: dict[str, bool] = {}
     for name, key in SWITCH_KEYS.items():
         switches[name] = keys.flag(key, switches["lowercase"] if name == "strip_accents" else defaults.get(name, False))
-    switches["add_bos"] |= family is not None and family.forces_bos
-    # Their values do not bear on encoding, but their types are enforced.
+    switches["add_bos"] |= pre_tokenizer is not None and pre_tokenizer.forces_bos
+    # The values of these two do not affect encoding, but llama.cpp refuses a file in which they have the wrong type.
     keys.field(TYPE_COUNT_KEY)
     keys.field(SUPPRESS_KEY)
     return Options(

@@ -12,13 +12,15 @@ from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
 
 
 class SpecialIds:
+    """Takes llama.cpp's steps in its order. `LlamaVocab` describes the attributes."""
+
     def __init__(self, keys: KeyReader, table: TokenTable, defaults: Mapping[str, int], pre: str | None) -> None:
         self._table = table
         self.kinds = bytearray(table.kinds)
         self.ids: dict[str, int | None] = dict.fromkeys(ROLE_KEYS)
         self.origins: dict[str, str] = {}
         self.stops: dict[int, str] = {}
-        self.unsettled: set[int] = set()
+        self.build_dependent: set[int] = set()
         self._take_defaults(defaults)
         self._take_declared(keys)
         self._guess_from_names()
@@ -41,7 +43,7 @@ class SpecialIds:
         for role, texts in llamacpp.ROLE_NAMES.items():
             candidates = self._named(*texts) if self.ids[role] is None else []
             if len(candidates) > 1 and role != "eot":
-                self.unsettled.update(token_id for token_id in candidates if self.kinds[token_id] != Kind.CONTROL)
+                self.build_dependent.update(token_id for token_id in candidates if self.kinds[token_id] != Kind.CONTROL)
             if candidates:
                 self.ids[role], self.origins[role] = candidates[0], "name"
                 self.kinds[candidates[0]] = Kind.CONTROL
@@ -65,6 +67,7 @@ class SpecialIds:
             self._unstop("</s>", Kind.NORMAL)
 
     def _unstop(self, text: str, kind: Kind) -> None:
+        """Makes the token with this text no longer stop generation, and gives it another type."""
         for token_id in self._named(text):
             del self.stops[token_id]
             self.kinds[token_id] = kind
@@ -76,7 +79,7 @@ class SpecialIds:
 def stripping(
     keys: KeyReader, index: dict[str, int], kinds: bytes, declared_pre: str
 ) -> tuple[frozenset[int], frozenset[int]]:
-    """The tokens that swallow whitespace on their left, and on their right. No key holds this, so names decide."""
+    """The tokens that swallow whitespace on their left, and on their right. llama.cpp goes by the model's names."""
     model_name = (keys.string(NAME_KEY) or "").lower()
     architecture = keys.string(ARCHITECTURE_KEY) or ""
     pre_strips_mask = _mentions(declared_pre, llamacpp.MASK_LSTRIP_PRES)

@@ -1,4 +1,4 @@
-"""Loads the columns of the vocabulary: the part of the work that grows with its size."""
+"""Loads the tokens with their types and scores, and checks the tokens that stand for raw bytes."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from tokcheck.runtimes.llamacpp.vocab.characters import before_nul, stored_bytes
 from tokcheck.runtimes.llamacpp.vocab.keys import KeyReader
 from tokcheck.runtimes.runtime import Refusal
 
+# A table for `bytes.translate`, which turns every type that llama.cpp does not know into UNDEFINED.
 _KNOWN_KINDS = bytes(Kind).ljust(256, bytes([Kind.UNDEFINED]))
 
 BYTE_NAMES = tuple(f"<0x{byte:02X}>" for byte in range(256))
@@ -25,6 +26,8 @@ _RWKV_LETTERS = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
 
 @dataclass(frozen=True)
 class TokenTable:
+    """The part of a vocabulary that is slow to load. Edited copies of a file share it while it stays the same."""
+
     texts: Sequence[str]
     index: dict[str, int]
     kinds: bytes
@@ -43,13 +46,14 @@ def read_table(metadata: Metadata) -> TokenTable:
 
 
 def _as_loaded(texts: list[str]) -> list[str]:
+    """llama.cpp cuts a token off at its first NUL, and makes up a text for an empty one."""
     if all(texts) and "\0" not in "".join(texts):
         return texts
     return [before_nul(text) or f"[EMPTY_{token_id}]" for token_id, text in enumerate(texts)]
 
 
 def _refuse_duplicates(keys: KeyReader, texts: list[str], index: dict[str, int]) -> None:
-    """The ids are those of every token involved, first occurrences too."""
+    """The refusal lists the id of every token involved, the first of each text too."""
     repeats = [token_id for token_id, text in enumerate(texts) if index[text] != token_id]
     text = texts[repeats[0]]
     message = f"tokens {index[text]} and {repeats[0]} are both {text[:60]!r}"
@@ -60,6 +64,7 @@ def _refuse_duplicates(keys: KeyReader, texts: list[str], index: dict[str, int])
 
 
 def _column(keys: KeyReader, key: str, count: int, filler: float) -> list[Any] | None:
+    """An array with one value for each token, cut or padded to that length."""
     values = keys.numbers(key)
     if values is None or len(values) == count:
         return values
@@ -97,7 +102,7 @@ def plamo_byte_value(text: str) -> int | None:
 
 
 def plamo_byte_ids(texts: Sequence[str], kinds: bytes) -> dict[int, int]:
-    """The id of each byte. Id 0 counts as unset."""
+    """The token id of each byte value. llama.cpp takes the id 0 to mean that the byte has no token."""
     values = ((plamo_byte_value(texts[token_id]), token_id) for token_id in ids_of_kind(kinds, Kind.BYTE))
     return {value: token_id for value, token_id in values if value is not None and token_id}
 
@@ -118,7 +123,7 @@ def _unescape(match: re.Match[bytes]) -> bytes:
 
 
 def check_byte_tokens(keys: KeyReader, algorithm: str, texts: Sequence[str], declared: bytes, kinds: bytes) -> None:
-    """llama.cpp decodes every token, and encodes a newline, while it loads."""
+    """While it loads, llama.cpp decodes every token and encodes a newline. Bad byte tokens make that fail."""
     ids = ids_of_kind(kinds, Kind.BYTE)
     if algorithm == "wpm" and ids:
         keys.refuse("bad-value", TYPES_KEY, f"token {ids[0]} has the byte type, which WordPiece lacks", tuple(ids))
