@@ -43,7 +43,7 @@ def _in_card(artifact: Artifact) -> list[str]:
         return []
     from huggingface_hub.repocard import RepoCard
 
-    from tokcheck.sources.hub.cache import quietly
+    from tokcheck.sources.hub.client import quietly
 
     text = card.read(0, limits.MAX_TEXT_BYTES).decode("utf-8-sig", "replace")
     try:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from tokcheck.api.release import expand
 from tokcheck.model.blob import Folder
 from tokcheck.model.errors import FileError
+from tokcheck.model.run import Run
 from tokcheck.readers.folder import TEMPLATE_FOLDER
 from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.sources.local import FileBlob, open_local
@@ -27,7 +28,7 @@ def models_of(files: Iterable[str]) -> list[str]:
     ggufs = [path for path in paths if path.lower().endswith(".gguf")]
     folders = list(filter(_is_model, dict.fromkeys(_folder_of(path) for path in paths if path not in ggufs)))
     # Checking a folder can take in the quants that it holds.
-    covered = {os.path.normpath(item) for item in expand(folders) if isinstance(item, str)}
+    covered = {os.path.normpath(item) for item in expand(folders, Run()) if isinstance(item, str)}
     others = [path for path in dict.fromkeys(map(_first_shard, ggufs)) if path not in covered]
     # Beside a model they stay, so that the report lists them as skipped.
     return [*folders, *others] if folders or not all(map(_is_accessory, others)) else []

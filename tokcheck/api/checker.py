@@ -14,7 +14,6 @@ from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.errors import FileError
 from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
 from tokcheck.model.run import Run
-from tokcheck.readers.gguf_header import sharing_arrays
 from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
 from tokcheck.runtimes.chat import rendering
 from tokcheck.runtimes.runtime import Model
@@ -85,12 +84,11 @@ def report_on_each(sources: Sequence[T], report_on: Callable[[T], Report]) -> li
     if len(sources) == 1:
         return [report_on(sources[0])]
     reports = []
-    with sharing_arrays():
-        for source in sources:
-            try:
-                reports.append(report_on(source))
-            except FileError as error:
-                reports.append(Report(errors=(Failure(path=error.path, message=error.cause),)))
+    for source in sources:
+        try:
+            reports.append(report_on(source))
+        except FileError as error:
+            reports.append(Report(errors=(Failure(path=error.path, message=error.cause),)))
     return reports
 
 

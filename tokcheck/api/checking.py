@@ -17,7 +17,6 @@ from tokcheck.model.progress import Advance, Display, silent
 from tokcheck.model.report import Report, Severity, Skip
 from tokcheck.model.run import Run
 from tokcheck.readers.corpus import Corpus
-from tokcheck.readers.gguf_header import expecting
 from tokcheck.readers.gguf_purpose import accessory_kind
 from tokcheck.runtimes.registry import engine_names
 from tokcheck.runtimes.runtime import Model
@@ -71,8 +70,7 @@ def compare(
 
         return report_with_corpus(checker, model, Corpus(os.fspath(corpus), corpus_field), jobs)
 
-    with expecting(original.vocab):
-        report = hidden_once(merged(report_on_each(expand(candidates), report_on), selection))
+    report = hidden_once(merged(report_on_each(expand(candidates, run), report_on), selection))
     return failing_if_unchecked(report, selection.select)
 
 
@@ -93,7 +91,7 @@ def check(
     """Reports what is wrong with each artifact on its own."""
     run = Run(engines=engine_names(engine), every_layer=scan_weights, every_value=scan_weights, progress=_progress)
     checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline), run)
-    reports = report_on_each(expand((source, *more)), lambda one: checker.report(open_model(one, run)))
+    reports = report_on_each(expand((source, *more), run), lambda one: checker.report(open_model(one, run)))
     return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)
 
 

@@ -26,7 +26,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import shell_path
 from tokcheck.model.errors import FileError, UsageError, WriteError
 from tokcheck.model.progress import Display
-from tokcheck.readers.gguf_header import sharing_arrays
+from tokcheck.model.run import Run
 from tokcheck.readers.gguf_shards import shard_count, shards_of
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
@@ -62,6 +62,7 @@ class Destination:
         reference: Model | None,
         is_many: bool,
         also_read: Iterable[object],
+        run: Run,
     ) -> None:
         if output is not None and in_place:
             raise UsageError("give either an output or in_place, not both")
@@ -76,23 +77,22 @@ class Destination:
             return
         refusals.refuse_temporary_names([*self._inputs, *self._also_read])
         if is_many and self._output is not None:
-            self._check_all_copies(self._output, sources)
+            self._check_all_copies(self._output, sources, run)
         elif is_many:
             checksums = (journal.checksum(undo_path(path)) for path in _existing_paths(sources))
             self._older_undo_files = tuple(filter(None, checksums))
 
-    def _check_all_copies(self, output: Output, sources: Sequence[object]) -> None:
+    def _check_all_copies(self, output: Output, sources: Sequence[object], run: Run) -> None:
         """One model's copy could overwrite another's files, so every path is checked before anything is written."""
         copies: list[tuple[str, Format, Copy]] = []
-        with sharing_arrays():
-            for source in sources:
-                try:
-                    model = read(source)
-                except FileError:
-                    continue  # reported when its turn comes
-                if files := _files_of(model):
-                    self._inputs += files
-                    copies.append((model.path, model.format, output.copy_of(model)))
+        for source in sources:
+            try:
+                model = read(source, run)
+            except FileError:
+                continue  # reported when its turn comes
+            if files := _files_of(model):
+                self._inputs += files
+                copies.append((model.path, model.format, output.copy_of(model)))
         owners: dict[Path, str] = {}
         for name, content, copy in copies:
             for path in copy.paths:

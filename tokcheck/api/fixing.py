@@ -90,9 +90,9 @@ def _edit_each(
     make_plan: Callable[[Model], Plan],
     unsafe: bool = False,
 ) -> FixReport:
-    named, sources = sources, expand(sources)
+    named, sources = sources, expand(sources, checker.run)
     is_many = len(named) > 1 or list(named) != sources
-    destination = Destination(output, in_place, sources, checker.reference, is_many, (*named, *also_read))
+    destination = Destination(output, in_place, sources, checker.reference, is_many, (*named, *also_read), checker.run)
 
     def edit(source: object) -> Report:
         model = open_model(source, checker.run)
@@ -109,7 +109,7 @@ def _edit_each(
         plan, notices = destination.storable(model, plan)
         path, written = destination.store(model.artifact, plan, checker.run.progress)
         # The result is read back and checked, so that the report describes what is really on disk.
-        after = _without_refused_fixes(checker.report(open_model(path) if written.paths else model), plan)
+        after = _without_refused_fixes(checker.report(open_model(path, checker.run) if written.paths else model), plan)
         left = tuple(finding.fingerprint for finding in after.findings)
         return FixReport(
             **vars(after), edits=plan.changes, written=written.paths, unfixed=left, notices=(*written.notices, *notices)
@@ -151,7 +151,7 @@ def _models(names: Sequence[str]) -> list[str]:
     paths = [Path(name.removesuffix(UNDO_SUFFIX)) for name in names]
     with_undo_file = [path for path in paths if os.path.exists(undo_path(path))]
     models: dict[Path, str] = {}
-    for model in map(str, (*expand(paths), *with_undo_file)):
+    for model in map(str, (*expand(paths, Run()), *with_undo_file)):
         models.setdefault(refusals.real(Path(model)), model)
     return list(models.values())
 

@@ -23,19 +23,20 @@ from tokcheck.sources.names import open_source
 
 
 def read(source: object, run: Run | None = None) -> Artifact:
+    run = run or Run()
     if isinstance(known := getattr(source, "_artifact", None), Artifact):  # what `load` returns
         return known
     if isinstance(source, str) and source.startswith(ollama_store.PREFIX) and not os.path.lexists(source):
-        return read_stored(source.removeprefix(ollama_store.PREFIX))
+        return read_stored(source.removeprefix(ollama_store.PREFIX), run)
     if isinstance(source, str | os.PathLike):
-        source = open_source(source, holds_accessory)
+        source = open_source(source, run, holds_accessory)
     if isinstance(source, Folder):
         source = stand_in(source) or source
     if isinstance(source, Member):
         source = source.open()
     if not isinstance(source, Blob | Folder):
         return live.read_object(source)
-    parse = partial(read_folder, source) if isinstance(source, Folder) else partial(read_file, source)
+    parse = partial(read_folder, source) if isinstance(source, Folder) else partial(read_file, source, run)
     return read_while_loading(source, parse)
 
 

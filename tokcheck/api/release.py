@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.errors import FileError
+from tokcheck.model.run import Run
 from tokcheck.readers.folder import holds_tokenizer
 from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.sources.gguf_names import first_model, may_be_a_model
@@ -34,9 +35,9 @@ class Member(NamedTuple):
         return os.path.join(self.folder.name, self.file) if self.folder.local_path else None
 
 
-def expand(sources: Iterable[object]) -> list[object]:
+def expand(sources: Iterable[object], run: Run) -> list[object]:
     """Local models come back as paths. A later shard is left out if its first is there, which stands for it."""
-    found = [item for source in sources for match in _matches(source) for item in _members(match)]
+    found = [item for source in sources for match in _matches(source) for item in _members(match, run)]
     names = {_name(item) for item in found}
     return [item for item in found if not (name := _name(item)) or _first_shard(name) not in names - {name}]
 
@@ -49,9 +50,9 @@ def _matches(source: object) -> list[object]:
     return [name for name in sorted(glob.glob(path, recursive=True)) if not name.endswith(".tokcheck-undo")] or [source]
 
 
-def _members(source: object) -> Iterator[object]:
+def _members(source: object, run: Run) -> Iterator[object]:
     try:
-        opened = open_source(source, holds_accessory) if isinstance(source, str | os.PathLike) else None
+        opened = open_source(source, run, holds_accessory) if isinstance(source, str | os.PathLike) else None
     except FileError:
         opened = None  # reported when its turn comes
     quants = _quants(opened) if isinstance(opened, Folder) else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
+from tokcheck.model.run import Run
 from tokcheck.readers import (
     gguf_header,
     llama2c,
@@ -22,11 +23,11 @@ from tokcheck.sources.interrupted import refuse_interrupted_file
 _TEXT_HEAD_BYTES = 1 << 20
 
 
-def read_file(blob: Blob) -> Artifact:
+def read_file(blob: Blob, run: Run | None = None) -> Artifact:
     head = blob.read(0, HEAD_BYTES)
     refuse_interrupted_file(blob, head)
     if head.startswith(gguf_header.MAGIC):
-        return Artifact(blob.name, Format.GGUF, gguf_header.read_header(blob), source=blob)
+        return Artifact(blob.name, Format.GGUF, gguf_header.read_header(blob, run), source=blob)
     if sentencepiece_model.is_sentencepiece(head):
         return sentencepiece_model.read_sentencepiece(blob)
     if llama2c.is_llama2c_tokenizer(head):
@@ -39,7 +40,7 @@ def read_file(blob: Blob) -> Artifact:
         return vocab_files.read_vocab_txt(blob, {})
     longer = text if text.startswith("{") else blob.read(0, _TEXT_HEAD_BYTES).decode(encoding_of(head), "ignore")
     if ollama.is_modelfile(longer):
-        return ollama.read_modelfile(blob)
+        return ollama.read_modelfile(blob, run)
     if load_log.SIGNATURE in longer:
         return load_log.read_load_log(blob)
     if text.startswith(("{", "[")):

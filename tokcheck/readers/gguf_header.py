@@ -1,12 +1,9 @@
-"""Walks a GGUF header. `gguf.GGUFReader` builds a numpy view for every string, which takes half a minute."""
+"""Parses a GGUF header. `gguf.GGUFReader` builds a numpy view for every string, which can take half a minute."""
 
 from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from operator import itemgetter, ne
 from typing import Any
 
@@ -15,15 +12,16 @@ from tokcheck.model.blob import Blob
 from tokcheck.model.display import shorten
 from tokcheck.model.errors import ReadError
 from tokcheck.model.gguf import MERGES_KEY, STRUCT_CODES, TOKENS_KEY, Field, GgufType, Header, TensorInfo
-from tokcheck.model.vocab import Vocab
+from tokcheck.model.memo import memoized
+from tokcheck.model.run import Run
 
 MAGIC = b"GGUF"
 _CHUNK_BYTES = 2 * limits.MIB
 _MAX_ARRAY_DEPTH = 16
 _MAX_KEYS = 1 << 16
 _MAX_TENSORS = 1 << 18
-# For the whole header: a limit on each array would leave their sum free.
-_TOTALS = {
+# These limits are for the whole header, since many arrays could each stay under a limit of their own.
+_MAX_TOTALS = {
     "numbers in arrays": 3 * limits.MAX_TOKENS,
     "strings in arrays": limits.MAX_TOKENS + limits.MAX_MERGES,
     "empty strings": limits.MAX_EMPTY_TOKENS,
@@ -35,50 +33,32 @@ _LONGEST_SHOWN_KEY = 100
 _FAST_WINDOW = 1 << 16
 _SLOW_STRETCH = 16
 _LONGEST_STRETCH = 4096
-_BATCH = 2048
-_MOST_MISSES = 4
 _unpack_length = struct.Struct("<Q").unpack_from
 
 
-# By key: the bytes of the last such array read, and its value.
-_recent_arrays: ContextVar[dict[str, tuple[bytearray, Field]] | None] = ContextVar("arrays", default=None)
-_expected_arrays: ContextVar[Mapping[str, Sequence[str]] | None] = ContextVar("expected", default=None)
-
 _last, _without_last = itemgetter(-1), itemgetter(slice(-1))
-_LENGTHS = [struct.pack("<Q", length) for length in range(1024)]
+
+# By key, the last array that was read: its bytes and its parsed value.
+_RecentArrays = dict[str, tuple[bytearray, Field]]
 
 
-@contextmanager
-def sharing_arrays() -> Iterator[None]:
-    """Within this, a table with the same bytes as in the file before is not parsed again."""
-    token = _recent_arrays.set({})
-    try:
-        yield
-    finally:
-        _recent_arrays.reset(token)
+def read_header(blob: Blob, run: Run | None = None) -> Header:
+    return _Parser(blob, _recent_arrays(run) if run else {}).header()
 
 
-@contextmanager
-def expecting(vocab: Vocab) -> Iterator[None]:
-    """Within this, a GGUF is likely to hold these tokens and merges. That changes only how fast it is read."""
-    token = _expected_arrays.set({TOKENS_KEY: vocab.texts, MERGES_KEY: vocab.merges or ()})
-    try:
-        yield
-    finally:
-        _expected_arrays.reset(token)
+@memoized
+def _recent_arrays(run: Run) -> _RecentArrays:
+    """The quants of a release hold the same tokens and merges, so a run parses those only once."""
+    return {}
 
 
-def read_header(blob: Blob) -> Header:
-    return _Walker(blob).header()
-
-
-class _Walker:
-    def __init__(self, blob: Blob) -> None:
-        self._blob = blob
+class _Parser:
+    def __init__(self, blob: Blob, recent: _RecentArrays) -> None:
+        self._blob, self._recent = blob, recent
         self._buffer = bytearray()
         self._position = 0
         self._place = "the header"
-        self._spent = dict.fromkeys(_TOTALS, 0)
+        self._totals = dict.fromkeys(_MAX_TOTALS, 0)
 
     def header(self) -> Header:
         if self._take(4) != MAGIC:
@@ -117,20 +97,20 @@ class _Walker:
         return key, Field(value.type, value.value, value.item_type, (start, self._position), value.memo)
 
     def _shared_value(self, key: str) -> Field:
-        recent, start = _recent_arrays.get(), self._position
-        if recent is not None and key in recent:
-            raw, value = recent[key]
+        start = self._position
+        if key in self._recent:
+            raw, value = self._recent[key]
             if self._skip_if_next(raw):
                 return value
         value = self._value(self._type(), 0)
-        if recent is not None and value.type is GgufType.ARRAY:
-            recent[key] = self._buffer[start : self._position], value
+        if value.type is GgufType.ARRAY:
+            self._recent[key] = self._buffer[start : self._position], value
         return value
 
     def _value(self, value_type: GgufType, depth: int) -> Field:
         if value_type is GgufType.STRING:
             (length,) = self._numbers("Q", 1)
-            self._spend(length, "bytes of text values")
+            self._count(length, "bytes of text values")
             return Field(value_type, self._take(length).decode("utf-8", "surrogateescape"))
         if value_type is not GgufType.ARRAY:
             return Field(value_type, self._numbers(STRUCT_CODES[value_type], 1)[0])
@@ -141,51 +121,37 @@ class _Walker:
         what = "merges" if self._place == MERGES_KEY else f"items in {self._place}"
         limits.refuse_above(limits.MAX_MERGES, count, what, self._blob.name)
         if item_type is GgufType.STRING:
-            self._spend(count, "strings in arrays")
+            self._count(count, "strings in arrays")
             return Field(value_type, self._strings(count), item_type)
         if item_type is GgufType.ARRAY:
-            self._spend(count, "arrays in arrays")
+            self._count(count, "arrays in arrays")
             return Field(value_type, [self._value(item_type, depth + 1) for _ in range(count)], item_type)
-        self._spend(count, "numbers in arrays")
+        self._count(count, "numbers in arrays")
         return Field(value_type, list(self._numbers(STRUCT_CODES[item_type], count)), item_type)
 
-    def _strings(self, count: int) -> list[str]:
-        """Confirming the expected strings takes half as long as reading them, and no memory."""
-        expected = (_expected_arrays.get() or {}).get(self._place, ())
-        texts: list[str] = []
-        misses = 0
-        while misses < _MOST_MISSES and (batch := expected[len(texts) : min(len(texts) + _BATCH, count)]):
-            if (raw := as_stored(batch)) and self._skip_if_next(raw):
-                self._spend(batch.count(""), "empty strings")
-                texts += batch
-                misses = 0
-            else:
-                texts += self._read_strings(len(batch))
-                misses += 1
-        return texts + self._read_strings(count - len(texts))
-
-    def _skip_if_next(self, raw: bytes | bytearray) -> bool:
+    def _skip_if_next(self, raw: bytearray) -> bool:
         start = self._position
-        # The first bytes spare a long read of something else.
+        # The first 16 bytes are compared on their own, which usually avoids a long read when the arrays differ.
         if start + len(raw) <= self._blob.size and all(self._take(len(part)) == part for part in (raw[:16], raw[16:])):
             return True
         self._position = start
         return False
 
-    def _read_strings(self, count: int) -> list[str]:
+    def _strings(self, count: int) -> list[str]:
+        """Reads short strings in bulk. Where that stops, a stretch of strings is read one by one."""
         texts: list[str] = []
         stretch = _SLOW_STRETCH
         while len(texts) < count:
             texts += (short := self._short_strings(count - len(texts)))
-            # A try that yields little still costs a whole window, so such tries get rarer.
+            # A bulk read scans a whole window even if it yields little, so after a poor one the stretch doubles.
             stretch = _SLOW_STRETCH if len(short) > 16 * _SLOW_STRETCH else min(2 * stretch, _LONGEST_STRETCH)
             texts += (others := self._any_strings(min(count - len(texts), stretch)))
-            self._spend(others.count(""), "empty strings")
+            self._count(others.count(""), "empty strings")
         return texts
 
     def _short_strings(self, most: int) -> list[str]:
         window = bytes(self._buffer[self._position : self._position + min(_FAST_WINDOW, 300 * most)])
-        texts, size = short_strings(window, most)
+        texts, size = _split_short_strings(window, most)
         self._position += size
         return texts
 
@@ -241,16 +207,16 @@ class _Walker:
         self._position = end
         return taken
 
-    def _spend(self, amount: int, what: str) -> None:
-        self._spent[what] += amount
-        limits.refuse_above(_TOTALS[what], self._spent[what], what, self._blob.name)
+    def _count(self, amount: int, what: str) -> None:
+        self._totals[what] += amount
+        limits.refuse_above(_MAX_TOTALS[what], self._totals[what], what, self._blob.name)
 
     def _error(self, cause: str) -> ReadError:
         return ReadError(self._blob.name, cause)
 
 
-def short_strings(window: bytes, most: int) -> tuple[list[str], int]:
-    """As many strings as can be had from the start of `window`, and how many bytes they take.
+def _split_short_strings(window: bytes, most: int) -> tuple[list[str], int]:
+    """The strings at the start of `window` and their size in bytes, found without a loop in Python.
 
     A length under 256 is one byte and seven zeros, so splitting at those leaves each text with the next length.
     """
@@ -268,14 +234,3 @@ def short_strings(window: bytes, most: int) -> tuple[list[str], int]:
     if len(decoded) != len(texts):  # a text holds a zero, or there is none
         decoded = [text.decode("utf-8", "surrogateescape") for text in texts]
     return decoded, len(joined) + 7 * len(texts) + 1 if texts else 0
-
-
-def as_stored(texts: Sequence[str]) -> bytes | None:
-    """The bytes of an array that holds these texts. None if one is very long, or not valid Unicode."""
-    parts = [b""] * (2 * len(texts))
-    try:
-        parts[1::2] = encoded = list(map(str.encode, texts))
-        parts[::2] = map(_LENGTHS.__getitem__, map(len, encoded))
-    except (UnicodeEncodeError, IndexError):
-        return None
-    return b"".join(parts)

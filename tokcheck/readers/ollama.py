@@ -14,6 +14,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
 from tokcheck.model.ollama import Command, Modelfile
+from tokcheck.model.run import Run
 from tokcheck.readers.gguf_header import read_header
 from tokcheck.readers.gguf_purpose import accessory_kind
 from tokcheck.readers.text import read_json, read_json_object, read_text
@@ -35,7 +36,7 @@ _BARE = re.compile(r"[^\n]*")
 _CLOSING = {quotes: re.compile(rf"{quotes}[ \t]*(?=\n|\Z)") for quotes in ('"""', '"')}
 
 
-def read_stored(name: str) -> Artifact:
+def read_stored(name: str, run: Run | None = None) -> Artifact:
     shown, manifest = ollama_store.PREFIX + name, ollama_store.manifest_of(name)
     document = read_json_object(manifest).value
     try:
@@ -50,7 +51,7 @@ def read_stored(name: str) -> Artifact:
     model = next((blob for kind, blob in blobs if kind == "model"), None)
     if model is None:
         raise ReadError(shown, "it has no GGUF layer; it may be a cloud or a safetensors model")
-    return replace(_read_gguf(model), path=shown, modelfile=Modelfile(tuple(commands)))
+    return replace(_read_gguf(model, run), path=shown, modelfile=Modelfile(tuple(commands)))
 
 
 def _commands(kind: str, blob: FileBlob) -> Iterator[Command]:
@@ -70,13 +71,13 @@ def _parameters(parameters: Mapping[str, Any]) -> Iterator[Command]:
             yield Command("PARAMETER", value if isinstance(value, str) else json.dumps(value), key)
 
 
-def read_modelfile(blob: Blob) -> Artifact:
+def read_modelfile(blob: Blob, run: Run | None = None) -> Artifact:
     if blob.local_path is None:
         raise ReadError(blob.name, "a Modelfile names other files, so it must be on this computer")
     folder, model, commands = os.path.dirname(blob.name), None, []
     for command in parse_modelfile(read_text(blob, 16 * limits.MAX_TEXT_BYTES).value, blob.name):
         if command.name == "FROM":
-            found = _read_from(command.value, folder, blob.name)
+            found = _read_from(command.value, folder, blob.name, run)
             if model is None and not accessory_kind(found):
                 model = found
                 continue
@@ -94,20 +95,20 @@ def _beside(folder: str, name: str) -> str:
     return os.path.join(folder, os.path.expanduser(name))
 
 
-def _read_from(value: str, folder: str, modelfile: str) -> Artifact:
+def _read_from(value: str, folder: str, modelfile: str, run: Run | None) -> Artifact:
     path = _beside(folder, value)
     if os.path.isdir(path):
         raise ReadError(modelfile, f"FROM names the folder {value}, which Ollama converts itself; check that folder")
     is_stored = not os.path.exists(path) and ollama_store.is_model_name(value) and not value.lower().endswith(".gguf")
     try:
-        return read_stored(value) if is_stored else _read_gguf(FileBlob(path))
+        return read_stored(value, run) if is_stored else _read_gguf(FileBlob(path), run)
     except ReadError as error:
         raise ReadError(modelfile, f"FROM {value}: {error.cause}") from error
 
 
-def _read_gguf(blob: Blob) -> Artifact:
+def _read_gguf(blob: Blob, run: Run | None) -> Artifact:
     refuse_interrupted_file(blob, blob.read(0, 4))
-    return Artifact(blob.name, Format.GGUF, read_header(blob), source=blob)
+    return Artifact(blob.name, Format.GGUF, read_header(blob, run), source=blob)
 
 
 def is_modelfile(start: str) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
@@ -17,6 +18,8 @@ class Hub:
         self.faults = set()
         self.requests = []  # (is it to the storage, method, path, Authorization)
         self.sent = 0
+        self.seen = set()  # (method, path, Range)
+        self.limited_until = None
         self.closing = threading.Event()
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
         for is_storage, server in enumerate(self._servers):
@@ -32,6 +35,11 @@ class Hub:
         self.commits[commit] = files
         self.refs.setdefault(repo, {}).update({revision: commit, commit: commit})
         return commit
+
+    def is_limited(self):
+        """For two seconds from the first request."""
+        self.limited_until = self.limited_until or time.monotonic() + 2
+        return time.monotonic() < self.limited_until
 
     def storage_requests(self):
         return [request for request in self.requests if request[0]]
@@ -57,8 +65,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.hub = self.server.hub
         hub.requests.append((self.server.is_storage, self.command, self.path, self.headers["Authorization"]))
-        if self.server.is_storage:
-            self._storage(*self.path[1:].split("/", 2))
+        request = (self.command, self.path, self.headers["Range"])
+        self.is_repeated = request in hub.seen
+        hub.seen.add(request)
+        if "hang-up-once" in hub.faults and not self.is_repeated:
+            self.close_connection = True
+        elif self.server.is_storage:
+            self._storage(*self.path[1:].split("/", 3))
+        elif "long-limit" in hub.faults:
+            self._reply(429, {"RateLimit": '"api";r=0;t=251', "RateLimit-Policy": '"fixed window";"api";q=500;w=300'})
+        elif "short-limit" in hub.faults and hub.is_limited():
+            self._reply(429, {"RateLimit": '"api";r=0;t=2'})
         elif "stall" in hub.faults:
             hub.closing.wait()
         elif "rate-limit" in hub.faults:
@@ -85,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(404, {"X-Error-Code": "RevisionNotFound"})
 
     def _list(self, commit):
-        info = {"sha": commit, "siblings": [{"rfilename": name} for name in self.hub.commits[commit]]}
+        info = {"id": REPO, "sha": commit, "siblings": [{"rfilename": name} for name in self.hub.commits[commit]]}
         self._reply(200, body=json.dumps(info).encode())
 
     def _resolve(self, commit, name):
@@ -95,28 +112,31 @@ class _Handler(BaseHTTPRequestHandler):
         elif path is None:
             self._reply(404, {**headers, "X-Error-Code": "EntryNotFound"})
         elif name.endswith((".gguf", ".safetensors", ".model")):
-            location = f"{self.hub.storage_url}/{len(self.hub.requests)}/{commit}/{quote(name)}"
+            signed_range = quote(self.headers["Range"] or "any")
+            location = f"{self.hub.storage_url}/{len(self.hub.requests)}/{signed_range}/{commit}/{quote(name)}"
             linked = {"X-Linked-Size": path.stat().st_size, "X-Linked-Etag": _etag(path), "Location": location}
             self._reply(302, {**headers, **linked})
         else:
             self._reply(200, {**headers, "ETag": _etag(path)}, path.read_bytes())
 
-    def _storage(self, signed_at, commit, name):
+    def _storage(self, signed_at, signed_range, commit, name):
         faults, path = self.hub.faults, self.hub.commits[commit][unquote(name)]
         if "expire" in faults and len(self.hub.requests) > int(signed_at) + 1:
             return self._reply(403)
-        size, asked = path.stat().st_size, re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        if "bind-range" in faults and unquote(signed_range) not in ("any", self.headers["Range"]):
+            return self._reply(403)
+        size, asked = path.stat().st_size, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         headers = {"ETag": f'"{len(self.hub.requests)}"' if "change" in faults else _etag(path)}
         if not asked or "ignore-range" in faults:
             return self._stream(200, headers, path, 0, size)
-        start, end = int(asked[1]) + ("shift" in faults), min(int(asked[2]) + 1, size)
+        start, end = int(asked[1]) + ("shift" in faults), min(int(asked[2] or size) + 1, size)
         if start >= size:
             return self._reply(416)
         return self._stream(206, {**headers, "Content-Range": f"bytes {start}-{end - 1}/{size}"}, path, start, end)
 
     def _stream(self, status, headers, path, start, end):
         self._reply(status, {**headers, "Content-Length": end - start})
-        if "cut" in self.hub.faults:
+        if "cut" in self.hub.faults or ("cut-once" in self.hub.faults and not self.is_repeated):
             end, self.close_connection = (start + end) // 2, True
         if "drop" in self.hub.faults:
             end, self.close_connection = start, True

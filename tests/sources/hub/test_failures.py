@@ -42,6 +42,7 @@ def failure(hub, python, tmp_path):
     [
         ("gated", "gated: accept its terms"),
         ("rate-limit", "try again in 42 seconds"),
+        ("long-limit", "try again in 251 seconds"),
         ("stall", "timed out"),
         ("outage", "HTTP 503"),
         ("ignore-range", "ignores Range"),

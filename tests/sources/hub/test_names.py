@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import FIXTURES
 from tokcheck.model.errors import FileError
+from tokcheck.model.run import Run
 from tokcheck.sources.hub.names import Remote, parse_remote
 from tokcheck.sources.names import open_source
 
@@ -57,7 +58,7 @@ def test_a_bare_name_is_remote_only_without_such_a_folder():
 
 def test_a_path_object_is_local():
     with pytest.raises(FileError, match="no such file or folder"):
-        open_source(Path("a/b"))
+        open_source(Path("a/b"), Run())
 
 
 def test_a_local_run_does_not_load_the_client(python):

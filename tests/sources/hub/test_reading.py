@@ -121,11 +121,10 @@ def test_a_commit_is_pinned_and_blobs_survive_pickling(hub, python):
     commit = hub.publish({"a.gguf": GOOD, "b.gguf": FAULTY})
     script = f"""
 import pickle
-from tokcheck.sources.hub_pins import pinning
+from tokcheck.model.run import Run
 from tokcheck.sources.names import open_source
-with pinning():
-    open_source("{NAME}/a.gguf")
-    blob = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(open_source("{NAME}"))).open("b.gguf")))
+open_source("{NAME}/a.gguf", run := Run())
+blob = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(open_source("{NAME}", run))).open("b.gguf")))
 data = open({str(FAULTY)!r}, "rb").read()
 print(all(blob.read(at, size) == data[at : at + size] for at in range(0, 99999, 8191) for size in (0, 9, 70000)))
 """

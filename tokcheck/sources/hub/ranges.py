@@ -1,25 +1,34 @@
-"""Reads parts of a file on a server, and never more than was asked for."""
+"""Reads parts of a file on the Hub, and checks that each reply holds exactly the bytes that were asked for."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
-from tokcheck.model.blob import FetchError
-from tokcheck.sources.hub.client import Reply, request
+from tokcheck.model.blob import Blob, FetchError
+from tokcheck.sources.hub import client
+from tokcheck.sources.hub.names import Remote
 
 _BLOCK_BYTES = 32 << 10
 _KEPT_BLOCKS = 128
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})")
-_EXPIRED = (401, 403, 410)
+_EXPIRED_STATUSES = (401, 403, 410)
 
 
-class Ranges:
-    def __init__(self, name: str, url: str) -> None:
-        self._name, self._url = name, url
-        self._location = url  # where the redirects ended
-        self._etag: str | None = None
+class RangeIgnoredError(FetchError):
+    """The server answers a request for a part with the whole file."""
+
+
+class RangeReader(Blob):
+    """Fetches the file's first bytes at once, which tells its size and whether the server honours `Range`."""
+
+    def __init__(self, remote: Remote, commit: str, address: str, first_bytes: int = _BLOCK_BYTES) -> None:
+        self.name, self._remote, self._commit, self._address = str(remote), remote, commit, address
+        self._etags: dict[str, str] = {}  # by address, because two stores may tag the same bytes differently
         self.size = -1
-        self._blocks = {0: self._fetch(0, _BLOCK_BYTES)}  # the least recently used first
+        self._blocks = _as_blocks(0, self._fetch(0, first_bytes))  # by number, the least recently used first
 
     def read(self, offset: int, length: int) -> bytes:
         end = min(offset + length, self.size)
@@ -29,8 +38,7 @@ class Ranges:
         blocks = {number: self._blocks[number] for number in numbers if number in self._blocks}
         if missing := [number for number in numbers if number not in blocks]:
             data = self._fetch(missing[0] * _BLOCK_BYTES, min((missing[-1] + 1) * _BLOCK_BYTES, self.size))
-            for start in range(0, len(data), _BLOCK_BYTES):
-                blocks[missing[0] + start // _BLOCK_BYTES] = data[start : start + _BLOCK_BYTES]
+            blocks |= _as_blocks(missing[0], data)
         self._keep(blocks)
         skipped = offset % _BLOCK_BYTES
         return b"".join(blocks[number] for number in numbers)[skipped : skipped + end - offset]
@@ -40,38 +48,52 @@ class Ranges:
         self._blocks = dict([*older, *sorted(blocks.items())][-_KEPT_BLOCKS:])
 
     def _fetch(self, start: int, end: int) -> bytes:
-        with request(self._name, "GET", self._location, {"Range": f"bytes={start}-{end - 1}"}) as reply:
-            if reply.status not in _EXPIRED or self._location == self._url:
-                return self._accept(reply, start, end)
-        self._location = self._url  # a signed address lasts only so long
-        return self._fetch(start, end)
+        request = partial(self._request, start, end)
+        try:
+            return client.retrying(self.name, request)
+        except client.RefusedError as error:
+            if error.status not in _EXPIRED_STATUSES:
+                raise
+        # A signed address expires, so it is renewed once.
+        self._address = client.locate(self._remote, self._commit).location
+        return client.retrying(self.name, request)
 
-    def _accept(self, reply: Reply, start: int, end: int) -> bytes:
-        size = self._whole_size(reply, start, end)
-        etag = reply.headers.get("etag")
-        # Two stores may tag the same bytes differently.
-        is_retagged = self._etag and etag and etag != self._etag and reply.url == self._location
-        if self.size not in (-1, size) or is_retagged:
-            raise FetchError(self._name, "the file changed on the server while it was being read")
-        self.size, self._etag, self._location = size, etag, reply.url
-        length = min(end, size) - start
-        data = reply.body(length) if length else b""
-        if len(data) != length:
-            fault = "was cut short" if len(data) < length else "is longer than the range asked for"
-            raise FetchError(self._name, f"the server's response {fault}")
-        return data
+    def _request(self, start: int, end: int) -> bytes:
+        with client.stream_range(self._address, start, end) as (response, chunks):
+            size, etag = self._file_size(response, start, end), response.headers.get("etag")
+            if self.size not in (-1, size) or (etag and etag != self._etags.setdefault(str(response.url), etag)):
+                raise FetchError(self.name, "the file changed on the server while it was being read")
+            self.size = size
+            length = min(end, size) - start
+            return self._body(chunks, length) if length else b""
 
-    def _whole_size(self, reply: Reply, start: int, end: int) -> int:
-        if reply.status == 416:  # nothing is there: the file is empty, or has shrunk
+    def _body(self, chunks: Iterator[bytes], length: int) -> bytes:
+        data = bytearray()
+        for chunk in chunks:
+            data += chunk
+            if len(data) > length:
+                raise FetchError(self.name, "the server's response is longer than the range asked for")
+        if len(data) < length:
+            raise ConnectionResetError  # some HTTP libraries do not notice, and this gets it retried and explained
+        return bytes(data)
+
+    def _file_size(self, response: Any, start: int, end: int) -> int:
+        """The size of the whole file, from a response that is checked to hold the range."""
+        if response.status_code == 416:  # the file is empty, or has shrunk
             return 0
-        reply.require_success(self._name)
-        if reply.status != 206:
-            size = reply.number("content-length")
-            if start or size is None or size > end:
+        response.raise_for_status()
+        if response.status_code != 206:
+            size = response.headers.get("content-length", "")
+            if start or not size.isdecimal() or int(size) > end:
                 cause = "the server ignores Range requests and would send the whole file; download it and name the copy"
-                raise FetchError(self._name, cause)
-            return size
-        match = _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", ""))
+                raise RangeIgnoredError(self.name, cause)
+            return int(size)
+        match = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
         if match is None or (int(match[1]), int(match[2]) + 1) != (start, min(end, int(match[3]))):
-            raise FetchError(self._name, "the server sent another range than the one asked for")
+            raise FetchError(self.name, "the server sent another range than the one asked for")
         return int(match[3])
+
+
+def _as_blocks(first: int, data: bytes) -> dict[int, bytes]:
+    starts = range(0, len(data), _BLOCK_BYTES)
+    return {number: data[start : start + _BLOCK_BYTES] for number, start in enumerate(starts, first)}
