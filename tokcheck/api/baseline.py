@@ -65,7 +65,7 @@ def _is_finding(record: Any) -> bool:
 
 
 def _covers(old: Record, new: Record) -> bool:
-    """The same fault with the same values, no worse, and with no further effect."""
+    """Whether `new` is the same fault as `old`, with the same values, no more severe, and with no new consequence."""
     return (
         old["fingerprint"] == new["fingerprint"]
         and SEVERITY_RANK[new["severity"]] <= SEVERITY_RANK[old["severity"]]
@@ -88,14 +88,14 @@ def _cited(record: Record) -> set[str]:
 
 
 def _evidence_agrees(old: Record, new: Record) -> bool:
-    """A key that only one release writes says nothing."""
+    """Compares only the keys that both have, since another release of tokcheck may write more or fewer."""
     keys = (old.keys() & new.keys()) - _INCIDENTAL
     is_same = all(json.dumps(old[key], sort_keys=True) == json.dumps(new[key], sort_keys=True) for key in keys)
-    (old_text, old_ids), (new_text, new_ids) = _proof(old), _proof(new)
+    (old_text, old_ids), (new_text, new_ids) = _counterexample(old), _counterexample(new)
     return is_same and (old_text != new_text or old_ids == new_ids)
 
 
-def _proof(evidence: Record) -> tuple[Any, Any]:
+def _counterexample(evidence: Record) -> tuple[Any, Any]:
     try:
         example = evidence["counterexample"]
         return (example["text"], example["add_special"]), example["candidate"]["ids"]

@@ -1,4 +1,4 @@
-"""From the files of a commit to the models that they belong to."""
+"""Finds the models that the changed files of a commit belong to."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ _TOKENIZER_PAIRS = ({"vocab.json", "merges.txt"}, {"vocab.txt", "config.json"})
 
 
 def models_of(files: Iterable[str]) -> list[str]:
-    """Each model once. A file with no tokenizer beside it belongs to none, and nor does a draft or a projector."""
+    """Lists each model once. A file with no tokenizer beside it belongs to no model, nor does a draft or projector."""
     paths = [os.path.normpath(file) for file in files]
     ggufs = [path for path in paths if path.lower().endswith(".gguf")]
     folders = list(filter(_is_model, dict.fromkeys(_folder_of(path) for path in paths if path not in ggufs)))
-    # Checking a folder can take in the quants that it holds.
+    # The check of a folder may include its quants, which are then not listed again.
     covered = {os.path.normpath(item) for item in expand(folders, Run()) if isinstance(item, str)}
     others = [path for path in dict.fromkeys(map(_first_shard, ggufs)) if path not in covered]
-    # Beside a model they stay, so that the report lists them as skipped.
+    # Drafts and projectors are kept if there is also a model to check, so that the report lists them as skipped.
     return [*folders, *others] if folders or not all(map(_is_accessory, others)) else []
 
 

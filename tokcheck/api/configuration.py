@@ -42,7 +42,7 @@ class Configuration:
 
 
 def find_configuration() -> str | None:
-    """Starts at the working directory and not at the model, which must not get to excuse itself."""
+    """Searches up from the working directory, not from the model: a download must not switch off its own checks."""
     try:
         start = Path.cwd()
     except OSError:
@@ -69,7 +69,7 @@ def read_configuration(file: str | os.PathLike[str]) -> Configuration:
 
 
 def _mentions_tokcheck(path: str) -> bool:
-    """Another project's broken file is no reason to stop."""
+    """Checked before parsing, so that a broken pyproject.toml of another project does not stop the run."""
     try:
         return b"tokcheck" in Path(path).read_bytes().replace(b"\0", b"")  # the zeros of UTF-16
     except OSError:

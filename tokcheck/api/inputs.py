@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from functools import partial
 
-from tokcheck.api.release import Member, stand_in
+from tokcheck.api.release import Member, default_quant
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.run import Run
@@ -31,7 +31,7 @@ def read(source: object, run: Run | None = None) -> Artifact:
     if isinstance(source, str | os.PathLike):
         source = open_source(source, run, holds_accessory)
     if isinstance(source, Folder):
-        source = stand_in(source) or source
+        source = default_quant(source) or source
     if isinstance(source, Member):
         source = source.open()
     if not isinstance(source, Blob | Folder):

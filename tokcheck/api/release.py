@@ -22,7 +22,7 @@ _SOURCE_WEIGHTS = re.compile(r"(?i)\.safetensors$|^pytorch_model.*\.bin$")
 
 
 class Member(NamedTuple):
-    """A file of a release. It is opened when its turn comes, so that a bad one stops no other."""
+    """A file of a release. It is opened only when it is checked, so that a bad file does not stop the others."""
 
     folder: Folder
     file: str
@@ -36,7 +36,7 @@ class Member(NamedTuple):
 
 
 def expand(sources: Iterable[object], run: Run) -> list[object]:
-    """Local models come back as paths. A later shard is left out if its first is there, which stands for it."""
+    """Local models come back as paths. A split GGUF comes back once, as its first shard."""
     found = [item for source in sources for match in _matches(source) for item in _members(match, run)]
     names = {_name(item) for item in found}
     return [item for item in found if not (name := _name(item)) or _first_shard(name) not in names - {name}]
@@ -68,8 +68,8 @@ def _members(source: object, run: Run) -> Iterator[object]:
         yield member.local_path or member
 
 
-def stand_in(folder: Folder) -> Member | None:
-    """Where one model is needed and a release is named, the quant that llama.cpp would pick."""
+def default_quant(folder: Folder) -> Member | None:
+    """The quant that llama.cpp would pick, for when a folder of quants is named and one model is needed."""
     quants = list(filter(may_be_a_model, _quants(folder)))
     if not quants or holds_tokenizer(folder):
         return None

@@ -1,4 +1,4 @@
-"""What a folder's configs and templates state, each statement with its place."""
+"""Collects what a folder's configs and templates state. Each `Claim` is one value, with its file and key."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def token_text(value: Any) -> str | None:
 
 
 def name_claims(folder: Artifact, role: str) -> list[Claim]:
-    """The texts given for a role. None says that there is no such token."""
+    """The token texts given for a role. A value of None states that the model has no such token."""
     key = f"{role}_token"
     files = (names.TOKENIZER_CONFIG, names.SPECIAL_TOKENS_MAP)
     return [Claim(token_text(folder.document(file)[key]), file, key) for file in files if key in folder.document(file)]
@@ -45,7 +45,7 @@ def id_claims(folder: Artifact, role: str) -> list[Claim]:
 
 
 def config_claim(folder: Artifact, key: str) -> Claim | None:
-    """A value of config.json, where the language model's section outranks the root."""
+    """A value of config.json. The language model's own section takes precedence over the top level."""
     found = [
         Claim(as_meant(key, section[key]), file, prefix + key)
         for file, prefix, section in model_sections(folder)
@@ -144,5 +144,6 @@ def whole_number(value: Any) -> int | None:
 
 
 def as_meant(key: str, value: Any) -> Any:
+    """A size as an integer, however it was written. Other values stay as they are."""
     number = whole_number(value) if key in SIZE_KEYS else None
     return value if number is None else number

@@ -28,7 +28,7 @@ class UnreadRow:
 
 @dataclass
 class Unread:
-    """What was left out. Everything is counted, and only the first few are kept. The names are those of the JSON."""
+    """What was left out. All is counted, and the first few are listed. The JSON report uses these field names."""
 
     unread_rows: int = 0
     first_unread_rows: list[UnreadRow] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Unread:
 
 
 class Corpus:
-    """To be read once. `position` counts the bytes read so far, out of `size`."""
+    """Can be iterated once. `position` counts the bytes read so far, out of `size`."""
 
     def __init__(self, path: str, field: str | None = None) -> None:
         self.path, self._field, self.position = path, field, 0

@@ -19,7 +19,7 @@ from tokcheck.readers import (
 from tokcheck.readers.text import HEAD_BYTES, encoding_of, read_json, refuse_foreign
 from tokcheck.sources.interrupted import refuse_interrupted_file
 
-# A log or a Modelfile may open with much else.
+# A log or a Modelfile may start with many lines that say nothing about its format.
 _TEXT_HEAD_BYTES = 1 << 20
 
 

@@ -40,8 +40,8 @@ def read_folder(folder: Folder) -> Artifact:
     as_listed, folder = folder, _with_usual_names(folder, unreadable)
     documents, quirks = _read_documents(folder, unreadable)
     parts: dict[str, Artifact] = {}
-    for name, read, needed_only_alone in _tokenizer_files(folder, documents.get(TOKENIZER_CONFIG, {})):
-        if not (parts and needed_only_alone):
+    for name, read, is_fallback in _tokenizer_files(folder, documents.get(TOKENIZER_CONFIG, {})):
+        if not (parts and is_fallback):
             try:
                 parts[name] = read()
             except ReadError as error:
@@ -66,7 +66,7 @@ def holds_tokenizer(folder: Folder) -> bool:
 
 
 def _with_usual_names(folder: Folder, unreadable: dict[str, ReadError]) -> Folder:
-    """Windows and macOS find config.JSON under its usual name, so it is read. Linux does not, so that is noted."""
+    """Windows and macOS open config.JSON as config.json and Linux does not, so it is both read and reported."""
     files = dict(folder.files)
     for name in folder.files:
         if (usual := name.lower()) not in files and usual in (*_JSON_FILES, *_OTHER_NAMES):
@@ -76,7 +76,7 @@ def _with_usual_names(folder: Folder, unreadable: dict[str, ReadError]) -> Folde
 
 
 def _index_quirk(folder: Folder) -> dict[str, str]:
-    """On the Hub this would cost a request, for a file that is seldom saved by hand."""
+    """The encoding of the weights' index. It is seldom saved by hand, so on the Hub it is not worth a request."""
     if folder.local_path is None or WEIGHT_INDEX not in folder.files or "model.safetensors" in folder.files:
         return {}
     try:
@@ -106,7 +106,7 @@ def _read_documents(folder: Folder, unreadable: dict[str, ReadError]) -> tuple[d
 
 
 def _tokenizer_files(folder: Folder, config: Mapping[str, Any]) -> Iterator[tuple[str, Callable[[], Artifact], bool]]:
-    """In the order in which transformers prefers them."""
+    """Each file's name, its reader, and whether it is only a fallback, in the order that transformers prefers."""
     by_lower_name = {name.lower(): name for name in folder.files}
     for name in _PREFERRED:
         if name in by_lower_name:
@@ -146,7 +146,7 @@ def _why_no_tokenizer(folder: Folder, unreadable: Mapping[str, ReadError]) -> st
 
 
 def makes_embeddings(folder: Artifact) -> bool:
-    """A list of modules that cannot be read counts too, since nothing else writes such a file."""
+    """Whether sentence-transformers saved the folder. Even an unreadable modules.json shows that."""
     return MODULES in folder.documents or MODULES in folder.unreadable or pooling_config(folder) is not None
 
 

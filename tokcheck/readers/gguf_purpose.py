@@ -1,4 +1,4 @@
-"""Recognises the GGUF files that accompany a model, and are not to be judged as one."""
+"""Recognises accessories: GGUF files such as projectors, adapters and drafts, which are not checked as models."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def reason_to_skip(artifact: Artifact) -> str | None:
 
 
 def holds_accessory(blob: Blob) -> bool:
-    """A file that cannot be read may be the model, so it is left for its reader to report."""
+    """False for an unreadable file: it may be the model, and its error is reported when it is checked."""
     try:
         return accessory_kind(Artifact(blob.name, Format.GGUF, read_header(blob), source=blob)) is not None
     except ReadError:

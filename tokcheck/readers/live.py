@@ -1,4 +1,4 @@
-"""Objects in memory. They are recognised by shape, because converters bring their own copies of the libraries."""
+"""Reads objects in memory. They are recognised by their attributes, since converters bundle their own libraries."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def read_object(thing: Any) -> Artifact:
 
 
 def _from_transformers(tokenizer: Any, name: str) -> Artifact:
-    """Saving is the one interface that every class and version has, and it shows what would be shipped."""
+    """Reads what `save_pretrained` writes. Every class and version has it, and those files are what gets shipped."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             tokenizer.save_pretrained(scratch)
@@ -62,7 +62,7 @@ def _from_transformers(tokenizer: Any, name: str) -> Artifact:
 
 
 def first_shard(writer: Any) -> dict[str, Any]:
-    """Writers from before split files hold one dictionary, and later ones a list of them."""
+    """The writer's metadata. Old versions of `gguf` keep one dictionary, and newer ones keep one for each shard."""
     keys: dict[str, Any] = writer.kv_data if isinstance(writer.kv_data, dict) else writer.kv_data[0]
     return keys
 

@@ -1,4 +1,8 @@
-"""llama2.c's `tokenizer.bin`: the longest token's length, then a score, a length and the bytes of each token."""
+"""llama2.c's two formats: its tokenizer, and versions 0 to 2 of its model file.
+
+`tokenizer.bin` holds the longest token's length, and then a score, a length and the bytes of each token. A model file
+starts with seven sizes, from which the place of every tensor follows.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ _HEADER_BYTES = 256
 _MOST_LAYERS = 1024
 _ATTENTION = ("attn_q", "attn_k", "attn_v", "attn_output")
 _FEED_FORWARD = ("ffn_gate", "ffn_down", "ffn_up")
-# Kinds of tensor under GGUF's names. Each covers all layers before the next begins.
+# The order of the tensors, under their GGUF names. One kind is stored for all layers before the next kind begins.
 _LEGACY_ORDER = ("token_embd", "attn_norm", *_ATTENTION, "ffn_norm", *_FEED_FORWARD, "output_norm", "rope", "output")
 _ORDER = ("attn_norm", "ffn_norm", "output_norm", "token_embd", *_ATTENTION, *_FEED_FORWARD, "output")
 
@@ -64,7 +68,7 @@ def read_llama2c_tokenizer(blob: Blob) -> Artifact:
 
 
 def _within_limits(entries: Iterator[tuple[float, bytes]], path: str) -> list[tuple[float, bytes]]:
-    """Checked along the way, because every eight zero bytes make an entry."""
+    """Checks the limits while reading, because a file of zeros parses as millions of empty tokens."""
     taken: list[tuple[float, bytes]] = []
     present = 0
     while batch := list(islice(entries, 1 << 16)):
@@ -158,7 +162,7 @@ def read_llama2c_model(blob: Blob) -> Artifact:
 
 
 def _legacy_layout(head: bytes) -> Layout:
-    """Version 0 has no magic number. A negative vocabulary size says that the classifier is stored apart."""
+    """Version 0 has no magic number. A negative vocabulary size means that the output matrix is not tied."""
     hidden, feed_forward, layers, heads, kv_heads, vocab_size, context = _NUMBERS.unpack_from(head)
     return Layout(0, hidden, feed_forward, layers, heads, kv_heads, abs(vocab_size), context, vocab_size > 0)
 

@@ -1,4 +1,4 @@
-"""A pasted llama.cpp load log, as a GGUF of which only the small values are known."""
+"""Reads a pasted llama.cpp load log as a GGUF whose single values are known and whose arrays mostly are not."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tokcheck.readers.text import encoding_of, read_all
 
 SIGNATURE = "llama_model_loader: "
 _MOST_BYTES = 64 * limits.MIB
-# Each gets a stand-in, though the log only states their number.
+# The log states only the number of tokens, and each of them gets a placeholder in memory.
 _MOST_TOKENS = 1 << 20
 _LONGEST_LINE = 2000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -30,7 +30,7 @@ _TOKEN = re.compile(r"(\d{1,12}) '(.*)'$")
 _TYPE_NAMES = ("u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "str", "arr", "u64", "i64", "f64")
 _TYPES = dict(zip(_TYPE_NAMES, GgufType, strict=True))
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
-# Where the summary repeats a value that the dump leaves out or rounds to zero, by the end of its key.
+# The metadata dump omits some values or rounds them to zero. By the end of the key, their labels in the later summary.
 _IN_SUMMARY = {
     "general.architecture": "arch",
     "general.name": "general.name",
@@ -101,7 +101,7 @@ def _field(entry: re.Match[str], info: dict[str, str]) -> Field | None:
 
 
 def _listed_tokens(start: str | None) -> dict[int, str]:
-    """The dump shows the first few."""
+    """The first few tokens, which are all that the dump shows."""
     found: dict[int, str] = {}
     with suppress(ValueError):
         for place, match in enumerate(re.finditer(r'"(?:\\.|[^"\\])*"', start or "")):

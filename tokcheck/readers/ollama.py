@@ -1,4 +1,4 @@
-"""An Ollama model, from the store or from a Modelfile: a GGUF with settings laid over it."""
+"""Reads an Ollama model, from the store or from a Modelfile. It is a GGUF with settings that override its own."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _BLANK = re.compile(r"\s*(?:#[^\n]*\s*)*")
 _COMMAND = re.compile(rf"(?i)({_NAMES})[ \t]+")
 _KEY = re.compile(r"(\w+)[ \t]+")
 _BARE = re.compile(r"[^\n]*")
-# A quoted value may hold quotes, and ends at the first that closes a line.
+# A quoted value may hold quotes, so only a quote at the end of a line closes it.
 _CLOSING = {quotes: re.compile(rf"{quotes}[ \t]*(?=\n|\Z)") for quotes in ('"""', '"')}
 
 

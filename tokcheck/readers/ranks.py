@@ -16,7 +16,7 @@ from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers.text import read_text
 
 _LINE = re.compile(r"([A-Za-z0-9+/]*={0,2})[ \t]+([0-9]{1,18})")
-# tiktoken needs kilobytes for each, and Mistral reserves 1,000.
+# Special tokens that tekken.json counts but does not list. Each costs tiktoken kilobytes; Mistral reserves 1,000.
 _MOST_UNLISTED = 1 << 15
 # Files from before 2025 leave their special tokens to the library.
 _TEKKEN_SPECIALS = (
@@ -80,6 +80,6 @@ def _token(encoded: str, path: str) -> str:
 
 
 def _ranked(specials: Sequence[str], texts: Sequence[str]) -> Vocab:
-    """The pair whose result ranks first is merged first, which is merging by score."""
+    """tiktoken first merges the pair whose result has the lowest rank, so the negated rank serves as a score."""
     kinds = bytes([Kind.CONTROL]) * len(specials) + bytes(Kind.NORMAL if text else Kind.UNUSED for text in texts)
     return Vocab([*specials, *texts], kinds, Spelling.BYTE_LEVEL, [-float(rank) for rank in range(len(kinds))])

@@ -32,14 +32,14 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     offset: int  # from the start of the file
     size: int  # in bytes
-    saved_by: str = ""  # the file's own word: pt, mlx, ...
+    saved_by: str = ""  # the `format` in the file's metadata: pt, mlx, ...
 
 
 def read_tensors(blob: Blob, file: str = "") -> dict[str, Tensor]:
-    """The data need not be there: a caller compares `offset + size` with the size of the blob."""
+    """Reads only the header. To find truncated data, compare `offset + size` with the size of the blob."""
     head = blob.read(0, HEAD_BYTES)
     length = int.from_bytes(head[:_LENGTH_BYTES], "little")
-    # Any eight bytes make a number, but those of a text, such as a server's error in JSON, are no length.
+    # Eight printable bytes are the start of a text, such as a server's error in JSON, and not a length.
     is_text = all(byte in string.printable.encode() for byte in head[:_LENGTH_BYTES])
     has_header = head[_LENGTH_BYTES : _LENGTH_BYTES + 1] == b"{" and not is_text
     if has_header or head[4:_LENGTH_BYTES] == bytes(4):  # a length below 4 GiB, which no other format starts with
@@ -77,7 +77,7 @@ class Weights:
 
     @cached_property
     def _exl2_files(self) -> list[str]:
-        """Every part that the names promise, so that a missing one is noticed."""
+        """All the parts that a name like `output-00001-of-00003` implies, so that a missing one is noticed."""
         names = [name for name in self._folder.files if _EXL2_FILE.fullmatch(name)]
         totals = {int(found[1]) for name in names if (found := re.search(r"-of-(\d{5})\.", name))}
         total = min(max(totals, default=0), _MOST_PARTS)

@@ -44,7 +44,7 @@ def read_sentencepiece(blob: Blob) -> Artifact:
 def from_proto(path: str, proto: Any, source: Blob | None = None) -> Artifact:
     limits.refuse_above(limits.MAX_TOKENS, len(proto.pieces), "tokens", path)
     texts, kinds, scores = [], bytearray(), []
-    for piece in proto.pieces:  # in one pass, since each piece is wrapped anew on every visit
+    for piece in proto.pieces:  # in one pass, since protobuf builds a new object on each access
         texts.append(piece.piece)
         kinds.append(piece.type)
         scores.append(piece.score)

@@ -33,7 +33,7 @@ def from_document(path: str, document: Json, source: Blob | None = None, quirk: 
 
 
 def is_version_2(document: Any) -> bool:
-    """`tokenizers` 1.x saves a pipeline in terms of its own, which 0.2x cannot read."""
+    """`tokenizers` 1.x saves the pipeline in a new format, which 0.2x cannot read."""
     return isinstance(document, Mapping) and document.get("version") == "2.0"
 
 
@@ -129,7 +129,7 @@ def _merges(path: str, model: Json) -> list[str] | None:
 
 
 def _spelling(document: Json, ids: Mapping[str, int]) -> Spelling:
-    """The table outranks the pipeline, because a wrong pipeline over a sound table is a fault to report."""
+    """How the tokens write a space. The vocabulary decides before the pipeline, which may be the faulty part."""
     if model_type(document) == "WordPiece":
         return Spelling.WORDPIECE
     if "▁" in ids:

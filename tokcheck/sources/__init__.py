@@ -1,1 +1,1 @@
-"""Where bytes live. Each source gives named blobs that can be read by range."""
+"""The places that a model can be read from: this computer, the Hub and Ollama's store. Each gives blobs."""

@@ -22,7 +22,7 @@ def may_be_a_model(name: str) -> bool:
 
 
 def first_model(names: Sequence[str], is_accessory: Callable[[str], bool]) -> str | None:
-    """`is_accessory` reads a header of some megabytes, so it is not asked about a lone file with an ordinary name."""
+    """The first file that is a model. `is_accessory` reads megabytes, so a lone file with a usual name is trusted."""
     if len(names) == 1 and not _MAY_BE_A_DRAFT.search(names[0]):
         return names[0]
     return next((name for name in names if not is_accessory(name)), None)

@@ -1,4 +1,4 @@
-"""The signs that an in-place write leaves until it is complete, and where its undo file lies."""
+"""Recognises a model whose in-place fix was interrupted, and finds its undo file."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.display import shell_path
 from tokcheck.model.errors import ReadError
 
-SPOILED_MAGIC = b"UNDO"  # stands in for a GGUF's own, so that no runtime loads half a header
+SPOILED_MAGIC = b"UNDO"  # replaces `GGUF` during a write, so that no runtime loads half a header
 FOLDER_MARKER = ".tokcheck-writing"
 UNDO_SUFFIX = ".tokcheck-undo"
 
 
 def undo_path(path: Path) -> Path:
-    """Beside what `path` resolves to, but inside a folder whose parent takes no new file."""
+    """The undo file lies beside the model. For a folder whose parent is read-only, it lies inside the folder."""
     real = Path(os.path.realpath(path))
     beside, inside = real.parent / (real.name + UNDO_SUFFIX), real / UNDO_SUFFIX
     if not os.path.isdir(real) or os.path.exists(beside):

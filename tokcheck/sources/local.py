@@ -22,7 +22,7 @@ def describe_os_error(error: Exception) -> str:
 
 
 class FileBlob(Blob):
-    """A file as it was when it was opened. It never gives bytes of a later version, and `chdir` does not affect it."""
+    """A local file. Reading raises if the file has changed since it was opened, and `chdir` does not affect it."""
 
     local_path: Path
 
@@ -108,7 +108,7 @@ def open_local(path: str) -> Blob | Folder:
 
 
 def _blob_or_error(path: str) -> FileBlob | ReadError:
-    """Every file is looked at when the folder is listed, but a bad one is an error only for whoever opens it."""
+    """Each file's version is noted when the folder is listed. A bad file raises only when it is opened."""
     try:
         return FileBlob(path)
     except ReadError as error:

@@ -14,7 +14,7 @@ from tokcheck.sources.local import open_local
 def open_source(
     name: str | os.PathLike[str], run: Run, is_accessory: Callable[[Blob], bool] = lambda _: False
 ) -> Blob | Folder:
-    """A path object is always local. Where several files fit a `:quant`, `is_accessory` rules some out by content."""
+    """A path object is always local. Where several files fit a `:quant`, `is_accessory` rules out drafts and such."""
     remote = parse_remote(name) if isinstance(name, str) else None
     if remote is None:
         return open_local(os.fsdecode(name))

@@ -1,4 +1,8 @@
-"""The spellings of a place on the Hub. Nothing here touches the network."""
+"""Parses the names of models on the Hub.
+
+huggingface_hub has a parser too, but not in 0.x and without `:quant`. A local run must also tell a path from a
+name on the Hub, and should not pay for importing that library.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,7 @@ class Remote:
     revision: str = MAIN
     path: str = ""
     quant: str = ""
-    bare: str = ""  # as typed, if it could as well be a mistyped path
+    bare: str = ""  # the name as typed, if it was a plain `org/repo`, which could also be a mistyped path
 
     def __str__(self) -> str:
         revision = "" if self.revision == MAIN else "@" + quote(self.revision, safe="")
@@ -59,7 +63,7 @@ def parse_remote(name: str) -> Remote | None:
 
 
 def repository_in(text: str) -> str | None:
-    """The id in `org/repo` or in that repository's address, and nothing else: for names that a file supplies."""
+    """The repository in `org/repo` or in its web address. Nothing else is accepted, since a file supplies `text`."""
     site = _SITE.match(text)
     match = re.fullmatch(_REPO, text[site.end() :].rstrip("/") if site else text)
     return match["repo"] if match and _remote(match) and not match["repo"].startswith(_OTHER_KINDS) else None
