@@ -18,7 +18,7 @@ class Hub:
         self.faults = set()
         self.requests = []  # (is it to the storage, method, path, Authorization)
         self.sent = 0
-        self.seen = set()  # (method, path, Range)
+        self.seen = set()  # (method, file name, Range)
         self.limited_until = None
         self.closing = threading.Event()
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
@@ -65,7 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.hub = self.server.hub
         hub.requests.append((self.server.is_storage, self.command, self.path, self.headers["Authorization"]))
-        request = (self.command, self.path, self.headers["Range"])
+        # A retry may come with a newly signed address, so only the file's name counts.
+        request = (self.command, self.path.rpartition("/")[2], self.headers["Range"])
         self.is_repeated = request in hub.seen
         hub.seen.add(request)
         if "hang-up-once" in hub.faults and not self.is_repeated:
