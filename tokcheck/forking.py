@@ -2,10 +2,8 @@
 
 A forked process has only the thread that forked, so a lock that another thread held stays locked for good. Python takes
 two kinds of lock on tokcheck's behalf: one for each module being imported, and before 3.12 one for each
-`cached_property`. The locks around child processes are looked after in `runtimes/worker.py`.
+`cached_property`. The locks around child processes are looked after in `runtimes/child/worker.py`.
 """
-
-from __future__ import annotations
 
 import _thread
 import os

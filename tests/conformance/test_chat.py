@@ -16,7 +16,7 @@ from tokcheck.compare.solo import faults_of
 from tokcheck.knowledge.llamacpp import BUILT_IN
 from tokcheck.model.run import Run
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.chat.rendering import render
+from tokcheck.runtimes.chat.prompts import render
 from tokcheck.runtimes.chat.sandbox import TODAY
 
 CHAT_RULES = [

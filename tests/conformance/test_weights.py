@@ -20,7 +20,6 @@ from tests.support import copy_folder
 from tokcheck.api.inputs import open_model
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.rule import Stage
-from tokcheck.runtimes.network.dispatch import tensors_of
 
 RULES = [rule.name for rule in all_rules() if rule.stage is Stage.WEIGHTS]
 QWEN3_NEXT = {
@@ -214,5 +213,5 @@ def test_mlx_matrices_decode_as_in_mlx(tmp_path, bits):
     parts = mx.quantize(mx.array(np.random.default_rng(0).normal(size=(9, 96)).astype("f4")), **settings)
     folder = copy_folder(tiny_model("llama"), tmp_path, {"config.json": lambda old: old.update(quantization=settings)})
     mx.save_safetensors(str(folder / "model"), dict(zip(("m.weight", "m.scales", "m.biases"), parts, strict=True)))
-    decoded = tensors_of(open_model(folder))["m.weight"].rows([8, 0, 3])
+    decoded = open_model(folder).tensors["m.weight"].rows([8, 0, 3])
     np.testing.assert_allclose(decoded, np.array(mx.dequantize(*parts, **settings))[[8, 0, 3]], atol=1e-6)

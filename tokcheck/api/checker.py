@@ -15,7 +15,8 @@ from tokcheck.model.errors import FileError
 from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
 from tokcheck.model.run import Run
 from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
-from tokcheck.runtimes.chat import rendering
+from tokcheck.runtimes.chat.prompts import renderable
+from tokcheck.runtimes.chat.rendering import start_renderer
 from tokcheck.runtimes.runtime import Model
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ class Checker:
         # Each distinct tokenizer so far, with what was found about its first file.
         self._tokenizers: list[tuple[Any, Outcome]] = []
         if reference is not None:
-            reference.warm_up()
+            reference.runtime.start_loading(reference)
 
     def report(self, model: Model, more_probes: Sequence[str] = ()) -> Report:
         if reason := reason_to_skip(model.artifact):
@@ -38,7 +39,7 @@ class Checker:
         sides = (model,) if self.reference is None else (self.reference, model)
         report = Report(
             pairs=(outcome.pair,) if outcome.pair else (),
-            checked=(Checked(path=model.path, runtime=model.runtime, same_as=outcome.same_as),),
+            checked=(Checked(path=model.path, runtime=model.runtime.name, same_as=outcome.same_as),),
             findings=tuple(outcome.ledger.findings()),
             skipped=(*outcome.ledger.skipped, *idle),
             not_encoded=tuple(
@@ -64,17 +65,19 @@ class Checker:
         return plan_fixes(model, self.ledger, lambda entry: self.selection.keeps(entry.finding()), unsafe)
 
     def ledger(self, model: Model) -> Ledger:
-        """For a model edited in memory. No file is later called its twin, so what gets written is judged afresh."""
+        """For a model edited in memory. No file is later compared with it, so what gets written is judged afresh."""
         return Ledger() if accessory_kind(model.artifact) else self._run(model, is_stored=False).ledger
 
     def _run(self, model: Model, more_probes: Sequence[str] = (), is_stored: bool = True) -> Outcome:
         if self._last is None or self._last[0] is not model:
-            model.warm_up()
-            rendering.warm_up(model)
+            # Both children start now, and load on another core while the first rules run.
+            model.runtime.start_loading(model)
+            if renderable(model):
+                start_renderer()
             inputs = tokenizer_inputs(model)
-            twin = next((outcome for seen, outcome in self._tokenizers if seen == inputs), None)
-            self._last = model, run_rules(self.reference, model, self.run, more_probes, twin)
-            if is_stored and inputs is not None and twin is None:
+            earlier = next((outcome for seen, outcome in self._tokenizers if seen == inputs), None)
+            self._last = model, run_rules(self.reference, model, self.run, more_probes, earlier)
+            if is_stored and inputs is not None and earlier is None:
                 self._tokenizers.append((inputs, self._last[1]))
         return self._last[1]
 

@@ -21,7 +21,7 @@ def encode_with_each(models: Sequence[Model], text: str, add_special: bool) -> l
     for model in models:
         ids = encode_or_raise(model, text, add_special)
         hints = [*_escape_hints(text), *_marker_hints(model, text, ids)][:_MOST_HINTS]
-        results.append({"path": model.path, "runtime": model.runtime, **encoding(model, ids), "hints": hints})
+        results.append({"path": model.path, "runtime": model.runtime.name, **encoding(model, ids), "hints": hints})
     return results
 
 

@@ -15,7 +15,7 @@ from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
 from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.readers.ollama import read_stored
-from tokcheck.runtimes.registry import resolve, with_real_engine
+from tokcheck.runtimes.registry import open_named, resolve, with_real_engine
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.tokenizers.runtime import read_while_loading
 from tokcheck.sources import ollama_store
@@ -26,6 +26,8 @@ def read(source: object, run: Run | None = None) -> Artifact:
     run = run or Run()
     if isinstance(known := getattr(source, "_artifact", None), Artifact):  # what `load` returns
         return known
+    if isinstance(source, str) and (held := open_named(source)):
+        return held
     if isinstance(source, str) and source.startswith(ollama_store.PREFIX) and not os.path.lexists(source):
         return read_stored(source.removeprefix(ollama_store.PREFIX), run)
     if isinstance(source, str | os.PathLike):

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tokcheck.knowledge.families import family_of
+from tokcheck.model.artifact import Format
 from tokcheck.model.display import escape
 from tokcheck.model.errors import UsageError
+from tokcheck.model.setting import Setting
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.runtime import Model
 
 
 def overview(model: Model) -> dict[str, Any]:
@@ -19,8 +21,10 @@ def overview(model: Model) -> dict[str, Any]:
     return {
         "path": model.path,
         "format": model.artifact.format.value,
-        "runtime": model.runtime,
-        "algorithm": "bpe by rank" if model.library == "tiktoken" else pipeline.algorithm,
+        "runtime": model.runtime.name,
+        "algorithm": "bpe by rank"
+        if model.artifact.main.format in (Format.TIKTOKEN, Format.TEKKEN)
+        else pipeline.algorithm,
         "family": family and family.name,
         "tokens": len(vocab),
         "types": {kind.name.lower(): number for kind in Kind if (number := vocab.kinds.count(kind))},
@@ -39,7 +43,7 @@ def overview(model: Model) -> dict[str, Any]:
 
 
 def _fit(model: Model) -> dict[str, Any] | None:
-    if model.library != "tokenizers":
+    if not model.traits.stores_pipeline:
         return None  # before the import, which brings the probes
     from tokcheck.compare.needs import is_byte_level_json
     from tokcheck.compare.rules.pipeline.pre_fit import fit_for
@@ -49,11 +53,16 @@ def _fit(model: Model) -> dict[str, Any] | None:
 
 
 def _setting(found: Setting[Any] | None) -> dict[str, Any] | None:
-    return None if found is None else {"value": found.value, "origin": found.origin, "location": found.location}
+    return None if found is None else {"value": found.value, "origin": found.origin, "location": str(found.location)}
 
 
 def _token(model: Model, found: Setting[Any]) -> dict[str, Any]:
-    return {"id": found.value, "text": model.text_of(found.value), "origin": found.origin, "location": found.location}
+    return {
+        "id": found.value,
+        "text": model.text_of(found.value),
+        "origin": found.origin,
+        "location": str(found.location),
+    }
 
 
 def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
@@ -82,14 +91,13 @@ def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
 
 def chat(model: Model, conversation: str = "") -> dict[str, Any]:
     """A conversation as the model receives it. By default, the fullest ordinary one that the template takes."""
-    from tokcheck.runtimes.chat.prompts import prompt_ids
-    from tokcheck.runtimes.chat.rendering import render
-    from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, main_name, sources
+    from tokcheck.runtimes.chat.prompts import prompt_ids, render
+    from tokcheck.runtimes.runtime import TOOL_TEMPLATE
 
-    name = main_name(model)
+    name = model.main_template
     if name is None:
         raise UsageError(f"{model.path} has no chat template")
-    if conversation and CONVERSATIONS[conversation].tools and TOOL_TEMPLATE in sources(model):
+    if conversation and CONVERSATIONS[conversation].tools and TOOL_TEMPLATE in model.template_texts:
         name = TOOL_TEMPLATE
     rendered = render(model, name)
     conversation = conversation or next((key for key in ("system-turns", "turns") if key in rendered.texts), "question")
@@ -98,7 +106,7 @@ def chat(model: Model, conversation: str = "") -> dict[str, Any]:
     text = rendered.texts[conversation]
     return {
         "path": model.path,
-        "runtime": model.runtime,
+        "runtime": model.runtime.name,
         "template": name,
         "conversation": conversation,
         "text": text,

@@ -8,7 +8,6 @@ from contextlib import suppress
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
 from tokcheck.model.errors import EncodeError, TokcheckError, UsageError
-from tokcheck.runtimes.network.dispatch import model_config, tensors_of
 from tokcheck.runtimes.runtime import Model
 
 
@@ -34,7 +33,7 @@ class Tokenizer:
 
     @property
     def runtime(self) -> str:
-        return self._model.runtime
+        return self._model.runtime.name
 
     @property
     def tokens(self) -> Sequence[str]:
@@ -74,10 +73,10 @@ class Tokenizer:
 
 def encode_or_raise(model: Model, text: str, add_special: bool) -> list[int]:
     if model.encode_error:
-        raise type(model.encode_error)(f"{model.path}: cannot encode with {model.runtime}: {model.encode_error}")
+        raise type(model.encode_error)(f"{model.path}: cannot encode with {model.runtime.name}: {model.encode_error}")
     ids = model.encoder.encode_many([text], add_special)[0]
     if ids is None:
-        raise EncodeError(f"{model.path}: {model.runtime} fails on this text")
+        raise EncodeError(f"{model.path}: {model.runtime.name} fails on this text")
     return ids
 
 
@@ -88,6 +87,5 @@ def load(source: object) -> Tokenizer:
     if model.artifact.source and model.artifact.source.local_path:
         # Read now what `compare` and `check` would read later, except the tensors' values. They report any fault.
         with suppress(TokcheckError):
-            tensors_of(model)
-            model_config(model)
+            _ = model.tensors, model.config
     return Tokenizer(model)

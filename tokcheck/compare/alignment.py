@@ -10,10 +10,10 @@ from itertools import compress, count, groupby
 from operator import ne
 
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
+from tokcheck.model.setting import Setting
 from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name, spell
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind
-from tokcheck.runtimes.network.shapes import embedding_rows
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.runtime import Model
 
 _SPACE_MARKS = str.maketrans({"▁": " ", "Ġ": " ", UNREACHABLE: None})
 _SHORTEST_TELLING_RUN = 8
@@ -76,7 +76,7 @@ class Alignment:
 
     @cached_property
     def _rows(self) -> Setting[int] | None:
-        return embedding_rows(self._models[0])
+        return self._models[0].embedding_rows
 
     def _is_alike(self, i: int) -> bool:
         """Other texts that are no difference."""
@@ -163,8 +163,8 @@ class Alignment:
             return Cause.VARIANTS_MERGED
         if is_special:
             return Cause.SPECIAL_MISSING
-        twin = left.index.get(right.texts[i]) if self.same_spelling else None
-        return Cause.DUPLICATED if twin is not None and twin not in self.differing else Cause.RENAMED
+        original = left.index.get(right.texts[i]) if self.same_spelling else None
+        return Cause.DUPLICATED if original is not None and original not in self.differing else Cause.RENAMED
 
     def _is_harmless(self, i: int) -> bool:
         for model, other in (self._models, self._models[::-1]):
@@ -200,7 +200,7 @@ def _may_be_unseen(model: Model, other: Model, i: int) -> bool:
     vocab = model.vocab
     if not vocab.has(i) or vocab.is_placeholder(i):
         return True
-    is_listed = i in model.side_tokens or model.library == "tokenizers"
+    is_listed = i in model.side_tokens or model.traits.lists_added_tokens
     return vocab.kinds[i] in SPECIAL_KINDS and not is_listed
 
 

@@ -55,7 +55,8 @@ def all_rules() -> tuple[Rule, ...]:
     modules = [importlib.import_module(f"tokcheck.compare.rules.{name}").__name__ for name in _MODULES]
     # A module whose import was interrupted has registered some of its rules twice.
     rules = {rule.name: rule for rule in REGISTRY}.values()
-    return tuple(sorted(rules, key=lambda rule: (rule.stage, modules.index(rule.function.__module__))))
+    places = {name: place for place, name in enumerate(modules)}
+    return tuple(sorted(rules, key=lambda rule: (rule.stage, places.get(rule.function.__module__, len(places)))))
 
 
 def rule_named(name: str) -> Rule:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
+from tokcheck.compare import needs
 from tokcheck.compare.alignment import Alignment
 from tokcheck.compare.probes.for_pair import probes_for
 from tokcheck.compare.rule import UncheckedError
@@ -55,12 +56,17 @@ class Comparison:
     def surfaces_differ(self, text: str, edited: Model | None = None) -> bool:
         return len(set(self.surfaces(text, edited))) > 1
 
-    def involves(self, library: str) -> bool:
-        return library in (self.reference.library, self.candidate.library)
+    @property
+    def sides(self) -> needs.Sides:
+        return {needs.REFERENCE: self.reference, needs.CANDIDATE: self.repaired}
+
+    @property
+    def can_encode(self) -> bool:
+        return needs.encoder(self.sides) is None
 
     @property
     def same_library(self) -> bool:
-        return self.reference.library == self.candidate.library
+        return self.reference.runtime.library == self.candidate.runtime.library
 
     def attempt(self, edits: Sequence[Edit]) -> Model | None:
         """The repaired candidate with these edits too, or None if its format cannot hold them."""
@@ -74,14 +80,10 @@ class Comparison:
         self._attempts = [*self._attempts[-1:], (self.repaired, edits, result)]
         return result
 
-    def need_encoders(self) -> None:
-        for side, model in (("reference", self.reference), ("candidate", self.repaired)):
-            if model.encode_error:
-                raise UncheckedError(f"the {side} cannot encode: {model.encode_error}")
-
     def differing(self, texts: Sequence[str] | None = None, model: Model | None = None) -> list[str]:
         """The texts (by default, the probes) on which the repaired candidate still departs from the reference."""
-        self.need_encoders()
+        if unmet := needs.encoder(self.sides):
+            raise UncheckedError(unmet.reason)
         texts = self.probes if texts is None else texts
         results = zip(
             texts, self.reference.encode_many(texts), (model or self.repaired).encode_many(texts), strict=True

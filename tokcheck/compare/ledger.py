@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokcheck.compare.needs import Gap, Unmet
-from tokcheck.compare.rule import Fault, Rule
+from tokcheck.compare.rule import Fault, Rule, Stage
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import SEVERITY_RANK, Finding, Severity, Skip
 
@@ -34,15 +34,15 @@ class Entry:
     def fingerprint(self) -> str:
         """Leaves out the wording and the path, so that it outlives both."""
         subjects = sorted(map(str, self.fault.subjects))
-        identity = "\n".join([self.rule.name, self.fault.location, *subjects])
+        identity = "\n".join([self.rule.name, str(self.fault.location), *subjects])
         return hashlib.sha256(identity.encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
     def covers(self, fault: Fault) -> bool:
         mine = frozenset(self.fault.subjects)
         ids = [subject for subject in fault.subjects if isinstance(subject, int)]
-        shares_setting = any(isinstance(subject, str) and subject in mine for subject in fault.subjects)
+        shares_setting = any(not isinstance(subject, int) and subject in mine for subject in fault.subjects)
         # A fault about one setting names its token too, but that does not make it the cause of all else on that token.
-        is_about_tokens = self.rule.stage.name in ("TABLE", "TYPES")
+        is_about_tokens = self.rule.stage in (Stage.TABLE, Stage.TYPES)
         return shares_setting or (is_about_tokens and bool(ids) and mine.issuperset(ids))
 
     def finding(self) -> Finding:
@@ -55,7 +55,7 @@ class Entry:
             severity=self.severity,
             blame=fault.blame,
             path=self.path,
-            location=fault.location,
+            location=str(fault.location),
             message=fault.message,
             evidence=evidence,
             consequences=tuple(replace(entry.finding(), fix=None) for entry in self.consequences),

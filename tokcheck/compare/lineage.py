@@ -13,18 +13,14 @@ from tokcheck.compare.rule import UncheckedError
 from tokcheck.compare.rules.architecture.settings import drifts
 from tokcheck.compare.rules.weights.attention import projections
 from tokcheck.compare.rules.weights.embedding_match import sampled_runs
-from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EncodeError, UnsupportedError
-from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.memo import memoized
+from tokcheck.model.setting import Location, is_role
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
-from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.network.config import ModelConfig
-from tokcheck.runtimes.network.dispatch import model_config, tensors_of
-from tokcheck.runtimes.network.layout import fits, layout_of
-from tokcheck.runtimes.network.shapes import embedding_rows
+from tokcheck.runtimes.network.layout import fits
 from tokcheck.runtimes.runtime import Model
 
 # How publishers name the tokens that they leave free for fine-tunes.
@@ -44,7 +40,7 @@ class Relation(Enum):
 class Lineage(NamedTuple):
     relation: Relation
     reason: str = ""
-    location: str = ""
+    location: Location | str = ""
 
 
 @memoized
@@ -63,14 +59,14 @@ def lineage_of(comparison: Comparison) -> Lineage:
 
 
 def _other_network(reference: Model, candidate: Model) -> Lineage | None:
-    expected, found = model_config(reference), model_config(candidate)
+    expected, found = reference.config, candidate.config
     if expected is None or found is None:
         return None
     if other := _other_architecture(expected, found):
         return other
     # Architectures that we do not know may count their feed-forward size in different ways.
     sizes = ["hidden", "layers", *["feed_forward"] * bool(expected.architecture and found.architecture)]
-    layout = layout_of(candidate.artifact)
+    layout = candidate.layout
     # Tensors that fit the reference's sizes show that the candidate only declares its own wrongly.
     if (changed := drifts(expected, found, sizes)) and not (layout and fits(expected, layout)):
         return Lineage(Relation.OTHER_MODEL, str(changed[0]), changed[0].found.location)
@@ -79,7 +75,7 @@ def _other_network(reference: Model, candidate: Model) -> Lineage | None:
 
 def _other_architecture(expected: ModelConfig, found: ModelConfig) -> Lineage | None:
     wanted, named = expected.architecture, found.architecture
-    if not (wanted and named) and (expected.flavour == "gguf") == (found.flavour == "gguf"):
+    if not (wanted and named) and expected.is_restated == found.is_restated:
         # Without our table, names can be compared only where both follow the same convention.
         wanted, named = expected.model_type, found.model_type
     if wanted and named and wanted.value.removesuffix("_text") != named.value.removesuffix("_text"):
@@ -91,7 +87,7 @@ def _other_architecture(expected: ModelConfig, found: ModelConfig) -> Lineage | 
 def _other_embedding(comparison: Comparison) -> Lineage | None:
     """The reference has trained tokens for which the candidate has no room, as a fine-tune has against its base."""
     reference = comparison.reference
-    expected, found = embedding_rows(reference), embedding_rows(comparison.candidate)
+    expected, found = reference.embedding_rows, comparison.candidate.embedding_rows
     if expected is None or found is None:
         return None
     lacking = (i for cause in _LACKING for i in comparison.alignment.groups[cause])
@@ -106,7 +102,7 @@ def _fine_tuned(comparison: Comparison) -> Lineage | None:
     if own := own_tokens(comparison):
         reason = f"it has {count(own, 'token')} of its own: {listing(map(candidate.describe, own), 3)}"
         return Lineage(Relation.ANCESTOR, reason, candidate.locate("tokens"))
-    if tensors_of(comparison.reference) and tensors_of(candidate) and _has_other_weights(comparison):
+    if comparison.reference.tensors and candidate.tensors and _has_other_weights(comparison):
         return Lineage(Relation.ANCESTOR, "its weights differ from the reference's", "tensors")
     return None
 
@@ -128,9 +124,7 @@ def _unconfirmed(comparison: Comparison, has_tables: bool) -> Lineage | None:
         return Lineage(Relation.UNCONFIRMED, reference.partial.reason, location)
     if isinstance(reference.encode_error, EncodeError):
         return Lineage(Relation.UNCONFIRMED, "the reference does not load, so it may be damaged itself", location)
-    states_shapes = all(
-        (config := model_config(model)) and config.hidden for model in (reference, comparison.candidate)
-    )
+    states_shapes = all((config := model.config) and config.hidden for model in (reference, comparison.candidate))
     if has_tables and not states_shapes and any(comparison.alignment.groups[cause] for cause in _LACKING):
         reason = "the reference has more tokens, and no model settings show that the two are the same model"
         return Lineage(Relation.UNCONFIRMED, reason, location)
@@ -142,7 +136,7 @@ def own_tokens(comparison: Comparison) -> list[int]:
     reference, candidate = comparison.reference.vocab, comparison.candidate
     vocab, alignment = candidate.vocab, comparison.alignment
     # A GGUF with more tokens than rows does not load, and those past the last row cannot have been trained.
-    rows = embedding_rows(candidate) if candidate.artifact.format is Format.GGUF else None
+    rows = candidate.embedding_rows if candidate.traits.fills_every_row else None
     size = min(len(vocab), rows.value) if rows else len(vocab)
     others = alignment.differing.difference(*(alignment.groups[cause] for cause in NO_FAULT), alignment.moved.values())
     ids = (i for i in sorted(others) if i < size and not vocab.is_placeholder(i))
@@ -163,7 +157,7 @@ class Additions:
     def __init__(self, comparison: Comparison) -> None:
         self._tune = tune = comparison.candidate
         self._tokens = set(own_tokens(comparison))
-        inherited, own = ("".join(sources(model).values()) for model in (comparison.reference, tune))
+        inherited, own = ("".join(model.template_texts.values()) for model in (comparison.reference, tune))
         # A fine-tune often gives an inherited token a new job, such as ending its turns.
         adopted = {i for i in tune.whole_ids if (text := tune.text_of(i)) in own and text not in inherited}
         self._markers = self._tokens | adopted
@@ -171,7 +165,7 @@ class Additions:
     def are_harmed_by(self, edit: Edit) -> bool:
         tune, setting, value = self._tune, edit.setting, edit.value
         if setting == "template":
-            return edit.key in sources(tune)
+            return edit.key in tune.template_texts
         if setting == "tokens":
             return any(i in value.rows or (value.size is not None and i >= value.size) for i in self._tokens)
         if setting == "merges":
@@ -180,4 +174,4 @@ class Additions:
             return any(kind not in WHOLE_KINDS for i, kind in value.items() if i in self._markers)
         if setting == "stops":
             return any(i not in value for i in self._markers.intersection(tune.stops or ()))
-        return setting in ROLE_KEYS and tune.id_of(setting) in self._markers
+        return is_role(setting) and tune.id_of(setting) in self._markers

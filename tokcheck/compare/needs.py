@@ -8,12 +8,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.display import quote
+from tokcheck.model.setting import End, Role
 from tokcheck.model.spelling import Spelling
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.chat.templates import sources
 from tokcheck.runtimes.llamacpp.runtime import needs_pre
-from tokcheck.runtimes.network.dispatch import model_config, tensors_of
-from tokcheck.runtimes.purpose import Purpose, purpose_of
+from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
 
 MODEL, REFERENCE, CANDIDATE = "the model", "the reference", "the candidate"
@@ -58,6 +58,10 @@ def of_candidate(need: Need) -> Need:
     return lambda sides: need({CANDIDATE: sides[CANDIDATE]})
 
 
+def of_reference(need: Need) -> Need:
+    return lambda sides: need({REFERENCE: sides[REFERENCE]})
+
+
 def all_of(*needs: Need) -> Need:
     return lambda sides: first_unmet(needs, sides)
 
@@ -85,7 +89,7 @@ class _ForPurpose:
     gap: Gap
 
     def __call__(self, sides: Sides) -> Unmet | None:
-        purposes = ((name, purpose_of(model)) for name, model in sides.items())
+        purposes = ((name, model.purpose) for name, model in sides.items())
         return next((Unmet(f"{name} is {it.value}", self.gap) for name, it in purposes if not self.fits(it)), None)
 
 
@@ -123,17 +127,17 @@ def _is_written_tokenizer_json(model: Model) -> bool:
 def is_byte_level_json(model: Model) -> bool:
     is_byte_level_bpe = model.pipeline.algorithm == "bpe" and model.vocab.spelling is Spelling.BYTE_LEVEL
     # llama.cpp has no pre-tokenizer that marks the end of a word, as CLIP's does.
-    return model.library == "tokenizers" and is_byte_level_bpe and "end_of_word_suffix" not in model.pipeline.rest
+    return model.traits.stores_pipeline and is_byte_level_bpe and "end_of_word_suffix" not in model.pipeline.rest
 
 
-def role(name: str) -> Need:
+def role(name: Role) -> Need:
     stated = each_side(lambda model: name in model.ids, f"names no {name.upper()} token", Gap.ABSENT)
     return all_of(ROLES, stated)
 
 
-def flag(name: str) -> Need:
+def flag(name: End) -> Need:
     complaint = f"does not say whether it adds {name.upper()}"
-    return all_of(ROLES, each_side(lambda model: getattr(model, f"add_{name}"), complaint, Gap.ABSENT))
+    return all_of(ROLES, each_side(lambda model: model.flag(name), complaint, Gap.ABSENT))
 
 
 def encoder(sides: Sides) -> Unmet | None:
@@ -142,10 +146,32 @@ def encoder(sides: Sides) -> Unmet | None:
 
 
 def weights(sides: Sides) -> Unmet | None:
-    lacking = [name for name, model in sides.items() if not tensors_of(model)]
+    lacking = [name for name, model in sides.items() if not model.tensors]
     if len(lacking) == len(sides):
         return Unmet("there are no weights", Gap.ABSENT)
     return Unmet(f"{lacking[0]} has no weights to compare") if lacking else None
+
+
+def tensor_list(sides: Sides) -> Unmet | None:
+    return next((Unmet(model.lacks_tensors) for model in sides.values() if model.lacks_tensors), None)
+
+
+def known_architecture(sides: Sides) -> Unmet | None:
+    for config in (model.config for model in sides.values()):
+        if config and config.architecture is None:
+            name = quote(config.model_type.value) if config.model_type else "of config.json"
+            return Unmet(f"the architecture {name} is not one that tokcheck knows")
+    return None
+
+
+def same_architecture(sides: Sides) -> Unmet | None:
+    names = {model.config.architecture.value for model in sides.values() if model.config and model.config.architecture}
+    return Unmet("the architectures differ") if len(names) > 1 else None
+
+
+def same_width(sides: Sides) -> Unmet | None:
+    widths = {model.config.hidden.value for model in sides.values() if model.config and model.config.hidden}
+    return Unmet("the models are of different sizes") if len(widths) > 1 else None
 
 
 def split_pattern(sides: Sides) -> Unmet | None:
@@ -176,13 +202,15 @@ ROLES = _readable(_names_roles)
 READABLE_STOPS = _readable(_names_stops)
 READABLE_CONFIG = _readable(lambda _, file: file == names.CONFIG)
 STOPS = all_of(READABLE_STOPS, each_side(lambda model: model.stops is not None, "names no stop token", Gap.ABSENT))
-SETTINGS = all_of(READABLE_CONFIG, each_side(model_config, "states no model settings", Gap.ABSENT))
+SETTINGS = all_of(READABLE_CONFIG, each_side(lambda model: model.config, "states no model settings", Gap.ABSENT))
+SAME_ARCHITECTURE = all_of(SETTINGS, tensor_list, known_architecture, same_architecture)
+SAME_NETWORK = all_of(SAME_ARCHITECTURE, same_width)
 # It is known which templates there are, even if that is none.
 TEMPLATE_LIST = all_of(
     _readable(_holds_templates),
     each_side(lambda model: model.templates is not None, "has no place for a chat template", Gap.ABSENT),
 )
-TEMPLATE = all_of(TEMPLATE_LIST, each_side(sources, "has no chat template", Gap.ABSENT))
+TEMPLATE = all_of(TEMPLATE_LIST, each_side(lambda model: model.template_texts, "has no chat template", Gap.ABSENT))
 
 GENERATION = _ForPurpose(lambda purpose: purpose.may_generate, Gap.OTHER_KIND)
 CONTINUATION = _ForPurpose(lambda purpose: purpose.may_continue_text, Gap.OTHER_KIND)

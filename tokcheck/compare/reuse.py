@@ -9,7 +9,6 @@ from tokcheck.compare.catalog import rule_named
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.rule import Rule, Stage
 from tokcheck.model.artifact import Format
-from tokcheck.runtimes.network.shapes import embedding_rows, is_vocabulary_only
 from tokcheck.runtimes.runtime import Model
 
 _PER_QUANT = ("general.file_type", "general.quantization_version", "quantize.", "split.", "tokcheck.padding")
@@ -25,7 +24,7 @@ def tokenizer_inputs(model: Model) -> Any:
     if artifact.format is not Format.GGUF or model.partial:
         return None
     metadata = {key: value for key, value in artifact.content.metadata.items() if not key.startswith(_PER_QUANT)}
-    return metadata, embedding_rows(model), is_vocabulary_only(artifact), artifact.modelfile, model.runtime
+    return metadata, model.embedding_rows, model.lacks_tensors, artifact.modelfile, model.runtime.name
 
 
 def shared_part(ledger: Ledger, old_path: str, new_path: str) -> Ledger | None:

@@ -6,11 +6,13 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from tokcheck.compare.needs import Need
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Blame, Severity
+from tokcheck.model.setting import Location
+from tokcheck.runtimes.runtime import Part
 
 
 class Stage(IntEnum):
@@ -26,19 +28,34 @@ class Stage(IntEnum):
     WEIGHTS = 7
 
 
+class Named(NamedTuple):
+    """A subject of which a model has several, such as its templates."""
+
+    kind: Literal["template", "copies of template", "file", "type of", "rope"]
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+# What a fault is about: a token id, one of several named things, or a setting or topic by its name. Fingerprints are
+# made from these, so a released rule must keep its subjects.
+Subject = int | Named | str
+
+
 @dataclass(frozen=True)
 class Fault:
     """What a rule yields. The runner proves it, folds it and turns it into a `Finding`."""
 
     message: str
-    location: str
+    location: Location | str
     severity: Severity = "error"
     blame: Blame = "candidate"
     help: str = ""
     notes: Sequence[str] = ()
     evidence: dict[str, Any] = field(default_factory=dict)
-    # Token ids and setting names. A later fault about the same ones becomes a consequence of this one.
-    subjects: Collection[int | str] = ()
+    # A later fault about the same things becomes a consequence of this one.
+    subjects: Collection[Subject] = ()
     edits: Sequence[Edit] = ()
     # Texts that may show the difference; the shortest that does becomes the counterexample.
     probes: Sequence[str] = ()
@@ -51,24 +68,38 @@ class Fault:
     workaround: Callable[[str], Iterable[str]] | None = None
     # The fault holds only if the files show the whole tokenizer. Where they may not, it becomes a skip.
     assumes_complete: bool = False
+    # The embedding rows moved along with the tokens, so writing any edit of ids would mix the rows up.
+    pins_ids: bool = False
+    # The reference may not be the source of the candidate, so `fix` stops and shows this finding.
+    doubts_source: bool = False
 
 
 class UncheckedError(Exception):
-    """Raised by a rule that lacks what it needs. The report lists it as skipped, with this reason."""
+    """Raised by a rule that meets, partway, something that it cannot judge. The rule is listed as skipped."""
 
 
 class Rule(NamedTuple):
     name: str
-    stage: Stage
     function: Callable[..., Iterable[Fault]]
-    paired: bool  # takes a `Comparison`; otherwise a `Model`
-    needs: Sequence[Need] = ()
-    may_drift: bool = False  # a descendant may differ from its ancestor in this
-    on_reference: bool = False  # also worth a warning about the reference
+    stage: Stage
+    needs: Sequence[Need]
+    reads: Part | None
+    on_request: str | None
+    may_drift: bool
+    on_reference: bool
+
+    @property
+    def paired(self) -> bool:
+        return "comparison" in self._parameters
 
     @property
     def takes_run(self) -> bool:
-        return "run" in self.function.__annotations__
+        return "run" in self._parameters
+
+    @property
+    def _parameters(self) -> Sequence[str]:
+        code = self.function.__code__
+        return code.co_varnames[: code.co_argcount]
 
     @property
     def description(self) -> str:
@@ -83,25 +114,34 @@ REGISTRY: list[Rule] = []
 RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Iterable[Fault]])
 
 
-def pair_rule(
-    stage: Stage, needs: Sequence[Need] = (), may_drift: bool = False
+def rule(
+    stage: Stage,
+    needs: Sequence[Need] = (),
+    *,
+    reads: Part | Literal["by stage"] | None = "by stage",
+    on_request: str | None = None,
+    may_drift: bool = False,
+    on_reference: bool = False,
 ) -> Callable[[RuleFunction], RuleFunction]:
-    """Registers a rule about a candidate and its reference. It is named after the function."""
-    return _registering(stage, True, needs, may_drift=may_drift)
+    """Registers a function as a rule, under its name with dashes.
 
+    The function takes `model`, to judge one model alone, or `comparison`, to hold a candidate against its reference.
+    It may also take `run`.
 
-def solo_rule(
-    stage: Stage, needs: Sequence[Need] = (), on_reference: bool = False
-) -> Callable[[RuleFunction], RuleFunction]:
-    """Registers a rule about one artifact alone. It is named after the function."""
-    return _registering(stage, False, needs, on_reference=on_reference)
+    Args:
+        needs: The rule is skipped, with the reason, unless all of these are met.
+        reads: The part of a model that it looks at, for inputs that show only some, such as a load log. By default
+            that is the tensors in the architecture and weights stages, and the tokens in the others.
+        on_request: It is costly, and runs only if this name is in `Run.requested`.
+        may_drift: A fine-tune may differ from its base in this, so with `--base` a difference is a warning.
+        on_reference: A fault of the reference is worth a warning too.
+    """
+    if reads == "by stage":
+        reads = "tensors" if stage in (Stage.ARCHITECTURE, Stage.WEIGHTS) else "tokens"
 
-
-def _registering(
-    stage: Stage, paired: bool, needs: Sequence[Need], **options: bool
-) -> Callable[[RuleFunction], RuleFunction]:
     def register(function: RuleFunction) -> RuleFunction:
-        REGISTRY.append(Rule(function.__name__.replace("_", "-"), stage, function, paired, needs, **options))
+        name = function.__name__.replace("_", "-")
+        REGISTRY.append(Rule(name, function, stage, needs, reads, on_request, may_drift, on_reference))
         return function
 
     return register

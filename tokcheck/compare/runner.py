@@ -12,24 +12,20 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.lineage import Additions, Relation, lineage_of
 from tokcheck.compare.needs import REFERENCE, Gap, Unmet
-from tokcheck.compare.probes.counterexamples import counterexample, find_witness
+from tokcheck.compare.probes.counterexamples import counterexample, find_differing_text
 from tokcheck.compare.reuse import concerns_the_file, shared_part
 from tokcheck.compare.rule import Fault, Rule, Stage
 from tokcheck.compare.solo import SoloRun, faults_of, gives_roles_to_real_tokens
-from tokcheck.compare.verdict import judge
+from tokcheck.compare.verdict import verdict_on
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import Finding, Pair, Skip
 from tokcheck.model.run import Run
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 
 _UNTRIED_NOTE = "one side cannot encode, so it is not known whether any text is affected"
 _NO_REFERENCE = Unmet("there is no reference to compare with", Gap.OTHER_KIND)
-_ABOUT_LINEAGE = ("unrelated-tokenizers", "reference-not-source")
-_MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
 
 
 class Objection(NamedTuple):
@@ -52,11 +48,11 @@ def run_rules(
     model: Model,
     run: Run | None = None,
     more_probes: Sequence[str] = (),
-    twin: Outcome | None = None,
+    earlier: Outcome | None = None,
 ) -> Outcome:
-    """`twin` is the outcome for a file with the same tokenizer, whose findings need not be sought again."""
+    """`earlier` is the outcome for a file with the same tokenizer, whose findings need not be sought again."""
     run = run or Run()
-    shared = shared_part(twin.ledger, twin.path, model.path) if twin else None
+    shared = shared_part(earlier.ledger, earlier.path, model.path) if earlier else None
     rules = [rule for rule in all_rules() if shared is None or concerns_the_file(rule)]
     ledger, comparison, is_source = shared or Ledger(), None, False
     if reference is not None:
@@ -68,12 +64,14 @@ def run_rules(
     SoloRun(model, ledger, run, reference, is_source).run(rule for rule in rules if not rule.paired)
     # This comes last, because an edit that is not offered still shows which findings follow from which.
     objection = _limit_edits(comparison, ledger) if comparison else None
-    if twin and shared is not None:
-        return Outcome(model.path, twin.pair and replace(twin.pair, candidate=model.path), ledger, twin.path, objection)
+    if earlier and shared is not None:
+        return Outcome(
+            model.path, earlier.pair and replace(earlier.pair, candidate=model.path), ledger, earlier.path, objection
+        )
     if reference is not None:
         _warn_about_reference(reference, ledger, run)
-    pair = judge(comparison, ledger) if comparison else None
-    return Outcome(model.path, pair, ledger, twin.path if twin else None, objection)
+    pair = verdict_on(comparison, ledger) if comparison else None
+    return Outcome(model.path, pair, ledger, earlier.path if earlier else None, objection)
 
 
 def _limit_edits(comparison: Comparison, ledger: Ledger) -> Objection | None:
@@ -87,7 +85,7 @@ def _limit_edits(comparison: Comparison, ledger: Ledger) -> Objection | None:
             entry.edits, entry.fault = [], replace(entry.fault, help="")
         elif comparison.is_ancestor or relation is Relation.UNCONFIRMED:
             entry.edits = [replace(edit, safe=False) for edit in entry.edits]
-    for entry in (entry for entry in ledger.entries if entry.rule.name in _ABOUT_LINEAGE):
+    for entry in (entry for entry in ledger.entries if entry.fault.doubts_source):
         finding = replace(entry.finding(), severity="error", consequences=())
         return Objection(finding, yields_to_unsafe=relation is Relation.UNCONFIRMED)
     return None
@@ -116,22 +114,21 @@ def _settle(entry: Entry, comparison: Comparison) -> Entry:
     """Proves the fault, then takes it out of the way of the rules that follow."""
     fault = entry.fault
     after = comparison.attempt(fault.edits) if fault.edits else None
-    witness, entry.counterexample = _prove(comparison, fault, after)
-    if fault.unproven and witness is None:
-        can_encode = not (comparison.reference.encode_error or comparison.repaired.encode_error)
-        if can_encode:
+    proof, entry.counterexample = _prove(comparison, fault, after)
+    if fault.unproven and proof is None:
+        if comparison.can_encode:
             entry.fault = fault = replace(fault, severity=fault.unproven, notes=[*fault.notes, "no probe is affected"])
         elif not comparison.candidate.encode_error or not after or after.encode_error:
             entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, _UNTRIED_NOTE])
     if fault.severity == "note":
         return entry
-    if entry.rule.stage is Stage.PIPELINE and fault.severity == "error" and _is_as_mlx_runs_it(comparison, fault):
-        entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, _MLX_NOTE])
+    if entry.rule.stage is Stage.PIPELINE and fault.severity == "error" and (excuse := _excuse(comparison, fault)):
+        entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, excuse])
     if after is not None:
         comparison.repaired = after
         entry.edits = list(fault.edits) if gives_roles_to_real_tokens(after, fault.edits) else []
     elif fault.workaround:
-        if not (comparison.reference.encode_error or comparison.repaired.encode_error):
+        if comparison.can_encode:
             comparison.work_around(fault.workaround)
     elif entry.rule.stage in (Stage.TABLE, Stage.TYPES):
         comparison.explained_ids.update(subject for subject in fault.subjects if isinstance(subject, int))
@@ -142,23 +139,26 @@ def _settle(entry: Entry, comparison: Comparison) -> Entry:
 
 def _prove(comparison: Comparison, fault: Fault, after: Model | None) -> tuple[str | None, dict[str, Any] | None]:
     try:
-        witness = find_witness(comparison, fault, after) if fault.probes else None
-        if witness is None:
+        text = find_differing_text(comparison, fault, after) if fault.probes else None
+        if text is None:
             return None, None
-        return witness, counterexample(comparison.reference, comparison.candidate, witness, fault.add_special)
+        return text, counterexample(comparison.reference, comparison.candidate, text, fault.add_special)
     except EncodeError:
         return None, None
 
 
-def _is_as_mlx_runs_it(comparison: Comparison, fault: Fault) -> bool:
-    """mlx-lm loads and saves a tokenizer through transformers 5, which builds this pipeline from the reference too."""
-    config = model_config(comparison.candidate)
-    if not fault.probes or config is None or config.flavour != "mlx" or comparison.candidate.encode_error:
-        return False
-    as_run = rebuilt(comparison.reference.artifact)
-    if as_run is None or as_run.encode_error:
-        return False
-    return as_run.encode_many(fault.probes) == comparison.candidate.encode_many(fault.probes)
+def _excuse(comparison: Comparison, fault: Fault) -> str | None:
+    """Why a difference is harmless, if the tool that made the candidate gives the same ids for the reference too."""
+    candidate = comparison.candidate
+    if (
+        fault.probes
+        and not candidate.encode_error
+        and (found := candidate.runtime.reloaded(candidate, comparison.reference))
+    ):
+        as_run, reason = found
+        if not as_run.encode_error and as_run.encode_many(fault.probes) == candidate.encode_many(fault.probes):
+            return reason
+    return None
 
 
 def _concerns_added_tokens(comparison: Comparison, entry: Entry) -> bool:

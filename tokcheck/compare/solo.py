@@ -8,34 +8,32 @@ from functools import partial
 from typing import Any
 
 from tokcheck.compare.ledger import Entry, Ledger
-from tokcheck.compare.needs import CANDIDATE, MODEL, REFERENCE, Gap, Sides, Unmet, first_unmet, purpose_unmet
+from tokcheck.compare.needs import MODEL, Gap, Sides, Unmet, first_unmet, purpose_unmet
 from tokcheck.compare.rule import Fault, Rule, UncheckedError
+from tokcheck.compare.rules.files.loading import load_refused
 from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError, EncodeError, UnsupportedError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.run import Run
-from tokcheck.runtimes.network.shapes import embedding_rows
 from tokcheck.runtimes.runtime import Model
 
 # Each trial loads the vocabulary again, and a file with this many faults gains little from finer blame.
 _MOST_TRIALS = 6
-_REFUSAL_RULE = "load-refused"
 
 
 def faults_of(
     rule: Rule, subject: Any, run: Run, on_skip: Callable[[Unmet], None] = lambda _: None, name: str = MODEL
 ) -> list[Fault]:
     """`subject` is a `Comparison` for a pair rule. Otherwise it is a model, which a skip calls `name`."""
-    sides = {REFERENCE: subject.reference, CANDIDATE: subject.repaired} if rule.paired else {name: subject}
+    sides = subject.sides if rule.paired else {name: subject}
     faults: list[Fault] = []
     try:
-        if unmet := _too_little(rule, sides) or first_unmet(rule.needs, sides):
+        if unmet := _not_requested(rule, run) or _not_shown(rule, sides) or first_unmet(rule.needs, sides):
             on_skip(unmet)
             return faults
-        for fault in (
-            rule.function(subject, run) if rule.takes_run else rule.function(subject)
-        ):  # one by one, to keep what was found before a skip
+        found = rule.function(subject, run) if rule.takes_run else rule.function(subject)
+        for fault in found:  # one by one, to keep what was found before a skip
             if doubt := fault.assumes_complete and _incomplete(sides):
                 on_skip(doubt)
             else:
@@ -45,9 +43,14 @@ def faults_of(
     return faults
 
 
-def _too_little(rule: Rule, sides: Sides) -> Unmet | None:
+def _not_requested(rule: Rule, run: Run) -> Unmet | None:
+    is_wanted = rule.on_request is None or rule.on_request in run.requested
+    return None if is_wanted else Unmet(f"it runs only with --{rule.on_request}", Gap.OTHER_KIND)
+
+
+def _not_shown(rule: Rule, sides: Sides) -> Unmet | None:
     partials = (model.partial for model in sides.values() if model.partial)
-    return next((Unmet(it.reason) for it in partials if it.enough_for.isdisjoint((rule.name, rule.stage.name))), None)
+    return next((Unmet(it.reason) for it in partials if rule.reads and rule.reads not in it.shows), None)
 
 
 def _incomplete(sides: Sides) -> Unmet | None:
@@ -58,7 +61,7 @@ def gives_roles_to_real_tokens(model: Model, edits: Sequence[Edit]) -> bool:
     """An id without an embedding row can be neither read nor written by the model, so no role may go to it."""
     ids = [edit.value for edit in edits if edit.setting in ROLE_KEYS and edit.value is not None]
     ids += [i for edit in edits if edit.setting == "stops" for i in edit.value if i not in (model.stops or ())]
-    rows = embedding_rows(model) if ids else None
+    rows = model.embedding_rows if ids else None
     return rows is None or max(ids) < rows.value
 
 
@@ -74,7 +77,7 @@ class SoloRun:
     def run(self, rules: Iterable[Rule]) -> None:
         refusal = None
         for rule in rules:
-            if rule.name == _REFUSAL_RULE and not self._model.has_run_away:
+            if rule.function is load_refused and not self._model.has_run_away:
                 refusal = rule
             self._run(rule)
         # A pattern that never ends shows only when a later rule encodes, and must not pass as a mere skip.
@@ -139,6 +142,6 @@ class SoloRun:
 
 
 def _is_same(fault: Fault, other: Fault) -> bool:
-    return fault.location == other.location and (
+    return str(fault.location) == str(other.location) and (
         not fault.subjects or not set(fault.subjects).isdisjoint(other.subjects)
     )

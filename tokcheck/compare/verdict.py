@@ -9,10 +9,11 @@ from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.probes.counterexamples import counterexample
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import SEVERITY_RANK, Pair, Verdict
+from tokcheck.model.setting import ENDS
 from tokcheck.runtimes.runtime import Model
 
 
-def judge(comparison: Comparison, ledger: Ledger) -> Pair:
+def verdict_on(comparison: Comparison, ledger: Ledger) -> Pair:
     reference, candidate = comparison.reference, comparison.candidate
     example = _best_example(ledger)
     verdict: Verdict = "different"
@@ -21,7 +22,7 @@ def judge(comparison: Comparison, ledger: Ledger) -> Pair:
     return Pair(
         reference=reference.path,
         candidate=candidate.path,
-        runtimes=(reference.runtime, candidate.runtime),
+        runtimes=(reference.runtime.name, candidate.runtime.name),
         verdict=verdict,
         probes=comparison.probe_count,
         counterexample=example,
@@ -59,12 +60,11 @@ def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | 
 
 def is_identical(one: Model, other: Model) -> bool:
     """Whether the same code runs over the same tables and settings, so that no input can tell them apart."""
-    return one.library == other.library and _decisive(one) == _decisive(other)
+    is_same_code = one.runtime.library == other.runtime.library and not (one.traits.is_opaque or other.traits.is_opaque)
+    return is_same_code and _decisive(one) == _decisive(other)
 
 
 def _decisive(model: Model) -> tuple[Any, ...]:
-    added = [
-        flag and flag.value and model.id_of(role) for role, flag in (("bos", model.add_bos), ("eos", model.add_eos))
-    ]
-    fallbacks = [model.id_of(role) for role in ("unk", "sep") if model.library == "llama.cpp"]
+    added = [(flag := model.flag(end)) and flag.value and model.id_of(end) for end in ENDS]
+    fallbacks = (model.id_of("unk"), model.id_of("sep")) if model.traits.adds_tokens_by_role else ()
     return model.pipeline, model.parses_specials, [str(i) for i in added], fallbacks, model.vocab

@@ -12,7 +12,7 @@ from tokcheck.editing.tensors import earlier_changes, edit_tensors
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.edit import UNCHECKED, Edit, Row
 from tokcheck.model.errors import EditError
-from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.setting import is_role
 from tokcheck.model.tensor_edit import TENSOR_SETTINGS
 from tokcheck.model.vocab import Kind, Matching
 from tokcheck.runtimes.registry import resolve
@@ -62,7 +62,7 @@ def current_value(model: Model, edit: Edit) -> Any:
     setting, vocab = edit.setting, model.vocab
     if setting in TENSOR_SETTINGS:
         return earlier_changes(model, edit)
-    if setting in ROLE_KEYS:
+    if is_role(setting):
         return model.id_of(setting)
     if setting in ("add_bos", "add_eos"):
         flag = getattr(model, setting)

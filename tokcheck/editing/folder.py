@@ -8,13 +8,13 @@ from dataclasses import replace
 from tokcheck.editing.files import edit_file
 from tokcheck.editing.side_files import SideFiles
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.edit import Edit, TableChange
+from tokcheck.model.edit import ADDED_ENDS, Edit, TableChange
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.runtime import is_written_out
+from tokcheck.runtimes.transformers.classes import is_written_out
 
 # Side files can state these without the tokenizer file's help.
 _SIDE_SETTINGS = {*ROLE_KEYS, "stops", "template"}
@@ -44,8 +44,8 @@ def edit_folder(model: Model, edit: Edit) -> Artifact:
 
 def _edit_main(model: Model, part: Artifact, edit: Edit) -> Artifact:
     written_out, alone = is_written_out(model.artifact), resolve(part)
-    if edit.setting in ("add_bos", "add_eos"):
-        edit = replace(edit, key=model.text_of(model.id_of(edit.setting[4:])) or edit.key)
+    if end := ADDED_ENDS.get(edit.setting):
+        edit = replace(edit, key=model.text_of(model.id_of(end)) or edit.key)
     if not written_out and (edit.setting in ROLE_KEYS or edit.setting in _SIDE_WITHOUT_JSON):
         return part
     if edit.setting == "unk" and "unk" not in alone.ids:

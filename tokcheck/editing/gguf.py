@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from tokcheck.editing.normalizers import normalizer_settings
+from tokcheck.knowledge.llamacpp import STOP_ROLES
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import Field, GgufType
+from tokcheck.model.setting import Role
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.llamacpp.runtime import NORMALIZER_KEYS, template_key
@@ -21,7 +23,7 @@ from tokcheck.runtimes.runtime import Model
 Changes = dict[str, Field | None]
 
 _MODEL_NAMES = {"spm": "llama", "bpe": "gpt2", "unigram": "t5", "wordpiece": "bert"}
-_SPARE_STOP_ROLES = ("eot", "eom")
+_SPARE_STOP_ROLES: tuple[Role, ...] = ("eot", "eom")
 _TEMPLATE_NAMES_KEY = "tokenizer.chat_templates"
 
 
@@ -82,7 +84,7 @@ def _stops(model: Model, edit: Edit) -> Changes:
     wanted, stops = edit.value, model.stops or {}
     declared = {role: found.value for role, found in model.ids.items() if found.origin == "declared"}
     unwanted = {token_id for token_id, stop in stops.items() if token_id not in wanted and stop.origin != "name"}
-    dropped = [role for role in (*_SPARE_STOP_ROLES, "fim_pad", "fim_rep", "fim_sep") if declared.get(role) in unwanted]
+    dropped = [role for role in STOP_ROLES if role != "eos" and declared.get(role) in unwanted]
     changes: Changes = {keys.ROLE_KEYS[role]: None for role in dropped}
     missing = [token_id for token_id in wanted if token_id not in stops]
     if wanted and (model.id_of("eos") in unwanted or model.id_of("eos") is None):

@@ -14,7 +14,7 @@ from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Matching, Vocab
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.runtime import is_written_out
+from tokcheck.runtimes.transformers.classes import is_written_out
 
 _DECODER = "added_tokens_decoder"
 

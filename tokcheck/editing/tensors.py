@@ -11,7 +11,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.tensor_edit import AddToValues, SetValues, TensorChange
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
-from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
+from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
 _LARGEST_FLOAT = 3.4e38
@@ -27,7 +27,7 @@ def earlier_changes(model: Model, edit: Edit) -> tuple[tuple[str, TensorChange],
 
 
 def edit_tensors(model: Model, edit: Edit) -> Artifact:
-    artifact, tensors = model.artifact, tensors_of(model)
+    artifact, tensors = model.artifact, model.tensors
     if artifact.format not in (Format.GGUF, Format.FOLDER) or not tensors:
         raise EditError("only the tensors of a GGUF or safetensors file can be rewritten")
     if not all(tensor.is_whole for tensor in tensors.values()):

@@ -15,7 +15,7 @@ from tokcheck.compare.rules.chat.markers import nearest_token
 from tokcheck.model import limits
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing, quote
-from tokcheck.model.edit import Edit, Row, TableChange
+from tokcheck.model.edit import ADDED_ENDS, Edit, Row, SettingName, TableChange
 from tokcheck.model.errors import UsageError
 from tokcheck.model.gguf import FLAG_KEYS, PRE_KEY, ROLE_KEYS, STRUCT_CODES, TEMPLATE_KEY, Field, GgufType
 from tokcheck.model.spelling import spell
@@ -26,7 +26,7 @@ from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES
 from tokcheck.runtimes.runtime import Model
 from tokcheck.sources.local import FileBlob
 
-_FLAGS = ("add_bos", "add_eos", "add_space_prefix", "ignore_merges")
+_FLAGS: tuple[SettingName, ...] = ("add_bos", "add_eos", "add_space_prefix", "ignore_merges")
 _SHORT_NAMES = (*ROLE_KEYS, *_FLAGS, "pre", "stops", "chat_template")
 # A raw key that has a short name gets the same checks.
 _BY_RAW_KEY = {key: name for name, key in (ROLE_KEYS | FLAG_KEYS | {"pre": PRE_KEY}).items() if name in _SHORT_NAMES}
@@ -49,8 +49,10 @@ def parse_assignment(model: Model, word: str) -> Edit:
     head, _, rest = name.partition(".")
     if name in ROLE_KEYS:
         return Edit(name, _token_id(model, text) if text else None)
-    if name in _FLAGS:
-        return Edit(name, _parse_bool(key, text), model.text_of(model.id_of(name.removeprefix("add_"))))
+    for flag in _FLAGS:
+        if name == flag:
+            token_id = model.id_of(ADDED_ENDS[flag]) if flag in ADDED_ENDS else None
+            return Edit(flag, _parse_bool(key, text), model.text_of(token_id))
     if name == "pre":
         return Edit("pre", text) if text or not is_gguf else Edit("key", None, PRE_KEY)
     if name == "stops":

@@ -13,7 +13,7 @@ from tokcheck.model.gguf import TYPES_KEY, Field
 from tokcheck.model.report import Change
 from tokcheck.model.tensor_edit import ReorderRows, SetValues, TensorChange
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.network.dispatch import tensors_in
+from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 
 Difference = tuple[str, Any, Any]  # location, old value, new value
@@ -135,7 +135,7 @@ def _in_tensors(before: Artifact, after: Artifact) -> Iterator[Difference]:
     """Tensors that change in the same way share one entry."""
     groups: dict[tuple[str | None, str], list[str]] = {}
     for name, change in after.tensor_edits[len(before.tensor_edits) :]:
-        groups.setdefault(_described(change, name in tensors_in(before)), []).append(name)
+        groups.setdefault(_described(change, name in resolve(before).tensors), []).append(name)
     yield from ((f"tensor {display.listing(names, 1)}", *words) for words, names in groups.items())
 
 

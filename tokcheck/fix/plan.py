@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.rule import Stage
-from tokcheck.compare.rules.vocabulary.tokens import ROWS_KEY
 from tokcheck.editing.apply import apply, expecting_current
 from tokcheck.fix.assignments import parse_assignment
 from tokcheck.fix.changes import changes_between
@@ -65,8 +64,7 @@ def plan_fixes(model: Model, run_rules: RunRules, wanted: Callable[[Entry], bool
 def _steps(plan: Plan) -> Iterator[Step]:
     """Each edit assumes the earlier ones. It records the value that it replaces, so that it fails without them."""
     entries = [entry for entry in plan.remaining.entries if entry.edits and entry.severity != "note"]
-    # If embedding rows moved with their tokens, edits of ids only explain findings. Writing them would mix the rows up.
-    if any(entry.fault.evidence.get(ROWS_KEY) == "moved" for entry in entries):
+    if any(entry.fault.pins_ids for entry in entries):
         entries = [entry for entry in entries if not any(edit.setting in _SETTINGS_WITH_IDS for edit in entry.edits)]
     model = plan.edited
     for entry in entries:

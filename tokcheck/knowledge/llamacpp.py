@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tokcheck.model.setting import Role
 from tokcheck.model.spelling import Spelling
 
 # The commit that tokcheck follows. Every table about llama.cpp or its converter describes this one.
@@ -23,7 +24,7 @@ class TokenizerModel:
 
     algorithm: str
     spelling: Spelling = Spelling.PLAIN
-    default_ids: Mapping[str, int] = field(default_factory=dict)
+    default_ids: Mapping[Role, int] = field(default_factory=dict)
     default_flags: frozenset[str] = frozenset()  # the switches that are on when their key is absent
 
 
@@ -56,7 +57,7 @@ MODELS = {
 
 
 # If no key gives a role its id, llama.cpp takes a token that has one of these texts.
-ROLE_NAMES = {
+ROLE_NAMES: dict[Role, tuple[str, ...]] = {
     "eot": (
         *("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<EOT>"),
         *("_<EOT>", "[EOT]", "<｜end▁of▁sentence｜>", "<end_of_utterance>"),
@@ -80,7 +81,7 @@ ROLE_NAMES = {
 }
 
 # Generation stops at the tokens in these roles, and at any token that has one of these texts.
-STOP_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+STOP_ROLES: tuple[Role, ...] = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 STOP_NAMES = (
     *ROLE_NAMES["eot"],
     *("<|eom_id|>", "<|eot|>", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "</s>", "[EOS]", "<eos>"),

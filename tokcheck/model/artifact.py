@@ -11,6 +11,7 @@ from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.errors import ReadError
 from tokcheck.model.memo import Memo
 from tokcheck.model.ollama import Modelfile
+from tokcheck.model.setting import Location
 from tokcheck.model.tensor_edit import TensorChange
 from tokcheck.model.vocab import Vocab
 
@@ -24,6 +25,7 @@ class Format(Enum):
     LLAMA2C_TOKENIZER = "llama2.c tokenizer"
     LLAMA2C_MODEL = "llama2.c model"
     FOLDER = "folder"
+    OTHER = "other"  # opened by a runtime itself, as a server is
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,8 @@ class Claim:
     key: str = ""
 
     @property
-    def location(self) -> str:
-        return f"{self.file}, {self.key}" if self.key else self.file
+    def location(self) -> Location:
+        return Location(self.key, self.file)
 
 
 @dataclass(frozen=True)

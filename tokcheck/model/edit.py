@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from tokcheck.model.setting import End, Role
 from tokcheck.model.vocab import Kind, Vocab
+
+# `Edit` says what value each takes.
+SettingName = Literal[
+    Role, "add_bos", "add_eos", "stops", "tokens", "kinds", "matching", "scores", "merges", "byte_fallback",
+    "algorithm", "pre", "normalizer", "splitter", "ignore_merges", "add_space_prefix", "prefix_scheme",
+    "template", "encoding", "modelfile", "key", "tensor", "tensors",
+]  # fmt: skip
+ADD_FLAGS: dict[End, SettingName] = {"bos": "add_bos", "eos": "add_eos"}
+ADDED_ENDS = {setting: end for end, setting in ADD_FLAGS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +77,7 @@ class Edit:
     | `tensors` | a `TensorChange` by stored name |
     """
 
-    setting: str
+    setting: SettingName
     value: Any
     key: str = ""
     safe: bool = True

@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any
 
 from tokcheck.model.memo import Memo
+from tokcheck.model.setting import ROLES, Role
 
 
 class GgufType(IntEnum):
@@ -64,24 +65,9 @@ class Field:
 Metadata = Mapping[str, Field]
 
 # The GGUF key of each role, as llama.cpp spells it.
-ROLE_KEYS = {
-    role: f"tokenizer.ggml.{name}_token_id"
-    for role, name in {
-        "bos": "bos",
-        "eos": "eos",
-        "eot": "eot",
-        "eom": "eom",
-        "unk": "unknown",
-        "sep": "seperator",
-        "pad": "padding",
-        "mask": "mask",
-        "fim_pre": "fim_pre",
-        "fim_suf": "fim_suf",
-        "fim_mid": "fim_mid",
-        "fim_pad": "fim_pad",
-        "fim_rep": "fim_rep",
-        "fim_sep": "fim_sep",
-    }.items()
+_ROLE_SPELLINGS = {"unk": "unknown", "sep": "seperator", "pad": "padding"}
+ROLE_KEYS: dict[Role, str] = {
+    role: f"tokenizer.ggml.{_ROLE_SPELLINGS.get(role, role)}_token_id" for role in ROLES if role != "cls"
 }
 MODEL_KEY = "tokenizer.ggml.model"
 PRE_KEY = "tokenizer.ggml.pre"

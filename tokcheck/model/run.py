@@ -17,7 +17,7 @@ class Run:
     # By default the rules read a sample of three layers.
     every_layer: bool = False
     every_value: bool = False
-    # The costly checks that the user asked for. A rule for one lists `needs.requested(NAME)`.
+    # The costly checks that the user asked for. A rule for one is declared with `on_request=NAME`.
     requested: frozenset[str] = frozenset()
     progress: Display = silent
     # What the run's models share, such as the commit to which a branch on the Hub was pinned.

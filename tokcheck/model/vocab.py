@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
+from tokcheck.model.memo import Memo, memoized
 from tokcheck.model.spelling import Spelling, from_byte_level, meaning_of
 
 
@@ -54,6 +55,7 @@ class Vocab:
     scores: Sequence[float] | None = None
     merges: Sequence[str] | None = None  # "left right"
     matching: dict[int, Matching] = field(default_factory=dict)
+    memo: Memo = field(default_factory=Memo, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -61,12 +63,12 @@ class Vocab:
     @cached_property
     def index(self) -> dict[str, int]:
         """The first id of each stored text."""
-        return dict(zip(reversed(self.texts), range(len(self.texts) - 1, -1, -1), strict=True))
+        return first_ids(self)
 
     def find(self, text: str) -> int | None:
         """For a single lookup, which a scan answers sooner than `index` is built."""
         try:
-            return self.index.get(text) if "index" in vars(self) else self.texts.index(text)
+            return self.texts.index(text)
         except ValueError:
             return None
 
@@ -106,3 +108,8 @@ class Vocab:
     def is_placeholder(self, token_id: int) -> bool:
         """Whether this is filler: what a converter writes for an id that has no token."""
         return not self.texts[token_id] or PLACEHOLDER.fullmatch(self.texts[token_id]) is not None
+
+
+@memoized
+def first_ids(vocab: Vocab) -> dict[str, int]:
+    return dict(zip(reversed(vocab.texts), range(len(vocab) - 1, -1, -1), strict=True))

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tokcheck.model.artifact import Artifact, Claim
+from tokcheck.model.setting import Role
 from tokcheck.readers import folder as names
 
-NAMED_ROLES = ("bos", "eos", "unk", "sep", "pad", "mask", "cls")
+NAMED_ROLES: tuple[Role, ...] = ("bos", "eos", "unk", "sep", "pad", "mask", "cls")
 DEFAULT_TEMPLATE = "default"
 # Multimodal configs keep the language model's values in one of these.
 TEXT_CONFIG_PATHS = (("text_config",), ("llm_config",), ("language_config",), ("thinker_config", "text_config"))

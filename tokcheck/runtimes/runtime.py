@@ -1,24 +1,50 @@
-"""An artifact as a named runtime sees it: the values that rules compare."""
+"""A `Runtime` is a program that runs models, and a `Model` is an artifact as one runtime sees it.
+
+Rules look only at models. To support another program, subclass `Runtime` and list it in `registry`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
+from tokcheck.model.edit import Edit, SettingName
 from tokcheck.model.errors import EncodeError, RunawayError, UnsupportedError
-from tokcheck.model.memo import Memo
-from tokcheck.model.vocab import WHOLE_KINDS, Vocab
+from tokcheck.model.memo import Memo, memoized
+from tokcheck.model.setting import ENDS, End, Location, Role, Setting
+from tokcheck.model.tensor_edit import SetValues
+from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Vocab
+from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.runtimes.chat.rendering import render_template
+from tokcheck.runtimes.chat.results import Rendered
+from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.layout import Layout
+from tokcheck.runtimes.network.tensors import StoredTensor, vector_in_memory
+from tokcheck.runtimes.purpose import Purpose, purpose_by_name
+from tokcheck.runtimes.traits import Traits
 
-T = TypeVar("T")
 # None stands for a text on which the runtime fails.
 Ids = list[int] | None
-Origin = Literal["declared", "default", "name"]
-Library = Literal["llama.cpp", "tokenizers", "sentencepiece", "tiktoken", "llama2.c"]
+# The parts of a model that a rule may read. "keys" are the values of single keys, such as the EOS id, and
+# "absent keys" is the knowledge that a key is not there.
+Part = Literal["tokens", "keys", "absent keys", "stops", "settings", "tensors"]
+RefusalCause = Literal[
+    "bad-value",
+    "duplicate-token",
+    "missing-key",
+    "missing-token",
+    "no-id",
+    "short-array",
+    "unknown-model",
+    "unknown-pre",
+    "wrong-type",
+]
+TOOL_TEMPLATE = "tool_use"
 
 
 class Encoder(Protocol):
@@ -26,16 +52,113 @@ class Encoder(Protocol):
         """Special tokens in the text are parsed. Raises `EncodeError` if the tokenizer does not load."""
 
 
-@dataclass(frozen=True)
-class Setting(Generic[T]):
-    value: T
-    location: str
-    origin: Origin = "declared"
-    # What another file of the folder, or another version of the runtime, would use.
-    alternatives: tuple[T, ...] = ()
+class RealLibrary(NamedTuple):
+    """What `--engine NAME` runs in the place of our model of it."""
 
-    def allows(self, value: T) -> bool:
-        return value == self.value or value in self.alternatives
+    name: str
+    module: str
+    package: str
+
+
+class Runtime(ABC):
+    """`load` makes an instance for each model, so an instance may hold a connection or a child process.
+
+    Three methods must be written. The others default to a tokenizer file that knows nothing of a network, and to
+    rendering as transformers does.
+    """
+
+    # The code that turns text into ids. Two models' pipelines can be compared or copied only if this is the same.
+    library: str
+    traits = Traits()
+    real_library: ClassVar[RealLibrary | None] = None
+
+    @property
+    def name(self) -> str:
+        """As reports show it, with a version if there is one."""
+        return self.library
+
+    @classmethod
+    def open(cls, name: str) -> Artifact | None:
+        """For a model that is no file, such as a server. None if the name is not one of this runtime's."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, artifact: Artifact) -> bool:
+        """Whether users would run this artifact with this runtime."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, artifact: Artifact) -> Model:
+        """Resolves what the artifact declares, with the runtime's defaults and overrides. That includes the stops."""
+
+    @abstractmethod
+    def encoder(self, model: Model) -> Encoder:
+        """Raises `UnsupportedError` if the ids cannot be had exactly. The rules that need them are then skipped."""
+
+    def start_loading(self, model: Model) -> None:
+        """Lets a library load in its child process, while the caller goes on reading."""
+        return
+
+    def run_for_real(self, model: Model, path: str) -> Model:
+        """The same model, with `real_library` doing the encoding."""
+        raise NotImplementedError
+
+    def decode(self, model: Model, ids: Sequence[int], skip_special: bool = False) -> bytes:
+        vocab = model.vocab
+        return vocab.surfaces(i for i in ids if not (skip_special and vocab.has(i) and vocab.kinds[i] in SPECIAL_KINDS))
+
+    def merged_ids(self, model: Model) -> set[int | None] | None:
+        """The id that each merge makes, if the encoder works that out anyway."""
+        return None
+
+    def stop_strings(self, model: Model) -> Sequence[str]:
+        """Texts that end a reply, beside the tokens in `Model.stops`."""
+        return ()
+
+    def template_variables(self, model: Model) -> dict[str, str]:
+        """The special tokens that a chat template is given, such as `bos_token`."""
+        return {f"{role}_token": model.text_of(model.id_of(role)) for role in ENDS}
+
+    def is_built_in_format(self, template: str) -> bool:
+        """Whether this is no template, but the name of a chat format in the runtime's code."""
+        return False
+
+    def render(self, model: Model, name: str, variables: Mapping[str, str]) -> Rendered:
+        """The template of that name, over every conversation in `chat.conversations`."""
+        return render_template(model.template_texts[name], variables, with_tools=name == TOOL_TEMPLATE)
+
+    def purpose(self, model: Model) -> Purpose:
+        return purpose_by_name(PurePath(model.path).name) or Purpose.UNKNOWN
+
+    def reloaded(self, model: Model, source: Model) -> tuple[Model, str] | None:
+        """If the tool that made `model` runs its source unlike the source's files say: that source, and why."""
+        return None
+
+    def config(self, model: Model) -> ModelConfig | None:
+        return None
+
+    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
+        """The edits that give one of the config's settings this value. There are none if it is built in."""
+        return []
+
+    def tensors(self, model: Model) -> Iterable[StoredTensor]:
+        """Only headers are read here."""
+        return ()
+
+    def lacks_shards(self, model: Model) -> bool:
+        """Whether a tensor that is not listed may be in a file that is missing."""
+        return False
+
+    def layout(self, model: Model) -> Layout | None:
+        """None unless every file of the weights is there, and has tensors named by layer."""
+        return None
+
+    def embedding_name(self, model: Model) -> str | None:
+        return None
+
+    def embedding_rows(self, model: Model) -> Setting[int] | None:
+        return None
 
 
 @dataclass(frozen=True)
@@ -56,17 +179,23 @@ class Pipeline:
 class Refusal(NamedTuple):
     """A reason why the runtime would not load the file, or would abort on it."""
 
-    cause: str
+    cause: RefusalCause
     location: str
     message: str
     ids: tuple[int, ...] = ()
 
 
 class Partial(NamedTuple):
-    """Marks an artifact that holds too little for most rules."""
+    """Marks an artifact, such as a load log, that shows only some parts of a model."""
 
     reason: str
-    enough_for: frozenset[str]  # the names of rules, and of whole stages
+    shows: frozenset[Part]
+
+
+@dataclass
+class _Encodings:
+    by_text: dict[str, Ids] = field(default_factory=dict)
+    runaway: RunawayError | None = None
 
 
 @dataclass(frozen=True)
@@ -74,14 +203,12 @@ class Model:
     """A value that the artifact cannot state is None, or missing from its mapping: unknown, never a mismatch."""
 
     artifact: Artifact
-    library: Library
-    runtime: str
+    runtime: Runtime
     vocab: Vocab
-    declared_kinds: bytes
+    declared_kinds: bytes  # the token types before the runtime changes any
     pipeline: Pipeline
-    make_encoder: Callable[[], Encoder]
-    locations: Mapping[str, str]  # by the name of an `Edit` setting
-    ids: Mapping[str, Setting[int | None]] = field(default_factory=dict)
+    keys: Mapping[SettingName, str]  # where the tokenizer file states each setting; "tokens" stands in for any other
+    ids: Mapping[Role, Setting[int | None]] = field(default_factory=dict)
     add_bos: Setting[bool] | None = None
     add_eos: Setting[bool] | None = None
     stops: Mapping[int, Setting[int]] | None = None
@@ -94,59 +221,62 @@ class Model:
     partial: Partial | None = None
     # Why the files may not show all of the tokenizer. It completes a sentence that starts with "the model".
     incomplete: str | None = None
-
-    # What later layers work out about this model. An edited copy starts without it.
+    # Why a file that would hold the tensors has none.
+    lacks_tensors: str | None = None
     memo: Memo = field(default_factory=Memo, init=False, repr=False, compare=False)
 
     @property
     def path(self) -> str:
         return self.artifact.path
 
-    @cached_property
+    @property
+    def traits(self) -> Traits:
+        return self.runtime.traits
+
+    @property
+    @memoized
     def encoder(self) -> Encoder:
-        return self.make_encoder()
+        return self.runtime.encoder(self)
 
-    def warm_up(self) -> None:
-        """Starts a native library loading in its child process, while this one reads on."""
-        if self.library != "llama.cpp":
-            with suppress(EncodeError, UnsupportedError):
-                _ = self.encoder
-
-    @cached_property
+    @property
     def encode_error(self) -> EncodeError | UnsupportedError | None:
         """Why nothing can be encoded."""
+        return self._encodings.runaway or self._loading_error
+
+    @property
+    def has_run_away(self) -> bool:
+        """Whether a text has made the library hang or crash. Asking loads nothing."""
+        return self._encodings.runaway is not None
+
+    @property
+    @memoized
+    def _loading_error(self) -> EncodeError | UnsupportedError | None:
         if self.refusals:
             return EncodeError(self.refusals[0].message)
         try:
             self.encoder.encode_many([""], False)
         except (EncodeError, UnsupportedError) as error:
+            self._encodings.runaway = error if isinstance(error, RunawayError) else None
             return error
         return None
 
     @property
-    def has_run_away(self) -> bool:
-        """Known only once a text has provoked it. Asking loads nothing."""
-        return isinstance(vars(self).get("encode_error"), RunawayError)
-
-    @cached_property
-    def whole_ids(self) -> list[int]:
-        return self.vocab.ids_of(*WHOLE_KINDS)
-
-    @cached_property
-    def _encoded(self) -> dict[str, Ids]:
-        return {}
+    @memoized
+    def _encodings(self) -> _Encodings:
+        return _Encodings()
 
     def encode_many(self, texts: Sequence[str]) -> list[Ids]:
         """Without BOS and EOS. Results are remembered, so this is for probes and not for corpora."""
-        if self.encode_error:
-            raise self.encode_error
-        if new := [text for text in dict.fromkeys(texts) if text not in self._encoded]:
+        if error := self.encode_error:
+            raise error
+        known = self._encodings.by_text
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
             try:
-                self._encoded.update(zip(new, self.encoder.encode_many(new, False), strict=True))
-            except RunawayError as error:
-                vars(self)["encode_error"] = error
+                known.update(zip(new, self.encoder.encode_many(new, False), strict=True))
+            except RunawayError as runaway:
+                self._encodings.runaway = runaway
                 raise
-        return [self._encoded[text] for text in texts]
+        return [known[text] for text in texts]
 
     def encode(self, text: str, add_special: bool = False) -> Ids:
         plain = self.encode_many([text])[0]
@@ -156,16 +286,75 @@ class Model:
         """The text that these ids cover: what the model really sees."""
         return self.vocab.surfaces(ids).decode("utf-8", "surrogateescape")
 
+    @property
+    @memoized
+    def whole_ids(self) -> list[int]:
+        """The special and added tokens, which are cut out of a text whole."""
+        return self.vocab.ids_of(*WHOLE_KINDS)
+
     def text_of(self, token_id: int | None) -> str:
         return self.vocab.texts[token_id] if token_id is not None and self.vocab.has(token_id) else ""
 
-    def id_of(self, role: str) -> int | None:
+    def id_of(self, role: Role) -> int | None:
         return self.ids[role].value if role in self.ids else None
+
+    def flag(self, end: End) -> Setting[bool] | None:
+        return self.add_bos if end == "bos" else self.add_eos
+
+    def adds(self, role: Role) -> bool:
+        """Whether the token of this role is known to be put around every text."""
+        flag = {"bos": self.add_bos, "eos": self.add_eos}.get(role)
+        return flag is not None and flag.value
 
     def describe(self, token_id: int | None) -> str:
         if token_id is None:
             return "none"
         return f"{token_id} {quote(self.text_of(token_id))}" if self.vocab.has(token_id) else f"{token_id} (no token)"
 
-    def locate(self, setting: str) -> str:
-        return self.locations.get(setting, self.locations["tokens"])
+    def locate(self, setting: SettingName) -> Location:
+        return Location(self.keys.get(setting, self.keys["tokens"]), self.artifact.main_file)
+
+    @property
+    def template_texts(self) -> dict[str, str]:
+        """The chat templates by name, the main one first. An empty one counts as none."""
+        found = {name: template.value for name, template in (self.templates or {}).items() if template.value}
+        return {name: found[name] for name in (DEFAULT_TEMPLATE, TOOL_TEMPLATE, *found) if name in found}
+
+    @property
+    def main_template(self) -> str | None:
+        """The name of the template for ordinary chat. The others serve tasks of their own, such as retrieval."""
+        return next((name for name in self.template_texts if name in (DEFAULT_TEMPLATE, TOOL_TEMPLATE)), None)
+
+    @property
+    @memoized
+    def purpose(self) -> Purpose:
+        found = self.runtime.purpose(self)
+        return Purpose.ENCODER if self.pipeline.algorithm == "wordpiece" and found.may_generate else found
+
+    @property
+    @memoized
+    def config(self) -> ModelConfig | None:
+        """None for an artifact that says nothing about a network, such as a lone tokenizer file."""
+        return self.runtime.config(self)
+
+    @property
+    @memoized
+    def tensors(self) -> Mapping[str, StoredTensor]:
+        """By stored name, with the artifact's edits applied. Empty when there is no tensor data."""
+        found = {tensor.name: tensor for tensor in self.runtime.tensors(self)}
+        for name, change in self.artifact.tensor_edits:
+            if isinstance(change, SetValues):
+                found[name] = vector_in_memory(name, change.values)
+            else:
+                found[name] = replace(found[name], changes=(*found[name].changes, change))
+        return found
+
+    @property
+    @memoized
+    def layout(self) -> Layout | None:
+        return self.runtime.layout(self)
+
+    @property
+    @memoized
+    def embedding_rows(self) -> Setting[int] | None:
+        return self.runtime.embedding_rows(self)

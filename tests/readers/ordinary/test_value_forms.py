@@ -8,7 +8,6 @@ import tokcheck
 from tests.readers.ordinary.folders import SETTINGS, make, meaning
 from tests.support import problems
 from tokcheck.api.inputs import open_model
-from tokcheck.runtimes.network.dispatch import model_config
 
 RULE = ["value-mistyped"]
 CONFIG, TOKENS, GENERATION = "config.json", "tokenizer_config.json", "generation_config.json"
@@ -38,7 +37,7 @@ def with_value(layout, target, file, key, value):
 def test_a_refused_form_is_understood_and_rewritten(tmp_path, layout, file, key, written, right, severity):
     folder = with_value(layout, tmp_path / "written", file, key, written)
     model, clean = open_model(folder), open_model(with_value(layout, tmp_path / "clean", file, key, right))
-    assert (meaning(model), model_config(model)) == (meaning(clean), model_config(clean))
+    assert (meaning(model), model.config) == (meaning(clean), clean.config)
     assert problems(tokcheck.check(folder, select=RULE)) == [("value-mistyped", severity)]
 
     report = tokcheck.fix(folder, in_place=True, select=RULE)

@@ -17,6 +17,10 @@ from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES
 from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
 
 
+def origins(stops):
+    return {token_id: stop.origin for token_id, stop in stops.items()}
+
+
 @pytest.mark.parametrize("name", cases.REFUSALS)
 def test_one_fault_gives_one_refusal(name):
     fields, cause, key = cases.REFUSALS[name]
@@ -44,12 +48,19 @@ def test_texts_are_copied_only_when_they_change():
 def test_an_id_out_of_range_falls_back_to_the_default():
     vocab = load_vocab(cases.ACCEPTED["id-out-of-range"])
     assert (vocab.ids["eos"], vocab.id_origins["eos"]) == (11, "default")
-    assert vocab.stops == {11: "default"}
+    assert origins(vocab.stops) == {11: "default"}
 
 
 def test_each_stop_says_why():
-    assert load_vocab(cases.ACCEPTED["stops-by-key"]).stops == {1: "eos", 2: "eot", 3: "eom", 4: "fim_pad"}
-    assert load_vocab(cases.ACCEPTED["stops-by-name"]).stops == {11: "default", 256: "name", 257: "name", 260: "name"}
+    assert {i: stop.location.key for i, stop in load_vocab(cases.ACCEPTED["stops-by-key"]).stops.items()} == {
+        i: f"tokenizer.ggml.{role}_token_id" for i, role in enumerate(("eos", "eot", "eom", "fim_pad"), 1)
+    }
+    assert origins(load_vocab(cases.ACCEPTED["stops-by-name"]).stops) == {
+        11: "default",
+        256: "name",
+        257: "name",
+        260: "name",
+    }
 
 
 def test_names_override_types():

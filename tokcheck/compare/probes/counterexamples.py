@@ -14,7 +14,7 @@ Filter = Callable[[Sequence[str]], list[str]]
 _BATCH = 256
 
 
-def find_witness(comparison: Comparison, fault: Fault, after: Model | None) -> str | None:
+def find_differing_text(comparison: Comparison, fault: Fault, after: Model | None) -> str | None:
     """A text that differs because of this fault. `after` is the candidate with its edits."""
     if fault.add_special:
         return fault.probes[0]

@@ -20,8 +20,8 @@ from tokcheck.readers.gguf_shards import TENSOR_COUNT_KEY
 from tokcheck.readers.live import first_shard
 from tokcheck.runtimes.llamacpp.container import byte_size
 from tokcheck.runtimes.network.decoding import to_floats
-from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_in
-from tokcheck.runtimes.network.tensors import Plane
+from tokcheck.runtimes.network.tensors import Plane, StoredTensor
+from tokcheck.runtimes.registry import resolve
 
 PADDING_KEY = "tokcheck.padding"
 _pack_length = struct.Struct("<Q").pack
@@ -139,7 +139,7 @@ def _tensor(tensor: TensorInfo) -> bytes:
 def tensor_patches(original: Artifact, edited: Artifact) -> Iterator[tuple[Blob, int, bytes]]:
     """Yields the file, offset and new bytes of each edited tensor, so that only one is in memory at a time."""
     for name in dict(edited.tensor_edits):
-        old, new = tensors_in(original).get(name), tensors_in(edited)[name]
+        old, new = resolve(original).tensors.get(name), resolve(edited).tensors[name]
         if old is not None and len(old.shape) == 1:
             yield old.planes[0].blob, old.planes[0].offset, to_floats(old.type_name, new.values())
         elif old is not None:
@@ -156,7 +156,7 @@ def _reordered(tensor: StoredTensor, plane: Plane) -> bytes:
 
 def with_added_tensors(original: Artifact, edited: Artifact, data_size: int) -> tuple[Artifact, bytes]:
     """The GGUF with its new vectors listed, and the bytes that must follow its `data_size` bytes of tensor data."""
-    names = [name for name in dict(edited.tensor_edits) if name not in tensors_in(original)]
+    names = [name for name in dict(edited.tensor_edits) if name not in resolve(original).tensors]
     if not names:
         return edited, b""
     header: Header = edited.content
@@ -165,7 +165,7 @@ def with_added_tensors(original: Artifact, edited: Artifact, data_size: int) -> 
         raise WriteError(original.path, "it has bytes after its last tensor, so no tensor can be added")
     appendix, tensors = bytes(-data_size % header.alignment), list(header.tensors)
     for name in names:
-        values = tensors_in(edited)[name].values()
+        values = resolve(edited).tensors[name].values()
         tensors.append(TensorInfo(name, values.shape, _F32, data_size + len(appendix)))
         appendix += to_floats("F32", values) + bytes(-values.nbytes % header.alignment)
     metadata = dict(header.metadata)

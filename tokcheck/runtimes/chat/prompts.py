@@ -1,12 +1,38 @@
-"""From a rendered conversation to the ids that the model receives."""
+"""From a model's chat templates to the ids that the model receives."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+
 from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.limits import MAX_RENDER_SECONDS
+from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.runtime import Model
 
 # Far above any real template's output for our conversations, and still quick to encode.
 LONGEST_PROMPT = 32_768
+_MOST_TEMPLATES = 64
+
+
+def render(model: Model, name: str, tokens: Mapping[str, str] | None = None) -> Rendered:
+    """`tokens` stands in for the model's own special tokens."""
+    return model.runtime.render(model, name, model.runtime.template_variables(model) if tokens is None else tokens)
+
+
+def renderable(model: Model) -> list[str]:
+    """The names of the templates, less those that only name a format in the runtime's code."""
+    return [name for name, text in model.template_texts.items() if not model.runtime.is_built_in_format(text)]
+
+
+def render_each(model: Model, tokens: Mapping[str, str] | None = None) -> Iterator[tuple[str, Rendered]]:
+    """Every Jinja template. They share one allowance of time, however many there are."""
+    spent = 0.0
+    for place, name in enumerate(renderable(model)):
+        if spent >= MAX_RENDER_SECONDS or place >= _MOST_TEMPLATES:
+            raise UnsupportedError("the chat templates are too many or too slow to render them all")
+        rendered = render(model, name, tokens)
+        spent += rendered.seconds
+        yield name, rendered
 
 
 def encode_rendering(model: Model, text: str) -> list[int]:
@@ -15,24 +41,22 @@ def encode_rendering(model: Model, text: str) -> list[int]:
         raise UnsupportedError(f"the chat template writes {len(text):,} characters for a short conversation")
     ids = model.encode(text)
     if ids is None:
-        raise EncodeError(f"{model.runtime} fails on the rendered conversation")
+        raise EncodeError(f"{model.runtime.name} fails on the rendered conversation")
     return ids
 
 
 def adds_bos_in_chat(model: Model) -> bool:
-    """transformers never does."""
-    is_set = model.add_bos is not None and model.add_bos.value
-    return model.library == "llama.cpp" and is_set and model.id_of("bos") is not None
+    return model.traits.adds_tokens_to_chats and model.adds("bos") and model.id_of("bos") is not None
 
 
 def prompt_ids(model: Model, text: str) -> list[int]:
-    """llama.cpp takes one BOS off the very start and one EOS off the very end where it will add its own."""
+    """A runtime that adds a BOS or an EOS of its own first takes one off the very start or end of the text."""
     before: list[int] = []
     after: list[int] = []
     bos, eos = model.id_of("bos"), model.id_of("eos")
     if adds_bos_in_chat(model) and bos is not None:
         before, text = [bos], text.removeprefix(model.text_of(bos))
-    if model.library == "llama.cpp" and model.add_eos and model.add_eos.value and eos is not None:
+    if model.traits.adds_tokens_to_chats and model.adds("eos") and eos is not None:
         after, text = [eos], text.removesuffix(model.text_of(eos))
     return [*before, *encode_rendering(model, text), *after]
 

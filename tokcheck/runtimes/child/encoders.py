@@ -1,31 +1,42 @@
-"""Engines that stand in front of another."""
+"""Encoders that pass their texts to a library in a child process."""
 
 from __future__ import annotations
 
 import glob
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
-from tokcheck.model.errors import RunawayError
+from tokcheck.model.errors import EncodeError, RunawayError, UnsupportedError
 from tokcheck.model.limits import MAX_ENCODE_BYTES, MAX_ENCODE_SECONDS, MIB
 from tokcheck.runtimes.child.server import Allowance
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
-
-if TYPE_CHECKING:  # a child is started before these load
-    from tokcheck.runtimes.runtime import Encoder, Ids
+from tokcheck.runtimes.runtime import Encoder, Ids, Model, RealLibrary, Runtime
 
 _REAL_LOADING = Allowance(120.0)
+
+
+class InstalledLibrary(Runtime):
+    """A runtime that is the installed library itself, run in a child process."""
+
+    @property
+    def name(self) -> str:
+        return runtime_name(self.library)
+
+    def start_loading(self, model: Model) -> None:
+        with suppress(EncodeError, UnsupportedError):  # the rules report these
+            _ = model.encoder
 
 
 class RemoteEncoder:
     """A real runtime, chosen with `--engine`. Its processor time is limited, and its memory is not."""
 
-    def __init__(self, name: str, library: str, factory: str, *arguments: Any) -> None:
-        self._remote = Remote(name, factory, *arguments, library=library, allowance=_REAL_LOADING)
+    def __init__(self, library: RealLibrary, factory: str, *arguments: Any) -> None:
+        self._remote = Remote(library.name, factory, *arguments, library=library.module, allowance=_REAL_LOADING)
 
     def ask(self, method: str) -> Any:
         return self._remote.call(method)
@@ -79,7 +90,7 @@ def _allowance_for(texts: Sequence[str]) -> Allowance:
 
 
 class Rewriting:
-    """Passes each result of another engine through a function."""
+    """Passes each result of another encoder through a function."""
 
     def __init__(self, inner: Encoder, rewrite: Callable[[list[int], bool], list[int]]) -> None:
         self._inner, self._rewrite = inner, rewrite

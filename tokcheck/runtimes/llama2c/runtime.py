@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tokcheck.knowledge.llama2c import BOS, EOS, FIRST_BYTE, NEVER_MERGED, NORM_EPSILON, REVISION, ROPE_THETA
-from tokcheck.model.artifact import Artifact
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.setting import Location, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers.llama2c import Layout, Table
 from tokcheck.runtimes.llamacpp.encoding.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
-from tokcheck.runtimes.runtime import Encoder, Ids, Model, Partial, Pipeline, Setting
+from tokcheck.runtimes.runtime import Encoder, Ids, Model, Partial, Pipeline, Runtime
 
 RUNTIME = f"llama2.c {REVISION}"
-FIXED = "fixed in run.c"
+FIXED = Location("fixed in run.c")
 _NO_TOKENS = "a llama2.c model file holds no tokenizer; compare its tokenizer.bin too"
 
 
@@ -48,63 +49,74 @@ class RunCEncoder:
         return [self._ids[symbol] for symbol in merge(symbols, self._ranks.get, "")]
 
 
-def load_tokenizer(artifact: Artifact) -> Model:
-    vocab = artifact.vocab
-    assert vocab is not None
-    return Model(
-        artifact,
-        "llama2.c",
-        RUNTIME,
-        vocab,
-        vocab.kinds,
-        Pipeline("spm", prefix_scheme="fragment"),
-        lambda: RunCEncoder(artifact.content, vocab.scores or ()),
-        {"tokens": "tokens"},
-        {"bos": Setting(BOS, FIXED), "eos": Setting(EOS, FIXED)},
-        add_bos=Setting(True, FIXED),
-        add_eos=Setting(False, FIXED),
-        parses_specials=False,
-    )
+class Llama2c(Runtime):
+    library = "llama2.c"
+
+    @property
+    def name(self) -> str:
+        return RUNTIME
+
+    @classmethod
+    def accepts(cls, artifact: Artifact) -> bool:
+        return artifact.format in (Format.LLAMA2C_TOKENIZER, Format.LLAMA2C_MODEL)
+
+    @classmethod
+    def load(cls, artifact: Artifact) -> Model:
+        if (vocab := artifact.vocab) is None:
+            size = artifact.content.vocab_size
+            vocab = Vocab([""] * size, bytes([Kind.UNUSED]) * size, Spelling.METASPACE)
+            partial = Partial(_NO_TOKENS, frozenset({"settings", "tensors"}))
+            return Model(artifact, cls(), vocab, vocab.kinds, Pipeline("none"), {"tokens": ""}, partial=partial)
+        return Model(
+            artifact,
+            cls(),
+            vocab,
+            vocab.kinds,
+            Pipeline("spm", prefix_scheme="fragment"),
+            {"tokens": "tokens"},
+            {"bos": Setting(BOS, FIXED), "eos": Setting(EOS, FIXED)},
+            add_bos=Setting(True, FIXED),
+            add_eos=Setting(False, FIXED),
+            parses_specials=False,
+        )
+
+    def encoder(self, model: Model) -> Encoder:
+        if model.partial:
+            raise UnsupportedError(_NO_TOKENS)
+        return RunCEncoder(model.artifact.content, model.vocab.scores or ())
+
+    def config(self, model: Model) -> ModelConfig | None:
+        return _config(model.artifact) if model.partial else None
+
+    def tensors(self, model: Model) -> Iterable[StoredTensor]:
+        return _tensors(model.artifact) if model.partial else ()
 
 
-def load_model(artifact: Artifact) -> Model:
-    size = artifact.content.vocab_size
-    vocab = Vocab([""] * size, bytes([Kind.UNUSED]) * size, Spelling.METASPACE)
-    partial = Partial(_NO_TOKENS, frozenset({"ARCHITECTURE", "WEIGHTS"}))
-    pipeline = Pipeline("none")
-    return Model(
-        artifact, "llama2.c", RUNTIME, vocab, vocab.kinds, pipeline, _no_engine, {"tokens": ""}, partial=partial
-    )
-
-
-def _no_engine() -> Encoder:
-    raise UnsupportedError(_NO_TOKENS)
-
-
-def llama2c_config(artifact: Artifact) -> ModelConfig:
+def _config(artifact: Artifact) -> ModelConfig:
     layout: Layout = artifact.content
     architecture = Setting("llama", FIXED, "default")
-    head_size = Setting(layout.hidden // layout.heads, "header, n_heads", "default")
+    head_size = Setting(layout.hidden // layout.heads, Location("header, n_heads"), "default")
     return ModelConfig(
         "llama2.c",
         architecture,
         architecture,
-        layers=Setting(layout.layers, "header, n_layers"),
-        hidden=Setting(layout.hidden, "header, dim"),
-        feed_forward=Setting(layout.feed_forward, "header, hidden_dim"),
-        heads=Setting(layout.heads, "header, n_heads"),
-        kv_heads=Setting(layout.kv_heads, "header, n_kv_heads"),
+        layers=Setting(layout.layers, Location("header, n_layers")),
+        hidden=Setting(layout.hidden, Location("header, dim")),
+        feed_forward=Setting(layout.feed_forward, Location("header, hidden_dim")),
+        heads=Setting(layout.heads, Location("header, n_heads")),
+        kv_heads=Setting(layout.kv_heads, Location("header, n_kv_heads")),
         head_size=head_size,
         epsilon=Setting(NORM_EPSILON, FIXED, "default"),
-        context=Setting(layout.context, "header, seq_len"),
-        tied=Setting(layout.tied, "header, shared classifier"),
+        context=Setting(layout.context, Location("header, seq_len")),
+        tied=Setting(layout.tied, Location("header, shared classifier")),
+        is_built_in=True,
         rope=Rope(
             Setting(ROPE_THETA, FIXED, "default"), dimensions=head_size, scaling=Setting(NO_SCALING, FIXED, "default")
         ),
     )
 
 
-def llama2c_tensors(artifact: Artifact) -> Iterator[StoredTensor]:
+def _tensors(artifact: Artifact) -> Iterator[StoredTensor]:
     blob = artifact.source
     assert isinstance(blob, Blob)
     for placed in artifact.content.tensors():

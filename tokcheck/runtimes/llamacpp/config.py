@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 from tokcheck.knowledge.families import ARCHITECTURES
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.gguf import Header
+from tokcheck.model.setting import Location, Setting
 from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope, integer, real, share_of, text
-from tokcheck.runtimes.runtime import Setting
 
 T = TypeVar("T")
 ARCHITECTURE_KEY = "general.architecture"
@@ -22,12 +22,12 @@ class _Keys(NamedTuple):
     header: Header
     architecture: str
 
-    def locate(self, name: str) -> str:
-        return f"{self.architecture}.{name}"
+    def locate(self, name: str) -> Location:
+        return Location(f"{self.architecture}.{name}")
 
     def get(self, *names: str) -> Setting[Any] | None:
-        keys = (key for key in map(self.locate, names) if key in self.header.metadata)
-        return next((Setting(self.header.value(key), key) for key in keys), None)
+        places = (place for place in map(self.locate, names) if place.key in self.header.metadata)
+        return next((Setting(self.header.value(place.key), place) for place in places), None)
 
     def default(self, name: str, value: T | None) -> Setting[T] | None:
         """None too if the key is there in a form that we do not compare, such as one value a layer."""
@@ -38,7 +38,7 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
     name = artifact.content.value(ARCHITECTURE_KEY, str)
     if not name:
         return None
-    keys, label = _Keys(artifact.content, name), Setting(name, ARCHITECTURE_KEY)
+    keys, label = _Keys(artifact.content, name), Setting(name, Location(ARCHITECTURE_KEY))
     known = ARCHITECTURES.get(name)
     hidden, heads = integer(keys.get("embedding_length")), integer(keys.get("attention.head_count"))
     head_size = integer(keys.get("attention.key_length")) or share_of(
@@ -46,6 +46,8 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
     )
     return ModelConfig(
         flavour="gguf",
+        is_restated=True,
+        has_factor_tensors=True,
         architecture=label if known else None,
         model_type=label,
         layers=_layers(keys),
@@ -55,6 +57,7 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
         kv_heads=integer(keys.get("attention.head_count_kv"))
         or keys.default("attention.head_count_kv", heads.value if heads else None),
         head_size=head_size,
+        value_size_location=keys.locate("attention.value_length"),
         epsilon=real(keys.get("attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon")),
         context=integer(keys.get("context_length")),
         sliding_window=integer(keys.get("attention.sliding_window"))
@@ -77,7 +80,7 @@ def _layers(keys: _Keys) -> Setting[int] | None:
 def _tied(artifact: Artifact) -> Setting[bool] | None:
     shards = shards_of(artifact)
     names = {tensor.name for shard in shards.found for tensor in shard.header.tensors}
-    return Setting(OUTPUT not in names, OUTPUT, "default") if names and shards.is_complete else None
+    return Setting(OUTPUT not in names, Location(OUTPUT), "default") if names and shards.is_complete else None
 
 
 def _rope(keys: _Keys, head_size: Setting[int] | None) -> Rope:

@@ -8,9 +8,10 @@ from enum import Enum
 from tokcheck.knowledge import converter as facts
 from tokcheck.knowledge import llamacpp
 from tokcheck.model.artifact import Artifact
+from tokcheck.model.setting import Setting
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.runtime import Model
 
 SENTENCEPIECE_FILE = "tokenizer.model"
 

@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from tokcheck.knowledge.llamacpp import REVISION
+from tokcheck.knowledge.llamacpp import BUILT_IN, REVISION
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model import gguf as keys
-from tokcheck.model.artifact import Artifact
-from tokcheck.model.errors import EncodeError
-from tokcheck.model.gguf import Header
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.edit import Edit, SettingName
+from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.model.memo import memoized
-from tokcheck.model.vocab import Matching, Vocab
+from tokcheck.model.setting import Location, Setting
+from tokcheck.model.vocab import Matching, Vocab, first_ids
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.readers.gguf_shards import shard_count, shards_of
+from tokcheck.runtimes import runtime
+from tokcheck.runtimes.chat.results import Rendered
+from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
+from tokcheck.runtimes.child.worker import WorkerDiedError
+from tokcheck.runtimes.llamacpp.config import gguf_config
+from tokcheck.runtimes.llamacpp.container import gguf_tensors
 from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
 from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
-from tokcheck.runtimes.runtime import Ids, Model, Origin, Pipeline, Setting
+from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.layout import Layout, layout_of
+from tokcheck.runtimes.network.names import EMBEDDING
+from tokcheck.runtimes.network.tensors import StoredTensor
+from tokcheck.runtimes.purpose import SPEECH_NAME, Purpose, refined_by_name
+from tokcheck.runtimes.runtime import Ids, Model, Pipeline, RealLibrary, Runtime
+from tokcheck.runtimes.traits import Traits
 
 RUNTIME = f"llama.cpp {REVISION}"
 ALGORITHM_NAMES = {"ugm": "unigram", "wpm": "wordpiece"}
@@ -32,7 +49,12 @@ NORMALIZER_KEYS = {
     "nfc": "tokenizer.ggml.normalizer.nfc",
 }
 _TABLE_INPUTS = (keys.MODEL_KEY, keys.TYPES_KEY, keys.SCORES_KEY, keys.MERGES_KEY, keys.ROLE_KEYS["unk"])
-_LOCATIONS = {
+_ENCODER_ARCHITECTURE = re.compile(r"bert|encoder|^clip$")
+_REAL_LIBRARY = RealLibrary("llama.cpp", "llama_cpp", "llama-cpp-python")
+_MOST_ABORTS = 40
+_VOCABULARY_ONLY = "the GGUF has no tensors: it is vocabulary-only"
+_SETTING_TYPES = {int: GgufType.UINT32, float: GgufType.FLOAT32, str: GgufType.STRING}
+_LOCATIONS: dict[SettingName, str] = {
     "tokens": keys.TOKENS_KEY,
     "kinds": keys.TYPES_KEY,
     "scores": keys.SCORES_KEY,
@@ -42,12 +64,15 @@ _LOCATIONS = {
     "normalizer": keys.MODEL_KEY,
     "template": keys.TEMPLATE_KEY,
     "stops": keys.ROLE_KEYS["eos"],
-    **dict.fromkeys(("pre", "splitter", "ignore_merges"), keys.PRE_KEY),
-    **dict.fromkeys(("add_space_prefix", "prefix_scheme"), keys.FLAG_KEYS["add_space_prefix"]),
+    "pre": keys.PRE_KEY,
+    "splitter": keys.PRE_KEY,
+    "ignore_merges": keys.PRE_KEY,
+    "add_space_prefix": keys.FLAG_KEYS["add_space_prefix"],
+    "prefix_scheme": keys.FLAG_KEYS["add_space_prefix"],
 }
 
 
-class LlamaEngine:
+class BatchEncoder:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
 
@@ -61,32 +86,169 @@ class LlamaEngine:
             return None
 
 
-def load(artifact: Artifact) -> Model:
-    header: Header = artifact.content
-    loaded, merges = _tables_of(artifact)
-    matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
-    vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
-    if not loaded.refusals:
-        vars(vocab)["index"] = loaded.index  # built already, and without duplicates it is the same
-    return Model(
-        artifact,
-        "llama.cpp",
-        RUNTIME,
-        vocab,
-        loaded.declared_kinds,
-        _pipeline(header, loaded),
-        lambda: LlamaEngine(Encoder(loaded, merges)),
-        _LOCATIONS,
-        {
-            role: Setting(loaded.ids[role], key, cast(Origin, loaded.id_origins.get(role, "default")))
-            for role, key in keys.ROLE_KEYS.items()
-        },
-        add_bos=_flag(header, "add_bos", loaded.add_bos),
-        add_eos=_flag(header, "add_eos", loaded.add_eos or loaded.add_sep),
-        stops={token_id: _stop(token_id, reason) for token_id, reason in loaded.stops.items()},
-        templates=_templates(header),
-        refusals=loaded.refusals,
+class LlamaCpp(Runtime):
+    library = "llama.cpp"
+    real_library = _REAL_LIBRARY
+    traits = Traits(
+        is_inference_only=True,
+        stores_token_types=True,
+        fills_every_row=True,
+        matches_added_tokens_raw=True,
+        aborts_without_byte_token=True,
+        has_fixed_pipelines=True,
+        strips_by_model_name=True,
+        adds_tokens_by_role=True,
+        adds_tokens_to_chats=True,
+        derives_stops=True,
+        has_lenient_jinja=True,
     )
+
+    @property
+    def name(self) -> str:
+        return RUNTIME
+
+    @classmethod
+    def accepts(cls, artifact: Artifact) -> bool:
+        return artifact.format is Format.GGUF
+
+    @classmethod
+    def load(cls, artifact: Artifact) -> Model:
+        header: Header = artifact.content
+        loaded, _ = _tables_of(artifact)
+        matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
+        vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
+        if not loaded.refusals:
+            vocab.memo.get(first_ids, lambda: loaded.index)  # built already, and without duplicates it is the same
+        # The first file of a split may hold no tensors either, and a load log lists none.
+        is_vocabulary_only = not (header.tensors or artifact.logged) and shard_count(header) == 1
+        return Model(
+            artifact,
+            cls(),
+            vocab,
+            loaded.declared_kinds,
+            _pipeline(header, loaded),
+            _LOCATIONS,
+            {
+                role: Setting(
+                    loaded.ids[role],
+                    Location(keys.ROLE_KEYS[role]),
+                    loaded.id_origins.get(role, "default"),
+                )
+                for role in keys.ROLE_KEYS
+            },
+            add_bos=_flag(header, "add_bos", loaded.add_bos),
+            add_eos=_flag(header, "add_eos", loaded.add_eos or loaded.add_sep),
+            stops=loaded.stops,
+            templates=_templates(header),
+            refusals=loaded.refusals,
+            lacks_tensors=_VOCABULARY_ONLY if is_vocabulary_only else None,
+        )
+
+    def encoder(self, model: Model) -> runtime.Encoder:
+        return BatchEncoder(Encoder(*_tables_of(model.artifact)))
+
+    def decode(self, model: Model, ids: Sequence[int], skip_special: bool = False) -> bytes:
+        return Encoder(*_tables_of(model.artifact)).decode(ids, special=not skip_special)
+
+    def run_for_real(self, model: Model, path: str) -> Model:
+        remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:LlamaCpp", os.fsencode(path))
+        try:
+            real_stops = remote.ask("stops")
+        except EncodeError:  # it does not load, and our own model says why
+            return replace(model, runtime=_RealLlamaCpp(remote, self))
+        real = _RealLlamaCpp(_SurvivingAborts(remote), self)
+        return replace(model, runtime=real, stops=with_known_origins(model, real_stops), refusals=())
+
+    def merged_ids(self, model: Model) -> set[int | None]:
+        return merge_table(model).made
+
+    def is_built_in_format(self, template: str) -> bool:
+        return template in BUILT_IN
+
+    def render(self, model: Model, name: str, variables: Mapping[str, str]) -> Rendered:
+        if self.is_built_in_format(text := model.template_texts[name]):
+            raise UnsupportedError(f"the chat template is llama.cpp's built-in format `{text}`, which is not rendered")
+        return super().render(model, name, variables)
+
+    def purpose(self, model: Model) -> Purpose:
+        return refined_by_name(_by_keys(model.artifact), model.artifact.content.value("general.name", str) or "")
+
+    def config(self, model: Model) -> ModelConfig | None:
+        return gguf_config(model.artifact)
+
+    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
+        return [Edit("key", Field(_SETTING_TYPES[type(value)], value), location.key)]
+
+    def tensors(self, model: Model) -> Iterable[StoredTensor]:
+        return gguf_tensors(model.artifact)
+
+    def lacks_shards(self, model: Model) -> bool:
+        return not shards_of(model.artifact).is_complete
+
+    def layout(self, model: Model) -> Layout | None:
+        shards = shards_of(model.artifact)
+        infos = [info for shard in shards.found for info in shard.header.tensors] if shards.is_complete else []
+        return layout_of((info.name, info.dims[1] if len(info.dims) == 2 else None) for info in infos)
+
+    def embedding_rows(self, model: Model) -> Setting[int] | None:
+        infos = (info for shard in shards_of(model.artifact).found for info in shard.header.tensors)
+        rows = (info.dims[1] for info in infos if info.name == EMBEDDING and len(info.dims) > 1)
+        return next((Setting(number, Location(EMBEDDING)) for number in rows), None)
+
+
+class _RealLlamaCpp(LlamaCpp):
+    traits = replace(LlamaCpp.traits, is_opaque=True)
+
+    def __init__(self, encoder: runtime.Encoder, modelled: LlamaCpp) -> None:
+        self._encoder, self._modelled = encoder, modelled
+
+    @property
+    def name(self) -> str:
+        return runtime_name(_REAL_LIBRARY.package)
+
+    def encoder(self, model: Model) -> runtime.Encoder:
+        return self._encoder
+
+    def stop_strings(self, model: Model) -> Sequence[str]:
+        return self._modelled.stop_strings(model)
+
+
+class _SurvivingAborts:
+    """llama.cpp aborts on a text that it cannot encode. Halving the batch finds that text and saves the rest."""
+
+    def __init__(self, inner: runtime.Encoder) -> None:
+        self._inner, self._aborts = inner, 0
+
+    def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
+        try:
+            return self._inner.encode_many(texts, add_special)
+        except WorkerDiedError as error:
+            self._aborts += 1
+            if error.timed_out or self._aborts > _MOST_ABORTS:
+                raise
+        if len(texts) <= 1:
+            return [None] * len(texts)
+        half = len(texts) // 2
+        return self.encode_many(texts[:half], add_special) + self.encode_many(texts[half:], add_special)
+
+
+def with_known_origins(model: Model, stops: Iterable[int]) -> dict[int, Setting[int]]:
+    """The stops that llama.cpp itself reported. One that no key explains was found by its name."""
+    known = model.stops or {}
+    return {i: known.get(i, Setting(i, model.locate("tokens"), "name")) for i in stops}
+
+
+def _by_keys(gguf: Artifact) -> Purpose:
+    value = gguf.content.value
+    if (architecture := value("general.architecture", str)) is None:
+        return Purpose.UNKNOWN
+    if value(f"{architecture}.pooling_type") or "embed" in architecture:
+        return Purpose.EMBEDDING
+    if value(f"{architecture}.attention.causal") is False or _ENCODER_ARCHITECTURE.search(architecture):
+        return Purpose.ENCODER
+    if SPEECH_NAME.search(architecture):
+        return Purpose.SPEECH
+    return Purpose.ENCODER_DECODER if architecture.startswith("t5") else Purpose.DECODER
 
 
 @memoized
@@ -126,14 +288,14 @@ def merge_table(model: Model) -> MergeTable:
 
 def needs_pre(model: Model) -> bool:
     """Whether `tokenizer.ggml.pre` decides how this model splits text."""
-    return model.library == "llama.cpp" and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
+    return model.artifact.format is Format.GGUF and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
 
 
-def relabelled(model: Model) -> Callable[[str], LlamaEngine]:
+def relabelled(model: Model) -> Callable[[str], BatchEncoder]:
     """Gives the encoder that the file would have under another `pre`. All of them share one set of tables."""
     metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
     encoder = Encoder(*_load_sharing_tables(metadata))
-    return lambda name: LlamaEngine(encoder.with_pre(name))
+    return lambda name: BatchEncoder(encoder.with_pre(name))
 
 
 def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
@@ -156,15 +318,7 @@ def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
 
 def _flag(header: Header, name: str, value: bool) -> Setting[bool]:
     key = keys.FLAG_KEYS[name]
-    return Setting(value, key, "declared" if key in header.metadata else "default")
-
-
-def _stop(token_id: int, reason: str) -> Setting[int]:
-    if reason == "name":
-        return Setting(token_id, keys.TOKENS_KEY, "name")
-    if reason == "default":
-        return Setting(token_id, keys.ROLE_KEYS["eos"], "default")
-    return Setting(token_id, keys.ROLE_KEYS[reason])
+    return Setting(value, Location(key), "declared" if key in header.metadata else "default")
 
 
 def template_key(name: str) -> str:
@@ -173,7 +327,7 @@ def template_key(name: str) -> str:
 
 def _templates(header: Header) -> dict[str, Setting[str]]:
     return {
-        key.removeprefix(keys.TEMPLATE_KEY)[1:] or DEFAULT_TEMPLATE: Setting(found.value, key)
+        key.removeprefix(keys.TEMPLATE_KEY)[1:] or DEFAULT_TEMPLATE: Setting(found.value, Location(key))
         for key, found in header.metadata.items()
         if (key == keys.TEMPLATE_KEY or key.startswith(keys.TEMPLATE_KEY + ".")) and isinstance(found.value, str)
     }

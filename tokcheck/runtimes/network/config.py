@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tokcheck.runtimes.runtime import Setting
+from tokcheck.model.setting import Location, Setting
 
 Flavour = Literal["transformers", "mlx", "exl2", "exl3", "gguf", "llama2.c"]
+Size = Literal["hidden", "feed_forward", "heads", "kv_heads", "head_size"]
 NO_SCALING = "none"
 
 Raw = Setting[Any] | None
@@ -51,12 +52,25 @@ class ModelConfig:
     heads: Setting[int] | None = None
     kv_heads: Setting[int] | None = None
     head_size: Setting[int] | None = None
+    value_size_location: Location | None = None  # where the head size is stated a second time, for the values
     epsilon: Setting[float] | None = None
     context: Setting[int] | None = None
     sliding_window: Setting[int] | None = None  # 0 for none
     tied: Setting[bool] | None = None
     rope: Rope = field(default_factory=Rope)
     tool_version: Setting[str] | None = None  # of the quantizer that made the folder
+
+    # A converter restated the settings under names of its own. The runtime's code for the architecture then decides
+    # which of them apply, and it refuses tensors for which it has no place.
+    is_restated: bool = False
+    # Rope scaling by frequency is stored as tensors, and only a few types of scaling exist.
+    has_factor_tensors: bool = False
+    # Most settings are fixed in the runtime's code, and the file's layout follows from the rest.
+    is_built_in: bool = False
+    # The weights were quantized against these settings, so changing one does not undo its effect.
+    is_calibrated: bool = False
+    # With tied embeddings, the runtime throws a stored output matrix away.
+    discards_tied_output: bool = False
 
 
 def integer(raw: Raw, least: int = 0) -> Setting[int] | None:
@@ -77,7 +91,7 @@ def text(raw: Raw) -> Setting[str] | None:
     return raw if raw and isinstance(raw.value, str) else None
 
 
-def share_of(hidden: Setting[int] | None, heads: Setting[int] | None, location: str) -> Setting[int] | None:
+def share_of(hidden: Setting[int] | None, heads: Setting[int] | None, location: Location) -> Setting[int] | None:
     """The head size that runtimes assume when none is stated."""
     return Setting(hidden.value // heads.value, location, "default") if hidden and heads and heads.value else None
 

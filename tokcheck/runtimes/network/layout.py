@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tokcheck.knowledge.families import ARCHITECTURES
-from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.memo import memoized
-from tokcheck.readers.gguf_shards import shards_of
-from tokcheck.readers.safetensors import weights_of
-from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.config import ModelConfig, Size
 
 _IN_LAYER = re.compile(r"(?:blk|(?:(?:model|language_model)\.){0,2}layers)\.([0-9]{1,6})\.(.+)\.\w+")
 _GGUF_NAMES = {
@@ -21,8 +17,6 @@ _GGUF_NAMES = {
     "self_attn.o_proj": "attn_output",
     "mlp.gate_proj": "ffn_gate",
 }
-# MLX packs each row into U32. Other quantizers pack across rows, or flatten the matrix.
-_KEEPS_ROWS = ("F32", "F16", "BF16", "U32")
 
 
 class Matrix(NamedTuple):
@@ -39,13 +33,12 @@ class Layout(NamedTuple):
 class Conflict(NamedTuple):
     matrix: Matrix
     expected: int
-    settings: tuple[str, ...]
+    settings: tuple[Size, ...]
 
 
-@memoized
-def layout_of(artifact: Artifact) -> Layout | None:
-    """None unless every file of the weights is there, and has tensors named by layer."""
-    found = [(match, rows) for name, rows in _tensors(artifact) if (match := _IN_LAYER.fullmatch(name))]
+def layout_of(tensors: Iterable[tuple[str, int | None]]) -> Layout | None:
+    """From each tensor's name and, if it is a matrix, its number of rows."""
+    found = [(match, rows) for name, rows in tensors if (match := _IN_LAYER.fullmatch(name))]
     first = {
         _GGUF_NAMES.get(match[2], match[2]): Matrix(match[0], rows)
         for match, rows in found
@@ -53,18 +46,6 @@ def layout_of(artifact: Artifact) -> Layout | None:
     }
     layers, parts = frozenset(int(match[1]) for match, _ in found), frozenset(match[2] for match, _ in found)
     return Layout(layers, parts, first) if found else None
-
-
-def _tensors(artifact: Artifact) -> list[tuple[str, int | None]]:
-    if artifact.format is Format.GGUF:
-        shards = shards_of(artifact)
-        infos = [info for shard in shards.found for info in shard.header.tensors] if shards.is_complete else []
-        return [(info.name, info.dims[1] if len(info.dims) == 2 else None) for info in infos]
-    weights = weights_of(artifact)
-    tensors = [tensor for file in weights.files for tensor in weights.in_file(file).values()]
-    if weights.unreadable:
-        return []
-    return [(t.name, t.shape[0] if len(t.shape) == 2 and t.dtype in _KEEPS_ROWS else None) for t in tensors]
 
 
 def fits(config: ModelConfig, layout: Layout) -> bool:
@@ -80,7 +61,7 @@ def conflicts(config: ModelConfig, layout: Layout) -> Iterator[Conflict]:
             yield Conflict(matrix, expected, settings)
 
 
-def _expected_rows(config: ModelConfig) -> Iterator[tuple[str, tuple[str, ...], int]]:
+def _expected_rows(config: ModelConfig) -> Iterator[tuple[str, tuple[Size, ...], int]]:
     heads, kv_heads, size = config.heads, config.kv_heads, config.head_size
     if config.hidden:
         yield "attn_output", ("hidden",), config.hidden.value

@@ -6,13 +6,12 @@ import re
 from functools import cache
 from typing import Any
 
-from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.runtimes.network.decoding import gguf_module
-from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
-from tokcheck.runtimes.network.shapes import EMBEDDING, embedding_tensor
+from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
+EMBEDDING = "token_embd.weight"
 _LAYER = re.compile(r"(?<=\.)\d{1,6}(?=\.)")
 _OUTPUT = re.compile(r"(?:language_model\.)?(?:lm_head|output|embed_out)\.\w+")
 
@@ -23,18 +22,17 @@ def layer_of(name: str) -> int | None:
 
 
 def embedding_of(model: Model) -> StoredTensor | None:
-    tensors = tensors_of(model)
-    found = embedding_tensor(model.artifact) if tensors and model.artifact.format is Format.FOLDER else None
-    return _matrix(tensors.get(found.name if found else EMBEDDING))
+    name = model.runtime.embedding_name(model) if model.tensors else None
+    return _matrix(model.tensors.get(name or EMBEDDING))
 
 
 def output_names(model: Model) -> list[str]:
     """Some quantizers store the output matrix in several parts."""
-    return [name for name in tensors_of(model) if _OUTPUT.fullmatch(name)]
+    return [name for name in model.tensors if _OUTPUT.fullmatch(name)]
 
 
 def output_of(model: Model) -> StoredTensor | None:
-    return next((_matrix(tensors_of(model)[name]) for name in output_names(model) if name.endswith(".weight")), None)
+    return next((_matrix(model.tensors[name]) for name in output_names(model) if name.endswith(".weight")), None)
 
 
 def _matrix(tensor: StoredTensor | None) -> StoredTensor | None:
@@ -43,8 +41,8 @@ def _matrix(tensor: StoredTensor | None) -> StoredTensor | None:
 
 def by_gguf_name(model: Model, architecture: str) -> dict[str, StoredTensor]:
     """Leaves out what is no part of the text model."""
-    tensors = {name: tensor for name, tensor in tensors_of(model).items() if all(tensor.shape)}
-    if model.artifact.format is not Format.FOLDER:
+    tensors = {name: tensor for name, tensor in model.tensors.items() if all(tensor.shape)}
+    if model.config and (model.config.is_restated or model.config.is_built_in):
         return tensors
     names, found = _first_layer_names(architecture), {}
     for name, tensor in tensors.items():

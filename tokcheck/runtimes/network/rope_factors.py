@@ -6,9 +6,9 @@ import math
 from dataclasses import replace
 
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.setting import Location, Setting
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
-from tokcheck.runtimes.network.dispatch import tensors_of
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.runtime import Model
 
 Factors = dict[str, Setting[tuple[float, ...]]]
 FREQUENCIES, LONG, SHORT = "rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"
@@ -19,7 +19,7 @@ _MOST_FACTORS = 4096
 def factors_of(model: Model, config: ModelConfig) -> Factors:
     """By the name of the GGUF tensor. Raises `UnsupportedError` if they cannot be told."""
     rope = config.rope
-    if config.flavour == "gguf":
+    if config.has_factor_tensors:
         return _stored(model)
     if rope.scaling and rope.kind == "llama3":
         return {FREQUENCIES: Setting(_llama3_factors(rope), rope.scaling.location, "default")}
@@ -28,12 +28,12 @@ def factors_of(model: Model, config: ModelConfig) -> Factors:
 
 
 def _stored(model: Model) -> Factors:
-    tensors = [tensor for name in KIND_OF_TENSOR if (tensor := tensors_of(model).get(name))]
+    tensors = [tensor for name in KIND_OF_TENSOR if (tensor := model.tensors.get(name))]
     if any(len(tensor.shape) != 1 or tensor.width > _MOST_FACTORS for tensor in tensors):
         raise UnsupportedError("a rope factor tensor is not a short vector")
-    if not tensors_of(model):
+    if not model.tensors:
         raise UnsupportedError("the tensor data is not at hand")
-    return {tensor.name: Setting(tuple(tensor.values().tolist()), tensor.name) for tensor in tensors}
+    return {tensor.name: Setting(tuple(tensor.values().tolist()), Location(tensor.name)) for tensor in tensors}
 
 
 def _llama3_factors(rope: Rope) -> tuple[float, ...]:

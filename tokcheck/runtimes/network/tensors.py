@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tokcheck.model.blob import Blob, MemoryBlob
 from tokcheck.model.display import quote
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.setting import Location
 from tokcheck.model.tensor_edit import AddToValues, ReorderRows
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_floats, from_scaled_int8
 
@@ -75,8 +76,8 @@ class StoredTensor:
     _remembered: dict[int, Floats] = field(default_factory=dict, init=False, repr=False)
 
     @property
-    def location(self) -> str:
-        return f"{self.file}, {self.name}" if self.file else self.name
+    def location(self) -> Location:
+        return Location(self.name, self.file)
 
     @property
     def width(self) -> int:

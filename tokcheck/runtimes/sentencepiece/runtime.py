@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from tokcheck.model.artifact import Artifact
+from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.edit import SettingName
+from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching, Vocab
 from tokcheck.readers.sentencepiece_model import new_proto
-from tokcheck.runtimes.child.encoders import BoundedEncoder, runtime_name
-from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Setting
+from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary
+from tokcheck.runtimes.runtime import Encoder, Model, Pipeline
 
 _ALGORITHMS = {1: "unigram", 2: "spm", 3: "word", 4: "char"}
-_LOCATIONS = {
+_LOCATIONS: dict[SettingName, str] = {
     "tokens": "pieces",
     "algorithm": "trainer_spec.model_type",
     "normalizer": "normalizer_spec",
@@ -21,31 +23,55 @@ _LOCATIONS = {
     "prefix_scheme": "normalizer_spec.add_dummy_prefix",
 }
 _SENTENCEPIECE_START = ["<unk>", "<s>", "</s>"]
+_FAIRSEQ_ROLES: tuple[Role, ...] = ("bos", "pad", "eos", "unk")
+_NAMED_ROLES: tuple[Role, ...] = ("bos", "eos", "pad")
 _FAIRSEQ_START = ["<s>", "<pad>", "</s>", "<unk>"]
 
 
-def load(artifact: Artifact) -> Model:
-    proto, vocab = artifact.content, artifact.vocab
-    assert vocab is not None
-    spec = proto.normalizer_spec
-    pipeline = Pipeline(
-        _ALGORITHMS.get(proto.trainer_spec.model_type, "unknown"),
-        normalizer={"charsmap": spec.precompiled_charsmap, "remove_extra_whitespaces": spec.remove_extra_whitespaces},
-        prefix_scheme="fragment" if spec.add_dummy_prefix else "never",
-        rest=(spec.escape_whitespaces, proto.trainer_spec.byte_fallback, proto.trainer_spec.treat_whitespace_as_suffix),
-    )
-    return Model(
-        artifact,
-        "sentencepiece",
-        runtime_name("sentencepiece"),
-        vocab,
-        vocab.kinds,
-        pipeline,
-        lambda: encoder_for(proto, vocab, vocab.ids_of(*SPECIAL_KINDS), prefix_after_special=True),
-        _LOCATIONS,
-        _roles(proto, vocab),
-        parses_specials=False,
-    )
+class SentencePiece(InstalledLibrary):
+    library = "sentencepiece"
+
+    @classmethod
+    def accepts(cls, artifact: Artifact) -> bool:
+        return artifact.format is Format.SENTENCEPIECE
+
+    @classmethod
+    def load(cls, artifact: Artifact) -> Model:
+        proto, vocab = artifact.content, artifact.vocab
+        assert vocab is not None
+        spec = proto.normalizer_spec
+        pipeline = Pipeline(
+            _ALGORITHMS.get(proto.trainer_spec.model_type, "unknown"),
+            normalizer={
+                "charsmap": spec.precompiled_charsmap,
+                "remove_extra_whitespaces": spec.remove_extra_whitespaces,
+            },
+            prefix_scheme="fragment" if spec.add_dummy_prefix else "never",
+            rest=(
+                spec.escape_whitespaces,
+                proto.trainer_spec.byte_fallback,
+                proto.trainer_spec.treat_whitespace_as_suffix,
+            ),
+        )
+        return Model(
+            artifact,
+            cls(),
+            vocab,
+            vocab.kinds,
+            pipeline,
+            _LOCATIONS,
+            _roles(proto, vocab),
+            parses_specials=False,
+        )
+
+    def encoder(self, model: Model) -> Encoder:
+        return encoder_for(proto_of(model), model.vocab, model.vocab.ids_of(*SPECIAL_KINDS), prefix_after_special=True)
+
+
+def proto_of(model: Model) -> Any:
+    """The file's contents, with the tokens numbered as the model numbers them."""
+    proto = model.artifact.main.content
+    return _in_fairseq_order(proto) if has_fairseq_offset(model) else proto
 
 
 def encoder_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after_special: bool) -> Encoder:
@@ -60,15 +86,15 @@ def encoder_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after
     return BoundedEncoder("sentencepiece", factory, content, after_special.SerializeToString(), whole, size=2 * size)
 
 
-def _roles(proto: Any, vocab: Vocab) -> dict[str, Setting[int | None]]:
+def _roles(proto: Any, vocab: Vocab) -> dict[Role, Setting[int | None]]:
     """The library finds these by name, and only among control tokens."""
-    roles: dict[str, Setting[int | None]] = {}
+    roles: dict[Role, Setting[int | None]] = {}
     controls = {vocab.texts[token_id]: token_id for token_id in vocab.ids_of(Kind.CONTROL)}
-    for role in ("bos", "eos", "pad"):
+    for role in _NAMED_ROLES:
         if (name := getattr(proto.trainer_spec, f"{role}_piece")) in controls:
-            roles[role] = Setting(controls[name], f"trainer_spec.{role}_piece")
+            roles[role] = Setting(controls[name], Location(f"trainer_spec.{role}_piece"))
     if unknown := vocab.ids_of(Kind.UNKNOWN):
-        roles["unk"] = Setting(unknown[0], "pieces")
+        roles["unk"] = Setting(unknown[0], Location("pieces"))
     return roles
 
 
@@ -79,7 +105,7 @@ def numbered_alike(one: Model, other: Model) -> tuple[Model, Model]:
 
 
 def can_take_fairseq_offset(model: Model) -> bool:
-    return model.library == "sentencepiece" and model.vocab.texts[:3] == _SENTENCEPIECE_START
+    return model.artifact.main.format is Format.SENTENCEPIECE and model.vocab.texts[:3] == _SENTENCEPIECE_START
 
 
 def needs_fairseq_offset(model: Model, other: Vocab) -> bool:
@@ -91,10 +117,10 @@ def has_fairseq_offset(model: Model) -> bool:
     """Whether the model's ids are not those of its file."""
     stored = model.artifact.main.vocab
     is_moved = stored is not None and stored.texts[:3] == _SENTENCEPIECE_START
-    return model.library == "sentencepiece" and is_moved and model.vocab.texts[:4] == _FAIRSEQ_START
+    return model.artifact.main.format is Format.SENTENCEPIECE and is_moved and model.vocab.texts[:4] == _FAIRSEQ_START
 
 
-def in_fairseq_order(proto: Any) -> Any:
+def _in_fairseq_order(proto: Any) -> Any:
     moved = new_proto()
     moved.CopyFrom(proto)
     moved.pieces.insert(0, proto.pieces[0])
@@ -112,8 +138,5 @@ def with_fairseq_offset(model: Model) -> Model:
         model,
         vocab=vocab,
         declared_kinds=kinds,
-        make_encoder=lambda: encoder_for(
-            in_fairseq_order(model.artifact.main.content), vocab, vocab.ids_of(*SPECIAL_KINDS), True
-        ),
-        ids={role: Setting(token_id, "pieces") for token_id, role in enumerate(("bos", "pad", "eos", "unk"))},
+        ids={role: Setting(token_id, Location("pieces")) for token_id, role in enumerate(_FAIRSEQ_ROLES)},
     )

@@ -7,43 +7,54 @@ from dataclasses import replace
 from tokcheck.knowledge.families import tiktoken_pattern_of
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
-from tokcheck.runtimes.child.encoders import BoundedEncoder, Rewriting, runtime_name
-from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Setting
+from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, Rewriting
+from tokcheck.runtimes.runtime import Encoder, Model, Pipeline
+from tokcheck.runtimes.traits import Traits
 
-_TEKKEN_ROLES = {"bos": "<s>", "eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
+_TEKKEN_ROLES: dict[Role, str] = {"bos": "<s>", "eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
 
 
-def load(artifact: Artifact) -> Model:
-    vocab = artifact.vocab
-    assert vocab is not None
-    pattern = _pattern(artifact)
-    model = Model(
-        artifact,
-        "tiktoken",
-        runtime_name("tiktoken"),
-        vocab,
-        vocab.kinds,
-        Pipeline("spm", splitter=pattern, ignore_merges=True, patterns=(pattern,) if pattern else ()),
-        lambda: encoder_for(artifact, vocab),
-        {"tokens": "ranks"},
-        parses_specials=False,
-    )
-    return _as_tekken(model) if artifact.format is Format.TEKKEN else model
+class Tiktoken(InstalledLibrary):
+    library = "tiktoken"
+    traits = Traits(leaves_specials_to_code=True, covers_every_byte=True)
+
+    @classmethod
+    def accepts(cls, artifact: Artifact) -> bool:
+        return artifact.format in (Format.TIKTOKEN, Format.TEKKEN)
+
+    @classmethod
+    def load(cls, artifact: Artifact) -> Model:
+        vocab = artifact.vocab
+        assert vocab is not None
+        pattern = _pattern(artifact)
+        model = Model(
+            artifact,
+            cls(),
+            vocab,
+            vocab.kinds,
+            Pipeline("spm", splitter=pattern, ignore_merges=True, patterns=(pattern,) if pattern else ()),
+            {"tokens": "ranks"},
+            parses_specials=False,
+        )
+        return _as_tekken(model) if artifact.format is Format.TEKKEN else model
+
+    def encoder(self, model: Model) -> Encoder:
+        plain, bos = encoder_for(model.artifact, model.vocab), model.id_of("bos")
+        return plain if bos is None else Rewriting(plain, lambda ids, wrap: [bos, *ids] if wrap else ids)
 
 
 def _as_tekken(model: Model) -> Model:
     """mistral-common starts every prompt with BOS."""
     specials = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
     roles = {role: specials[text] for role, text in _TEKKEN_ROLES.items() if text in specials}
-    opening = [roles["bos"]] if "bos" in roles else []
     return replace(
         model,
-        make_encoder=lambda: Rewriting(model.make_encoder(), lambda ids, wrap: opening + ids if wrap else ids),
-        locations={"tokens": "vocab", "splitter": "config.pattern"},
-        ids={role: Setting(token_id, "special_tokens") for role, token_id in roles.items()},
-        add_bos=Setting(bool(opening), "special_tokens", "default"),
-        add_eos=Setting(False, "special_tokens", "default"),
+        keys={"tokens": "vocab", "splitter": "config.pattern"},
+        ids={role: Setting(token_id, Location("special_tokens")) for role, token_id in roles.items()},
+        add_bos=Setting("bos" in roles, Location("special_tokens"), "default"),
+        add_eos=Setting(False, Location("special_tokens"), "default"),
         parses_specials=True,
     )
 

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, Literal
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.edit import SettingName
 from tokcheck.model.errors import EncodeError, ReadError, UnsupportedError
 from tokcheck.model.limits import MIB
 from tokcheck.model.memo import memoized
+from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
-from tokcheck.runtimes.child.encoders import BoundedEncoder, runtime_name
-from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Setting
+from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary
+from tokcheck.runtimes.runtime import Encoder, Model, Pipeline
+from tokcheck.runtimes.traits import Traits
 from tokcheck.sources.local import FileBlob
 
-_LOCATIONS = {
+_LOCATIONS: dict[SettingName, str] = {
     "tokens": "model.vocab",
     "scores": "model.vocab",
     "merges": "model.merges",
@@ -35,35 +37,50 @@ _FACTORY = "tokcheck.runtimes.child.libraries:Tokenizers"
 _LARGEST_UNSEEN_JSON = 64 * MIB
 
 
-def load(artifact: Artifact) -> Model:
-    document, vocab = artifact.content, artifact.vocab
-    assert vocab is not None
-    before, after = added_ids(document)
-    ids: dict[str, Setting[int | None]] = {}
-    if before:
-        ids["bos"] = Setting(before[0], "post_processor")
-    if after:
-        ids["eos"] = Setting(after[-1], "post_processor")
-    model = document["model"]
-    if type(model.get("unk_id")) is int:
-        ids["unk"] = Setting(model["unk_id"], "model.unk_id")
-    elif isinstance(model.get("unk_token"), str) and (unknown := vocab.find(model["unk_token"])) is not None:
-        ids["unk"] = Setting(unknown, "model.unk_token")
-    prepends = any(step.get("type") == "Prepend" for step in steps(document.get("normalizer")))
-    prefix_location = "normalizer" if prepends else "pre_tokenizer"
-    return Model(
-        artifact,
-        "tokenizers",
-        runtime_name("tokenizers"),
-        vocab,
-        vocab.kinds,
-        pipeline_of(document),
-        partial(_engine, artifact),
-        {**_LOCATIONS, "add_space_prefix": prefix_location, "prefix_scheme": prefix_location},
-        ids,
-        add_bos=Setting(bool(before), "post_processor"),
-        add_eos=Setting(bool(after), "post_processor"),
-    )
+class Tokenizers(InstalledLibrary):
+    library = "tokenizers"
+    traits = Traits(lists_added_tokens=True, checks_merges=True, stores_pipeline=True)
+
+    @classmethod
+    def accepts(cls, artifact: Artifact) -> bool:
+        return artifact.format is Format.TOKENIZER_JSON
+
+    @classmethod
+    def load(cls, artifact: Artifact) -> Model:
+        document, vocab = artifact.content, artifact.vocab
+        assert vocab is not None
+        before, after = added_ids(document)
+        ids: dict[Role, Setting[int | None]] = {}
+        if before:
+            ids["bos"] = Setting(before[0], Location("post_processor"))
+        if after:
+            ids["eos"] = Setting(after[-1], Location("post_processor"))
+        model = document["model"]
+        if type(model.get("unk_id")) is int:
+            ids["unk"] = Setting(model["unk_id"], Location("model.unk_id"))
+        elif isinstance(model.get("unk_token"), str) and (unknown := vocab.find(model["unk_token"])) is not None:
+            ids["unk"] = Setting(unknown, Location("model.unk_token"))
+        prepends = any(step.get("type") == "Prepend" for step in steps(document.get("normalizer")))
+        prefix_location = "normalizer" if prepends else "pre_tokenizer"
+        return Model(
+            artifact,
+            cls(),
+            vocab,
+            vocab.kinds,
+            pipeline_of(document),
+            {**_LOCATIONS, "add_space_prefix": prefix_location, "prefix_scheme": prefix_location},
+            ids,
+            add_bos=Setting(bool(before), Location("post_processor")),
+            add_eos=Setting(bool(after), Location("post_processor")),
+        )
+
+    def encoder(self, model: Model) -> Encoder:
+        artifact = model.artifact
+        if is_version_2(artifact.content) and self.name.startswith("tokenizers 0."):
+            raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
+        return _started(artifact).running(
+            repr([artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")])
+        )
 
 
 def added_ids(document: Json) -> tuple[list[int], list[int]]:
@@ -150,12 +167,6 @@ def _bytes_as_saved(artifact: Artifact) -> bytes | None:
     if artifact.format is Format.TOKENIZER_JSON and isinstance(source, FileBlob) and not artifact.quirks:
         return source.read(0, source.size)
     return None
-
-
-def _engine(artifact: Artifact) -> Encoder:
-    if is_version_2(artifact.content) and runtime_name("tokenizers").startswith("tokenizers 0."):
-        raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
-    return _started(artifact).running(repr([artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]))
 
 
 @memoized

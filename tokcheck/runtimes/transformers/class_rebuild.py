@@ -12,8 +12,7 @@ from tokcheck.readers import folder as names
 from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2, model_type, steps
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.classes import chosen_class
-from tokcheck.runtimes.transformers.runtime import is_written_out
+from tokcheck.runtimes.transformers.classes import chosen_class, is_written_out
 
 _NFC = {"type": "NFC"}
 _PLAIN_BPE = {"ignore_merges": False, "byte_fallback": False}

@@ -67,3 +67,8 @@ def _is_byte_level(folder: Artifact) -> bool:
         return False
     stages = (folder.main.content.get(stage) for stage in ("pre_tokenizer", "decoder"))
     return any(step.get("type") == "ByteLevel" for stage in stages for step in steps(stage))
+
+
+def is_written_out(folder: Artifact) -> bool:
+    """Whether the folder has a tokenizer.json, and transformers need not build one."""
+    return folder.main_file.lower() == "tokenizer.json"

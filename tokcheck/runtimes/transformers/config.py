@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 from tokcheck.knowledge.families import BY_MODEL_TYPE, Architecture
 from tokcheck.model.artifact import Artifact
-from tokcheck.readers.claims import TEXT_CONFIG_PATHS, as_meant
-from tokcheck.readers.folder import CONFIG
+from tokcheck.model.setting import Location, Setting
+from tokcheck.readers.claims import TEXT_CONFIG_PATHS, as_meant, config_claim
+from tokcheck.readers.folder import CONFIG, makes_embeddings
 from tokcheck.readers.safetensors import weights_of
 from tokcheck.runtimes.network.config import (
     NO_SCALING,
@@ -21,11 +23,12 @@ from tokcheck.runtimes.network.config import (
     share_of,
     text,
 )
-from tokcheck.runtimes.runtime import Setting
+from tokcheck.runtimes.purpose import Purpose
 
 _EPSILON_KEYS = ("rms_norm_eps", "norm_eps", "layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
 
-_PREFIX = f"{CONFIG}, "
+_DECODER_CLASS = re.compile(r"ForCausalLM$|LMHeadModel$")
+_SPEECH_CLASS = re.compile(r"ASR|Asr|TTS|Tts|Whisper|Speech|Moonshine|ForCTC$|TextToWaveform$")
 
 NESTED = "rope_parameters"
 LEGACY = "rope_scaling"
@@ -44,8 +47,11 @@ def folder_config(folder: Artifact) -> ModelConfig | None:
     if head_size is None and known and not known.has_fixed_head_size:
         head_size = share_of(hidden, heads, section.locate("head_dim"))
     tied = section.get("tie_word_embeddings") or root.get("tie_word_embeddings")
+    flavour = _flavour(folder, root)
     return ModelConfig(
-        flavour=_flavour(folder, root),
+        flavour=flavour,
+        is_calibrated=flavour in ("exl2", "exl3"),
+        discards_tied_output=flavour == "mlx",
         architecture=Setting(known.name, model_type.location) if known and model_type else None,
         model_type=model_type,
         layers=integer(section.get("num_hidden_layers", "n_layer")),
@@ -89,8 +95,8 @@ class Section(NamedTuple):
     values: Mapping[str, Any]
     path: tuple[str, ...] = ()
 
-    def locate(self, key: str) -> str:
-        return _PREFIX + ".".join((*self.path, key))
+    def locate(self, key: str) -> Location:
+        return Location(".".join((*self.path, key)), CONFIG)
 
     def get(self, *keys: str) -> Setting[Any] | None:
         """The first of these keys that is not null."""
@@ -108,11 +114,6 @@ class Section(NamedTuple):
 def text_section(folder: Artifact) -> Section:
     root = Section(folder.document(CONFIG))
     return next((nested for path in TEXT_CONFIG_PATHS if (nested := root.child(*path)).values), root)
-
-
-def edit_key(location: str) -> str:
-    """The `key` of an `Edit` that writes there."""
-    return f"{CONFIG}:{location.removeprefix(_PREFIX)}"
 
 
 def nested_block(section: Section) -> Section:
@@ -163,3 +164,32 @@ def _scaling(section: Section, block: Section, known: Architecture | None) -> Se
         return Setting(NO_SCALING, section.locate(LEGACY))
     # Some classes, such as gpt-oss, scale by default. None in our table does.
     return Setting(NO_SCALING, section.locate(LEGACY), "default") if known else None
+
+
+def declared_size(folder: Artifact) -> Setting[int] | None:
+    claim = config_claim(folder, "padded_vocab_size") or config_claim(folder, "vocab_size")
+    return Setting(claim.value, claim.location) if claim and type(claim.value) is int and claim.value >= 0 else None
+
+
+def purpose_by_configs(folder: Artifact) -> Purpose:
+    config = folder.document(CONFIG)
+    listed = config.get("architectures")
+    classes = [str(name) for name in listed] if isinstance(listed, list) else []
+    if makes_embeddings(folder):
+        return Purpose.EMBEDDING
+    if any(map(_SPEECH_CLASS.search, classes)):
+        return Purpose.SPEECH
+    if config.get("is_encoder_decoder"):
+        return Purpose.ENCODER_DECODER
+    if config.get("is_causal") is False:
+        return Purpose.ENCODER
+    if any(map(_DECODER_CLASS.search, classes)):
+        return Purpose.DECODER
+    if any(name.endswith("ForConditionalGeneration") for name in classes):
+        # Vision-language models and T5's relatives share this suffix. Only the former nest a language model.
+        return Purpose.DECODER if "text_config" in config else Purpose.UNKNOWN
+    # A model with code of its own names its classes as it likes, so a plain `...Model` may generate too.
+    own_classes = config.get("auto_map")
+    if isinstance(own_classes, dict) and "AutoModelForCausalLM" in own_classes:
+        return Purpose.UNKNOWN
+    return Purpose.ENCODER if classes else Purpose.UNKNOWN

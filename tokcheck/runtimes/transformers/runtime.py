@@ -5,7 +5,10 @@ The ids are those of the main tokenizer file as written. The side files supply r
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import PurePath
+from typing import TypeVar
 
 from tokcheck.knowledge.transformers import (
     ALWAYS_ADDED,
@@ -14,43 +17,139 @@ from tokcheck.knowledge.transformers import (
     FAIRSEQ_CLASSES,
     FIM_NAMES,
 )
-from tokcheck.model.artifact import Artifact
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import quote
+from tokcheck.model.edit import Edit
+from tokcheck.model.setting import ENDS, ROLES, End, Location, Role, Setting
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
+from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.layout import Layout
+from tokcheck.runtimes.network.tensors import StoredTensor
+from tokcheck.runtimes.purpose import Purpose, refined_by_name
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Encoder, Model, RealLibrary, Runtime
 from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, with_fairseq_offset
-from tokcheck.runtimes.transformers.classes import tokenizer_class
-from tokcheck.runtimes.transformers.side_tokens import with_side_tokens
+from tokcheck.runtimes.transformers.class_rebuild import rebuilt
+from tokcheck.runtimes.transformers.classes import is_written_out, tokenizer_class
+from tokcheck.runtimes.transformers.config import declared_size, folder_config, purpose_by_configs
+from tokcheck.runtimes.transformers.side_tokens import encoder_with_side_tokens, with_side_tokens
+from tokcheck.runtimes.transformers.tensors import embedding_tensor, folder_layout, folder_tensors
 
-Role = Setting[int | None]
-_CLASS_LOCATION = f"{names.TOKENIZER_CONFIG}, tokenizer_class"
-
-
-def load(folder: Artifact, main: Model) -> Model:
-    """`main` is the folder's main tokenizer file, loaded alone."""
-    file = folder.main_file
-    if tokenizer_class(folder) in FAIRSEQ_CLASSES and can_take_fairseq_offset(main):
-        main = with_fairseq_offset(main)
-    model = replace(
-        main,
-        artifact=folder,
-        locations={setting: f"{file}, {location}" for setting, location in main.locations.items()},
-        ids={role: replace(found, location=f"{file}, {found.location}") for role, found in main.ids.items()},
-        side_tokens={claim.value["id"]: claim.value["content"] for claim in claims.added_token_claims(folder)},
-        make_encoder=lambda: main.encoder,
-        incomplete=_why_incomplete(folder),
-    )
-    model = replace(model, add_bos=_flag(model, "bos", main.add_bos), add_eos=_flag(model, "eos", main.add_eos))
-    if not is_written_out(folder):
-        model = with_side_tokens(model, lambda loaded, role: _roles(loaded).get(role))
-    model = replace(model, ids=_roles(model))
-    return replace(model, stops=_stops(model), templates=_templates(folder))
+T = TypeVar("T")
+TokenId = Setting[int | None]
+_CLASS_LOCATION = Location("tokenizer_class", names.TOKENIZER_CONFIG)
+_REAL_LIBRARY = RealLibrary("transformers", "transformers", "transformers")
+_MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
 
 
-def is_written_out(folder: Artifact) -> bool:
-    """Whether the folder has a tokenizer.json, and transformers need not build one."""
-    return folder.main_file.lower() == "tokenizer.json"
+class Transformers(Runtime):
+    """The library of the folder's main tokenizer file does the encoding, and lends its name and its traits."""
+
+    real_library = _REAL_LIBRARY
+
+    def __init__(self, main: Model) -> None:
+        """`main` is that file, loaded alone."""
+        self._main = main
+        self.library, self.traits = main.runtime.library, replace(main.traits, states_eos_apart=True)
+
+    @property
+    def name(self) -> str:
+        return self._main.runtime.name
+
+    @classmethod
+    def accepts(cls, artifact: Artifact) -> bool:
+        return artifact.format is Format.FOLDER
+
+    @classmethod
+    def load(cls, artifact: Artifact) -> Model:
+        main = resolve(artifact.main)
+        if tokenizer_class(artifact) in FAIRSEQ_CLASSES and can_take_fairseq_offset(main):
+            main = with_fairseq_offset(main)
+        model = replace(
+            main,
+            artifact=artifact,
+            runtime=cls(main),
+            ids={role: _in_main_file(found, artifact) for role, found in main.ids.items()},
+            side_tokens={claim.value["id"]: claim.value["content"] for claim in claims.added_token_claims(artifact)},
+            incomplete=_why_incomplete(artifact),
+        )
+        model = replace(model, add_bos=_flag(model, "bos"), add_eos=_flag(model, "eos"))
+        if not is_written_out(artifact):
+            model = with_side_tokens(model, [found.value for found in _named_roles(model).values()])
+        model = replace(model, ids=_named_roles(model) | _infill_roles(model))
+        return replace(model, stops=_stops(model), templates=_templates(artifact))
+
+    def encoder(self, model: Model) -> Encoder:
+        return self._main.encoder if is_written_out(model.artifact) else encoder_with_side_tokens(model)
+
+    def start_loading(self, model: Model) -> None:
+        self._main.runtime.start_loading(model)
+
+    def run_for_real(self, model: Model, path: str) -> Model:
+        return replace(model, runtime=_RealTransformers(self._main, path), refusals=())
+
+    def template_variables(self, model: Model) -> dict[str, str]:
+        extra = model.artifact.document(names.TOKENIZER_CONFIG).get("extra_special_tokens")
+        found = {key: claims.token_text(value) for key, value in extra.items()} if isinstance(extra, Mapping) else {}
+        found |= {f"{role}_token": _named_token(model, role) for role in claims.NAMED_ROLES}
+        return {key: text for key, text in found.items() if text}
+
+    def purpose(self, model: Model) -> Purpose:
+        # config.json's `_name_or_path` will not do for the name: in a fine-tune it names the ancestor.
+        return refined_by_name(purpose_by_configs(model.artifact), PurePath(model.path).name)
+
+    def reloaded(self, model: Model, source: Model) -> tuple[Model, str] | None:
+        """mlx-lm loads and saves a tokenizer through transformers 5."""
+        as_run = rebuilt(source.artifact) if model.config and model.config.flavour == "mlx" else None
+        return (as_run, _MLX_NOTE) if as_run else None
+
+    def config(self, model: Model) -> ModelConfig | None:
+        return folder_config(model.artifact)
+
+    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
+        return [Edit("key", value, location.edit_key)]
+
+    def tensors(self, model: Model) -> Iterable[StoredTensor]:
+        return folder_tensors(model.artifact)
+
+    def layout(self, model: Model) -> Layout | None:
+        return folder_layout(model.artifact)
+
+    def embedding_name(self, model: Model) -> str | None:
+        return tensor.name if (tensor := embedding_tensor(model.artifact)) else None
+
+    def embedding_rows(self, model: Model) -> Setting[int] | None:
+        tensor = embedding_tensor(model.artifact)
+        return Setting(tensor.shape[0], Location(tensor.name, tensor.file)) if tensor else declared_size(model.artifact)
+
+
+class _RealTransformers(Transformers):
+    def __init__(self, main: Model, path: str) -> None:
+        super().__init__(main)
+        self.traits = replace(self.traits, is_opaque=True)
+        self._remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:Transformers", path)
+
+    @property
+    def name(self) -> str:
+        return runtime_name(_REAL_LIBRARY.package)
+
+    def encoder(self, model: Model) -> Encoder:
+        return self._remote
+
+
+def _in_main_file(found: Setting[T], folder: Artifact) -> Setting[T]:
+    return replace(found, location=Location(found.location.key, folder.main_file))
+
+
+def _named_token(model: Model, role: Role) -> str | None:
+    """The tokenizer knows nothing of the ids in the model's configs, and makes up a token that it lacks."""
+    found = model.ids.get(role)
+    if found is None or found.location.file in (names.CONFIG, names.GENERATION_CONFIG):
+        return None
+    stated = (claim.value for claim in claims.name_claims(model.artifact, role) if claim.location == found.location)
+    return next(stated, model.text_of(found.value))
 
 
 def _why_incomplete(folder: Artifact) -> str | None:
@@ -63,28 +162,33 @@ def _why_incomplete(folder: Artifact) -> str | None:
     return f"may list more tokens in {unread[0]}, which cannot be read" if unread else None
 
 
-def _roles(model: Model) -> dict[str, Role]:
+def _named_roles(model: Model) -> dict[Role, TokenId]:
     roles = {role: found for role in claims.NAMED_ROLES if (found := _role(model, role))}
     if model.pipeline.algorithm == "wordpiece":
         # GGUF stores CLS and SEP as BOS and EOS, and they are what the post-processor adds.
-        roles.update({role: model.ids[role] for role in ("bos", "eos") if role in model.ids})
+        roles.update({role: model.ids[role] for role in ENDS if role in model.ids})
+    return roles
+
+
+def _infill_roles(model: Model) -> dict[Role, TokenId]:
+    roles: dict[Role, TokenId] = {}
     whole = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
-    for role, texts in FIM_NAMES.items():
-        if found_ids := [whole[text] for text in texts if text in whole]:
+    for role in ROLES:
+        if found_ids := [whole[text] for text in FIM_NAMES.get(role, ()) if text in whole]:
             roles[role] = Setting(found_ids[0], model.locate("kinds"), "name", tuple(found_ids[1:]))
     return roles
 
 
-def _role(model: Model, role: str) -> Role | None:
+def _role(model: Model, role: Role) -> TokenId | None:
     folder = model.artifact
     named = claims.name_claims(folder, role)
     if "added_tokens_decoder" not in folder.document(names.TOKENIZER_CONFIG):
         named.reverse()  # only then is special_tokens_map.json read, and then it wins
-    stated: list[Role] = [Setting(_find(model, claim.value), claim.location) for claim in named]
+    stated: list[TokenId] = [Setting(_find(model, claim.value), claim.location) for claim in named]
     default = CLASS_DEFAULT_TOKENS.get(tokenizer_class(folder), {}).get(role)
     if not named and (default_id := _find(model, default)) is not None:
         stated.append(Setting(default_id, _CLASS_LOCATION, "default"))
-    if role in model.ids and (role == "unk" or model.library != "sentencepiece" or not stated):
+    if role in model.ids and (role == "unk" or folder.main.format is not Format.SENTENCEPIECE or not stated):
         # What the library really emits outranks what the configs call it.
         stated.insert(0 if role == "unk" or not any(s.value is not None for s in stated) else 1, model.ids[role])
     stated += [Setting(i, claim.location) for claim in claims.id_claims(folder, role) for i in claim.value]
@@ -101,9 +205,9 @@ def _find(model: Model, text: str | None) -> int | None:
     return next((i for i in model.whole_ids if texts[i] == text), None) or model.vocab.find(text)
 
 
-def _flag(model: Model, role: str, written: Setting[bool] | None) -> Setting[bool] | None:
+def _flag(model: Model, role: End) -> Setting[bool] | None:
     """transformers 5 follows the post-processor. Version 4 lets some classes rebuild it from the flags."""
-    folder = model.artifact
+    folder, written = model.artifact, model.flag(role)
     if not is_written_out(folder) and tokenizer_class(folder) in ALWAYS_ADDED:
         return Setting(role in ALWAYS_ADDED[tokenizer_class(folder)], _CLASS_LOCATION, "default")
     claim = claims.flag_claim(folder, f"add_{role}_token")
@@ -114,12 +218,12 @@ def _flag(model: Model, role: str, written: Setting[bool] | None) -> Setting[boo
     if written is not None and (written.value or is_written_out(folder) or not claim):
         version_4 = written.value if class_default is None else claim.value if claim else class_default
         others = () if version_4 == written.value else (version_4,)
-        return Setting(written.value, f"{folder.main_file}, {written.location}", alternatives=others)
+        return Setting(written.value, Location(written.location.key, folder.main_file), alternatives=others)
     if claim:
         return Setting(claim.value, claim.location)
     if class_default is None:
         return None
-    return Setting(False, names.TOKENIZER_CONFIG, "default", (True,) if class_default else ())
+    return Setting(False, Location("", names.TOKENIZER_CONFIG), "default", (True,) if class_default else ())
 
 
 def _stops(model: Model) -> dict[int, Setting[int]] | None:

@@ -3,43 +3,38 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.limits import MAX_EMPTY_TOKENS
+from tokcheck.model.setting import ENDS
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers import claims, tokenizer_json
 from tokcheck.readers.folder import TOKENIZER_CONFIG
 from tokcheck.readers.vocab_files import added_entry, is_clip
 from tokcheck.runtimes.child.encoders import Rewriting
-from tokcheck.runtimes.runtime import Encoder, Model, Setting
+from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Encoder, Model
 from tokcheck.runtimes.sentencepiece import runtime as sentencepiece_runtime
 from tokcheck.runtimes.tiktoken import runtime as tiktoken_runtime
-from tokcheck.runtimes.tokenizers import runtime as tokenizers_runtime
 from tokcheck.runtimes.transformers.classes import class_tokens, tokenizer_class
 
-FindRole = Callable[[Model, str], Setting[int | None] | None]
 
-
-def with_side_tokens(model: Model, find_role: FindRole) -> Model:
-    vocab = _extended(model, _entries(model, find_role))
-    extended = replace(model, vocab=vocab, declared_kinds=vocab.kinds, parses_specials=True)
+def with_side_tokens(model: Model, role_ids: Sequence[int | None]) -> Model:
+    """The tokens that have a role become special, whatever type their file gives them."""
+    vocab = _extended(model, _entries(model, role_ids))
+    pipeline = model.pipeline
     if (adds_space := _class_adds_space(model)) is not None:
-        pipeline = replace(model.pipeline, prefix_scheme="fragment" if adds_space else "never")
-        extended = replace(extended, pipeline=pipeline)
+        pipeline = replace(pipeline, prefix_scheme="fragment" if adds_space else "never")
+    return replace(model, vocab=vocab, declared_kinds=vocab.kinds, pipeline=pipeline, parses_specials=True)
 
-    def added(role: str, flag: Setting[bool] | None) -> list[int]:
-        found = find_role(extended, role)
-        return [found.value] if flag and flag.value and found and found.value is not None else []
 
-    def make_encoder() -> Encoder:
-        before, after = added("bos", model.add_bos), added("eos", model.add_eos)
-        return Rewriting(_engine(extended), lambda ids, wrap: [*before, *ids, *after] if wrap else ids)
-
-    return replace(extended, make_encoder=make_encoder)
+def encoder_with_side_tokens(model: Model) -> Encoder:
+    before, after = ([i] if model.adds(end) and (i := model.id_of(end)) is not None else [] for end in ENDS)
+    return Rewriting(_plain_encoder(model), lambda ids, wrap: [*before, *ids, *after] if wrap else ids)
 
 
 def _class_adds_space(model: Model) -> bool | None:
@@ -55,10 +50,9 @@ def _class_adds_space(model: Model) -> bool | None:
     return prefix is None or bool(prefix.value)
 
 
-def _entries(model: Model, find_role: FindRole) -> list[dict[str, Any]]:
+def _entries(model: Model, role_ids: Sequence[int | None]) -> list[dict[str, Any]]:
     entries = sorted((claim.value for claim in claims.added_token_claims(model.artifact)), key=lambda e: e["id"])
-    roles = [found.value for role in claims.NAMED_ROLES if (found := find_role(model, role))]
-    specials = dict.fromkeys([*claims.special_texts(model.artifact), *filter(None, map(model.text_of, roles))])
+    specials = dict.fromkeys([*claims.special_texts(model.artifact), *filter(None, map(model.text_of, role_ids))])
     entries += class_tokens(model.artifact)
     entries += [{"id": -1, "content": text, "special": True} for text in specials]
     first: dict[str, dict[str, Any]] = {}
@@ -87,19 +81,17 @@ def _extended(model: Model, entries: list[dict[str, Any]]) -> Vocab:
     return Vocab(texts, bytes(kinds), old.spelling, scores, old.merges, matching)
 
 
-def _engine(model: Model) -> Encoder:
+def _plain_encoder(model: Model) -> Encoder:
     main, vocab = model.artifact.main, model.vocab
     if main.format is Format.SENTENCEPIECE:
         legacy = claims.flag_claim(model.artifact, "legacy")
         whole = {*vocab.matching, *vocab.ids_of(Kind.CONTROL, Kind.UNKNOWN)}
-        proto = main.content
-        if sentencepiece_runtime.has_fairseq_offset(model):
-            proto = sentencepiece_runtime.in_fairseq_order(proto)
+        proto = sentencepiece_runtime.proto_of(model)
         if (adds_space := _class_adds_space(model)) is not None:
             proto = copy.deepcopy(proto)
             proto.normalizer_spec.add_dummy_prefix = adds_space
         return sentencepiece_runtime.encoder_for(proto, vocab, whole, legacy is None or legacy.value)
-    if model.library == "tiktoken":
+    if main.format in (Format.TIKTOKEN, Format.TEKKEN):
         return tiktoken_runtime.encoder_for(main, vocab)
     if main.content["model"].get("end_of_word_suffix") and not is_clip(model.artifact.document(TOKENIZER_CONFIG)):
         raise UnsupportedError("its tokens mark the ends of words, and only CLIP's way of finding those is known")
@@ -108,4 +100,4 @@ def _engine(model: Model) -> Encoder:
         for i, flags in sorted(vocab.matching.items())
     ]
     document = {**main.content, "added_tokens": entries, "post_processor": None}
-    return tokenizers_runtime.load(tokenizer_json.from_document(main.path, document)).encoder
+    return resolve(tokenizer_json.from_document(main.path, document)).encoder

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from math import prod
@@ -11,7 +12,15 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.readers.folder import CONFIG
 from tokcheck.readers.safetensors import Tensor, weights_of
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_affine
+from tokcheck.runtimes.network.layout import Layout, layout_of
 from tokcheck.runtimes.network.tensors import Plane, StoredTensor, float_tensor
+
+_EMBEDDING_NAME = re.compile(
+    r"(?!.*(?:vision|visual|audio|speech|talker|codec|depth))(?:.*\.)?"
+    r"(?:embed_tokens|wte|word_embeddings|tok_embeddings|embed_in|shared)\.weight"
+)
+# MLX packs each row into U32. Other quantizers pack across rows, or flatten the matrix.
+_KEEPS_ROWS = ("F32", "F16", "BF16", "U32")
 
 
 def folder_tensors(folder: Artifact) -> Iterator[StoredTensor]:
@@ -58,3 +67,16 @@ def _fit_together(codes: Tensor, scales: Tensor, biases: Tensor) -> bool:
     return (
         has_codes and are_alike and _holds_floats(scales) and scales.size > 0 and codes.shape[:-1] == scales.shape[:-1]
     )
+
+
+def embedding_tensor(folder: Artifact) -> Tensor | None:
+    # Of several, the tallest is the text model's.
+    matrices = [t for t in weights_of(folder).find(_EMBEDDING_NAME.fullmatch) if len(t.shape) == 2 and t.shape[1] > 1]
+    return max(matrices, key=lambda tensor: tensor.shape[0], default=None)
+
+
+def folder_layout(folder: Artifact) -> Layout | None:
+    weights = weights_of(folder)
+    tensors = [tensor for file in weights.files for tensor in weights.in_file(file).values()]
+    rows = ((t.name, t.shape[0] if len(t.shape) == 2 and t.dtype in _KEEPS_ROWS else None) for t in tensors)
+    return None if weights.unreadable else layout_of(rows)

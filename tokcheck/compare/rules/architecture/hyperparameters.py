@@ -6,29 +6,27 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.settings import (
     LABELS,
     Configs,
     Drift,
     architecture_of,
+    config_of,
     configs_of,
     evidence_of,
-    key_edits,
-    require_tensors,
 )
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.network.config import ModelConfig
-from tokcheck.runtimes.network.dispatch import model_config
-from tokcheck.runtimes.network.layout import Layout, conflicts, fits, layout_of
+from tokcheck.runtimes.network.layout import Layout, conflicts, fits
 from tokcheck.runtimes.runtime import Model
 
 _SIZES = ("layers", "hidden", "feed_forward", "heads", "kv_heads", "head_size")
 
 
-@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
+@rule(Stage.WEIGHTS, needs=[needs.SAME_ARCHITECTURE], reads="settings")
 def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The number of layers or heads, or a size, differs from the reference's.
 
@@ -37,14 +35,14 @@ def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: `head_count_kv` left out, so that llama.cpp assumes as many KV heads as query heads.
     Fix: copy the reference's values (safe), if the candidate's tensors fit them. Otherwise convert again.
     """
-    configs = configs_of(comparison, of_any_size=True)
-    if configs is None or not (found := configs.drifts(*_SIZES)):
+    configs = configs_of(comparison)
+    if not (found := configs.drifts(*_SIZES)):
         return
     # What both sides derive from the other sizes only repeats their difference.
     found = [drift for drift in found if "declared" in (drift.expected.origin, drift.found.origin)] or found
-    layout = layout_of(comparison.candidate.artifact)
+    layout = comparison.candidate.layout
     edits = _size_edits(configs, found) if layout and fits(configs.expected, layout) else []
-    is_tokenizer = configs.is_another_model and layout is None and configs.found.flavour != "llama2.c"
+    is_tokenizer = needs.same_width(comparison.sides) and layout is None and not configs.found.is_built_in
     yield Fault(
         str(found[0]),
         found[0].found.location,
@@ -60,9 +58,8 @@ def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
 def _size_edits(configs: Configs, found: list[Drift]) -> list[Edit]:
     edits = configs.edits(found)
     for drift in found:
-        if drift.name == "head_size" and configs.found.flavour == "gguf":
-            values_key = drift.found.location.replace("key_length", "value_length")
-            edits += key_edits(configs.found, values_key, drift.expected.value)
+        if drift.name == "head_size" and configs.found.value_size_location:
+            edits += configs.runtime.setting_edits(configs.found.value_size_location, drift.expected.value)
     return edits
 
 
@@ -73,7 +70,7 @@ def _fault(configs: Configs, drift: Drift, severity: Severity = "error", can_edi
     return Fault(str(drift), location, severity, help=advice, evidence=evidence, subjects=[drift.name], edits=edits)
 
 
-@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
+@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], reads="settings")
 def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The epsilon of the norms differs from the reference's.
 
@@ -81,11 +78,11 @@ def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: Llama 2's 1e-5 run as Llama 1's 1e-6.
     Fix: copy the reference's value (safe).
     """
-    if configs := configs_of(comparison):
-        yield from (_fault(configs, drift) for drift in configs.drifts("epsilon"))
+    configs = configs_of(comparison)
+    yield from (_fault(configs, drift) for drift in configs.drifts("epsilon"))
 
 
-@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
+@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
 def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The context length differs from the reference's.
 
@@ -94,11 +91,11 @@ def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: 2,048 written for a model that was trained on 4,096.
     Fix: copy the reference's value (safe).
     """
-    if configs := configs_of(comparison):
-        yield from (_fault(configs, drift, "warning") for drift in configs.drifts("context"))
+    configs = configs_of(comparison)
+    yield from (_fault(configs, drift, "warning") for drift in configs.drifts("context"))
 
 
-@pair_rule(Stage.WEIGHTS, [needs.SETTINGS])
+@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], reads="settings")
 def sliding_window_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The attention window differs from the reference's. 0 stands for none.
 
@@ -107,29 +104,27 @@ def sliding_window_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: a Gemma 3 GGUF without `attention.sliding_window`.
     Fix: copy the reference's value (safe).
     """
-    if not (configs := configs_of(comparison)):
-        return
-    is_applied = configs.architecture.slides or "gguf" not in (configs.expected.flavour, configs.found.flavour)
+    configs = configs_of(comparison)
+    is_applied = configs.architecture.slides or not (configs.expected.is_restated or configs.found.is_restated)
     context = configs.expected.context
     for drift in configs.drifts("sliding_window"):
         windows = [side.value for side in (drift.expected, drift.found) if side.value]
         matters = is_applied and not (context and min(windows) >= context.value)
-        can_edit = bool(drift.expected.value) and drift.found.location.endswith((".sliding_window", " sliding_window"))
+        can_edit = bool(drift.expected.value) and drift.found.location.key.rpartition(".")[2] == "sliding_window"
         yield _fault(configs, drift, "error" if matters else "note", can_edit)
 
 
 def _config_and_layout(model: Model) -> tuple[ModelConfig, Layout] | None:
-    config = model_config(model)
-    if config is None or config.flavour == "llama2.c":
+    config = config_of(model)
+    if config.is_built_in:
         return None
-    require_tensors(model)
-    if (layout := layout_of(model.artifact)) is None:
+    if (layout := model.layout) is None:
         raise UncheckedError("the tensors of the layers are not at hand")
-    architecture_of(config)
+    architecture_of(model)
     return config, layout
 
 
-@solo_rule(Stage.WEIGHTS, [needs.SETTINGS])
+@rule(Stage.WEIGHTS, needs=[needs.SETTINGS, needs.tensor_list])
 def layer_count_wrong(model: Model) -> Iterator[Fault]:
     """The declared number of layers is not the number that has tensors.
 
@@ -148,11 +143,11 @@ def layer_count_wrong(model: Model) -> Iterator[Fault]:
         return
     absent = [str(layer) for layer in range(min(declared.value, len(held) + 4)) if layer not in held]
     can_raise = not absent and max(held) + 1 == len(held)
-    edits = key_edits(config, declared.location, len(held)) if can_raise else []
+    edits = model.runtime.setting_edits(declared.location, len(held)) if can_raise else []
     yield Fault(
         f"the model declares {count(declared.value, 'layer')}, and has tensors for {len(held):,}",
         declared.location,
-        "error" if absent or config.flavour == "gguf" else "warning",
+        "error" if absent or config.is_restated else "warning",
         help="correct the count, or convert again if layers were lost",
         notes=[f"the first layer without tensors is {absent[0]}"] if absent else [],
         evidence={"declared": declared.value, "found": len(held)},
@@ -161,7 +156,7 @@ def layer_count_wrong(model: Model) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.WEIGHTS, [needs.SETTINGS])
+@rule(Stage.WEIGHTS, needs=[needs.SETTINGS, needs.tensor_list])
 def tensor_shape_wrong(model: Model) -> Iterator[Fault]:
     """A matrix of the first layer does not have the rows that the declared heads and sizes call for.
 

@@ -6,22 +6,21 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, pair_rule, solo_rule
-from tokcheck.compare.rules.architecture.settings import architecture_of
+from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rules.architecture.settings import architecture_of, config_of
 from tokcheck.compare.rules.chat.markers import BARRED, broken_markers
 from tokcheck.knowledge.families import PublishedModels, family_of
 from tokcheck.knowledge.llamacpp import FOREIGN_TO_LLAMA
 from tokcheck.model.display import listing, quote
 from tokcheck.runtimes.network.config import ModelConfig
-from tokcheck.runtimes.network.dispatch import model_config
-from tokcheck.runtimes.network.layout import Layout, layout_of
+from tokcheck.runtimes.network.layout import Layout
 from tokcheck.runtimes.runtime import Model
 
 SUBJECT = "architecture"
 _CONVERT_AGAIN = "convert again with a converter that knows this architecture; a new label would not mend the tensors"
 
 
-@pair_rule(Stage.ARCHITECTURE, [needs.SETTINGS])
+@rule(Stage.ARCHITECTURE, needs=[needs.SETTINGS], reads="settings")
 def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The candidate names another architecture than the reference.
 
@@ -30,16 +29,14 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: a Gemma fine-tune converted as `llama`, which answered in pseudo-Latin.
     Fix: convert again. Converters also reorder rows and shift norms by architecture, so relabelling is not enough.
     """
-    expected, found = model_config(comparison.reference), model_config(comparison.candidate)
-    if expected is None or found is None:
-        return
+    expected, found = config_of(comparison.reference), config_of(comparison.candidate)
     if expected.model_type and found.model_type and expected.model_type.value == found.model_type.value:
         return
-    wanted, named = architecture_of(expected), architecture_of(found)
+    wanted, named = architecture_of(comparison.reference), architecture_of(comparison.candidate)
     if wanted is named or found.architecture is None:
         return
-    is_recast = wanted.runs_as_llama and named.name == "llama" and found.flavour != "gguf"
-    has_weights = found.flavour == "llama2.c" or layout_of(comparison.candidate.artifact) is not None
+    is_recast = wanted.runs_as_llama and named.name == "llama" and not found.is_restated
+    has_weights = found.is_built_in or comparison.candidate.layout is not None
     yield Fault(
         f"the architecture is `{named.name}`, and the reference's is `{wanted.name}`",
         found.architecture.location,
@@ -50,7 +47,7 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.ARCHITECTURE, [needs.GGUF, needs.SETTINGS])
+@rule(Stage.ARCHITECTURE, needs=[needs.GGUF, needs.SETTINGS])
 def architecture_mislabelled(model: Model) -> Iterator[Fault]:
     """A GGUF is labelled `llama`, and has another family's tensors, or Gemma's vocabulary and shapes.
 
@@ -59,10 +56,10 @@ def architecture_mislabelled(model: Model) -> Iterator[Fault]:
     Example: `general.architecture = llama` over 256,000 Gemma tokens and the 28 layers of Gemma 7B.
     Fix: convert again. Converters also reorder rows and shift norms by architecture, so relabelling is not enough.
     """
-    config = model_config(model)
-    if not (config and config.flavour == "gguf" and config.architecture and config.architecture.value == "llama"):
+    config = config_of(model)
+    if not (config.architecture and config.architecture.value == "llama"):
         return
-    layout, family = layout_of(model.artifact), family_of(model.vocab)
+    layout, family = model.layout, family_of(model.vocab)
     signs: list[str] = []
     is_sure = False
     if family and family.unlike_llama:
@@ -102,7 +99,7 @@ def _signs_of_family(
     return ([vocabulary, *shown] if len(shown) > 1 else []), len(shown) == len(traits)
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def template_foreign(model: Model) -> Iterator[Fault]:
     """The chat template is another family's: it writes markers that are no tokens, and never the vocabulary's own.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.lineage import Relation, lineage_of
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 
 _WORDING = {
     Relation.OTHER_MODEL: ("the reference is another model", "name the model that this one was made from"),
@@ -21,7 +21,7 @@ _WORDING = {
 }
 
 
-@pair_rule(Stage.WEIGHTS)
+@rule(Stage.WEIGHTS, reads=None)
 def reference_not_source(comparison: Comparison) -> Iterator[Fault]:
     """The reference is not the model that the candidate was made from, or that cannot be confirmed.
 
@@ -34,4 +34,12 @@ def reference_not_source(comparison: Comparison) -> Iterator[Fault]:
     if relation in _WORDING:
         headline, advice = _WORDING[relation]
         evidence = {"relation": relation.name.lower()}
-        yield Fault(f"{headline}: {reason}", location, "note", help=advice, evidence=evidence, subjects=["lineage"])
+        yield Fault(
+            f"{headline}: {reason}",
+            location,
+            "note",
+            help=advice,
+            evidence=evidence,
+            subjects=["lineage"],
+            doubts_source=True,
+        )

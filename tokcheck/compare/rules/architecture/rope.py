@@ -8,25 +8,24 @@ from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.settings import (
     Configs,
     Drift,
     configs_of,
     drifts,
     evidence_of,
-    key_edits,
     show,
 )
-from tokcheck.model.artifact import Format
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.setting import Location, Setting
 from tokcheck.model.tensor_edit import SetValues
+from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
-from tokcheck.runtimes.network.dispatch import tensors_of
 from tokcheck.runtimes.network.rope_factors import KIND_OF_TENSOR, Factors, effective_rope, factors_of
-from tokcheck.runtimes.runtime import Model, Setting
-from tokcheck.runtimes.transformers.config import LEGACY, NESTED, edit_key, text_section
+from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.transformers.config import LEGACY, NESTED, text_section
 
 # By type, what a config and a GGUF both state, and what only configs state.
 _SHARED = {
@@ -43,7 +42,7 @@ _FACTOR_TOLERANCE = 1e-4  # the converter computes in float32
 _ROPE_KEYS = (LEGACY, NESTED, "original_max_position_embeddings")
 
 
-@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
+@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
 def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The base of the rotary frequencies, or the part of each head that they rotate, differs from the reference's.
 
@@ -51,8 +50,7 @@ def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: SmolLM2 at the default 10,000 for its 100,000, where perplexity rises from 12.7 to 14.2.
     Fix: copy the reference's value (safe).
     """
-    if not (configs := configs_of(comparison)):
-        return
+    configs = configs_of(comparison)
     names = ["theta", "sliding_theta", *([] if configs.drifts("head_size") else ["dimensions"])]
     for drift in drifts(configs.expected.rope, configs.found.rope, names):
         edits = theta_edits(comparison.repaired, configs, drift)
@@ -61,14 +59,14 @@ def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
             drift.found.location,
             help="copy the reference's value" if edits else "",
             evidence=evidence_of([drift]),
-            subjects=[f"rope {drift.name}"],
+            subjects=[Named("rope", drift.name)],
             edits=edits,
         )
     if configs.expected.rope.theta and not configs.found.rope.theta:
         raise UncheckedError("the candidate states no rope theta")
 
 
-@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
+@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
 def rope_scaling_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The type of rope scaling, or one of its numbers, differs from the reference's. `su` equals `longrope`.
 
@@ -77,18 +75,16 @@ def rope_scaling_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: a 16k fine-tune whose linear factor of 4 the converter did not read.
     Fix: copy the reference's settings (safe; unsafe in an EXL folder, which was calibrated with its own).
     """
-    if not (configs := configs_of(comparison)):
-        return
+    configs = configs_of(comparison)
     expected, found = _ropes(comparison, configs)
     if expected.scaling is None or found.scaling is None:
         if {expected.kind, found.kind} - {None, NO_SCALING}:
             raise UncheckedError("one side has rope scaling, and the other's config.json does not mention it")
         return
-    if configs.found.flavour == "gguf" and expected.kind not in _SHARED:
-        yield _beyond_llama_cpp(expected.scaling, found.scaling)
+    if configs.found.has_factor_tensors and expected.kind not in _SHARED:
+        yield _unsupported(configs, expected.scaling, found.scaling)
     elif changed := _scaling_drifts(configs, expected, found):
-        is_gguf = configs.found.flavour == "gguf"
-        edits = configs.edits(changed) if is_gguf else copied_rope(comparison, configs)
+        edits = configs.edits(changed) if configs.found.is_restated else copied_rope(comparison, configs)
         yield Fault(
             str(changed[0]),
             changed[0].found.location,
@@ -103,9 +99,9 @@ def rope_scaling_mismatch(comparison: Comparison) -> Iterator[Fault]:
 def _ropes(comparison: Comparison, configs: Configs) -> tuple[Rope, Rope]:
     """In terms that can be compared: a GGUF states some types by its tensors alone, which have their own rule."""
     expected, found = effective_rope(configs.expected), effective_rope(configs.found)
-    if configs.expected.flavour == "gguf":
+    if configs.expected.has_factor_tensors:
         expected = _typed_by_tensors(comparison.reference, expected)
-    if configs.found.flavour == "gguf" and expected.scaling and found.scaling:
+    if configs.found.has_factor_tensors and expected.scaling and found.scaling:
         needs_no_key = expected.kind == "llama3" or (
             expected.kind == "longrope" and configs.architecture.omits_longrope_type
         )
@@ -117,25 +113,25 @@ def _ropes(comparison: Comparison, configs: Configs) -> tuple[Rope, Rope]:
 
 
 def _typed_by_tensors(model: Model, rope: Rope) -> Rope:
-    implied = [Setting(kind, name) for name, kind in KIND_OF_TENSOR.items() if name in tensors_of(model)]
+    implied = [Setting(kind, Location(name)) for name, kind in KIND_OF_TENSOR.items() if name in model.tensors]
     return replace(rope, scaling=implied[0]) if implied and rope.kind == NO_SCALING else rope
 
 
 def _scaling_drifts(configs: Configs, expected: Rope, found: Rope) -> list[Drift]:
     names = ["scaling", *_SHARED.get(expected.kind or "", ())]
-    if "gguf" not in (configs.expected.flavour, configs.found.flavour) and expected.kind != NO_SCALING:
+    if not (configs.expected.is_restated or configs.found.is_restated) and expected.kind != NO_SCALING:
         names += [*_IN_CONFIGS, "original_context"]
     return drifts(expected, found, dict.fromkeys(names))
 
 
-def _beyond_llama_cpp(expected: Setting[str], found: Setting[str]) -> Fault:
+def _unsupported(configs: Configs, expected: Setting[str], found: Setting[str]) -> Fault:
     if expected.value != "dynamic":
         raise UncheckedError(f"the rope type {quote(expected.value)} is not one that tokcheck knows")
-    message = "the reference has `dynamic` rope scaling, which llama.cpp lacks"
+    message = f"the reference has `dynamic` rope scaling, which {configs.runtime.library} lacks"
     return Fault(message, found.location, "warning", "runtime", help="stay within the trained context length")
 
 
-@pair_rule(Stage.WEIGHTS, [needs.SETTINGS], may_drift=True)
+@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True)
 def rope_factors_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The factors of `longrope` or `llama3` scaling are missing, stale or unwanted. A GGUF keeps them in tensors.
 
@@ -143,27 +139,28 @@ def rope_factors_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: Phi-3 128k, converted before its factor lists were replaced.
     Fix: copy the lists into config.json (safe), or write the tensors into a new GGUF (unsafe).
     """
-    if not (configs := configs_of(comparison)) or not _have_factors(comparison, configs):
+    configs = configs_of(comparison)
+    if not _have_factors(comparison, configs):
         return
     expected, found = factors_of(comparison.reference, configs.expected), factors_of(comparison.repaired, configs.found)
     wrong = {name: text for name in KIND_OF_TENSOR if (text := _difference(name, expected, found))}
     if not wrong:
         return
-    first, is_gguf = next(iter(wrong)), configs.found.flavour == "gguf"
+    first, in_tensors = next(iter(wrong)), configs.found.has_factor_tensors
     unloaded = {KIND_OF_TENSOR[name] for name in wrong if name in expected} - {*configs.architecture.factor_tensors}
-    if is_gguf and unloaded:
-        message = f"llama.cpp has no `{min(unloaded)}` rope scaling for `{configs.architecture.name}`"
+    if in_tensors and unloaded:
+        message = f"{configs.runtime.library} has no `{min(unloaded)}` rope scaling for `{configs.architecture.name}`"
         yield Fault(message, first, "warning", "runtime")
         return
     wanted = {name: expected[name].value if name in expected else (1.0,) * len(found[name].value) for name in wrong}
     yield Fault(
         wrong[first],
         found[first].location if first in found else first,
-        help="convert again, or write them with `tokcheck fix --unsafe -o`" if is_gguf else "copy the reference's",
+        help="convert again, or write them with `tokcheck fix --unsafe -o`" if in_tensors else "copy the reference's",
         notes=list(wrong.values())[1:],
         evidence={"factors": list(wrong)},
         subjects=["rope scaling"],
-        edits=factor_edits(wanted) if is_gguf else copied_rope(comparison, configs),
+        edits=factor_edits(wanted) if in_tensors else copied_rope(comparison, configs),
     )
 
 
@@ -174,7 +171,7 @@ def _have_factors(comparison: Comparison, configs: Configs) -> bool:
 
 
 def _has_factors(model: Model, config: ModelConfig) -> bool:
-    is_stored = config.flavour == "gguf" and not KIND_OF_TENSOR.keys().isdisjoint(tensors_of(model))
+    is_stored = config.has_factor_tensors and not KIND_OF_TENSOR.keys().isdisjoint(model.tensors)
     return is_stored or config.rope.kind in KIND_OF_TENSOR.values()
 
 
@@ -197,20 +194,20 @@ def _difference(name: str, expected: Factors, found: Factors) -> str | None:
 
 
 def theta_edits(candidate: Model, configs: Configs, drift: Drift) -> list[Edit]:
-    if candidate.artifact.format is not Format.FOLDER:
+    if not candidate.artifact.document(CONFIG):
         return configs.edits([drift])
     if drift.name == "dimensions":  # a config states a share, not a number
         return []
     edits, loose = configs.edits([drift]), text_section(candidate.artifact).get("rope_theta")
     if drift.name == "theta" and loose and loose.location != drift.found.location:
-        edits += key_edits(configs.found, loose.location, drift.expected.value)
+        edits += configs.runtime.setting_edits(loose.location, drift.expected.value)
     return edits
 
 
 def copied_rope(comparison: Comparison, configs: Configs) -> list[Edit]:
     """From one config.json to another."""
     source, target = comparison.reference.artifact, comparison.repaired.artifact
-    if source.format is not Format.FOLDER or target.format is not Format.FOLDER:
+    if not (source.document(CONFIG) and target.document(CONFIG)):
         return []
     wanted, section = text_section(source).values, text_section(target)
     values = {key: wanted.get(key) for key in _ROPE_KEYS}
@@ -220,9 +217,9 @@ def copied_rope(comparison: Comparison, configs: Configs) -> list[Edit]:
         values["rope_theta"] = theta.value
     if configs.expected.rope.kind == "longrope" and configs.expected.context:
         values["max_position_embeddings"] = configs.expected.context.value  # it sets the attention factor
-    is_safe = configs.found.flavour not in ("exl2", "exl3")
+    is_safe = not configs.found.is_calibrated
     changed = {key: value for key, value in values.items() if section.values.get(key) != value}
-    return [Edit("key", value, edit_key(section.locate(key)), is_safe) for key, value in changed.items()]
+    return [Edit("key", value, section.locate(key).edit_key, is_safe) for key, value in changed.items()]
 
 
 def factor_edits(wanted: Mapping[str, tuple[float, ...]]) -> list[Edit]:

@@ -6,22 +6,22 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, solo_rule
-from tokcheck.compare.rules.architecture.settings import architecture_of, require_tensors, show
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.compare.rules.architecture.settings import architecture_of, config_of, show
 from tokcheck.knowledge import exllama
-from tokcheck.model.artifact import Format
+from tokcheck.knowledge.families import ARCHITECTURES
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.setting import Setting
 from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig
-from tokcheck.runtimes.network.dispatch import model_config
 from tokcheck.runtimes.network.rope_factors import LONG, SHORT
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers import rope_readers as readers
-from tokcheck.runtimes.transformers.config import LEGACY, NESTED, Section, edit_key, scaling_block, text_section
+from tokcheck.runtimes.transformers.config import LEGACY, NESTED, Section, scaling_block, text_section
 
 
-@solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS])
+@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS])
 def rope_parameters_unread(model: Model) -> Iterator[Fault]:
     """The rope settings are only in `rope_parameters`, which mlx-lm, exllamav2 and transformers 4 do not read.
 
@@ -30,10 +30,10 @@ def rope_parameters_unread(model: Model) -> Iterator[Fault]:
     Example: SmolLM2 saved by transformers 5 runs in mlx-lm at theta 10,000, with perplexity 19.4 for 17.1.
     Fix: state the same values in the old keys too (safe; unsafe where they replace another value).
     """
-    config, section = model_config(model), text_section(model.artifact)
-    if not config or not section.child(NESTED).values or not (reader := readers.OLD_READERS.get(config.flavour)):
+    config, section = config_of(model), text_section(model.artifact)
+    if not section.child(NESTED).values or not (reader := readers.OLD_READERS.get(config.flavour)):
         return
-    architecture_of(config)
+    architecture_of(model)
     model_type = config.model_type.value if config.model_type else ""
     default = reader.theta(model_type)
     if model_type in reader.exempt or not (keys := readers.in_old_layout(section, model_type, default)):
@@ -47,7 +47,7 @@ def rope_parameters_unread(model: Model) -> Iterator[Fault]:
         help=f"state {listing(keys)} beside it",
         evidence={"reader": reader.name, "keys": list(keys)},
         subjects=["rope layout"],
-        edits=[Edit("key", value, edit_key(section.locate(k)), section.get(k) is None) for k, value in keys.items()],
+        edits=[Edit("key", value, section.locate(k).edit_key, section.get(k) is None) for k, value in keys.items()],
     )
 
 
@@ -61,7 +61,7 @@ def _outcome(config: ModelConfig, section: Section, default: float | None, loses
     return "runs " + (", ".join(losses) or "the sliding layers at another theta")
 
 
-@solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS])
+@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS])
 def rope_type_unread(model: Model) -> Iterator[Fault]:
     """The tool that made an MLX, EXL2 or EXL3 folder, or that will load it, does not know its rope scaling.
 
@@ -70,8 +70,8 @@ def rope_type_unread(model: Model) -> Iterator[Fault]:
     Example: Phi-3 128k turned to gibberish in EXL2 when `su` was renamed `longrope`, which came in version 0.1.7.
     Fix: convert again with a newer tool, as the calibration is wrong too. Of two type keys, drop one (safe).
     """
-    config = model_config(model)
-    if not config or config.flavour not in ("mlx", "exl2", "exl3") or not (scaling := config.rope.scaling):
+    config = config_of(model)
+    if config.flavour not in ("mlx", "exl2", "exl3") or not (scaling := config.rope.scaling):
         return
     block, name = scaling_block(text_section(model.artifact)), quote(scaling.value)
     if config.flavour == "exl2":
@@ -101,12 +101,12 @@ def _unread_by_exllamav2(config: ModelConfig, scaling: Setting[str], block: Sect
             notes=["builds from just after the fix still call themselves 0.1.6"],
         )
     if block.path[-1] == LEGACY and block.get("type") and block.get("rope_type"):
-        edit = Edit("key", None, edit_key(block.locate("type")), block.values["type"] == block.values["rope_type"])
+        edit = Edit("key", None, block.locate("type").edit_key, block.values["type"] == block.values["rope_type"])
         message = f"exllamav2 refuses a {LEGACY} that has both `type` and `rope_type`"
         yield Fault(message, block.locate("type"), help="keep one of them", edits=[edit])
 
 
-@solo_rule(Stage.WEIGHTS, [needs.GGUF, needs.SETTINGS])
+@rule(Stage.WEIGHTS, needs=[needs.GGUF, needs.SETTINGS])
 def rope_factors_missing(model: Model) -> Iterator[Fault]:
     """A GGUF's keys call for `longrope` scaling, and it lacks a factor tensor.
 
@@ -114,10 +114,11 @@ def rope_factors_missing(model: Model) -> Iterator[Fault]:
     Example: a Phi-3 with a context of 131,072, an original context of 4,096, and no `rope_factors_long.weight`.
     Fix: convert again, or write the tensors from the source into a new file (unsafe).
     """
-    config = model_config(model)
-    if model.artifact.format is not Format.GGUF or not config or not _is_longrope(config):
+    config = config_of(model)
+    if not _is_longrope(config):
         return
-    require_tensors(model)
+    if model.lacks_tensors:
+        raise UncheckedError(model.lacks_tensors)
     shards = shards_of(model.artifact)
     names = {tensor.name for shard in shards.found for tensor in shard.header.tensors}
     names.update(name for name, _ in model.artifact.tensor_edits)
@@ -142,4 +143,6 @@ def _is_longrope(config: ModelConfig) -> bool:
         return False
     context, original = config.context, config.rope.original_context
     is_stretched = context is not None and original is not None and context.value > original.value
-    return config.rope.kind == "longrope" or (architecture_of(config).omits_longrope_type and is_stretched)
+    return config.rope.kind == "longrope" or (
+        ARCHITECTURES[config.architecture.value].omits_longrope_type and is_stretched
+    )

@@ -6,19 +6,16 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.knowledge.families import ARCHITECTURES, Architecture
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
-from tokcheck.model.gguf import Field, GgufType
+from tokcheck.model.setting import Setting
 from tokcheck.runtimes.network.config import ModelConfig
-from tokcheck.runtimes.network.dispatch import model_config
-from tokcheck.runtimes.network.shapes import VOCABULARY_ONLY, is_vocabulary_only
-from tokcheck.runtimes.runtime import Model, Setting
-from tokcheck.runtimes.transformers.config import edit_key
+from tokcheck.runtimes.runtime import Model, Runtime
 
-_GGUF_TYPES = {int: GgufType.UINT32, float: GgufType.FLOAT32, str: GgufType.STRING}
 _TOLERANCE = 1e-6  # a GGUF rounds to float32
 LABELS = {
     "layers": "layer count",
@@ -73,56 +70,36 @@ def evidence_of(found: Iterable[Drift]) -> dict[str, Any]:
     return {drift.name: {"reference": drift.expected.value, "candidate": drift.found.value} for drift in found}
 
 
-def key_edits(config: ModelConfig, location: str, value: float | str) -> list[Edit]:
-    """Empty for a format whose runtime has the value built in."""
-    if config.flavour == "gguf":
-        return [Edit("key", Field(_GGUF_TYPES[type(value)], value), location)]
-    return [] if config.flavour == "llama2.c" else [Edit("key", value, edit_key(location))]
+def config_of(model: Model) -> ModelConfig:
+    """For a rule with `needs.SETTINGS`."""
+    assert model.config
+    return model.config
 
 
-def architecture_of(config: ModelConfig) -> Architecture:
-    if config.architecture is None:
-        name = quote(config.model_type.value) if config.model_type else "of config.json"
-        raise UncheckedError(f"the architecture {name} is not one that tokcheck knows")
-    return ARCHITECTURES[config.architecture.value]
+def architecture_of(model: Model) -> Architecture:
+    """Raises `UncheckedError` unless it is in our table."""
+    if unmet := needs.known_architecture({needs.MODEL: model}):
+        raise UncheckedError(unmet.reason)
+    name = config_of(model).architecture
+    assert name
+    return ARCHITECTURES[name.value]
 
 
 class Configs(NamedTuple):
     expected: ModelConfig
     found: ModelConfig  # with the repairs so far
     architecture: Architecture
-
-    @property
-    def is_mixed(self) -> bool:
-        """Whether a GGUF is held to something else."""
-        return (self.expected.flavour == "gguf") != (self.found.flavour == "gguf")
-
-    @property
-    def is_another_model(self) -> bool:
-        return bool(drifts(self.expected, self.found, ["hidden"]))
+    runtime: Runtime  # the candidate's
 
     def drifts(self, *names: str) -> list[Drift]:
-        skipped = self.architecture.incomparable if self.is_mixed else ()
+        skipped = self.architecture.incomparable if self.expected.is_restated != self.found.is_restated else ()
         return drifts(self.expected, self.found, (name for name in names if name not in skipped))
 
     def edits(self, found: Iterable[Drift]) -> list[Edit]:
-        return [edit for drift in found for edit in key_edits(self.found, drift.found.location, drift.expected.value)]
+        return [edit for it in found for edit in self.runtime.setting_edits(it.found.location, it.expected.value)]
 
 
-def configs_of(comparison: Comparison, of_any_size: bool = False) -> Configs | None:
-    """None if a side is no model but a tokenizer file."""
-    expected, found = model_config(comparison.reference), model_config(comparison.repaired)
-    if expected is None or found is None:
-        return None
-    require_tensors(comparison.reference, comparison.candidate)
-    configs = Configs(expected, found, architecture_of(expected))
-    if architecture_of(found) is not configs.architecture:
-        raise UncheckedError("the architectures differ")
-    if configs.is_another_model and not of_any_size:
-        raise UncheckedError("the models are of different sizes")
-    return configs
-
-
-def require_tensors(*models: Model) -> None:
-    if any(is_vocabulary_only(model.artifact) for model in models):
-        raise UncheckedError(VOCABULARY_ONLY)
+def configs_of(comparison: Comparison) -> Configs:
+    """For a rule with `needs.SAME_ARCHITECTURE`."""
+    reference, candidate = comparison.reference, comparison.repaired
+    return Configs(config_of(reference), config_of(candidate), architecture_of(reference), candidate.runtime)

@@ -9,16 +9,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import Chat, chat_of, title
 from tokcheck.knowledge.converter import CONTROL_BY_SHAPE
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Matching
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.chat.rendering import render
-from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, sources
-from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.chat.prompts import render
+from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
 # One bar may be missing, since that is the commonest typo.
 MARKER = re.compile(r"<[|｜][^<>\s]{1,48}>|</?[A-Za-z_][\w:▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")
@@ -37,7 +36,7 @@ _SIMILAR_ENOUGH = 0.86
 _LOOK_ALIKES = str.maketrans("｜▁-", "|__")
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def marker_split(model: Model) -> Iterator[Fault]:
     """A marker of the chat template is in the vocabulary, and still falls apart into pieces.
 
@@ -67,7 +66,7 @@ def marker_split(model: Model) -> Iterator[Fault]:
 
 def _retyping(model: Model, ids: list[int], certain: list[int]) -> list[Edit]:
     kinds = {i: Kind.CONTROL if i in certain else Kind.USER_DEFINED for i in ids}
-    is_safe = model.library == "llama.cpp" and all(CONTROL_BY_SHAPE.fullmatch(model.text_of(i)) for i in ids)
+    is_safe = model.traits.stores_token_types and all(CONTROL_BY_SHAPE.fullmatch(model.text_of(i)) for i in ids)
     return [Edit("kinds", kinds, safe=is_safe)] if kinds else []
 
 
@@ -77,7 +76,7 @@ def _unflagging(model: Model, ids: list[int]) -> list[Edit]:
     return [Edit("matching", cleared, safe=False)] if cleared else []
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def marker_unknown(model: Model) -> Iterator[Fault]:
     """A marker of the chat template is no token.
 
@@ -115,7 +114,7 @@ def _meant(model: Model, found: Broken) -> str | None:
 
 def _typo_fault(model: Model, typos: list[tuple[Broken, str]]) -> Fault:
     chat = typos[0][0].chat
-    source = corrected = sources(model)[chat.name]
+    source = corrected = model.template_texts[chat.name]
     for found, meant in typos:
         # A marker that lost a bracket is part of the right one, which must stay as it is.
         corrected = meant.join(part.replace(found.text, meant) for part in corrected.split(meant))
@@ -125,13 +124,13 @@ def _typo_fault(model: Model, typos: list[tuple[Broken, str]]) -> Fault:
         "error" if any(found.is_common for found, _ in typos) else "warning",
         help=f"did you mean {listing(quote(meant) for _, meant in typos)}?",
         evidence={"markers": {found.text: meant for found, meant in typos}},
-        subjects=[f"template {chat.name}"],
+        subjects=[Named("template", chat.name)],
         edits=[Edit("template", corrected, chat.name, safe=False)] if corrected != source else [],
         assumes_complete=True,
     )
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def template_space_stripped(model: Model) -> Iterator[Fault]:
     """The chat template writes white space that a token's `lstrip` or `rstrip` flag swallows.
 
@@ -150,7 +149,7 @@ def template_space_stripped(model: Model) -> Iterator[Fault]:
         yield Fault(
             f"the white space that the chat template writes beside {listing(map(model.describe, found))} is stripped",
             model.locate("matching"),
-            "note" if model.library == "llama.cpp" else "warning",
+            "note" if model.traits.strips_by_model_name else "warning",
             help="right if the model was trained so; compare each conversion with this one",
             evidence={"ids": found},
             is_guess=True,
@@ -172,7 +171,7 @@ def chats_of(model: Model) -> Iterator[Chat]:
     """The main template, and the one for tools."""
     if main := chat_of(model):
         yield main
-        if main.name != TOOL_TEMPLATE and TOOL_TEMPLATE in sources(model):
+        if main.name != TOOL_TEMPLATE and TOOL_TEMPLATE in model.template_texts:
             yield Chat(model, TOOL_TEMPLATE, render(model, TOOL_TEMPLATE))
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.markers import MARKER
 from tokcheck.compare.rules.chat.view import before_answer, chat_of
 from tokcheck.model.display import listing, quote
@@ -19,7 +19,7 @@ _ACTION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 _STOP = "PARAMETER stop"
 
 
-@solo_rule(Stage.CHAT, [needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
 def ollama_template_missing(model: Model) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
 
@@ -44,7 +44,7 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.CHAT, [needs.MODELFILE])
+@rule(Stage.CHAT, needs=[needs.MODELFILE])
 def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
     """The Ollama template is for another chat format than the GGUF's.
 
@@ -78,7 +78,7 @@ def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.CHAT, [needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
 def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
     """A stop string is one that the model writes before or within its answer.
 

@@ -6,16 +6,14 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import location_of, title
 from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM, Conversation
-from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT
-from tokcheck.runtimes.chat.rendering import render_each
+from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, render_each
 from tokcheck.runtimes.chat.results import Failure, Rendered
-from tokcheck.runtimes.chat.templates import TOOL_TEMPLATE, main_name, sources
-from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
 _GO_SYNTAX = re.compile(r"\{\{-?\s*(?:(?:if|range|with)\s|end\s*-?\}\}|\.[A-Z]|\$\w)")
 # Servers pass these to the templates that want them.
@@ -43,12 +41,12 @@ def _fault(model: Model, name: str, message: str, severity: Severity, advice: st
         help=advice,
         notes=[note] if note else [],
         evidence={"template": name},
-        subjects=[f"template {name}"] if severity == "error" else [],
+        subjects=[Named("template", name)] if severity == "error" else [],
     )
 
 
 def _is_for_chat(model: Model, name: str) -> bool:
-    return name in (main_name(model), TOOL_TEMPLATE)
+    return name in (model.main_template, TOOL_TEMPLATE)
 
 
 def _wants_parts(rendered: Rendered) -> bool:
@@ -56,7 +54,7 @@ def _wants_parts(rendered: Rendered) -> bool:
     return QUESTION in rendered.texts.get("parts", "") and QUESTION not in rendered.texts.get("question", "")
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE])
 def template_unsafe(model: Model) -> Iterator[Fault]:
     """A chat template reaches for Python's internals or for other files.
 
@@ -70,7 +68,7 @@ def template_unsafe(model: Model) -> Iterator[Fault]:
             yield _fault(model, name, message, "error", "do not load this model; no chat format needs that")
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE])
 def template_invalid(model: Model) -> Iterator[Fault]:
     """A chat template is not valid Jinja.
 
@@ -80,12 +78,12 @@ def template_invalid(model: Model) -> Iterator[Fault]:
     """
     for name, rendered in render_each(model):
         if rendered.fatal and rendered.fatal.kind == "syntax":
-            is_go = _GO_SYNTAX.search(sources(model)[name]) and "{%" not in sources(model)[name]
+            is_go = _GO_SYNTAX.search(model.template_texts[name]) and "{%" not in model.template_texts[name]
             message = "is in Go's syntax, as Ollama uses, and not Jinja" if is_go else "is not valid Jinja"
             yield _fault(model, name, message, "error", _REPLACE, escape(rendered.fatal.message))
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE])
 def template_runaway(model: Model) -> Iterator[Fault]:
     """A chat template takes far more time, memory or room than any conversation needs.
 
@@ -100,7 +98,7 @@ def template_runaway(model: Model) -> Iterator[Fault]:
             yield _fault(model, name, f"writes {longest:,} characters for a short conversation", "warning", _REPLACE)
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE])
 def template_hidden_characters(model: Model) -> Iterator[Fault]:
     """A chat template holds invisible or bidirectional control characters.
 
@@ -110,13 +108,13 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
     """
     for name, rendered in render_each(model):
         written = (text[:LONGEST_PROMPT] for text in rendered.texts.values())
-        if found := hidden_characters("\n".join([sources(model)[name], *written])):
+        if found := hidden_characters("\n".join([model.template_texts[name], *written])):
             points = listing(f"U+{ord(character):04X}" for character in found)
             severity: Severity = "error" if any(map(DECEPTIVE.match, found)) else "warning"
             yield _fault(model, name, f"holds invisible characters: {points}", severity, "remove them")
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def template_fails(model: Model) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
 
@@ -147,7 +145,7 @@ def _weigh(model: Model, rendered: Rendered, conversation: Conversation, failure
         return None
     if not conversation.is_common:
         return "warning" if conversation.name == "system" else "note"
-    works_elsewhere = model.library == "llama.cpp" and (
+    works_elsewhere = model.traits.has_lenient_jinja and (
         failure.kind == "forbidden" or _ONLY_IN_PYTHON.search(failure.message)
     )
     wants_system = failure.kind == "declined" and "system" in rendered.texts
@@ -155,7 +153,7 @@ def _weigh(model: Model, rendered: Rendered, conversation: Conversation, failure
     return "warning" if works_elsewhere or is_up_to_caller else "error"
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def template_drops_content(model: Model) -> Iterator[Fault]:
     """A chat template leaves a message out, or changes the order of the messages.
 
@@ -166,7 +164,7 @@ def template_drops_content(model: Model) -> Iterator[Fault]:
     for name, rendered in render_each(model):
         if not _is_for_chat(model, name):
             continue
-        if _takes_audio_alone(sources(model)[name], rendered):
+        if _takes_audio_alone(model.template_texts[name], rendered):
             raise UncheckedError("the chat template takes audio in place of the user's text, as a speech model's does")
         if "question" in rendered.texts and _wants_parts(rendered):
             yield _fault(model, name, "drops content unless it is given as a list of parts", "warning")

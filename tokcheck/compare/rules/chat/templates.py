@@ -7,22 +7,32 @@ from typing import NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Named, Stage, rule
 from tokcheck.compare.rules.chat.view import chat_of, location_of, title
 from tokcheck.model.display import count, escape, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
-from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, adds_bos_in_chat, encode_rendering, leading_bos
-from tokcheck.runtimes.chat.rendering import render_each
+from tokcheck.runtimes.chat.prompts import (
+    LONGEST_PROMPT,
+    adds_bos_in_chat,
+    encode_rendering,
+    leading_bos,
+    render_each,
+    renderable,
+)
 from tokcheck.runtimes.chat.results import Rendered
-from tokcheck.runtimes.chat.templates import is_built_in, sources, special_tokens
 from tokcheck.runtimes.runtime import Model
 
 _CONTEXT = 16
 
 
-@pair_rule(Stage.CHAT, [needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION], may_drift=True)
+@rule(
+    Stage.CHAT,
+    needs=[needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION],
+    may_drift=True,
+    reads="absent keys",
+)
 def template_lost(comparison: Comparison) -> Iterator[Fault]:
     """A chat template of the reference is absent.
 
@@ -32,17 +42,17 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
     """
     expected, found = comparison.reference.templates, comparison.candidate.templates
     for name, template in (expected or {}).items():
-        if template.value and found is not None and name not in sources(comparison.candidate):
+        if template.value and found is not None and name not in comparison.candidate.template_texts:
             yield Fault(
                 f"{title(name)} is lost",
                 comparison.candidate.locate("template"),
                 help=f"copy it from {template.location}",
-                subjects=[f"template {name}"],
+                subjects=[Named("template", name)],
                 edits=[Edit("template", template.value, name)],
             )
 
 
-@pair_rule(Stage.CHAT, [needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION], may_drift=True)
+@rule(Stage.CHAT, needs=[needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION], may_drift=True)
 def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A chat template renders to other ids than the reference's.
 
@@ -52,15 +62,15 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: copy the reference's template (safe).
     """
     reference, candidate = comparison.reference, comparison.candidate
-    expected, found = sources(reference), sources(candidate)
+    expected, found = reference.template_texts, candidate.template_texts
     names = [name for name in expected if name in found and found[name] != expected[name]]
-    for name in [name for name in names if is_built_in(reference, name) or is_built_in(candidate, name)]:
+    for name in [name for name in names if name not in renderable(reference) or name not in renderable(candidate)]:
         names.remove(name)
         yield _mismatch(comparison, name, "differs, and one side names a format built into llama.cpp", "warning", [])
     if not names:
         return
     # Both get the reference's special tokens, since a wrong one is a finding of its own.
-    tokens = special_tokens(reference)
+    tokens = reference.runtime.template_variables(reference)
     references = dict(render_each(reference, tokens))
     for name, rendered in render_each(candidate, tokens):
         if name in names:
@@ -98,12 +108,12 @@ def _mismatch(
         help=f"copy it from {location_of(comparison.reference, name)}" if copy else "",
         notes=[*(found[0].notes if found else ()), *([f"also for {listing(others, 2)}"] if others else ())],
         evidence={"template": name, "conversations": [item.conversation.name for item in found]},
-        subjects=[f"template {name}"],
-        edits=[Edit("template", sources(comparison.reference)[name], name)] if copy else [],
+        subjects=[Named("template", name)],
+        edits=[Edit("template", comparison.reference.template_texts[name], name)] if copy else [],
     )
 
 
-@pair_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two runtimes start a chat prompt with different numbers of BOS tokens.
 
@@ -112,7 +122,7 @@ def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: none. Turning `add_bos_token` off would mend chats and spoil raw prompts.
     """
     reference, candidate = comparison.reference, comparison.repaired
-    if adds_bos_in_chat(reference) == adds_bos_in_chat(candidate) or not (sources(reference) and sources(candidate)):
+    if adds_bos_in_chat(reference) == adds_bos_in_chat(candidate):
         return
     if not (expected := chat_of(reference)) or not (found := chat_of(candidate)):
         return

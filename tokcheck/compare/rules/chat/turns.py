@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.markers import BARRED
 from tokcheck.compare.rules.chat.view import before_answer, chat_of, ending_of, title
 from tokcheck.compare.rules.weights.embeddings import untrained
 from tokcheck.knowledge.families import family_of
-from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers.claims import id_claims
@@ -26,7 +25,7 @@ _IF_BASE = (
 )
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS])
 def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn does not end generation.
 
@@ -42,9 +41,8 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     ending = ending_of(chat)
     if any(token_id in model.stops for token_id in ending.stoppers):
         return
-    modelfile = model.artifact.modelfile
-    if modelfile and any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in modelfile.stops):
-        return  # Ollama stops on the text
+    if any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in model.runtime.stop_strings(model)):
+        return
     if ending.ender is not None and untrained(model, [ending.ender]):
         ender = model.describe(ending.ender)
         raise UncheckedError(f"the template ends a turn with {ender}, which is untrained, as in a base model")
@@ -62,11 +60,11 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
 
 
 def _runs_on(model: Model, ender: int) -> Fault:
-    stops, is_folder = model.stops or {}, model.artifact.format is Format.FOLDER
-    is_partial = is_folder and not id_claims(model.artifact, "eos")
+    stops, states_eos_apart = model.stops or {}, model.traits.states_eos_apart
+    is_partial = states_eos_apart and not id_claims(model.artifact, "eos")
     edits = [Edit("stops", (ender, *stops), safe=False)]
     # Converters read the tokenizer's EOS and drop lists. A template that writes `eos_token` must keep its meaning.
-    if is_folder and not any("eos_token" in template.value for template in (model.templates or {}).values()):
+    if states_eos_apart and not any("eos_token" in template.value for template in (model.templates or {}).values()):
         edits.append(Edit("eos", ender, safe=False))
     return Fault(
         f"the assistant's turn ends with {model.describe(ender)}, and generation does not stop on it",
@@ -84,7 +82,7 @@ def _runs_on(model: Model, ender: int) -> Fault:
     )
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.STOPS])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS])
 def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn is a stop, but not the first one that a runtime looks at.
 
@@ -99,8 +97,8 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
         return
     stop, first = model.stops[stoppers[0]], next(iter(model.stops))
     if all(model.stops[token_id].origin == "name" for token_id in stoppers):
-        reason = "llama.cpp stops on it only because of its name"
-    elif model.library == "llama.cpp":
+        reason = f"{model.runtime.library} stops on it only because of its name"
+    elif model.traits.derives_stops:
         return
     elif model.id_of("eos") not in stoppers:
         reason = f"the tokenizer's EOS is {model.describe(model.id_of('eos'))}"
@@ -112,7 +110,7 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     yield Fault(message, stop.location, "note", help="programs that read a single EOS will run on")
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT, needs.STOPS])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS])
 def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
     """A stop token is one that opens the assistant's turn.
 
@@ -141,7 +139,7 @@ def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
     """A chat template renders the same whether or not `add_generation_prompt` is set.
 
@@ -155,18 +153,18 @@ def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
     advice = "write the assistant's header under `{% if add_generation_prompt %}`"
     if _ASSISTANT.search(chat.between("question", QUESTION)):
         message = f"{title(chat.name)} opens the assistant's turn even when `add_generation_prompt` is off"
-        yield Fault(message, chat.location, "note" if model.library == "llama.cpp" else "warning", help=advice)
+        yield Fault(message, chat.location, "note" if model.traits.is_inference_only else "warning", help=advice)
     elif _ASSISTANT.search(missing := before_answer(chat, "answer")):
         yield Fault(
             f"{title(chat.name)} never opens the assistant's turn with {quote(missing)}",
             chat.location,
             "error" if chat.markers(missing) else "warning",
             help=advice,
-            subjects=[f"template {chat.name}"],
+            subjects=[Named("template", chat.name)],
         )
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def chat_bos_doubled(model: Model) -> Iterator[Fault]:
     """A chat prompt starts with more than one BOS token.
 
@@ -180,14 +178,16 @@ def chat_bos_doubled(model: Model) -> Iterator[Fault]:
     found, advice = leading_bos(model, chat.text("question")), "write one BOS, at the very start of the template"
     if found > 1:
         message = f"a chat prompt starts with {found} BOS tokens"
-        yield Fault(message, chat.location, help=advice, evidence={"count": found}, subjects=[f"template {chat.name}"])
-    elif found and model.library != "llama.cpp" and model.add_bos and model.add_bos.value:
+        yield Fault(
+            message, chat.location, help=advice, evidence={"count": found}, subjects=[Named("template", chat.name)]
+        )
+    elif found and not model.traits.adds_tokens_to_chats and model.adds("bos"):
         message = "both the chat template and the tokenizer add a BOS token"
         advice = "leave both, and encode rendered chats with `add_special_tokens=False`"
         yield Fault(message, chat.location, "note", help=advice)
 
 
-@solo_rule(Stage.CHAT, [needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def chat_bos_missing(model: Model) -> Iterator[Fault]:
     """A chat prompt has no BOS token, although other prompts get one or the family is trained with one.
 
@@ -199,7 +199,7 @@ def chat_bos_missing(model: Model) -> Iterator[Fault]:
         return
     family = family_of(model.vocab)
     is_needed = bool(family and family.adds_bos)
-    if is_needed or (model.add_bos and model.add_bos.value):
+    if is_needed or model.adds("bos"):
         yield Fault(
             "a chat prompt starts with no BOS token",
             chat.location,

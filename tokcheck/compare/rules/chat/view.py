@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.model.display import quote
+from tokcheck.model.setting import Location
 from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP, QUESTION
-from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering
-from tokcheck.runtimes.chat.rendering import render
+from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering, render
 from tokcheck.runtimes.chat.results import Rendered
-from tokcheck.runtimes.chat.templates import main_name
-from tokcheck.runtimes.purpose import purpose_of
 from tokcheck.runtimes.runtime import Model
 
 _ENDER_NAME = re.compile(
@@ -26,7 +24,7 @@ def title(name: str) -> str:
     return "the chat template" if name == DEFAULT_TEMPLATE else f"the chat template {quote(name)}"
 
 
-def location_of(model: Model, name: str) -> str:
+def location_of(model: Model, name: str) -> Location:
     return (model.templates or {})[name].location
 
 
@@ -36,7 +34,7 @@ class Chat(NamedTuple):
     rendered: Rendered
 
     @property
-    def location(self) -> str:
+    def location(self) -> Location:
         return location_of(self.model, self.name)
 
     def text(self, conversation: str) -> str:
@@ -61,8 +59,8 @@ class Chat(NamedTuple):
 
 def chat_of(model: Model) -> Chat | None:
     """None for a model that does not chat. Raises `UncheckedError` if its template gives nothing to judge."""
-    name = main_name(model)
-    if name is None or not purpose_of(model).may_chat:
+    name = model.main_template
+    if name is None or not model.purpose.may_chat:
         return None
     chat = Chat(model, name, render(model, name))
     if QUESTION not in chat.text("question"):

@@ -8,7 +8,7 @@ from itertools import count as counting
 from operator import ne
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model.artifact import Claim
 from tokcheck.model.display import SAMPLE_COUNT, count, listing, quote
@@ -17,9 +17,8 @@ from tokcheck.model.report import Severity
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.purpose import purpose_of
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.runtime import is_written_out
+from tokcheck.runtimes.transformers.classes import is_written_out
 
 _FLAGS = ("lstrip", "rstrip", "single_word")
 
@@ -47,7 +46,7 @@ def _differing(pieces: Vocab, vocab: Vocab, offset: int) -> list[int]:
     ]
 
 
-@solo_rule(Stage.TABLE, [needs.FOLDER])
+@rule(Stage.TABLE, needs=[needs.FOLDER])
 def tokenizer_files_disagree(model: Model) -> Iterator[Fault]:
     """Two tokenizer files of a folder have other tokens at the same ids.
 
@@ -86,7 +85,7 @@ def _misnumbered(model: Model, listed: list[Claim]) -> Iterator[tuple[int, str]]
                 yield token_id, f"{quote(text)} is listed as {token_id}, and transformers makes it {given}"
 
 
-@solo_rule(Stage.TABLE, [needs.FOLDER])
+@rule(Stage.TABLE, needs=[needs.FOLDER])
 def added_tokens_disagree(model: Model) -> Iterator[Fault]:
     """`added_tokens_decoder` or added_tokens.json gives a token an id or flags that the tokenizer file does not.
 
@@ -98,7 +97,7 @@ def added_tokens_disagree(model: Model) -> Iterator[Fault]:
     """
     folder = model.artifact
     listed = claims.added_token_claims(folder)
-    if not listed or model.library == "tiktoken":
+    if not listed or model.traits.leaves_specials_to_code:
         return
     if wrong := dict(_misnumbered(model, listed)):
         yield Fault(
@@ -121,7 +120,7 @@ def _flags_differ(model: Model, claim: Claim) -> bool:
     return flags is not None and any(flag in entry and bool(entry[flag]) != getattr(flags, flag) for flag in _FLAGS)
 
 
-@solo_rule(Stage.TYPES, [needs.FOLDER])
+@rule(Stage.TYPES, needs=[needs.FOLDER])
 def special_token_unregistered(model: Model) -> Iterator[Fault]:
     """tokenizer.model matches a marker whole, and tokenizer.json splits it.
 
@@ -150,7 +149,7 @@ def special_token_unregistered(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.IDS, [needs.FOLDER])
+@rule(Stage.IDS, needs=[needs.FOLDER])
 def special_token_undefined(model: Model) -> Iterator[Fault]:
     """The configs name a special token that the vocabulary lacks.
 
@@ -159,7 +158,7 @@ def special_token_undefined(model: Model) -> Iterator[Fault]:
     Fix: name a token that exists.
     """
     folder = model.artifact
-    if model.library == "tiktoken" or folder.main.vocab is None:
+    if model.traits.leaves_specials_to_code or folder.main.vocab is None:
         return
     listed = set(model.side_tokens.values())
     is_hidden = "added_tokens_decoder" in folder.document(names.TOKENIZER_CONFIG)
@@ -172,7 +171,7 @@ def special_token_undefined(model: Model) -> Iterator[Fault]:
             yield Fault(message, read[-1].location, severity, help=advice, subjects=[role], assumes_complete=True)
 
 
-@solo_rule(Stage.IDS, [needs.FOLDER])
+@rule(Stage.IDS, needs=[needs.FOLDER])
 def special_tokens_disagree(model: Model) -> Iterator[Fault]:
     """The configs name different tokens for one role.
 
@@ -181,10 +180,10 @@ def special_tokens_disagree(model: Model) -> Iterator[Fault]:
     Fix: state the same token everywhere.
     """
     folder = model.artifact
-    for role in ("bos", "eos", "pad", "unk") if model.library != "tiktoken" else ():
+    for role in () if model.traits.leaves_specials_to_code else ("bos", "eos", "pad", "unk"):
         stated = {claim.location: claim.value for claim in claims.name_claims(folder, role) if claim.value}
         # Only `generate` reads the ids in the model's configs.
-        if role == "bos" and model.add_bos and model.add_bos.value and purpose_of(model).may_generate:
+        if role == "bos" and model.adds("bos") and model.purpose.may_generate:
             numbered = [claim for claim in claims.id_claims(folder, role) if model.vocab.has(claim.value[0])]
             stated |= {claim.location: model.text_of(claim.value[0]) for claim in numbered}
         if len(set(stated.values())) > 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -14,7 +14,6 @@ from tokcheck.model.gguf import Field, GgufType
 from tokcheck.readers import gguf_shards as split
 from tokcheck.readers.safetensors import weights_of
 from tokcheck.runtimes.llamacpp import container as ggml
-from tokcheck.runtimes.network.shapes import VOCABULARY_ONLY, is_vocabulary_only
 from tokcheck.runtimes.runtime import Model
 
 _DOWNLOAD = "download or copy the file again"
@@ -24,7 +23,7 @@ def _shards(model: Model) -> list[split.Shard]:
     return split.shards_of(model.artifact).found if model.artifact.format is Format.GGUF else []
 
 
-@solo_rule(Stage.CONTAINER, [needs.GGUF])
+@rule(Stage.CONTAINER, needs=[needs.GGUF])
 def key_malformed(model: Model) -> Iterator[Fault]:
     """A GGUF key is repeated or empty, or holds an array of arrays.
 
@@ -32,8 +31,6 @@ def key_malformed(model: Model) -> Iterator[Fault]:
     Example: a script that appends `tokenizer.chat_template` to a file that has one.
     Fix: keep the first of the repeated values (unsafe), and drop the other keys (safe only for an empty one).
     """
-    if model.artifact.format is not Format.GGUF:
-        return
     header = model.artifact.content
     for key in dict.fromkeys(filter(None, header.repeated_keys)):
         edits = [Edit("key", header.metadata[key], key, safe=False)]
@@ -46,7 +43,7 @@ def key_malformed(model: Model) -> Iterator[Fault]:
             yield Fault(message, key, help="flatten or remove it", edits=[Edit("key", None, key, safe=False)])
 
 
-@solo_rule(Stage.CONTAINER, [needs.GGUF])
+@rule(Stage.CONTAINER, needs=[needs.GGUF])
 def alignment_invalid(model: Model) -> Iterator[Fault]:
     """`general.alignment` is not a UINT32, or not a power of two.
 
@@ -54,8 +51,6 @@ def alignment_invalid(model: Model) -> Iterator[Fault]:
     Example: the key copied as a UINT64 by a metadata editor.
     Fix: store the same number as a UINT32 (safe). Any other value needs a new conversion.
     """
-    if model.artifact.format is not Format.GGUF:
-        return
     header, key = model.artifact.content, ggml.ALIGNMENT_KEY
     found = header.metadata.get(key)
     if not ggml.has_valid_alignment(header):
@@ -65,7 +60,7 @@ def alignment_invalid(model: Model) -> Iterator[Fault]:
         yield Fault(f"{key} is {found.type_name}, and llama.cpp accepts only UINT32", key, edits=edits)
 
 
-@solo_rule(Stage.CONTAINER, [needs.GGUF])
+@rule(Stage.CONTAINER, needs=[needs.GGUF])
 def shard_not_first(model: Model) -> Iterator[Fault]:
     """The file is a later part of a split GGUF.
 
@@ -80,7 +75,7 @@ def shard_not_first(model: Model) -> Iterator[Fault]:
             yield Fault(f"this is part {number + 1} of {total} of a split model", split.NUMBER_KEY, help=advice)
 
 
-@solo_rule(Stage.CONTAINER, [needs.GGUF_OR_FOLDER])
+@rule(Stage.CONTAINER, needs=[needs.GGUF_OR_FOLDER])
 def shard_missing(model: Model) -> Iterator[Fault]:
     """A file of the weights is absent, unreadable, or from another split.
 
@@ -118,7 +113,7 @@ def _unusable(causes: dict[str, str], location: str, is_mild: bool = False) -> F
     return Fault(message, location, "warning" if is_mild else "error", help=_DOWNLOAD, evidence={"files": list(causes)})
 
 
-@solo_rule(Stage.CONTAINER, [needs.GGUF])
+@rule(Stage.CONTAINER, needs=[needs.GGUF])
 def tensor_list_invalid(model: Model) -> Iterator[Fault]:
     """A GGUF's tensors do not lie one after another, or one has a name, shape or type that ggml refuses.
 
@@ -137,7 +132,7 @@ def tensor_list_invalid(model: Model) -> Iterator[Fault]:
             yield Fault(message, tensor.name, notes=[f"in {quote(shard.file_name, 100)}"], help="convert again")
 
 
-@solo_rule(Stage.CONTAINER, [needs.GGUF_OR_FOLDER])
+@rule(Stage.CONTAINER, needs=[needs.GGUF_OR_FOLDER, needs.tensor_list])
 def file_truncated(model: Model) -> Iterator[Fault]:
     """Tensors reach past the end of their file.
 
@@ -145,8 +140,6 @@ def file_truncated(model: Model) -> Iterator[Fault]:
     Example: a download that stopped halfway.
     Fix: download the file again.
     """
-    if is_vocabulary_only(model.artifact):
-        raise UncheckedError(VOCABULARY_ONLY)
     for shard in _shards(model):
         header = shard.header
         if shard.blob and ggml.has_valid_alignment(header) and not ggml.first_misplaced(header):

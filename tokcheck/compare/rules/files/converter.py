@@ -7,10 +7,11 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.needs import is_byte_level_json
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
+from tokcheck.model.setting import Location
 from tokcheck.model.vocab import SPECIAL_KINDS
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.llamacpp import converter
@@ -25,7 +26,7 @@ def _takes(model: Model, route: Route) -> bool:
     return converter.route_of(model.artifact) is route and not model.encode_error
 
 
-@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will stop on this folder.
 
@@ -43,8 +44,8 @@ def converter_stops(model: Model) -> Iterator[Fault]:
             cause = error.cause if error else "not a SentencePiece model" if part else "no such file"
             message = f"llama.cpp's converter will stop at {SENTENCEPIECE_FILE}: {cause}"
             advice = "move it out of the folder" if part else "fetch it from the model's source"
-            yield _warning(message, SENTENCEPIECE_FILE, help=advice, subjects=[f"file {SENTENCEPIECE_FILE}"])
-    elif _takes(model, Route.BYTE_LEVEL) and model.library == "tokenizers" and not converter.pre_written(model):
+            yield _warning(message, SENTENCEPIECE_FILE, help=advice, subjects=[Named("file", SENTENCEPIECE_FILE)])
+    elif _takes(model, Route.BYTE_LEVEL) and model.traits.stores_pipeline and not converter.pre_written(model):
         fit, digest = fit_for(model) if is_byte_level_json(model) else None, converter.probe_hash(model)
         name = fit.names[0] if fit and not fit.failures else None
         yield _warning(
@@ -56,7 +57,7 @@ def converter_stops(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will write a `pre` name that does not fit.
 
@@ -75,7 +76,7 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will give every token the same score.
 
@@ -90,7 +91,7 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.encoder])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will lose added tokens that only tokenizer.json lists.
 
@@ -109,13 +110,13 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     if ids := [i for i in model.whole_ids if vocab.texts[i] not in kept]:
         yield _warning(
             f"llama.cpp's converter will lose {count(ids, 'added token')}: {listing(map(model.describe, ids), 3)}",
-            f"{names.TOKENIZER_CONFIG}, added_tokens_decoder",
+            Location("added_tokens_decoder", names.TOKENIZER_CONFIG),
             help=f"list them there; or, {_AFTERWARDS}",
             evidence={"count": len(ids), "ids": ids[:16]},
         )
 
 
-@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.SETTINGS, needs.GENERATION, needs.STOPS])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.GENERATION, needs.STOPS])
 def converter_drops_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will leave out a stop token.
 

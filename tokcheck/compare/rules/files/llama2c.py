@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.knowledge.llama2c import FIRST_BYTE
-from tokcheck.model.artifact import Format
 from tokcheck.runtimes.runtime import Model
 
 
-@solo_rule(Stage.TYPES, [needs.LLAMA2C_TOKENIZER])
+@rule(Stage.TYPES, needs=[needs.LLAMA2C_TOKENIZER])
 def llama2c_byte_tokens(model: Model) -> Iterator[Fault]:
     """A tokenizer.bin does not have `<0x00>` to `<0xFF>` at ids 3 to 258.
 
@@ -20,8 +19,6 @@ def llama2c_byte_tokens(model: Model) -> Iterator[Fault]:
     Example: an export of a tokenizer that has control tokens before its bytes.
     Fix: none in the file. Export again with today's script, or change the runner.
     """
-    if model.artifact.format is not Format.LLAMA2C_TOKENIZER:
-        return
     if model.artifact.content.has_literal_bytes:
         message = "byte tokens are stored as characters, as llama2.c did until August 2023"
         yield Fault(message, "tokens", "warning", help="export it again, unless your runner is of that time")

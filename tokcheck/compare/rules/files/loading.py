@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import shorten
@@ -20,7 +20,7 @@ from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.readers.gguf_shards import shard_number
 from tokcheck.readers.tokenizer_json import is_version_2
 from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES, PREPEND_SCHEME_KEY
-from tokcheck.runtimes.runtime import Model, Refusal
+from tokcheck.runtimes.runtime import Model, Refusal, RefusalCause
 
 _PLAIN_TEXT = "The ferry leaves at dawn, and it is back before the light goes."
 _CAUSES_WITH_A_RULE = {"unknown-pre", "missing-key", "wrong-type", "duplicate-token", "short-array"}
@@ -31,11 +31,11 @@ _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _LARGEST_FLOAT32 = 3.4e38
 
 
-def _refusals(model: Model, cause: str) -> list[Refusal]:
+def _refusals(model: Model, cause: RefusalCause) -> list[Refusal]:
     return [refusal for refusal in model.refusals if refusal.cause == cause]
 
 
-@solo_rule(Stage.CONTAINER, [needs.FOLDER], on_reference=True)
+@rule(Stage.CONTAINER, needs=[needs.FOLDER], on_reference=True)
 def unreadable_file(model: Model) -> Iterator[Fault]:
     """A file of the folder cannot be read, and the others were used without it.
 
@@ -47,10 +47,10 @@ def unreadable_file(model: Model) -> Iterator[Fault]:
     for file, error in model.artifact.unreadable.items():
         is_fatal = file in (CONFIG, TOKENIZER_CONFIG) and isinstance(error, MalformedTextError)
         severity: Severity = "error" if is_fatal else "warning"
-        yield Fault(f"{file} cannot be read: {error.cause}", file, severity, subjects=[f"file {file}"])
+        yield Fault(f"{file} cannot be read: {error.cause}", file, severity, subjects=[Named("file", file)])
 
 
-@solo_rule(Stage.CONTAINER, [needs.GGUF])
+@rule(Stage.CONTAINER, needs=[needs.GGUF])
 def tokenizer_missing(model: Model) -> Iterator[Fault]:
     """A GGUF has no tokens, or does not say which algorithm runs them.
 
@@ -58,7 +58,7 @@ def tokenizer_missing(model: Model) -> Iterator[Fault]:
     Example: a script that copied the tensors and left the metadata behind.
     Fix: convert again, or restore the keys from the source.
     """
-    if model.artifact.format is not Format.GGUF or shard_number(header := model.artifact.content):
+    if shard_number(header := model.artifact.content):
         return
     absent = [r.location for r in _refusals(model, "missing-key") if r.location != keys.MERGES_KEY]
     kinds = _COMPANIONS & {header.value("general.type", str), header.value("general.architecture", str)}
@@ -70,7 +70,7 @@ def tokenizer_missing(model: Model) -> Iterator[Fault]:
         yield Fault(f"this GGUF {what}: it lacks {' and '.join(absent)}", absent[0], subjects=subjects)
 
 
-@solo_rule(Stage.CONTAINER, [needs.GGUF])
+@rule(Stage.CONTAINER, needs=[needs.GGUF], reads="keys")
 def key_mistyped(model: Model) -> Iterator[Fault]:
     """A GGUF key is stored as a type that llama.cpp does not accept for it.
 
@@ -82,10 +82,10 @@ def key_mistyped(model: Model) -> Iterator[Fault]:
         field = retyped(key, model.artifact.content.metadata[key])
         edits = [Edit("key", field, key)] if field else []
         advice = f"store it as {field.type_name}" if field else "set the key again, or remove it"
-        yield Fault(refusal.message, key, help=advice, subjects=[f"type of {key}"], edits=edits)
+        yield Fault(refusal.message, key, help=advice, subjects=[Named("type of", key)], edits=edits)
 
 
-@solo_rule(Stage.TABLE, [needs.GGUF], on_reference=True)
+@rule(Stage.TABLE, needs=[needs.GGUF], on_reference=True)
 def token_repeated(model: Model) -> Iterator[Fault]:
     """Two ids of a GGUF have the same text.
 
@@ -105,7 +105,7 @@ def token_repeated(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.TABLE, [needs.GGUF])
+@rule(Stage.TABLE, needs=[needs.GGUF])
 def array_too_short(model: Model) -> Iterator[Fault]:
     """A GGUF has fewer types or scores than tokens.
 
@@ -119,7 +119,7 @@ def array_too_short(model: Model) -> Iterator[Fault]:
         yield Fault(refusal.message, refusal.location, help="give every token an entry", edits=[edit])
 
 
-@solo_rule(Stage.TYPES, on_reference=True)
+@rule(Stage.TYPES, on_reference=True)
 def load_refused(model: Model) -> Iterator[Fault]:
     """The runtime refuses the tokenizer, or aborts on it, for a cause that has no rule of its own.
 
@@ -134,14 +134,13 @@ def load_refused(model: Model) -> Iterator[Fault]:
             edits = [Edit("key", None, refusal.location)] if is_spare else []
             yield Fault(refusal.message, refusal.location, subjects=refusal.ids, edits=edits)
     if not model.refusals and isinstance(model.encode_error, EncodeError):
-        message = f"{model.runtime} refuses it: {shorten(str(model.encode_error), 200)}"
+        message = f"{model.runtime.name} refuses it: {shorten(str(model.encode_error), 200)}"
         yield Fault(message, model.locate("tokens"), subjects=["loading"])
-    elif model.library == "tiktoken" and not model.encode_error and not model.encode(_PLAIN_TEXT):
-        # It works on bytes, so no text is beyond a sound file.
-        yield Fault(f"{model.runtime} gives no ids for plain text", model.locate("splitter"), subjects=["loading"])
+    elif model.traits.covers_every_byte and not model.encode_error and not model.encode(_PLAIN_TEXT):
+        yield Fault(f"{model.runtime.name} gives no ids for plain text", model.locate("splitter"), subjects=["loading"])
 
 
-@solo_rule(Stage.TYPES, on_reference=True)
+@rule(Stage.TYPES, on_reference=True)
 def needs_tokenizers_0(model: Model) -> Iterator[Fault]:
     """The installed `tokenizers` 1.x cannot run a pipeline that 0.2x can.
 
@@ -149,10 +148,12 @@ def needs_tokenizers_0(model: Model) -> Iterator[Fault]:
     Example: BPE dropout, or `add_prefix_space` in a sequence of pre-tokenizers.
     Fix: none needed for transformers, which uses 0.2x. To have the ids checked, `pip install 'tokenizers<1'`.
     """
-    is_older_format = model.library == "tokenizers" and not is_version_2(model.artifact.main.content)
+    is_older_format = model.artifact.main.format is Format.TOKENIZER_JSON and not is_version_2(
+        model.artifact.main.content
+    )
     if is_older_format and isinstance(model.encode_error, UnsupportedError):
         yield Fault(
-            f"{model.runtime} cannot run it: {shorten(str(model.encode_error), 200)}",
+            f"{model.runtime.name} cannot run it: {shorten(str(model.encode_error), 200)}",
             model.locate("splitter"),
             "warning",
             "runtime",
@@ -161,7 +162,7 @@ def needs_tokenizers_0(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.TYPES, [needs.TOKENIZER_JSON])
+@rule(Stage.TYPES, needs=[needs.TOKENIZER_JSON])
 def needs_tokenizers_1(model: Model) -> Iterator[Fault]:
     """A tokenizer.json was saved by `tokenizers` 1.x, in a format that 0.2x cannot read.
 

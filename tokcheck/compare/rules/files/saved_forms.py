@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Named, Stage, rule
 from tokcheck.model.artifact import Artifact, Claim, Format
 from tokcheck.model.display import SAMPLE_COUNT, listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.setting import Location
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.claims import SIZE_KEYS, whole_number
@@ -32,7 +33,7 @@ def _is_needed(artifact: Artifact, file: str) -> bool:
     return file in needed or file.endswith(".jinja")
 
 
-@solo_rule(Stage.CONTAINER, on_reference=True)
+@rule(Stage.CONTAINER, on_reference=True)
 def file_encoding(model: Model) -> Iterator[Fault]:
     """A file has a byte-order mark, is not UTF-8, is not standard JSON, or has stray white space.
 
@@ -53,7 +54,7 @@ def file_encoding(model: Model) -> Iterator[Fault]:
             file or "encoding",
             "error" if _is_needed(artifact, file) and not is_mild else "warning",
             help=_ADVICE.get(quirk, "save it as UTF-8 without a byte-order mark"),
-            subjects=[f"file {file}", *(["loading"] if quirk == PYTHON_ONLY_JSON else [])],
+            subjects=[Named("file", file), *(["loading"] if quirk == PYTHON_ONLY_JSON else [])],
             edits=[] if quirk == PYTHON_ONLY_JSON else [Edit("encoding", None, file)],
         )
 
@@ -65,7 +66,7 @@ def _templates_by_name(model: Model) -> dict[str, list[Claim]]:
     return found
 
 
-@solo_rule(Stage.CHAT, [needs.FOLDER])
+@rule(Stage.CHAT, needs=[needs.FOLDER])
 def template_copies_disagree(model: Model) -> Iterator[Fault]:
     """A folder holds different chat templates under one name.
 
@@ -81,7 +82,7 @@ def template_copies_disagree(model: Model) -> Iterator[Fault]:
                 copies[-1].location,
                 "warning",
                 help=f"transformers uses the one in {copies[0].file}; make the others equal, or remove them",
-                subjects=[f"copies of template {name}"],
+                subjects=[Named("copies of template", name)],
                 edits=[] if _loses_markers(model, copies) else [Edit("template", copies[0].value, name, safe=False)],
             )
 
@@ -92,7 +93,7 @@ def _loses_markers(model: Model, copies: list[Claim]) -> bool:
     return any(text not in copies[0].value and any(text in copy.value for copy in copies[1:]) for text in markers)
 
 
-@solo_rule(Stage.CHAT, [needs.FOLDER])
+@rule(Stage.CHAT, needs=[needs.FOLDER])
 def template_hidden(model: Model) -> Iterator[Fault]:
     """The chat template is kept where some readers do not look.
 
@@ -124,7 +125,7 @@ class _Mistyped(NamedTuple):
     is_fatal: bool = False
 
 
-@solo_rule(Stage.CONTAINER, [needs.FOLDER], on_reference=True)
+@rule(Stage.CONTAINER, needs=[needs.FOLDER], on_reference=True)
 def value_mistyped(model: Model) -> Iterator[Fault]:
     """A config holds a value as a JSON type that transformers does not take for it.
 
@@ -140,13 +141,15 @@ def value_mistyped(model: Model) -> Iterator[Fault]:
         forms = [f"{item.key} should be {json.dumps(item.right)}" for item in items if not _is_object(item.right)]
         yield Fault(
             f"{file} holds {listing([item.key for item in items], 3)} as the wrong type: {harm}",
-            f"{file}, {items[0].key}",
+            Location(items[0].key, file),
             "error" if items[0].is_fatal else "warning",
             help="`tokcheck fix` writes the same values in the form that transformers saves",
             notes=forms[:SAMPLE_COUNT],
             # A dot in a token's text would be taken for a step of the path.
             edits=[
-                Edit("key", i.right, f"{file}:{i.key}") for i in items if file != names.ADDED_TOKENS or _is_plain(i)
+                Edit("key", i.right, Location(i.key, file).edit_key)
+                for i in items
+                if file != names.ADDED_TOKENS or _is_plain(i)
             ],
         )
 

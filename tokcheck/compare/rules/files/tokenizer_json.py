@@ -8,31 +8,25 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, solo_rule
-from tokcheck.model.artifact import Format
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.model.display import SAMPLE_COUNT, count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
-from tokcheck.readers.tokenizer_json import Json, steps
-from tokcheck.runtimes.purpose import Purpose, purpose_of
+from tokcheck.model.setting import Location
+from tokcheck.readers.tokenizer_json import steps
+from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
 
 
-def _document(model: Model) -> Json:
-    main = model.artifact.main
-    is_written = main.format is Format.TOKENIZER_JSON and not model.artifact.main_file.startswith("vocab.")
-    return main.content if is_written else {}
-
-
-def _place(model: Model, key: str) -> str:
-    return f"{model.artifact.main_file}, {key}".removeprefix(", ")
+def _place(model: Model, key: str) -> Location:
+    return Location(key, model.artifact.main_file)
 
 
 def _setting(model: Model, key: str, value: Any, safe: bool = True) -> Edit:
-    return Edit("key", value, f"{model.artifact.main_file}:{key}", safe)
+    return Edit("key", value, _place(model, key).edit_key, safe)
 
 
-@solo_rule(Stage.TABLE, [needs.TOKENIZER_JSON])
+@rule(Stage.TABLE, needs=[needs.TOKENIZER_JSON])
 def id_repeated(model: Model) -> Iterator[Fault]:
     """Two tokens of a tokenizer.json have the same id.
 
@@ -40,7 +34,7 @@ def id_repeated(model: Model) -> Iterator[Fault]:
     Example: a token added by hand with an id that was taken.
     Fix: restore the ids from the source.
     """
-    table = _document(model).get("model", {}).get("vocab")
+    table = model.artifact.main.content.get("model", {}).get("vocab")
     if isinstance(table, Mapping) and len(set(table.values())) < len(table):
         ids = [token_id for token_id, uses in Counter(table.values()).items() if uses > 1]
         texts = [quote(text) for text, token_id in table.items() if token_id == ids[0]]
@@ -48,7 +42,7 @@ def id_repeated(model: Model) -> Iterator[Fault]:
         yield Fault(message, model.locate("tokens"), help="give each token its own id", subjects=frozenset(ids))
 
 
-@solo_rule(Stage.TABLE, [needs.TOKENIZER_JSON])
+@rule(Stage.TABLE, needs=[needs.TOKENIZER_JSON])
 def added_id_ignored(model: Model) -> Iterator[Fault]:
     """`tokenizers` does not honour the id written for an added token.
 
@@ -57,7 +51,7 @@ def added_id_ignored(model: Model) -> Iterator[Fault]:
     Fix: fill the gap with placeholder tokens, or correct the number.
     """
     vocab = model.vocab
-    entries = [entry for entry in _document(model).get("added_tokens") or () if type(entry.get("id")) is int]
+    entries = [entry for entry in model.artifact.main.content.get("added_tokens") or () if type(entry.get("id")) is int]
     wrong = {e["id"]: e["content"] for e in entries if e["content"] and model.text_of(e["id"]) != e["content"]}
     if wrong:
         notes = [f"{quote(text)} is written as {i}, and loads as {vocab.index.get(text)}" for i, text in wrong.items()]
@@ -83,7 +77,7 @@ def _stored_ids(processor: Any) -> Iterator[tuple[str, list[Any], int]]:
                 yield from ((text, ids, place) for place, text in enumerate(texts[: len(ids)]))
 
 
-@solo_rule(Stage.TYPES, [needs.TOKENIZER_JSON])
+@rule(Stage.TYPES, needs=[needs.TOKENIZER_JSON])
 def post_processor_stale(model: Model) -> Iterator[Fault]:
     """The post-processor holds an id that is not its token's.
 
@@ -91,7 +85,7 @@ def post_processor_stale(model: Model) -> Iterator[Fault]:
     Example: a tokenizer retrained to 28,000 tokens that still starts every text with 128000.
     Fix: take the ids from the vocabulary (safe).
     """
-    processor, stale = copy.deepcopy(_document(model).get("post_processor")), {}
+    processor, stale = copy.deepcopy(model.artifact.main.content.get("post_processor")), {}
     for text, holder, place in _stored_ids(processor):
         if isinstance(text, str) and type(stored := holder[place]) is int and model.text_of(stored) != text:
             holder[place] = model.vocab.index.get(text)
@@ -109,14 +103,14 @@ def post_processor_stale(model: Model) -> Iterator[Fault]:
 
 
 def _severity_of_limit(model: Model) -> Severity:
-    purpose = purpose_of(model)
+    purpose = model.purpose
     if not purpose.may_generate:
         return "note"
     is_decoder = purpose in (Purpose.DECODER, Purpose.BASE) or (purpose is Purpose.UNKNOWN and model.templates)
     return "error" if is_decoder else "warning"
 
 
-@solo_rule(Stage.PIPELINE, [needs.TOKENIZER_JSON])
+@rule(Stage.PIPELINE, needs=[needs.TOKENIZER_JSON])
 def truncation_saved(model: Model) -> Iterator[Fault]:
     """tokenizer.json cuts or pads every text to a length.
 
@@ -125,7 +119,7 @@ def truncation_saved(model: Model) -> Iterator[Fault]:
     Example: `max_length` 2048, left behind by calibration for quantizing.
     Fix: set `truncation` and `padding` to null (safe for a generative model).
     """
-    document = _document(model)
+    document = model.artifact.main.content
     truncation, padding = document.get("truncation"), document.get("padding")
     effects = {}
     if isinstance(truncation, Mapping):

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.from_tokens import spread, unmerged_words
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.knowledge.transformers import FORCED_CLASSES, GENERIC
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.memo import memoized
+from tokcheck.model.setting import Location
 from tokcheck.readers.folder import TOKENIZER_CONFIG
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.class_rebuild import is_modelled, rebuilt
@@ -19,11 +20,11 @@ from tokcheck.runtimes.transformers.classes import chosen_class, model_type_of, 
 
 # Both versions know this name, and load tokenizer.json under it as it is written.
 _PORTABLE_CLASS = "PreTrainedTokenizerFast"
-_CLASS_PLACE = f"{TOKENIZER_CONFIG}, tokenizer_class"
+_CLASS_PLACE = Location("tokenizer_class", TOKENIZER_CONFIG)
 
 
 def _setting(key: str, value: object, safe: bool = True) -> Edit:
-    return Edit("key", value, f"{TOKENIZER_CONFIG}:{key}", safe)
+    return Edit("key", value, Location(key, TOKENIZER_CONFIG).edit_key, safe)
 
 
 @memoized
@@ -40,7 +41,7 @@ def _differences(model: Model, other: Model) -> list[str]:
     return [text for text, written, built in encoded if written != built]
 
 
-@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES, needs.encoder], on_reference=True)
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES, needs.encoder], on_reference=True)
 def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
     """transformers 5 builds the pipeline from the tokenizer's class, and it encodes unlike tokenizer.json.
 
@@ -73,7 +74,7 @@ def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES])
 def needs_transformers_5(model: Model) -> Iterator[Fault]:
     """tokenizer_config.json has a field on which transformers 4 fails.
 
@@ -92,14 +93,14 @@ def needs_transformers_5(model: Model) -> Iterator[Fault]:
         merged = [*old, *(token for token in extra if token not in old)]
         yield Fault(
             "extra_special_tokens is a list, and transformers 4 fails on anything but a mapping",
-            f"{TOKENIZER_CONFIG}, extra_special_tokens",
+            Location("extra_special_tokens", TOKENIZER_CONFIG),
             "warning",
             help="move the list to additional_special_tokens",
             edits=[_setting("additional_special_tokens", merged), _setting("extra_special_tokens", None)],
         )
 
 
-@solo_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES])
 def flag_needs_transformers_4(model: Model) -> Iterator[Fault]:
     """transformers 4 follows `add_bos_token` or `add_eos_token`, and version 5 a post-processor that says otherwise.
 
@@ -112,7 +113,7 @@ def flag_needs_transformers_4(model: Model) -> Iterator[Fault]:
             adding, other = (5, 4) if flag.value else (4, 5)
             yield Fault(
                 f"transformers {adding} adds {role.upper()} to every text, and version {other} does not",
-                f"{TOKENIZER_CONFIG}, add_{role}_token",
+                Location(f"add_{role}_token", TOKENIZER_CONFIG),
                 "warning",
                 help=f"make add_{role}_token and tokenizer.json's post-processor agree",
                 subjects=[f"add_{role}"],

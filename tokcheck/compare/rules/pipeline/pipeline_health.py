@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.needs import is_byte_level_json
 from tokcheck.compare.probes.built_in import built_in_probes
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.knowledge.families import family_of
 from tokcheck.model.artifact import Format
@@ -19,7 +18,7 @@ from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 
 
-@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
+@rule(Stage.PIPELINE, needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
 def byte_level_step_missing(model: Model) -> Iterator[Fault]:
     """The tokens are spelled byte by byte, and the pipeline does not spell text that way.
 
@@ -29,14 +28,14 @@ def byte_level_step_missing(model: Model) -> Iterator[Fault]:
     """
     pipeline = model.pipeline
     types = [step.get("type") for stage in (pipeline.normalizer, pipeline.splitter) for step in steps(stage)]
-    if is_byte_level_json(model) and "ByteLevel" not in types and not model.encode_error:
+    if "ByteLevel" not in types:
         seen = model.surface(model.encode("hello world") or ())
         if " world" not in seen:
             message = f"the vocabulary is byte-level and the pipeline is not: `hello world` becomes {quote(seen)}"
             yield Fault(message, model.locate("splitter"), help="restore the source's", subjects=["splitter"])
 
 
-@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
+@rule(Stage.PIPELINE, needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
 def split_unusual(model: Model) -> Iterator[Fault]:
     """A tokenizer.json splits text unlike the tekken.json beside it, or unlike its vocabulary's family.
 
@@ -45,8 +44,6 @@ def split_unusual(model: Model) -> Iterator[Fault]:
     Example: Mistral Small 3.1 shipped with Llama 3's pattern.
     Fix: copy the source's pre-tokenizer.
     """
-    if not is_byte_level_json(model) or model.encode_error:
-        return
     if (tekken := model.artifact.parts.get("tekken.json")) and tekken.format is Format.TEKKEN:
         text = _first_difference(model, resolve(tekken))
         unlike = text and f"tekken.json, such as {quote(text)}"
@@ -71,7 +68,7 @@ def _first_difference(model: Model, other: Model) -> str | None:
     return next((text for text, one, two in encoded if one != two and whole.isdisjoint(one or ())), None)
 
 
-@solo_rule(Stage.PIPELINE, [needs.GGUF])
+@rule(Stage.PIPELINE, needs=[needs.GGUF])
 def space_prefix_unusual(model: Model) -> Iterator[Fault]:
     """A GGUF puts a space before text although its vocabulary's family does not, or the reverse.
 
@@ -80,7 +77,7 @@ def space_prefix_unusual(model: Model) -> Iterator[Fault]:
     Example: early Gemma GGUFs, in which every role name began with a space.
     Fix: set the family's value (unsafe).
     """
-    family = family_of(model.vocab) if model.library == "llama.cpp" and model.pipeline.algorithm == "spm" else None
+    family = family_of(model.vocab) if model.pipeline.algorithm == "spm" else None
     adds, key = model.pipeline.prefix_scheme != "never", FLAG_KEYS["add_space_prefix"]
     if family and family.adds_space_prefix is (not adds):
         yield Fault(

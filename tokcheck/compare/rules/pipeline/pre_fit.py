@@ -14,7 +14,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.model.memo import memoized
-from tokcheck.runtimes.llamacpp.runtime import LlamaEngine, merge_table, relabelled
+from tokcheck.runtimes.llamacpp.runtime import BatchEncoder, merge_table, relabelled
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Ids, Model
 
@@ -89,7 +89,7 @@ def _by_preference(reference: Model) -> list[str]:
     return [name for name in dict.fromkeys([*preferred, *PRE_TOKENIZERS]) if name and name != "default"] + ["default"]
 
 
-def _failures(engine: LlamaEngine, cases: list[tuple[str, Ids]], most: int) -> list[str] | None:
+def _failures(engine: BatchEncoder, cases: list[tuple[str, Ids]], most: int) -> list[str] | None:
     """None once there are more than `most`. A case that fails moves to the front, to stop the next name early."""
     failed = []
     for start in range(0, len(cases), _BATCH):

@@ -6,8 +6,7 @@ import difflib
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.needs import is_byte_level_json
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp import OLD_BUILD
@@ -15,7 +14,7 @@ from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import PRE_KEY
-from tokcheck.runtimes.llamacpp.runtime import RUNTIME, needs_pre
+from tokcheck.runtimes.llamacpp.runtime import RUNTIME
 from tokcheck.runtimes.runtime import Model
 
 _WITH_SOURCE = "`tokcheck compare SOURCE FILE` names the one that fits"
@@ -29,7 +28,7 @@ def _guess(model: Model) -> tuple[str, list[Edit]]:
     return advice, [Edit("pre", family.pre, safe=False)]
 
 
-@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
+@rule(Stage.PIPELINE, needs=[needs.PRE_NAME], reads="absent keys")
 def pre_missing(model: Model) -> Iterator[Fault]:
     """A BPE GGUF does not say how to split text.
 
@@ -37,12 +36,12 @@ def pre_missing(model: Model) -> Iterator[Fault]:
     Example: Llama 3 GGUFs from before the key existed got 3333+777 wrong.
     Fix: set the name that the vocabulary's family uses (unsafe), or the one that fits the source (safe).
     """
-    if needs_pre(model) and not model.pipeline.pre and PRE_KEY not in {r.location for r in model.refusals}:
+    if not model.pipeline.pre and PRE_KEY not in {r.location for r in model.refusals}:
         advice, edits = _guess(model)
         yield Fault("the pre-tokenizer name is missing", PRE_KEY, help=advice, subjects=["pre"], edits=edits)
 
 
-@solo_rule(Stage.PIPELINE, [needs.GGUF])
+@rule(Stage.PIPELINE, needs=[needs.GGUF], reads="keys")
 def pre_unknown(model: Model) -> Iterator[Fault]:
     """llama.cpp does not know the pre-tokenizer name.
 
@@ -64,7 +63,7 @@ def pre_unknown(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
+@rule(Stage.PIPELINE, needs=[needs.PRE_NAME], reads="keys")
 def pre_unusual(model: Model) -> Iterator[Fault]:
     """The pre-tokenizer name is `default`, or not the one that this vocabulary's family uses.
 
@@ -74,7 +73,7 @@ def pre_unusual(model: Model) -> Iterator[Fault]:
     Fix: set the family's name (unsafe), or the one that fits the source (safe).
     """
     pre = model.pipeline.pre
-    if not needs_pre(model) or pre not in PRE_TOKENIZERS:
+    if pre not in PRE_TOKENIZERS:
         return
     family = family_of(model.vocab)
     usual = family.pre if family else None
@@ -92,7 +91,7 @@ def pre_unusual(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE, [needs.PRE_NAME])
+@rule(Stage.PIPELINE, needs=[needs.PRE_NAME], reads="keys")
 def pre_recent(model: Model) -> Iterator[Fault]:
     """Older builds of llama.cpp refuse the pre-tokenizer name.
 
@@ -100,14 +99,14 @@ def pre_recent(model: Model) -> Iterator[Fault]:
     Example: conda-forge's build lacks more than twenty names.
     Fix: none needed. An older name that behaves alike is given if there is one.
     """
-    found = PRE_TOKENIZERS.get(model.pipeline.pre or "") if needs_pre(model) else None
+    found = PRE_TOKENIZERS.get(model.pipeline.pre or "")
     if found and not found.in_old_builds:
         alike = [name for name, old in PRE_TOKENIZERS.items() if old.in_old_builds and old.behaviour == found.behaviour]
         message = f"llama.cpp build {OLD_BUILD} and older refuse the name `{model.pipeline.pre}`"
         yield Fault(message, PRE_KEY, "note", help=f"`{alike[0]}` splits alike" if alike else "", subjects=["recent"])
 
 
-@solo_rule(Stage.PIPELINE, [needs.BYTE_LEVEL_JSON, needs.encoder])
+@rule(Stage.PIPELINE, needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
 def pre_for_conversion(model: Model) -> Iterator[Fault]:
     """Says which `pre` name fits a byte-level BPE tokenizer, or that none does.
 
@@ -116,7 +115,7 @@ def pre_for_conversion(model: Model) -> Iterator[Fault]:
     Example: a new model with a pattern of its own.
     Fix: none. llama.cpp needs a new pre-tokenizer.
     """
-    if not is_byte_level_json(model) or model.encode_error or not (fit := fit_for(model)):
+    if not (fit := fit_for(model)):
         return
     evidence = {"fits": list(fit.names), "exact": not fit.failures}
     location = model.locate("splitter")

@@ -10,7 +10,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes import workarounds
 from tokcheck.compare.probes.from_tokens import is_text
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.editing.normalizers import is_json_stage
 from tokcheck.model.display import count
 from tokcheck.model.edit import Edit
@@ -32,7 +32,7 @@ def _normalizer_name(model: Model) -> str:
     return ", ".join(name for name, value in normalizer.items() if value) or "none"
 
 
-@pair_rule(Stage.PIPELINE, [needs.split_pattern])
+@rule(Stage.PIPELINE, needs=[needs.split_pattern])
 def normalizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two sides rewrite or drop characters differently before encoding.
 
@@ -98,7 +98,7 @@ def _normalized(comparison: Comparison, text: str) -> list[str]:
     return [piece for piece in pieces if not comparison.surfaces_differ(piece)]
 
 
-@pair_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE)
 def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
     """The same added tokens are cut out of a text in another way.
 
@@ -129,7 +129,7 @@ def _is_plain(comparison: Comparison, text: str, whole: set[int]) -> bool:
     return not any(_whole_tokens(model, text, whole) for model in models) and not comparison.surfaces_differ(text)
 
 
-@pair_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE)
 def score_tie(comparison: Comparison) -> Iterator[Fault]:
     """Two ways to cut a text have the same score, and the libraries round it differently.
 
@@ -159,7 +159,7 @@ def _is_tie(comparison: Comparison, text: str) -> bool:
     return math.isclose(*totals, rel_tol=1e-6) and not comparison.surfaces_differ(text)
 
 
-@pair_rule(Stage.PIPELINE, [needs.split_pattern])
+@rule(Stage.PIPELINE, needs=[needs.split_pattern])
 def split_approximated(comparison: Comparison) -> Iterator[Fault]:
     """No `pre` name splits every text as the reference does.
 
@@ -168,7 +168,9 @@ def split_approximated(comparison: Comparison) -> Iterator[Fault]:
     Fix: none in the file. If ordinary text is affected, llama.cpp needs a new pre-tokenizer.
     """
     models = (comparison.reference, comparison.repaired)
-    if comparison.same_library or not any(m.library == "llama.cpp" and m.pipeline.algorithm == "bpe" for m in models):
+    if comparison.same_library or not any(
+        m.traits.has_fixed_pipelines and m.pipeline.algorithm == "bpe" for m in models
+    ):
         return
     options = comparison.repaired.pipeline.rest
     if isinstance(options, dict) and not _MERGE_OPTIONS.isdisjoint(options):
@@ -187,7 +189,7 @@ def split_approximated(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE)
 def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
     """A text gets other ids, and no other rule says why.
 

@@ -8,7 +8,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes import workarounds
 from tokcheck.compare.probes.for_pair import in_contexts
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.knowledge.llamacpp import STRIPPING_NAME
 from tokcheck.model.display import SAMPLE_COUNT, count, quote
 from tokcheck.model.edit import Edit
@@ -41,7 +41,7 @@ def _sides(is_candidate: bool) -> str:
     return "here, and not by the reference" if is_candidate else "by the reference, and not here"
 
 
-@pair_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE)
 def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a space before the text and the other does not.
 
@@ -58,7 +58,7 @@ def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     edits = next((e for e in (*options, [Edit("add_space_prefix", not adds)]) if comparison.mends(e, shown)), [])
     if not edits and _is_the_normalizers(comparison, shown):
         return
-    is_limit = not edits and candidate.library == "llama.cpp"
+    is_limit = not edits and candidate.traits.has_fixed_pipelines
     yield Fault(
         f"a space is put before the text {_sides(adds)}",
         candidate.locate("add_space_prefix"),
@@ -99,7 +99,7 @@ def _flags(model: Model, token_id: int) -> Matching:
     return model.vocab.matching.get(token_id, Matching())
 
 
-@pair_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE)
 def token_matching_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """An added token's `lstrip`, `rstrip`, `normalized` or `single_word` flag differs.
 
@@ -153,9 +153,9 @@ def _flag_effects(comparison: Comparison, token_id: int, texts: list[str]) -> li
 
 def _flag_edits(comparison: Comparison, ids: list[int], shown: list[str]) -> list[Edit]:
     reference, candidate = comparison.reference, comparison.repaired
-    if not comparison.involves("llama.cpp"):
+    if not (reference.traits.strips_by_model_name or candidate.traits.strips_by_model_name):
         return [Edit("matching", {i: _flags(reference, i) for i in ids})]
-    if candidate.library != "llama.cpp":
+    if not candidate.traits.strips_by_model_name:
         return []
     name = candidate.artifact.content.value("general.name", str) or ""
     if comparison.same_library:
@@ -180,7 +180,7 @@ def _named(flags: Matching) -> str:
     return " and ".join(name for name, is_set in vars(flags).items() if is_set) or "no flags"
 
 
-@pair_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE, needs=[needs.encoder])
 def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a space after each special token and the other does not.
 
@@ -189,7 +189,6 @@ def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     Example: `prepend_scheme` changed from `first` to `always` when a tokenizer was saved again.
     Fix: copy the reference's scheme (safe), where the format has one.
     """
-    comparison.need_encoders()
     reference = comparison.reference
     alike = {(reference.vocab.kinds[i], _flags(reference, i)): reference.vocab.meaning(i) for i in reference.whole_ids}
     tokens = [*alike.values(), *map(reference.text_of, reference.whole_ids[:8])]
@@ -203,7 +202,7 @@ def space_after_special(comparison: Comparison) -> Iterator[Fault]:
         yield from _scheme_faults(comparison, message, shown, workarounds.cut_after_tokens(reference))
 
 
-@pair_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE)
 def space_before_space(comparison: Comparison) -> Iterator[Fault]:
     """One side prefixes a space even to text that starts with one.
 
@@ -217,7 +216,7 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
         yield from _scheme_faults(comparison, message, shown, workarounds.without_leading_spaces(comparison.reference))
 
 
-@pair_rule(Stage.PIPELINE, [needs.FOLDER, needs.ROLES])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES])
 def legacy_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Two folders give other values for `legacy` or `add_prefix_space`.
 
@@ -234,5 +233,5 @@ def legacy_mismatch(comparison: Comparison) -> Iterator[Fault]:
                 "warning",
                 help="copy the reference's value: transformers 5 adds spaces according to it",
                 subjects=[key, "add_space_prefix", "prefix_scheme"],
-                edits=[Edit("key", expected.value, f"{found.file}:{key}")],
+                edits=[Edit("key", expected.value, found.location.edit_key)],
             )

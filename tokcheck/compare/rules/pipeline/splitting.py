@@ -8,7 +8,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.needs import is_byte_level_json
 from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.pipeline.pre_fit import (
     Fit,
     best_fit,
@@ -61,7 +61,11 @@ def _by_name_alone(reference: Model, candidate: Model) -> Iterator[Fault]:
         yield Fault(message, candidate.locate("pre"), help=f"set it to {fit.names[0]}", subjects=["pre"], edits=edits)
 
 
-@pair_rule(Stage.PIPELINE, [needs.of_candidate(needs.PRE_NAME), needs.split_pattern])
+@rule(
+    Stage.PIPELINE,
+    needs=[needs.of_candidate(needs.PRE_NAME), needs.split_pattern, needs.of_reference(needs.encoder)],
+    reads="absent keys",
+)
 def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """`tokenizer.ggml.pre` is missing, unknown, or splits text unlike the reference.
 
@@ -70,10 +74,6 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: set the name that fits, found by trying them all. Whether BOS is added stays as it was (safe).
     """
     reference, candidate = comparison.reference, comparison.repaired
-    if not needs_pre(candidate):
-        return
-    if reference.encode_error:
-        raise UncheckedError(f"the reference cannot encode: {reference.encode_error}")
     pre = candidate.pipeline.pre
     if candidate.partial:
         yield from _by_name_alone(reference, candidate)
@@ -110,7 +110,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.PIPELINE, [needs.split_pattern])
+@rule(Stage.PIPELINE, needs=[needs.split_pattern])
 def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side looks a whole word up before merging, and the other does not.
 
@@ -120,7 +120,7 @@ def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """
     reference, candidate = comparison.reference, comparison.repaired
     expected = reference.pipeline.ignore_merges
-    if candidate.library == "tokenizers" and expected != candidate.pipeline.ignore_merges:
+    if candidate.traits.stores_pipeline and expected != candidate.pipeline.ignore_merges:
         yield Fault(
             f"ignore_merges is {'off' if expected else 'on'} here and {'on' if expected else 'off'} in the reference",
             candidate.locate("ignore_merges"),
@@ -132,7 +132,7 @@ def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.PIPELINE, [needs.split_pattern])
+@rule(Stage.PIPELINE, needs=[needs.split_pattern])
 def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The pre-tokenizer of a tokenizer.json splits text unlike the reference.
 
@@ -141,7 +141,7 @@ def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: copy the reference's pre-tokenizer (safe), if that is a tokenizer.json too.
     """
     reference, candidate = comparison.reference, comparison.repaired
-    if candidate.library != "tokenizers" or reference.pipeline.splitter == candidate.pipeline.splitter:
+    if not candidate.traits.stores_pipeline or reference.pipeline.splitter == candidate.pipeline.splitter:
         return
     message, location = "text is split into words differently from the reference", candidate.locate("splitter")
     if comparison.same_library and reference.pipeline.prefix_scheme == candidate.pipeline.prefix_scheme:
@@ -159,7 +159,7 @@ def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
     elif not comparison.same_library and reference.pipeline.algorithm == "bpe" and (wrong := _wrong_splits(comparison)):
         fit = best_fit(candidate, reference, splitting_probes(candidate, wrong)) if needs_pre(reference) else None
-        if reference.library != "llama.cpp" or (fit and _is_clearly_better(fit, len(wrong))):
+        if not reference.traits.has_fixed_pipelines or (fit and _is_clearly_better(fit, len(wrong))):
             notes = [f"other ids on {count(wrong, 'probe')}", *([f"it splits as `{fit.names[0]}` does"] if fit else [])]
             yield Fault(
                 message,

@@ -7,17 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import chat_of, ending_of
 from tokcheck.knowledge.families import family_of
-from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP
-from tokcheck.runtimes.chat.templates import sources
-from tokcheck.runtimes.purpose import Purpose, purpose_of
+from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
 
 _BRACKETED = re.compile(r"(?s)\W?[<\[].+[>\]]")
@@ -43,7 +41,7 @@ def _closes_turns(model: Model, token_id: int) -> bool:
     return model.pipeline.algorithm == "rwkv"
 
 
-@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.STOPS])
+@rule(Stage.IDS, needs=[needs.CONTINUATION, needs.STOPS], reads="stops")
 def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     """A stop token is ordinary text.
 
@@ -69,7 +67,7 @@ def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.IDS, [needs.role("bos")])
+@rule(Stage.IDS, needs=[needs.role("bos")], reads="keys")
 def bos_ordinary(model: Model) -> Iterator[Fault]:
     """The beginning-of-sequence token is ordinary text.
 
@@ -80,7 +78,7 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
     if not _is_ordinary(model, model.id_of("bos")):
         return
     bos = model.ids["bos"]
-    is_used = (model.add_bos and model.add_bos.value) or any("bos_token" in text for text in sources(model).values())
+    is_used = model.adds("bos") or any("bos_token" in text for text in model.template_texts.values())
     whole = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
     likely = [whole[text] for text in _BOS_NAMES if text in whole][:1]
     yield Fault(
@@ -95,7 +93,7 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.flag("bos")])
+@rule(Stage.IDS, needs=[needs.CONTINUATION, needs.flag("bos")])
 def bos_not_added(model: Model) -> Iterator[Fault]:
     """No BOS token is added, although this vocabulary's family is trained with one.
 
@@ -118,7 +116,7 @@ def bos_not_added(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.IDS, [needs.CONTINUATION, needs.flag("eos")])
+@rule(Stage.IDS, needs=[needs.CONTINUATION, needs.flag("eos")], reads="keys")
 def eos_appended(model: Model) -> Iterator[Fault]:
     """An EOS token is appended to the prompts of a model that continues text.
 
@@ -129,7 +127,7 @@ def eos_appended(model: Model) -> Iterator[Fault]:
     """
     if model.add_eos is None or True not in (model.add_eos.value, *model.add_eos.alternatives):
         return
-    is_decoder, has_chat = purpose_of(model) is not Purpose.UNKNOWN, bool(sources(model))
+    is_decoder, has_chat = model.purpose is not Purpose.UNKNOWN, bool(model.template_texts)
     if is_decoder or has_chat:
         is_certain = bool(is_decoder and model.add_eos.value)
         yield Fault(
@@ -153,7 +151,7 @@ def _chats_with_eos(model: Model) -> bool:
     return False
 
 
-@solo_rule(Stage.IDS, [needs.FOLDER, needs.ROLES])
+@rule(Stage.IDS, needs=[needs.FOLDER, needs.ROLES], reads="keys")
 def pad_is_eos(model: Model) -> Iterator[Fault]:
     """The padding token is the EOS token.
 
@@ -162,7 +160,7 @@ def pad_is_eos(model: Model) -> Iterator[Fault]:
     Fix: none here. Choose an unused token before training; changing it afterwards does not repair the weights.
     """
     pad = model.id_of("pad")
-    if model.artifact.format is Format.FOLDER and pad is not None and pad == model.id_of("eos"):
+    if pad is not None and pad == model.id_of("eos"):
         yield Fault(
             f"the padding token is the EOS token, {model.describe(pad)}",
             model.ids["pad"].location,

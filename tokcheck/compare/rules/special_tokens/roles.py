@@ -6,28 +6,32 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.model.display import listing
-from tokcheck.model.edit import Edit
+from tokcheck.model.edit import ADD_FLAGS, Edit
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Severity
+from tokcheck.model.setting import End, Location, Role, Setting
 from tokcheck.readers.folder import pools_last_token
-from tokcheck.runtimes.purpose import purpose_of
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.runtime import Model
 
 _UNKNOWN_CHARACTERS = ("\U000130c0", "\ua66e", "\u2e18")
 _OTHER_ROLES = tuple(role for role in ROLE_KEYS if role not in ("bos", "eos", "eot", "eom"))
 
 
-def _added_token(model: Model, role: str) -> Setting[int | None] | None:
+def _added_token(model: Model, role: Role) -> Setting[int | None] | None:
     """The one token that a folder's post-processor adds. It need not be the one that the configs give the role."""
-    if model.library != "tokenizers" or model.encode_error or not _is_added(model, role):
+    if not model.traits.stores_pipeline or model.encode_error or not model.adds(role):
         return None
     ids = _wrapping(model, role)
     return Setting(ids[0], getattr(model, f"add_{role}").location) if len(ids) == 1 else None
 
 
-def _roles(comparison: Comparison, role: str) -> list[Setting[int | None] | None]:
+def _either_adds_by_role(comparison: Comparison) -> bool:
+    return any(model.traits.adds_tokens_by_role for model in comparison.sides.values())
+
+
+def _roles(comparison: Comparison, role: Role) -> list[Setting[int | None] | None]:
     """The reference's and the candidate's token for a role.
 
     llama.cpp can add only the token that has the role. So where both sides add one, a GGUF's must be the token that
@@ -35,7 +39,7 @@ def _roles(comparison: Comparison, role: str) -> list[Setting[int | None] | None
     """
     models = comparison.reference, comparison.candidate
     settings = [model.ids.get(role) for model in models]
-    if comparison.involves("llama.cpp") and all(_is_added(model, role) for model in models):
+    if _either_adds_by_role(comparison) and all(model.adds(role) for model in models):
         added = (_added_token(model, role) for model in models)
         return [
             new if new and old and new.value != old.value else old for new, old in zip(added, settings, strict=True)
@@ -43,17 +47,12 @@ def _roles(comparison: Comparison, role: str) -> list[Setting[int | None] | None
     return settings
 
 
-def _role_differs(comparison: Comparison, role: str) -> bool:
+def _role_differs(comparison: Comparison, role: Role) -> bool:
     expected, found = _roles(comparison, role)
     return expected is not None and found is not None and expected.value != found.value
 
 
-def _is_added(model: Model, role: str) -> bool:
-    flag = {"bos": model.add_bos, "eos": model.add_eos}.get(role)
-    return flag is not None and flag.value
-
-
-def _is_in_template(model: Model, role: str) -> bool:
+def _is_in_template(model: Model, role: Role) -> bool:
     return any(f"{role}_token" in template.value for template in (model.templates or {}).values())
 
 
@@ -61,12 +60,12 @@ def _shown(token_id: int | None) -> str:
     return "none" if token_id is None else str(token_id)
 
 
-def _role_fault(comparison: Comparison, role: str, severity: Severity, effect: str) -> Fault:
+def _role_fault(comparison: Comparison, role: Role, severity: Severity, effect: str) -> Fault:
     reference, candidate = comparison.reference, comparison.candidate
     expected, found = _roles(comparison, role)
     assert expected and found
     origin = {"default": " (not stated, so a default)", "name": " (guessed from its name)"}.get(found.origin, "")
-    is_added = _is_added(reference, role) and _is_added(candidate, role)
+    is_added = reference.adds(role) and candidate.adds(role)
     is_added = is_added or (role == "sep" and candidate.pipeline.algorithm == "wordpiece")
     return Fault(
         f"the {role} token is {candidate.describe(found.value)}, and the reference's is "
@@ -86,22 +85,22 @@ def _role_fault(comparison: Comparison, role: str, severity: Severity, effect: s
     )
 
 
-def _wrapping(model: Model, role: str) -> list[int]:
+def _wrapping(model: Model, role: Role) -> list[int]:
     """The ids that are really put before a text, or after it."""
     plain, wrapped = model.encode("a") or [], model.encode("a", add_special=True) or []
     start = next((at for at in range(len(wrapped)) if wrapped[at : at + len(plain)] == plain), 0)
     return wrapped[:start] if role == "bos" else wrapped[start + len(plain) :]
 
 
-def _wrapping_faults(comparison: Comparison, role: str) -> Iterator[Fault]:
+def _wrapping_faults(comparison: Comparison, role: Role) -> Iterator[Fault]:
     """A post-processor names its own ids, which need not be those that the configs give the role."""
     reference, candidate = models = comparison.reference, comparison.repaired
-    if not all(_is_added(model, role) and not model.encode_error for model in models):
+    if not all(model.adds(role) and not model.encode_error for model in models):
         return
     expected, found = (_wrapping(model, role) for model in models)
     if expected == found or not (expected and found) or comparison.differing(["a"]):
         return
-    is_limit = candidate.library == "llama.cpp" and len(expected) > 1
+    is_limit = candidate.traits.adds_tokens_by_role and len(expected) > 1
     here, there = listing(map(candidate.describe, found)), listing(map(reference.describe, expected))
     yield Fault(
         f"every prompt {'starts' if role == 'bos' else 'ends'} with {here}, and in the reference with {there}",
@@ -117,7 +116,7 @@ def _wrapping_faults(comparison: Comparison, role: str) -> Iterator[Fault]:
     )
 
 
-@pair_rule(Stage.IDS, [needs.role("bos")], may_drift=True)
+@rule(Stage.IDS, needs=[needs.role("bos")], may_drift=True, reads="keys")
 def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The beginning-of-sequence token is another one.
 
@@ -130,7 +129,7 @@ def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
         return
     reference, candidate = comparison.reference, comparison.candidate
     is_stated = reference.ids["bos"].allows(candidate.id_of("bos"))
-    if _is_added(candidate, "bos") and (_is_added(reference, "bos") or reference.add_bos is None):
+    if candidate.adds("bos") and (reference.adds("bos") or reference.add_bos is None):
         yield _role_fault(comparison, "bos", "error", "every prompt starts with the wrong token")
     elif _is_in_template(candidate, "bos") and reference.id_of("bos") is not None:
         yield _role_fault(comparison, "bos", "error", "the chat template writes the wrong token")
@@ -139,7 +138,7 @@ def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield _role_fault(comparison, "bos", "note" if is_harmless else "warning", "only a caller that adds it is hurt")
 
 
-@pair_rule(Stage.IDS, [needs.role("eos")], may_drift=True)
+@rule(Stage.IDS, needs=[needs.role("eos")], may_drift=True, reads="keys")
 def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The end-of-sequence token is another one.
 
@@ -149,15 +148,15 @@ def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """
     reference, candidate = comparison.reference, comparison.candidate
     expected = reference.id_of("eos")
-    if reference.pipeline.algorithm == "wordpiece" and comparison.involves("llama.cpp"):
+    if reference.pipeline.algorithm == "wordpiece" and _either_adds_by_role(comparison):
         return  # such a model generates nothing, and llama.cpp closes its input with the separator
     if not _role_differs(comparison, "eos"):
         yield from _wrapping_faults(comparison, "eos")
-    elif _is_added(candidate, "eos") or (_is_in_template(candidate, "eos") and expected is not None):
+    elif candidate.adds("eos") or (_is_in_template(candidate, "eos") and expected is not None):
         yield _role_fault(comparison, "eos", "error", "prompts hold the wrong token")
-    elif not all(purpose_of(model).may_generate for model in (reference, candidate)):
+    elif not all(model.purpose.may_generate for model in (reference, candidate)):
         yield _role_fault(comparison, "eos", "note", "this model generates nothing, and the token is not added here")
-    elif candidate.library == "llama.cpp" and _stops_alike(comparison):
+    elif candidate.traits.derives_stops and _stops_alike(comparison):
         yield _role_fault(comparison, "eos", "warning", "llama.cpp stops on the same tokens; other readers may not")
     elif _is_unstated(reference, candidate) or _is_unstated(candidate, reference):
         yield _role_fault(comparison, "eos", "warning", "a tokenizer.model alone does not say where a chat model stops")
@@ -181,7 +180,7 @@ def _stops_alike(comparison: Comparison) -> bool:
     return edited is not None and set(edited.stops or ()) == set(candidate.stops or ())
 
 
-@pair_rule(Stage.IDS, [needs.ROLES], may_drift=True)
+@rule(Stage.IDS, needs=[needs.ROLES], may_drift=True, reads="keys")
 def special_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The unknown, separator, padding, mask or a fill-in-the-middle token is another one.
 
@@ -194,7 +193,7 @@ def special_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
             yield _role_fault(comparison, role, *_effect_of_role(comparison, role))
 
 
-def _effect_of_role(comparison: Comparison, role: str) -> tuple[Severity, str]:
+def _effect_of_role(comparison: Comparison, role: Role) -> tuple[Severity, str]:
     reference, candidate = comparison.reference, comparison.candidate
     algorithm = candidate.pipeline.algorithm
     if role == "unk" and algorithm in ("unigram", "wordpiece") and reference.id_of(role) is not None:
@@ -209,20 +208,20 @@ def _effect_of_role(comparison: Comparison, role: str) -> tuple[Severity, str]:
     return "note" if is_default else "warning", "only callers that ask for this token are affected"
 
 
-def _flag_help(candidate: Model, location: str, name: str, wanted: bool) -> str:
-    if candidate.library == "tokenizers" and location.endswith("post_processor"):
+def _flag_help(candidate: Model, location: Location, name: str, wanted: bool) -> str:
+    if candidate.traits.stores_pipeline and location.key == "post_processor":
         return f"add the {name} token to the post-processor" if wanted else f"take {name} out of the post-processor"
     return f"set it to {str(wanted).lower()}"
 
 
-def _giving_role(model: Model, role: str, token_id: int | None) -> list[Edit]:
+def _giving_role(model: Model, role: Role, token_id: int | None) -> list[Edit]:
     """The token that loses the EOS role stays a stop."""
     return [Edit(role, token_id), *([Edit("stops", tuple(model.stops))] if role == "eos" and model.stops else [])]
 
 
-def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault]:
+def _flag_faults(comparison: Comparison, role: End, harm: str) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
-    expected, found = getattr(reference, f"add_{role}"), getattr(candidate, f"add_{role}")
+    expected, found = reference.flag(role), candidate.flag(role)
     if expected is None or found is None or expected.value == found.value:
         return
     by_version = expected.allows(found.value) or found.allows(expected.value)
@@ -230,10 +229,10 @@ def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault
     default = "" if found.origin == "declared" else " (not stated, so a default)"
     added = _added_token(reference, role)
     token_id = added.value if added else reference.id_of(role)
-    edits = [Edit(f"add_{role}", expected.value, reference.text_of(token_id), safe=not by_version)]
+    edits = [Edit(ADD_FLAGS[role], expected.value, reference.text_of(token_id), safe=not by_version)]
     advice = _flag_help(candidate, found.location, name, expected.value)
     if added and token_id not in (reference.id_of(role), comparison.repaired.id_of(role)):
-        if candidate.library == "llama.cpp":
+        if candidate.traits.adds_tokens_by_role:
             edits += _giving_role(comparison.repaired, role, token_id)
             advice += f", and make {reference.describe(token_id)} the {name} token, since llama.cpp can add no other"
         else:
@@ -257,7 +256,7 @@ def _flag_faults(comparison: Comparison, role: str, harm: str) -> Iterator[Fault
     )
 
 
-@pair_rule(Stage.IDS, [needs.flag("bos")])
+@rule(Stage.IDS, needs=[needs.flag("bos")], reads="keys")
 def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a BOS token before the text and the other does not.
 
@@ -268,7 +267,7 @@ def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from _flag_faults(comparison, "bos", "every prompt starts differently from the training data")
 
 
-@pair_rule(Stage.IDS, [needs.flag("eos")])
+@rule(Stage.IDS, needs=[needs.flag("eos")], reads="keys")
 def add_eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts an EOS token after the text and the other does not.
 

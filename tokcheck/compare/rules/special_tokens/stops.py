@@ -6,19 +6,19 @@ from collections.abc import Iterator, Mapping
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
+from tokcheck.model.setting import INFILL_ROLES, Setting
 from tokcheck.model.vocab import WHOLE_KINDS
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.runtime import Model
 
 Stops = Mapping[int, Setting[int]]
 _NO_ROOM = "a GGUF has room for three stop tokens (eos, eot and eom); give the others to the server as stop strings"
 
 
-def _both(comparison: Comparison) -> tuple[Stops, Stops] | None:
-    expected, found = comparison.reference.stops, comparison.repaired.stops
-    return (expected, found) if expected is not None and found is not None else None
+def _both(comparison: Comparison) -> tuple[Stops, Stops]:
+    return comparison.reference.stops or {}, comparison.repaired.stops or {}
 
 
 def _named(model: Model, ids: Stops | list[int]) -> str:
@@ -39,7 +39,7 @@ def _unexpected(comparison: Comparison, expected: Stops, found: Stops) -> list[i
     return [i for i in found if i not in expected and not (eos and eos.allows(i))]
 
 
-@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS], may_drift=True)
+@rule(Stage.IDS, needs=[needs.GENERATION, needs.STOPS], may_drift=True, reads="stops")
 def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
     """A token that ends generation in the reference does not end it here.
 
@@ -47,14 +47,12 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
     Example: generation_config.json lists three stop ids, and the converter keeps one.
     Fix: declare it; a GGUF has the spare slots `eot` and `eom` (safe).
     """
-    if not (both := _both(comparison)):
-        return
-    expected, found = both
+    expected, found = _both(comparison)
     reference, candidate = comparison.reference, comparison.repaired
     lost = [i for i, stop in expected.items() if i not in found and stop.origin != "name" and reference.vocab.has(i)]
     if lost:
         edits = [Edit("stops", (*[i for i in expected if i in found or i in lost], *(found.keys() - expected.keys())))]
-        is_full = candidate.library == "llama.cpp" and comparison.attempt(edits) is None
+        is_full = candidate.traits.derives_stops and comparison.attempt(edits) is None
         yield Fault(
             f"generation does not stop on {_named(reference, lost)}",
             next((stop.location for stop in found.values() if stop.origin != "name"), candidate.locate("stops")),
@@ -66,7 +64,7 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS], may_drift=True)
+@rule(Stage.IDS, needs=[needs.GENERATION, needs.STOPS], may_drift=True, reads="stops")
 def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
     """A token is declared as a stop that is none in the reference.
 
@@ -74,13 +72,12 @@ def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
     Example: Gemma 2's stop id 107 carried over to Gemma 3, where it is a newline.
     Fix: remove it (safe).
     """
-    if not (both := _both(comparison)):
-        return
-    expected, found = both
+    expected, found = _both(comparison)
     reference, candidate = comparison.reference, comparison.repaired
     added = [i for i in _unexpected(comparison, expected, found) if found[i].origin != "name"]
     # The converter declares these roles from the tokens' names, just as the loader would guess them.
-    added = [i for i in added if "fim_" not in found[i].location or i not in reference.whole_ids]
+    infill = {candidate.ids[role].location for role in INFILL_ROLES if role in candidate.ids}
+    added = [i for i in added if found[i].location not in infill or i not in reference.whole_ids]
     if added:
         is_text = any(reference.vocab.has(i) and reference.vocab.kinds[i] not in WHOLE_KINDS for i in added)
         yield Fault(
@@ -96,7 +93,7 @@ def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.IDS, [needs.GENERATION, needs.STOPS])
+@rule(Stage.IDS, needs=[needs.GENERATION, needs.STOPS], reads="stops")
 def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
     """llama.cpp stops on more tokens than the reference, because of their names.
 
@@ -104,12 +101,10 @@ def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
     Example: SmolLM2's `<reponame>`.
     Fix: none. It is the runtime's own rule.
     """
-    if not (both := _both(comparison)):
-        return
-    expected, found = both
+    expected, found = _both(comparison)
     if derived := [i for i in _unexpected(comparison, expected, found) if found[i].origin == "name"]:
         yield Fault(
-            f"llama.cpp also stops on {_named(comparison.repaired, derived)}, by name",
+            f"{comparison.candidate.runtime.library} also stops on {_named(comparison.repaired, derived)}, by name",
             comparison.candidate.locate("tokens"),
             "warning",
             "runtime",

@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit, TableChange
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Severity
+from tokcheck.model.setting import Setting
 from tokcheck.readers import claims
-from tokcheck.readers import folder as names
-from tokcheck.runtimes.chat.templates import sources
-from tokcheck.runtimes.network import shapes
-from tokcheck.runtimes.runtime import Model, Setting
+from tokcheck.runtimes.network.names import EMBEDDING
+from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.transformers.config import declared_size
 
 # How "no such token" is written where a number is required.
 _NO_TOKEN = (-1, 0xFFFFFFFF)
 
 
-@solo_rule(Stage.TABLE, [needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
+@rule(Stage.TABLE, needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
 def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
     """The number of tokens does not fit the rows of the embedding.
 
@@ -31,15 +31,14 @@ def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
     Example: a trainer added a pad token and left the embedding as it was: 128,257 tokens for 128,256 rows.
     Fix: resize the embedding, or remove the tokens. Padding or cutting a GGUF's table is safe only for filler.
     """
-    artifact = model.artifact
-    if artifact.format not in (Format.GGUF, Format.FOLDER) or not len(model.vocab):
+    if not len(model.vocab):
         return
-    if shapes.is_vocabulary_only(artifact):
-        raise UncheckedError(shapes.VOCABULARY_ONLY)
-    if (rows := shapes.embedding_rows(model)) is None:
-        is_gguf = artifact.format is Format.GGUF
-        raise UncheckedError(f"no {shapes.EMBEDDING} was found" if is_gguf else "no weights, and no vocab_size")
-    yield from _gguf_rows(model, rows) if artifact.format is Format.GGUF else _folder_rows(model, rows)
+    if model.lacks_tensors:
+        raise UncheckedError(model.lacks_tensors)
+    is_exact = model.traits.fills_every_row
+    if (rows := model.embedding_rows) is None:
+        raise UncheckedError(f"no {EMBEDDING} was found" if is_exact else "no weights, and no vocab_size")
+    yield from _not_one_token_a_row(model, rows) if is_exact else _too_few_rows(model, rows)
 
 
 def _rows_fault(model: Model, rows: Setting[int], severity: Severity, advice: str, edits: list[Edit]) -> Fault:
@@ -57,41 +56,41 @@ def _rows_fault(model: Model, rows: Setting[int], severity: Severity, advice: st
     )
 
 
-def _gguf_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
+def _not_one_token_a_row(model: Model, rows: Setting[int]) -> Iterator[Fault]:
     size = len(model.vocab)
     if size != rows.value:
         is_filler = size > rows.value and all(map(model.vocab.is_placeholder, range(rows.value, size)))
         is_credible = rows.value <= 2 * size  # a damaged header can claim any number of rows
         can_edit = is_credible and not any(_is_used(model, i) for i in range(rows.value, size))
         edits = [Edit("tokens", TableChange({}, rows.value), safe=is_filler)] if can_edit else []
-        yield _rows_fault(model, rows, "error", "llama.cpp needs exactly one token a row", edits)
+        yield _rows_fault(model, rows, "error", f"{model.runtime.library} needs exactly one token a row", edits)
 
 
 def _is_used(model: Model, token_id: int) -> bool:
     """A token that prompts hold or that ends a reply is a fine-tune's, and it is the embedding that must grow."""
-    is_written = any(model.text_of(token_id) in source for source in sources(model).values())
+    is_written = any(model.text_of(token_id) in source for source in model.template_texts.values())
     return not model.vocab.is_placeholder(token_id) and (is_written or token_id in (model.stops or ()))
 
 
-def _folder_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
-    declared = shapes.declared_size(model.artifact)
+def _too_few_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
+    declared = declared_size(model.artifact)
     # The embedding of a multimodal model may have rows for image tokens that its text config does not count.
-    key = declared.location.removeprefix(f"{names.CONFIG}, ") if declared else ""
+    key = declared.location.key if declared else ""
     is_nested = "." in key
     if not DROPPED_BY_DESIGN.issuperset(model.vocab.texts[rows.value :]):
         advice = "resize the embedding and vocab_size, or remove the tokens"
         yield _rows_fault(model, rows, "warning" if is_nested and rows == declared else "error", advice, [])
     elif declared and declared.value != rows.value and not is_nested:
         message = f"{key} is {declared.value:,}, and the embedding has {count(rows.value, 'row')}"
-        edits = [Edit("key", rows.value, f"{names.CONFIG}:{key}")]
+        edits = [Edit("key", rows.value, declared.location.edit_key)]
         yield Fault(message, declared.location, help=f"set it to {rows.value}", subjects=["rows"], edits=edits)
 
 
 def _is_in_use(model: Model, role: str) -> bool:
-    return role in ("eos", "eot", "eom") or (role == "bos" and bool(model.add_bos and model.add_bos.value))
+    return role in ("eos", "eot", "eom") or (role == "bos" and model.adds("bos"))
 
 
-@solo_rule(Stage.IDS, [needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
+@rule(Stage.IDS, needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG], reads="keys")
 def id_out_of_range(model: Model) -> Iterator[Fault]:
     """A special id lies outside the vocabulary.
 
@@ -121,7 +120,7 @@ def _gguf_ids(model: Model) -> Iterator[Fault]:
 
 def _config_ids(model: Model) -> Iterator[Fault]:
     size = len(model.vocab)
-    if model.library == "tiktoken":
+    if model.traits.leaves_specials_to_code:
         return  # the model's own code adds the special tokens
     for role in claims.NAMED_ROLES:
         found = claims.id_claims(model.artifact, role)
@@ -135,7 +134,7 @@ def _config_ids(model: Model) -> Iterator[Fault]:
                 break
 
 
-@solo_rule(Stage.IDS, [needs.GGUF_OR_FOLDER])
+@rule(Stage.IDS, needs=[needs.GGUF_OR_FOLDER])
 def id_on_placeholder(model: Model) -> Iterator[Fault]:
     """A special id points at filler such as `[PAD151643]`.
 

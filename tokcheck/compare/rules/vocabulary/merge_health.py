@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import filterfalse
 
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.encoding.merging import merged_texts
-from tokcheck.runtimes.llamacpp.runtime import merge_table
 from tokcheck.runtimes.runtime import Model
 
 _FROM_SOURCE = "`tokcheck fix FILE --from SOURCE` restores them"
@@ -22,18 +21,18 @@ _FEWEST_SUSPECT = 16
 
 
 def _has_merges(model: Model) -> bool:
-    return model.pipeline.algorithm == "bpe" and model.library in ("llama.cpp", "tokenizers") and len(model.vocab) > 0
+    return model.pipeline.algorithm == "bpe" and len(model.vocab) > 0
 
 
 def _affix(model: Model, name: str) -> str:
-    affix = model.pipeline.rest.get(name) if model.library == "tokenizers" else None
+    affix = model.pipeline.rest.get(name) if model.traits.stores_pipeline else None
     return affix if isinstance(affix, str) else ""
 
 
 def _made(model: Model) -> set[int | None]:
     """The id that each merge makes. None stands for a text that is no token."""
-    if model.library == "llama.cpp":
-        return merge_table(model).made
+    if (made := model.runtime.merged_ids(model)) is not None:
+        return made
     texts = merged_texts(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
     return model.artifact.main.memo.get(_made, lambda: set(map(model.vocab.index.get, texts)))
 
@@ -45,17 +44,17 @@ def _has_halves(model: Model, merge: str) -> bool:
 
 def _dangling(model: Model) -> list[str]:
     """`tokenizers` tests every merge as it loads. llama.cpp tests none, and there only the product matters."""
-    is_gguf, index = model.library == "llama.cpp", model.vocab.index
-    if not (is_gguf or model.encode_error):
+    is_unchecked, index = not model.traits.checks_merges, model.vocab.index
+    if not (is_unchecked or model.encode_error):
         return []
-    if is_gguf and None not in _made(model):
+    if is_unchecked and None not in _made(model):
         return []
     joint = " " + _affix(model, "continuing_subword_prefix")
     merges = model.vocab.merges or ()
-    return [m for m in merges if m.replace(joint, "", 1) not in index or not (is_gguf or _has_halves(model, m))]
+    return [m for m in merges if m.replace(joint, "", 1) not in index or not (is_unchecked or _has_halves(model, m))]
 
 
-@solo_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def merges_missing(model: Model) -> Iterator[Fault]:
     """A BPE tokenizer has no merges.
 
@@ -66,13 +65,13 @@ def merges_missing(model: Model) -> Iterator[Fault]:
     if not _has_merges(model) or model.vocab.merges or model.pipeline.pre == "kimi-k2":
         return
     location = model.locate("merges")
-    is_absent = any(r.cause == "missing-key" and r.location == location for r in model.refusals)
+    is_absent = any(r.cause == "missing-key" and r.location == location.key for r in model.refusals)
     if is_absent or (model.vocab.merges is not None and len(_unmade(model)) > len(model.vocab) * _BROKEN_SHARE):
-        effect = "llama.cpp refuses it" if is_absent else "no word is ever joined"
+        effect = f"{model.runtime.library} refuses it" if is_absent else "no word is ever joined"
         yield Fault(f"this BPE tokenizer has no merges, so {effect}", location, help=_FROM_SOURCE, subjects=["merges"])
 
 
-@solo_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def merges_dangling(model: Model) -> Iterator[Fault]:
     """A merge joins or makes a text that is no token.
 
@@ -83,14 +82,14 @@ def merges_dangling(model: Model) -> Iterator[Fault]:
     """
     if not _has_merges(model) or not (merges := _dangling(model)):
         return
-    is_gguf, dropped = model.library == "llama.cpp", set(merges)
+    is_unchecked, dropped = not model.traits.checks_merges, set(merges)
     yield Fault(
         f"{count(merges, 'merge')} with a part or a result that is no token: {listing(map(quote, merges))}",
         model.locate("merges"),
-        "error" if not is_gguf or any(_has_halves(model, merge) for merge in merges) else "warning",
+        "error" if not is_unchecked or any(_has_halves(model, merge) for merge in merges) else "warning",
         help=f"tokens or merges were changed; {_FROM_SOURCE}",
         evidence={"count": len(merges), "samples": merges[:4]},
-        subjects=["merges"] if is_gguf else ["merges", "loading"],
+        subjects=["merges"] if is_unchecked else ["merges", "loading"],
         edits=[Edit("merges", [merge for merge in model.vocab.merges or () if merge not in dropped], safe=False)],
     )
 
@@ -104,7 +103,7 @@ def _unmade(model: Model) -> list[int]:
     return [i for i in ids if vocab.kinds[i] == Kind.NORMAL and not vocab.is_placeholder(i)]
 
 
-@solo_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE)
 def tokens_unreachable(model: Model) -> Iterator[Fault]:
     """Many ordinary tokens are made by no merge.
 
@@ -123,7 +122,7 @@ def tokens_unreachable(model: Model) -> Iterator[Fault]:
         yield Fault(
             f"no merge makes {count(ids, 'token')}: {listing(map(model.describe, ids), 3)}",
             model.locate("merges"),
-            "error" if share > _BROKEN_SHARE and model.library == "llama.cpp" else "warning",
+            "error" if share > _BROKEN_SHARE and model.traits.has_fixed_pipelines else "warning",
             help="merges may be lost, or the source may set `ignore_merges`; `tokcheck compare SOURCE FILE` tells",
             evidence={"count": len(ids)},
             subjects=["merges", "pre"],

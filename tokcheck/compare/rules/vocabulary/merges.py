@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import merge_probes, rival_probes, spread, token_probes
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.vocabulary import merge_order
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -45,7 +45,7 @@ def _merges_by_score(model: Model) -> list[str] | None:
     return None if scores is None else merge_order.merges_from_scores(model.vocab, scores)
 
 
-@pair_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The same tokens are run by another algorithm.
 
@@ -70,7 +70,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
             unproven="note",
             workaround=lambda _: (),
         )
-    elif relabelled and expected == found == "bpe" and candidate.library == "llama.cpp" and candidate.vocab.scores:
+    elif relabelled and expected == found == "bpe" and candidate.traits.has_fixed_pipelines and candidate.vocab.scores:
         yield Fault(
             "a SentencePiece vocabulary is labelled as byte-level BPE",
             candidate.locate("algorithm"),
@@ -81,7 +81,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Merges are missing, cut short or added.
 
@@ -114,7 +114,7 @@ def merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@pair_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def merges_reordered(comparison: Comparison) -> Iterator[Fault]:
     """The same merges are in another order.
 
@@ -145,7 +145,7 @@ def merges_reordered(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@pair_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def scores_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Token scores are flattened or changed.
 

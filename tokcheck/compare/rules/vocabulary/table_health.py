@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 
-from tokcheck.compare.rule import Fault, Stage, solo_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import BYTE_ALPHABET, Spelling
@@ -26,7 +26,7 @@ def _spells_bytes_by_name(model: Model) -> bool:
     return model.vocab.spelling is Spelling.METASPACE and model.pipeline.algorithm in ("spm", "bpe", "unigram")
 
 
-@solo_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
     """A token such as `<0x0A>` is not typed as a byte, or an ordinary token is.
 
@@ -35,26 +35,28 @@ def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
     Example: all 256 typed NORMAL by a converter that read tokenizer.json.
     Fix: retype them (safe in a GGUF).
     """
-    vocab, is_gguf = model.vocab, model.library == "llama.cpp"
-    if not _spells_bytes_by_name(model) or not (is_gguf or model.library == "tokenizers"):
+    vocab, is_stored = model.vocab, model.traits.stores_token_types
+    if not _spells_bytes_by_name(model) or not (is_stored or model.traits.stores_pipeline):
         return
     named = [vocab.index[name] for name in BYTE_NAMES if name in vocab.index]
-    kinds = {i: Kind.BYTE for i in named if vocab.kinds[i] != Kind.BYTE and (is_gguf or vocab.kinds[i] == Kind.NORMAL)}
+    kinds = {
+        i: Kind.BYTE for i in named if vocab.kinds[i] != Kind.BYTE and (is_stored or vocab.kinds[i] == Kind.NORMAL)
+    }
     kinds |= {i: Kind.NORMAL for i in vocab.ids_of(Kind.BYTE) if not _ANY_CASE_BYTE.fullmatch(vocab.texts[i])}
     if kinds:
-        cause = "bytes are printed as text, or text as bytes" if is_gguf else "byte_fallback is off"
+        cause = "bytes are printed as text, or text as bytes" if is_stored else "byte_fallback is off"
         yield Fault(
             f"wrong type for {count(kinds, 'token')}, {listing(map(model.describe, kinds), 2)}: {cause}",
             model.locate("kinds"),
-            "error" if is_gguf else "warning",
+            "error" if is_stored else "warning",
             help="give the byte type to the tokens spelled <0xNN>, and to no others",
             subjects=frozenset(kinds),
-            edits=[Edit("kinds", kinds, safe=is_gguf)],
-            is_guess=not is_gguf,
+            edits=[Edit("kinds", kinds, safe=is_stored)],
+            is_guess=not is_stored,
         )
 
 
-@solo_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def byte_tokens_missing(model: Model) -> Iterator[Fault]:
     """Some byte has no token.
 
@@ -64,13 +66,13 @@ def byte_tokens_missing(model: Model) -> Iterator[Fault]:
     Fix: restore the tokens from the source, if it has them.
     """
     vocab, algorithm = model.vocab, model.pipeline.algorithm
-    aborts = model.library == "llama.cpp" and algorithm == "spm"
+    aborts = model.traits.aborts_without_byte_token and algorithm == "spm"
     if vocab.spelling is Spelling.BYTE_LEVEL and algorithm == "bpe":
         missing, effect = [b for b in _UTF8_BYTES if BYTE_ALPHABET[b] not in vocab.index], "they are dropped from text"
     elif aborts or (_spells_bytes_by_name(model) and Kind.BYTE in vocab.kinds):
         unnamed = (b for b in _UTF8_BYTES if BYTE_NAMES[b] not in vocab.index)
         missing = [b for b in unnamed if b >= 0x80 or chr(b).replace(" ", "▁") not in vocab.index]
-        effect = "llama.cpp aborts on text that needs one" if aborts else "text that needs one is lost"
+        effect = f"{model.runtime.library} aborts on text that needs one" if aborts else "text that needs one is lost"
     else:
         return
     if missing and len(vocab):
@@ -85,7 +87,7 @@ def byte_tokens_missing(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def scores_flat(model: Model) -> Iterator[Fault]:
     """Every ordinary token has the same score, in a tokenizer that chooses by score.
 
@@ -110,7 +112,7 @@ def scores_flat(model: Model) -> Iterator[Fault]:
     )
 
 
-@solo_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def control_token_wordlike(model: Model) -> Iterator[Fault]:
     """An ordinary word is marked special.
 
@@ -134,7 +136,7 @@ def control_token_wordlike(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE)
 def special_token_normalized(model: Model) -> Iterator[Fault]:
     """A special token is not recognised straight after a letter.
 
@@ -145,7 +147,7 @@ def special_token_normalized(model: Model) -> Iterator[Fault]:
     """
     vocab = model.vocab
     flagged = [i for i, flags in vocab.matching.items() if flags.normalized and vocab.kinds[i] == Kind.CONTROL]
-    if not flagged or model.library != "tokenizers" or not model.pipeline.normalizer or model.encode_error:
+    if not flagged or not model.traits.lists_added_tokens or not model.pipeline.normalizer or model.encode_error:
         return
     encoded = model.encode_many([f"a{vocab.texts[i]}" for i in flagged])
     if ids := [i for i, found in zip(flagged, encoded, strict=True) if found is not None and i not in found]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.for_pair import in_contexts
 from tokcheck.compare.probes.from_tokens import rival_probes, spread, token_probes
-from tokcheck.compare.rule import Fault, Stage, pair_rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.knowledge.converter import CONTROL_BY_SHAPE, VISIBLE_BY_DESIGN
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model import display
@@ -53,7 +53,7 @@ def _is_by_design(comparison: Comparison, token_id: int, expected: int, found: i
         return kinds <= WHOLE_KINDS or expected == Kind.UNUSED
     if kinds == {Kind.USER_DEFINED, Kind.CONTROL} and (CONTROL_BY_SHAPE.fullmatch(text) or text in VISIBLE_BY_DESIGN):
         converted = Kind.USER_DEFINED if text in VISIBLE_BY_DESIGN else Kind.CONTROL
-        return found == converted or (reference.library == "llama.cpp" and not comparison.same_library)
+        return found == converted or (reference.traits.stores_token_types and not comparison.same_library)
     for model, kind in ((reference, expected), (candidate, found)):
         # A tokenizer's own class may make any marker special.
         if model.incomplete and kind == Kind.NORMAL and MARKER_SHAPE.fullmatch(text) and Kind.BYTE not in kinds:
@@ -93,7 +93,7 @@ def _samples(comparison: Comparison, ids: Sequence[int], kinds: bytes) -> list[s
     ]
 
 
-@pair_rule(Stage.TYPES, may_drift=True)
+@rule(Stage.TYPES, may_drift=True)
 def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A token is control, user-defined, normal or byte on one side and not on the other.
 
@@ -117,7 +117,7 @@ def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     unproven = max((effect.unproven for effect in effects), key=SEVERITY_RANK.__getitem__)
     probed = spread(ids, 16)
     # A tokenizer.json types all its byte tokens with one flag.
-    is_flag = effects[0] is _BYTES and candidate.library == "tokenizers" and Kind.BYTE not in candidate.vocab.kinds
+    is_flag = effects[0] is _BYTES and candidate.traits.stores_pipeline and Kind.BYTE not in candidate.vocab.kinds
     yield Fault(
         f"wrong type for {display.count(ids, 'token')}: {effects[0].text}",
         candidate.locate("byte_fallback" if is_flag else "kinds"),
@@ -136,7 +136,7 @@ def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@pair_rule(Stage.TYPES)
+@rule(Stage.TYPES)
 def token_type_derived(comparison: Comparison) -> Iterator[Fault]:
     """llama.cpp changes a token's type because of its name.
 
@@ -153,7 +153,8 @@ def token_type_derived(comparison: Comparison) -> Iterator[Fault]:
         ]
         if ids:
             yield Fault(
-                f"llama.cpp retypes {display.count(ids, 'token')} by name: {display.listing(map(model.describe, ids))}",
+                f"{model.runtime.library} retypes {display.count(ids, 'token')} by name: "
+                f"{display.listing(map(model.describe, ids))}",
                 comparison.candidate.locate("kinds"),
                 "warning",
                 "runtime",

@@ -8,19 +8,17 @@ from tokcheck.compare.alignment import Cause
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.from_tokens import rival_probes, spread, token_probes
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.vocabulary.merge_order import reference_scores
 from tokcheck.compare.rules.weights.embedding_match import rows_of_moved
 from tokcheck.model.display import SAMPLE_COUNT, count, quote
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.network.shapes import embedding_rows
 
 _MOVE_HELP = "put the tokens back at the reference's ids; that is right only if the embedding rows did not move too"
 
 _PROBED_TOKENS = 24
-ROWS_KEY = "embedding_rows"
 _ADVICE_BY_ROWS = {
     "stayed": "put the tokens back at the reference's ids, where their embedding rows still are",
     "moved": "the embedding rows moved with the tokens, so putting the tokens back would break the model; "
@@ -36,7 +34,7 @@ def _of(comparison: Comparison, cause: Cause, message: str, advice: str, moves: 
         yield table_fault(comparison, ids, message.format(**words), advice, moves)
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
     """The two vocabularies are not versions of one another.
 
@@ -59,10 +57,11 @@ def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
             evidence={"shared": shared, "at_same_id": in_place, "reference": sizes[0], "candidate": sizes[1]},
             help="check that the reference is this model's source; if it is, convert again",
             probes=built_in_probes()[:8],
+            doubts_source=True,
         )
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
     """A run of tokens sits at higher or lower ids than in the reference.
 
@@ -79,7 +78,7 @@ def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
         yield table_fault(comparison, ids, message, _MOVE_HELP, moves=True)
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token has another id than in the reference.
 
@@ -92,7 +91,7 @@ def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
     """A token and its leading-space variant have changed places.
 
@@ -104,7 +103,7 @@ def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
     yield from _of(comparison, Cause.VARIANTS_SWAPPED, message, _MOVE_HELP, True)
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
     """Ordinary tokens have changed places.
 
@@ -115,7 +114,7 @@ def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
     yield from _of(comparison, Cause.SWAPPED, "{tokens} have changed places", _MOVE_HELP, True)
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def space_respelled(comparison: Comparison) -> Iterator[Fault]:
     """A token's space is written in a way that its format does not match.
 
@@ -126,7 +125,7 @@ def space_respelled(comparison: Comparison) -> Iterator[Fault]:
     yield from _of(comparison, Cause.RESPELLED, "the space is spelled wrongly in {tokens}", "restore the spelling")
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
     """A token lost or gained its leading space.
 
@@ -139,7 +138,7 @@ def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@pair_rule(Stage.TABLE, may_drift=True)
+@rule(Stage.TABLE, may_drift=True)
 def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token became filler.
 
@@ -151,7 +150,7 @@ def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
     yield from _of(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore the text and type")
 
 
-@pair_rule(Stage.TABLE, may_drift=True)
+@rule(Stage.TABLE, may_drift=True)
 def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token of the reference is absent or has another text.
 
@@ -162,7 +161,7 @@ def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
     yield from _of(comparison, Cause.SPECIAL_MISSING, "the vocabulary lacks {specials}", "restore {them}")
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
     """A token was overwritten with the text of another.
 
@@ -173,7 +172,7 @@ def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
     yield from _of(comparison, Cause.DUPLICATED, "another token's text was written over {tokens}", "restore the text")
 
 
-@pair_rule(Stage.TABLE, may_drift=True)
+@rule(Stage.TABLE, may_drift=True)
 def tokens_renamed(comparison: Comparison) -> Iterator[Fault]:
     """A token has another text than in the reference.
 
@@ -184,7 +183,7 @@ def tokens_renamed(comparison: Comparison) -> Iterator[Fault]:
     yield from _of(comparison, Cause.RENAMED, "the text of {tokens} has changed", "restore the text")
 
 
-@pair_rule(Stage.TABLE)
+@rule(Stage.TABLE)
 def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
     """Ordinary tokens of the reference are absent.
 
@@ -195,7 +194,7 @@ def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
     yield from _of(comparison, Cause.MISSING, "the vocabulary lacks {tokens} of the reference", "restore {them}")
 
 
-@pair_rule(Stage.TABLE, may_drift=True)
+@rule(Stage.TABLE, may_drift=True)
 def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
     """The candidate has tokens that the reference lacks.
 
@@ -237,8 +236,9 @@ def table_fault(comparison: Comparison, ids: Sequence[int], message: str, advice
         comparison.candidate.locate("tokens"),
         help=advice if change else "the embedding has no rows for them: convert again",
         notes=notes,
-        evidence={"count": len(ids), "samples": samples, **({ROWS_KEY: rows} if rows else {})},
+        evidence={"count": len(ids), "samples": samples, **({"embedding_rows": rows} if rows else {})},
         subjects=frozenset(ids),
+        pins_ids=rows == "moved",
         edits=[Edit("tokens", change, safe=rows in (None, "stayed"))] if change else [],
         probes=[*token_probes(reference, probed), *token_probes(candidate, probed), *rival_probes(reference, ids[:2])],
     )
@@ -259,13 +259,12 @@ def _restoring(comparison: Comparison, ids: Sequence[int]) -> TableChange | None
         return None
     scores = reference_scores(comparison.reference) if candidate.vocab.scores is not None else None
     own_scores, places = candidate.vocab.scores or (), comparison.alignment.moved
-    is_gguf = candidate.library == "llama.cpp"
     # Scores derived from merges are on a scale of their own, so a token keeps its own where it has one.
     keeps_own = reference.scores is None and not comparison.reference.artifact.parts.keys() - {"tokenizer.json"}
     rows, kinds = {}, list(Kind)
     for i in (i for i in ids if i < size):
         if not reference.has(i) or not reference.texts[i]:
-            rows[i] = Row(f"[PAD{i}]" if is_gguf else "", Kind.UNUSED, -10000.0)
+            rows[i] = Row(f"[PAD{i}]" if candidate.traits.fills_every_row else "", Kind.UNUSED, -10000.0)
             continue
         place = places.get(i, i)
         score = own_scores[place] if keeps_own and place < len(own_scores) else scores[i] if scores else 0.0
@@ -278,7 +277,7 @@ def _right_size(comparison: Comparison, ids: Sequence[int]) -> int:
     size = len(candidate.vocab)
     if ids[-1] < comparison.alignment.common:
         return size
-    if candidate.library == "llama.cpp" and (rows := embedding_rows(candidate)):
+    if candidate.traits.fills_every_row and (rows := candidate.embedding_rows):
         return rows.value
     if ids[-1] == size - 1 and ids[-1] >= len(reference):
         surplus = set(ids)
@@ -290,8 +289,8 @@ def _right_size(comparison: Comparison, ids: Sequence[int]) -> int:
 def _respelled(comparison: Comparison, token_id: int) -> str:
     reference, candidate = comparison.reference, comparison.repaired
     text, kind = reference.vocab.texts[token_id], reference.vocab.kinds[token_id]
-    if kind == Kind.USER_DEFINED and candidate.library == "llama.cpp":
-        return reference.vocab.meaning(token_id)  # llama.cpp matches these against the raw text
+    if kind == Kind.USER_DEFINED and candidate.traits.matches_added_tokens_raw:
+        return reference.vocab.meaning(token_id)
     if kind != Kind.NORMAL or comparison.alignment.same_spelling:
         return text
     return spell(reference.vocab.meaning(token_id), candidate.vocab.spelling)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.weights.sampling import (
     WeightPair,
     affordable,
@@ -22,7 +22,7 @@ from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.memo import memoized
 from tokcheck.model.tensor_edit import ReorderRows
-from tokcheck.runtimes.network.dispatch import StoredTensor
+from tokcheck.runtimes.network.tensors import StoredTensor
 
 _WORDING = {
     "not permuted": "are not permuted: they are still in Hugging Face's order",
@@ -40,7 +40,7 @@ _MOST_ROWS = 1 << 20
 _MOST_HEAD_COUNTS = 7
 
 
-@pair_rule(Stage.WEIGHTS, [needs.weights])
+@rule(Stage.WEIGHTS, needs=[needs.weights])
 def qk_row_order(comparison: Comparison) -> Iterator[Fault]:
     """The rows of the Q or K matrices are not permuted, permuted twice, or permuted with the wrong head count.
 

@@ -19,8 +19,8 @@ from tokcheck.compare.rules.weights.sampling import (
 )
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.memo import memoized
-from tokcheck.runtimes.network.dispatch import StoredTensor
 from tokcheck.runtimes.network.names import embedding_of
+from tokcheck.runtimes.network.tensors import StoredTensor
 
 if TYPE_CHECKING:
     from tokcheck.runtimes.network.tensors import Floats
@@ -30,7 +30,7 @@ RowsOfMoved = Literal["stayed", "moved", "unknown"]
 _ALIKE, _LEAD = 0.5, 0.25
 _SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4)
 _MOVED_BYTES = 256 << 10
-_TWINS = 0.05  # rows this near, as a share of a usual row's length, serve equally well
+_INTERCHANGEABLE = 0.05  # rows this near, as a share of a usual row's length, serve equally well
 
 
 class Embeddings(NamedTuple):
@@ -119,7 +119,7 @@ def _verdict(pair: Embeddings, home: int, place: int) -> RowsOfMoved:
         # Beyond the reference's last row there is no rival but the average.
         rival = finite_rows(reference, [place]) if place < reference.row_count else pair.centre[None]
         gap = float(lengths(own - rival)[0])
-        if gap > _TWINS * pair.usual_length and _is_alike(pair, found, own):
+        if gap > _INTERCHANGEABLE * pair.usual_length and _is_alike(pair, found, own):
             share = float(((found - rival) * (own - rival)).sum()) / gap**2
             if share > 0.25:
                 return "moved" if share > 0.75 else "unknown"

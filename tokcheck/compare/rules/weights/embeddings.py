@@ -6,30 +6,28 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import chat_of
 from tokcheck.compare.rules.weights.embedding_match import embeddings, sampled_runs
 from tokcheck.compare.rules.weights.sampling import affordable, are_floats, finite_rows, lengths, median, rows_across
-from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
-from tokcheck.readers.gguf_shards import shards_of
-from tokcheck.runtimes.network.dispatch import StoredTensor, model_config
 from tokcheck.runtimes.network.names import embedding_of, output_names, output_of
+from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
 # Distances between two copies of a row that rounding, or quantizing each in its own way, can explain.
 _ROUNDED, _QUANTIZED = 2**-6, 0.6
 
 # Shares of a usual row's length. Untrained markers lie within 0.022 of another special, trained ones 0.126 away.
-_EMPTY, _TWIN = 0.01, 0.05
+_EMPTY, _COPY = 0.01, 0.05
 # Of a usual row's distance from the average.
 _AVERAGE = 0.25
 _SPECIAL_BYTES = 256 << 10
 _MOST_TOKENS = 16
 
 
-@pair_rule(Stage.WEIGHTS, [needs.weights])
+@rule(Stage.WEIGHTS, needs=[needs.weights])
 def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
     """The embedding's rows are shifted against the token list.
 
@@ -52,7 +50,7 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
         raise UncheckedError("the embedding holds other weights than the reference's, so no shift can be told")
 
 
-@solo_rule(Stage.WEIGHTS, [needs.weights, needs.TEMPLATE, needs.CHAT], on_reference=True)
+@rule(Stage.WEIGHTS, needs=[needs.weights, needs.TEMPLATE, needs.CHAT], on_reference=True)
 def token_untrained(model: Model) -> Iterator[Fault]:
     """A token that the chat template writes has an embedding row that looks untrained.
 
@@ -76,7 +74,7 @@ def token_untrained(model: Model) -> Iterator[Fault]:
         )
 
 
-@solo_rule(Stage.WEIGHTS, [needs.FOLDER, needs.SETTINGS, needs.weights], on_reference=True)
+@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS, needs.weights], on_reference=True)
 def tied_embeddings_differ(model: Model) -> Iterator[Fault]:
     """The config ties the output matrix to the embedding, but the folder stores two different matrices.
 
@@ -85,21 +83,20 @@ def tied_embeddings_differ(model: Model) -> Iterator[Fault]:
     Example: a LoRA that trained both, merged with `tie_word_embeddings` left true.
     Fix: set `tie_word_embeddings` to false (unsafe: the stored output matrix may be the stale one).
     """
-    config = model_config(model) if model.artifact.format is Format.FOLDER else None
+    config = model.config
     if config and config.tied and config.tied.value and (output := _own_output(model)):
-        file, _, key = config.tied.location.partition(", ")
         yield Fault(
             "tie_word_embeddings is true, but the stored output matrix differs from the embedding",
             config.tied.location,
-            "error" if config.flavour == "mlx" else "warning",
+            "error" if config.discards_tied_output else "warning",
             help="set it to false if the two were trained apart",
             notes=[f"mlx-lm and transformers 4 use one matrix for both, though {output.name} is stored"],
             subjects=["tied"],
-            edits=[Edit("key", False, f"{file}:{key or 'tie_word_embeddings'}", safe=False)],
+            edits=[Edit("key", False, config.tied.location.edit_key, safe=False)],
         )
 
 
-@pair_rule(Stage.WEIGHTS, [needs.weights])
+@rule(Stage.WEIGHTS, needs=[needs.weights])
 def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     """The reference has an output matrix of its own, and the candidate has only the embedding.
 
@@ -108,7 +105,7 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     Fix: set `tie_word_embeddings` to false in the source, and convert again.
     """
     candidate = comparison.candidate
-    if candidate.artifact.format is Format.GGUF and not shards_of(candidate.artifact).is_complete:
+    if candidate.runtime.lacks_shards(candidate):
         raise UncheckedError("a part of the split GGUF is missing")
     embedding = embedding_of(candidate)
     if embedding and not output_names(candidate) and (output := _own_output(comparison.reference)):
@@ -144,13 +141,13 @@ def untrained(model: Model, ids: list[int]) -> dict[int, str]:
     spread = median(lengths(sample - centre))
     specials = _specials_near(model, embedding, ids)
     rows, reasons = finite_rows(embedding, specials), {}
-    for i in ids if spread > _TWIN * usual else ():
+    for i in ids if spread > _COPY * usual else ():
         row = rows[specials.index(i)]
-        twins = [j for j, gap in zip(specials, lengths(rows - row), strict=True) if j != i and gap < _TWIN * usual]
+        copies = [j for j, gap in zip(specials, lengths(rows - row), strict=True) if j != i and gap < _COPY * usual]
         if lengths(row) < _EMPTY * usual:
             reasons[i] = "is all but zero"
-        elif twins:
-            reasons[i] = f"is all but equal to that of {model.describe(twins[0])}"
+        elif copies:
+            reasons[i] = f"is all but equal to that of {model.describe(copies[0])}"
         elif lengths(row - centre) < _AVERAGE * spread:
             reasons[i] = "is all but the average row"
     return reasons

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.weights.sampling import WeightPair, affordable, median, weight_pair
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.memo import memoized
 from tokcheck.model.tensor_edit import AddToValues
-from tokcheck.runtimes.network.dispatch import StoredTensor
+from tokcheck.runtimes.network.tensors import StoredTensor
 
 _IN_MEMORY = "files cannot reveal what a loader adds in memory"
 
@@ -27,7 +27,7 @@ _TOLERANCE = 2**-6
 _ROUNDING = {"F32": 2**-22, "F16": 2**-9, "BF16": _TOLERANCE}
 
 
-@pair_rule(Stage.WEIGHTS, [needs.weights])
+@rule(Stage.WEIGHTS, needs=[needs.weights])
 def norm_offset(comparison: Comparison) -> Iterator[Fault]:
     """The norm weights have had 1 added too often, or not often enough.
 

@@ -15,8 +15,8 @@ from tokcheck.model.memo import memoized
 from tokcheck.model.run import Run
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
-from tokcheck.runtimes.network.dispatch import StoredTensor, model_config
 from tokcheck.runtimes.network.names import by_gguf_name, layer_of
+from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def weight_pair(comparison: Comparison) -> WeightPair:
 
 
 def _side(model: Model, role: str) -> Side:
-    config = model_config(model)
+    config = model.config
     if config is None or not (config.model_type or config.architecture):
         raise UncheckedError(f"the {role} does not name its architecture")
     stated = config.model_type.value if config.model_type else ""

@@ -9,7 +9,7 @@ from math import prod
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, pair_rule, solo_rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.weights.attention import projections
 from tokcheck.compare.rules.weights.embedding_match import sampled_runs
 from tokcheck.compare.rules.weights.norms import norms
@@ -19,8 +19,8 @@ from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.memo import memoized
 from tokcheck.model.progress import Advance
 from tokcheck.model.run import Run
-from tokcheck.runtimes.network.dispatch import StoredTensor, tensors_of
 from tokcheck.runtimes.network.names import embedding_of
+from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
 _INTEGERS = re.compile(r"I\d+|BOOL")
@@ -29,7 +29,7 @@ _SAMPLED_TENSORS, _SAMPLED_VALUES = 32, 1 << 14
 _CHUNK_VALUES = 1 << 21
 
 
-@pair_rule(Stage.WEIGHTS, [needs.weights])
+@rule(Stage.WEIGHTS, needs=[needs.weights])
 def weights_differ(comparison: Comparison) -> Iterator[Fault]:
     """The candidate holds other weights than the reference. A note.
 
@@ -52,7 +52,7 @@ def weights_differ(comparison: Comparison) -> Iterator[Fault]:
         yield Fault(message, "tensors", "note", evidence={"parts": parts}, subjects=["weights"])
 
 
-@solo_rule(Stage.WEIGHTS, on_reference=True)
+@rule(Stage.WEIGHTS, on_reference=True)
 def weights_not_finite(model: Model, run: Run) -> Iterator[Fault]:
     """A tensor holds NaN or Inf. Only a sample is read, unless `--scan-weights` is given.
 
@@ -60,12 +60,12 @@ def weights_not_finite(model: Model, run: Run) -> Iterator[Fault]:
     Example: a bfloat16 value too large for float16, or a block scale spoilt in quantizing.
     Fix: convert again, as bfloat16 or float32 if float16 overflowed.
     """
-    tensors = weights_among(tensors_of(model))
+    tensors = weights_among(model.tensors)
     if not tensors:
         if run.every_value:
             raise UncheckedError("there are no weights to scan")
         return
-    obstacles = read_everything(model, tensors, run) if run.every_value else read_a_sample(model, tensors, run)
+    errors = read_everything(model, tensors, run) if run.every_value else read_a_sample(model, tensors, run)
     if spoilt := [tensor for tensor in tensors if tensor.non_finite_rows]:
         first = spoilt[0]
         yield Fault(
@@ -76,8 +76,8 @@ def weights_not_finite(model: Model, run: Run) -> Iterator[Fault]:
             evidence={"count": len(spoilt), "tensors": [tensor.name for tensor in spoilt[:16]]},
             subjects=["not-finite"],
         )
-    if obstacles:
-        raise UncheckedError(f"{count(obstacles, 'tensor')} could not be read: {obstacles[0]}")
+    if errors:
+        raise UncheckedError(f"{count(errors, 'tensor')} could not be read: {errors[0]}")
 
 
 def weights_among(tensors: Mapping[str, StoredTensor]) -> list[StoredTensor]:
@@ -95,26 +95,26 @@ def read_a_sample(model: Model, tensors: list[StoredTensor], run: Run) -> list[s
     wanted = [(tensor, list(range(min(_SAMPLED_VALUES // tensor.width, tensor.row_count)))) for tensor in chosen]
     if embedding := embedding_of(model):
         wanted.append((embedding, rows_across(embedding, len(model.vocab) or embedding.row_count)))
-    obstacles = []
+    errors = []
     for tensor, rows in wanted:
         try:
             tensor.rows(rows)
         except UnsupportedError as error:
-            obstacles.append(str(error))
-    return obstacles
+            errors.append(str(error))
+    return errors
 
 
 def read_everything(model: Model, tensors: list[StoredTensor], run: Run) -> list[str]:
-    obstacles, done = [], 0
+    errors, done = [], 0
     total_bytes = sum(tensor.row_bytes * tensor.row_count for tensor in tensors)
     with run.progress(f"scanning {model.path}", total_bytes) as advance:
         for tensor in tensors:
             try:
                 _scan(tensor, _scanned(run), done, advance)
             except UnsupportedError as error:
-                obstacles.append(str(error))
+                errors.append(str(error))
             done += tensor.row_bytes * tensor.row_count
-    return obstacles
+    return errors
 
 
 @memoized

@@ -6,8 +6,9 @@ from typing import Any
 
 from tokcheck.model import gguf
 from tokcheck.model.gguf import Field, GgufType, Metadata
+from tokcheck.model.setting import Role
 from tokcheck.runtimes.llamacpp.vocab.characters import before_nul
-from tokcheck.runtimes.runtime import Refusal
+from tokcheck.runtimes.runtime import Refusal, RefusalCause
 
 NAME_KEY = "general.name"
 ARCHITECTURE_KEY = "general.architecture"
@@ -25,7 +26,7 @@ SWITCH_KEYS = {
     "strip_accents": "tokenizer.ggml.normalizer.strip_accents",
 }
 # llama.cpp reads these last, so they win over the keys that replaced them.
-DEPRECATED_ROLE_KEYS = {
+DEPRECATED_ROLE_KEYS: dict[Role, str] = {
     "fim_pre": "tokenizer.ggml.prefix_token_id",
     "fim_suf": "tokenizer.ggml.suffix_token_id",
     "fim_mid": "tokenizer.ggml.middle_token_id",
@@ -54,7 +55,7 @@ class KeyReader:
         self.metadata = metadata
         self.refusals: list[Refusal] = []
 
-    def refuse(self, cause: str, key: str, message: str, ids: tuple[int, ...] = ()) -> None:
+    def refuse(self, cause: RefusalCause, key: str, message: str, ids: tuple[int, ...] = ()) -> None:
         self.refusals.append(Refusal(cause, key, message, ids))
 
     def require(self, key: str) -> None:

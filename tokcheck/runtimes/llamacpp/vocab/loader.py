@@ -9,6 +9,7 @@ from tokcheck.knowledge.llamacpp import MODELS, REVISION, UNKNOWN_MODEL, Tokeniz
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS, PreTokenizer
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.gguf import MERGES_KEY, MODEL_KEY, PRE_KEY, ROLE_KEYS, Field, GgufType, Metadata
+from tokcheck.model.setting import ENDS, Origin, Role, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.runtimes.llamacpp.vocab.charsmap import Charsmap
 from tokcheck.runtimes.llamacpp.vocab.keys import (
@@ -42,8 +43,8 @@ class LlamaVocab:
     kinds: bytes  # the types after llama.cpp has overridden some
     scores: Sequence[float] | None
     merges: Sequence[str] | None  # read for BPE only
-    ids: dict[str, int | None]
-    id_origins: dict[str, str]  # declared, default or name; only for roles that have an id
+    ids: dict[Role, int | None]
+    id_origins: dict[Role, Origin]  # only for roles that have an id
     # What encoding really does. WordPiece ends a text with `sep`, every other algorithm with `eos`.
     add_bos: bool
     add_eos: bool
@@ -51,7 +52,7 @@ class LlamaVocab:
     add_space_prefix: bool
     ignore_merges: bool
     clean_spaces: bool
-    stops: dict[int, str]  # why each stops: the role that declares it, "default" or "name"
+    stops: dict[int, Setting[int]]
     lstrip: frozenset[int]  # the tokens that swallow the white space before them
     rstrip: frozenset[int]  # and after them
     # Tokens whose names fit the same infill role. Which of them becomes a control token varies from build to build.
@@ -145,7 +146,7 @@ def _read_merges(keys: KeyReader, pre: str) -> list[str] | None:
     return keys.strings(MERGES_KEY)
 
 
-def _default_ids(model: TokenizerModel, pre_tokenizer: PreTokenizer | None) -> dict[str, int]:
+def _default_ids(model: TokenizerModel, pre_tokenizer: PreTokenizer | None) -> dict[Role, int]:
     keeps_bos = pre_tokenizer is None or pre_tokenizer.has_default_bos
     return {role: token_id for role, token_id in model.default_ids.items() if keeps_bos or role != "bos"}
 
@@ -159,14 +160,15 @@ def _spelling(model: TokenizerModel, table: TokenTable) -> Spelling:
     return Spelling.METASPACE if "▁" in table.index else Spelling.PLAIN
 
 
-def _added_roles(keys: KeyReader, algorithm: str, options: Options, ids: dict[str, int | None]) -> list[str]:
+def _added_roles(keys: KeyReader, algorithm: str, options: Options, ids: dict[Role, int | None]) -> list[Role]:
     """The roles whose tokens llama.cpp adds to every prompt."""
+    roles: list[Role]
     if algorithm == "wpm":
         roles = ["bos", "sep"]
     elif algorithm in ("rwkv", "test"):
         roles = []
     else:
-        roles = [role for role, added in (("bos", options.add_bos), ("eos", options.add_eos)) if added]
+        roles = [end for end, is_added in zip(ENDS, (options.add_bos, options.add_eos), strict=True) if is_added]
     for role in roles:
         if ids[role] is None:
             keys.refuse("no-id", ROLE_KEYS[role], f"the {role} token is added to every prompt, but it has no id")

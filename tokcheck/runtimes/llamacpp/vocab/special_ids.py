@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import get_args
 
 from tokcheck.knowledge import llamacpp
-from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.gguf import ROLE_KEYS, TOKENS_KEY
+from tokcheck.model.setting import Location, Origin, Role, Setting
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, ids_of_kind
 from tokcheck.runtimes.llamacpp.vocab.keys import ARCHITECTURE_KEY, DEPRECATED_ROLE_KEYS, NAME_KEY, KeyReader
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
@@ -14,12 +16,12 @@ from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
 class SpecialIds:
     """Takes llama.cpp's steps in its order. `LlamaVocab` describes the attributes."""
 
-    def __init__(self, keys: KeyReader, table: TokenTable, defaults: Mapping[str, int], pre: str | None) -> None:
+    def __init__(self, keys: KeyReader, table: TokenTable, defaults: Mapping[Role, int], pre: str | None) -> None:
         self._table = table
         self.kinds = bytearray(table.kinds)
-        self.ids: dict[str, int | None] = dict.fromkeys(ROLE_KEYS)
-        self.origins: dict[str, str] = {}
-        self.stops: dict[int, str] = {}
+        self.ids: dict[Role, int | None] = dict.fromkeys(ROLE_KEYS)
+        self.origins: dict[Role, Origin] = {}
+        self.stops: dict[int, Setting[int]] = {}
         self.build_dependent: set[int] = set()
         self._take_defaults(defaults)
         self._take_declared(keys)
@@ -27,7 +29,7 @@ class SpecialIds:
         self._collect_stops(pre)
         self._apply_exceptions()
 
-    def _take_defaults(self, defaults: Mapping[str, int]) -> None:
+    def _take_defaults(self, defaults: Mapping[Role, int]) -> None:
         for role, token_id in defaults.items():
             if token_id < len(self.kinds):
                 self.ids[role], self.origins[role] = token_id, "default"
@@ -49,13 +51,14 @@ class SpecialIds:
                 self.kinds[candidates[0]] = Kind.CONTROL
 
     def _collect_stops(self, pre: str | None) -> None:
-        for origin in ("declared", "default", "name"):
+        for origin in get_args(Origin):
             for role in llamacpp.STOP_ROLES:
                 token_id = self.ids[role]
                 if token_id is not None and self.origins[role] == origin:
-                    self.stops.setdefault(token_id, role if origin == "declared" else origin)
+                    key = {"declared": ROLE_KEYS[role], "default": ROLE_KEYS["eos"], "name": TOKENS_KEY}[origin]
+                    self.stops.setdefault(token_id, Setting(token_id, Location(key), origin))
         for token_id in self._named(*llamacpp.STOP_NAMES, *llamacpp.STOP_NAMES_BY_PRE.get(pre or "", ())):
-            self.stops.setdefault(token_id, "name")
+            self.stops.setdefault(token_id, Setting(token_id, Location(TOKENS_KEY), "name"))
             self.kinds[token_id] = Kind.CONTROL
 
     def _apply_exceptions(self) -> None:

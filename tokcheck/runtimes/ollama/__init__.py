@@ -1,0 +1,1 @@
+"""A GGUF with the template and the stop strings that Ollama lays over it."""
