@@ -94,7 +94,9 @@ def test_special_token_missing(plant):
         proof_text(assert_finds(healthy("bpe"), plant.spliced("bpe", 639, None), "special-token-missing")) == "<think>"
     )
     planted = plant.json("bpe", lambda document: document["added_tokens"].pop())
-    assert_finds(healthy("bpe", "gguf"), planted, "special-token-missing")
+    assert_finds(
+        healthy("bpe", "gguf"), planted, "special-token-missing", fix="unsafe"
+    )  # no config confirms the source
 
 
 def test_table_cut_short(plant):
@@ -103,12 +105,13 @@ def test_table_cut_short(plant):
     def cut(proto):
         del proto.pieces[690:]
 
-    assert_finds(healthy("spm", "gguf"), plant.model("spm", cut), "tokens-missing")
+    assert_finds(healthy("spm", "gguf"), plant.model("spm", cut), "tokens-missing", fix="unsafe")
 
 
 @pytest.mark.parametrize(("base", "size"), [("bpe", 640), ("spm", 704)])
 def test_extra_token_is_an_error_and_padding_a_note(plant, base, size):
-    assert_finds(healthy(base), plant.spliced(base, size, None, ("<|extra|>", CONTROL)), "tokens-extra")
+    # It may be a fine-tune's, so no fix removes it.
+    assert_finds(healthy(base), plant.spliced(base, size, None, ("<|extra|>", CONTROL)), "tokens-extra", fix=None)
     padded = plant.spliced(base, size, None, (f"[PAD{size}]", UNUSED))
     assert_passes(healthy(base), padded)
     assert_passes(padded, healthy(base))
