@@ -1,4 +1,4 @@
-"""One set of options and one reference, applied to any number of models."""
+"""Applies one set of options and one reference to any number of models, and joins their reports."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Checker:
         if unsafe and objection.yields_to_unsafe:
             return None
         report = self.report(model)
-        # It is no finding to ignore or to keep in a baseline: the repair that was asked for did not happen.
+        # `--ignore` and the baseline must not hide this finding, because the requested repair did not happen.
         return replace(report, findings=(objection.finding,), hidden=(), skipped=())
 
     def plan(self, model: Model, unsafe: bool) -> Plan:
@@ -65,12 +65,12 @@ class Checker:
         return plan_fixes(model, self.ledger, lambda entry: self.selection.keeps(entry.finding()), unsafe)
 
     def ledger(self, model: Model) -> Ledger:
-        """For a model edited in memory. No file is later compared with it, so what gets written is judged afresh."""
+        """Checks a model that was edited in memory. The result is not reused, so the written file is checked afresh."""
         return Ledger() if accessory_kind(model.artifact) else self._run(model, is_stored=False).ledger
 
     def _run(self, model: Model, more_probes: Sequence[str] = (), is_stored: bool = True) -> Outcome:
         if self._last is None or self._last[0] is not model:
-            # Both children start now, and load on another core while the first rules run.
+            # Start the encoder's and the renderer's processes now, so that they load while the first rules run.
             model.runtime.start_loading(model)
             if renderable(model):
                 start_renderer()
@@ -96,7 +96,7 @@ def report_on_each(sources: Sequence[T], report_on: Callable[[T], Report]) -> li
 
 
 def merged(reports: Iterable[Report], selection: Selection | None = None) -> Report:
-    """Joins every list. The result is a `FixReport` if one of them is."""
+    """Joins several reports into one. The result is a `FixReport` if one of them is."""
     reports = list(reports)
     kind = next((type(report) for report in reports if type(report) is not Report), Report)
     names = [item.name for item in fields(kind) if item.name != "fail_on"]

@@ -12,25 +12,24 @@ from tokcheck.model.setting import Setting
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
 
 def overview(model: Model) -> dict[str, Any]:
     vocab, pipeline = model.vocab, model.pipeline
     family = family_of(vocab)
+    is_ranked = model.artifact.main.format in (Format.TIKTOKEN, Format.TEKKEN)
     return {
         "path": model.path,
         "format": model.artifact.format.value,
         "runtime": model.runtime.name,
-        "algorithm": "bpe by rank"
-        if model.artifact.main.format in (Format.TIKTOKEN, Format.TEKKEN)
-        else pipeline.algorithm,
+        "algorithm": "bpe by rank" if is_ranked else pipeline.algorithm,
         "family": family and family.name,
         "tokens": len(vocab),
         "types": {kind.name.lower(): number for kind in Kind if (number := vocab.kinds.count(kind))},
         "merges": None if vocab.merges is None else len(vocab.merges),
         "pre": pipeline.pre,
-        "pre_that_fits": _fit(model),
+        "pre_that_fits": _pre_that_fits(model),
         "patterns": list(pipeline.patterns),
         "ignore_merges": pipeline.ignore_merges,
         "space_prefix": pipeline.prefix_scheme,
@@ -42,9 +41,9 @@ def overview(model: Model) -> dict[str, Any]:
     }
 
 
-def _fit(model: Model) -> dict[str, Any] | None:
+def _pre_that_fits(model: Model) -> dict[str, Any] | None:
     if not model.traits.stores_pipeline:
-        return None  # before the import, which brings the probes
+        return None  # return early, because the imports below load the probes, which is slow
     from tokcheck.compare.needs import is_byte_level_json
     from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 
@@ -90,9 +89,8 @@ def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
 
 
 def chat(model: Model, conversation: str = "") -> dict[str, Any]:
-    """A conversation as the model receives it. By default, the fullest ordinary one that the template takes."""
+    """A conversation as the model receives it. The default is the longest ordinary one that the template renders."""
     from tokcheck.runtimes.chat.prompts import prompt_ids, render
-    from tokcheck.runtimes.runtime import TOOL_TEMPLATE
 
     name = model.main_template
     if name is None:

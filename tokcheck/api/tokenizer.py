@@ -59,7 +59,7 @@ class Tokenizer:
 
     @property
     def chat_templates(self) -> dict[str, str] | None:
-        """By name. The usual one is called `default`."""
+        """The chat templates by name. The usual one is called `default`."""
         templates = self._model.templates
         return None if templates is None else {name: found.value for name, found in templates.items()}
 
@@ -85,7 +85,7 @@ def load(source: object) -> Tokenizer:
     """Reads a tokenizer file, a GGUF's header or a model folder. Later changes to the files do not affect it."""
     model = open_model(source)
     if model.artifact.source and model.artifact.source.local_path:
-        # Read now what `compare` and `check` would read later, except the tensors' values. They report any fault.
+        # Read the config and the tensor headers before the files can change. `compare` and `check` report any error.
         with suppress(TokcheckError):
             _ = model.tensors, model.config
     return Tokenizer(model)

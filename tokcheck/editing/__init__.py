@@ -1,1 +1,1 @@
-"""Spells an `Edit` in the documents of each format, in memory."""
+"""Applies an `Edit` to the documents of each format, in memory."""

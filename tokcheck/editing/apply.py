@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from tokcheck.editing.files import edit_file
-from tokcheck.editing.folder import edit_folder
+from tokcheck.editing.files import edit_file, edit_folder
 from tokcheck.editing.tensors import earlier_changes, edit_tensors
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.edit import UNCHECKED, Edit, Row
@@ -23,7 +22,10 @@ _BY_ID = ("tokens", "kinds", "scores")
 
 
 def apply(model: Model, edits: Iterable[Edit]) -> Model:
-    """Raises `EditError` if the format cannot hold an edit, or the model is not in the state that it expects."""
+    """Returns the model with the edits applied.
+
+    Raises `EditError` if the format cannot hold an edit, or the model does not have the old value that it expects.
+    """
     for edit in edits:
         if edit.old is not UNCHECKED and (found := current_value(model, edit)) != edit.old:
             if found == edit.value:
@@ -37,23 +39,24 @@ def apply(model: Model, edits: Iterable[Edit]) -> Model:
             continue
         if has_fairseq_offset(model) and (edit.setting in _BY_ID or model.artifact.format is not Format.FOLDER):
             raise EditError("the SentencePiece model numbers its tokens one lower than the model does")
-        spell = edit_folder if model.artifact.format is Format.FOLDER else edit_file
-        model = resolve(spell(model, edit))
+        editor = edit_folder if model.artifact.format is Format.FOLDER else edit_file
+        model = resolve(editor(model, edit))
     return model
 
 
 def _resaved(artifact: Artifact, file: str) -> Artifact:
-    """A file that has lost its quirk is written afresh. Its tokenizer stays as it is, since it was read as if clean."""
+    """Drops a file's quirk, so that it is written afresh. The tokenizer does not change: readers ignore quirks."""
     if file in artifact.unreadable:
         raise EditError(f"{file} cannot be edited: {artifact.unreadable[file].cause}")
     if artifact.source is None and artifact.format is not Format.FOLDER:
         raise EditError("it can be saved again only as part of its folder")
     edited = replace(artifact, quirks={name: quirk for name, quirk in artifact.quirks.items() if name != file})
-    # The library would load a lone file from the disk, where it is still as it was.
+    # Forget a lone file's source, or the library would be given the bytes on disk, which still have the quirk.
     return edited if artifact.parts else replace(edited, source=None)
 
 
 def expecting_current(model: Model, edit: Edit) -> Edit:
+    """Makes the edit apply only while the setting still has its present value."""
     return replace(edit, old=current_value(model, edit))
 
 
@@ -76,7 +79,7 @@ def current_value(model: Model, edit: Edit) -> Any:
     if setting == "stops":
         return tuple(model.stops or ())
     if setting == "tokens":
-        # Texts alone: a type or score may rightly be changed by an edit before this one.
+        # Compare only the texts, because an earlier edit may have changed a token's type or score.
         return replace(
             edit.value, rows={i: Row(model.text_of(i), Kind.NORMAL) for i in edit.value.rows}, size=len(vocab)
         )

@@ -1,4 +1,4 @@
-"""Edits as GGUF keys."""
+"""Applies edits to a GGUF's metadata."""
 
 from __future__ import annotations
 
@@ -33,9 +33,13 @@ def edit_gguf(model: Model, edit: Edit) -> Artifact | None:
     changes = _changes(model, edit)
     if changes is None:
         return None
-    edited = _with(model.artifact, changes)
-    # Both names also choose defaults, and the edit is about neither BOS nor EOS.
-    return _with(edited, _kept_defaults(model, resolve(edited))) if edit.setting in ("pre", "algorithm") else edited
+    edited = _with_changes(model.artifact, changes)
+    # `pre` and the algorithm also decide whether BOS and EOS are added by default. That must not change with them.
+    return (
+        _with_changes(edited, _kept_defaults(model, resolve(edited)))
+        if edit.setting in ("pre", "algorithm")
+        else edited
+    )
 
 
 def _changes(model: Model, edit: Edit) -> Changes | None:
@@ -58,8 +62,8 @@ def _changes(model: Model, edit: Edit) -> Changes | None:
         return {keys.TYPES_KEY: _types([value.get(i, kind) for i, kind in enumerate(model.declared_kinds)])}
     if setting == "key":
         return {edit.key: value}
-    spell = {"stops": _stops, "tokens": _table, "template": _template, "normalizer": _normalizer}.get(setting)
-    return spell(model, edit) if spell else None
+    editor = {"stops": _stops, "tokens": _table, "template": _template, "normalizer": _normalizer}.get(setting)
+    return editor(model, edit) if editor else None
 
 
 def _table(model: Model, edit: Edit) -> Changes:
@@ -118,16 +122,17 @@ def _normalizer(model: Model, edit: Edit) -> Changes | None:
 
 
 def _kept_defaults(before: Model, after: Model) -> Changes:
+    """States `add_bos` and `add_eos` explicitly where an edit has changed their defaults."""
     changes: Changes = {}
     for name in ("add_bos", "add_eos"):
-        # A stated flag that the old name overrode takes effect now.
+        # Leave a flag that the file states: if the old `pre` or algorithm overrode it, it should now take effect.
         is_stated = keys.FLAG_KEYS[name] in before.artifact.content.metadata
         if not is_stated and getattr(before, name).value != getattr(after, name).value:
             changes[keys.FLAG_KEYS[name]] = Field(GgufType.BOOL, getattr(before, name).value)
     return changes
 
 
-def _with(artifact: Artifact, changes: Mapping[str, Field | None]) -> Artifact:
+def _with_changes(artifact: Artifact, changes: Mapping[str, Field | None]) -> Artifact:
     metadata = dict(artifact.content.metadata)
     for key, value in changes.items():
         if value is None:

@@ -10,10 +10,12 @@ from tokcheck.readers.tokenizer_json import steps
 
 
 def is_json_stage(value: Any) -> bool:
+    """Whether this is a pipeline stage of a tokenizer.json, and not the settings of another format."""
     return value is None or (isinstance(value, dict) and "type" in value)
 
 
 def normalizer_settings(normalizer: Any) -> dict[str, Any]:
+    """Converts a `Pipeline.normalizer` of any format to those settings. Steps with no equivalent are left out."""
     if not is_json_stage(normalizer):
         return {name: bytes(b & 0xFF for b in v) if isinstance(v, list) else v for name, v in normalizer.items()}
     settings: dict[str, Any] = {}

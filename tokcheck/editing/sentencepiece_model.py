@@ -1,4 +1,4 @@
-"""Edits as fields of a SentencePiece model."""
+"""Applies edits to a SentencePiece model."""
 
 from __future__ import annotations
 

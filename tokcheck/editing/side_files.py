@@ -1,4 +1,4 @@
-"""Edits as entries in a folder's configs and templates."""
+"""Applies edits to a folder's configs and chat templates."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tokcheck.editing.documents import with_value
+from tokcheck.editing.tokenizer_json import with_value
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
@@ -20,6 +20,8 @@ _DECODER = "added_tokens_decoder"
 
 
 class SideFiles:
+    """A working copy of a folder's side files. `state` writes an edit into `documents`."""
+
     def __init__(self, model: Model) -> None:
         self._model, self._folder = model, model.artifact
         self.documents = dict(self._folder.documents)
@@ -127,6 +129,6 @@ class SideFiles:
         if file in self._folder.unreadable:
             raise EditError(f"{file} cannot be edited: {self._folder.unreadable[file].cause}")
         edited = with_value(self.documents.get(file), dotted_key.split("."), value)
-        # As text, 2.0 is not 2.
+        # Python finds 2.0 equal to 2, but they are written differently, so compare the reprs too.
         if (old := self.documents.get(file, {})) != edited or repr(old) != repr(edited):
             self.documents[file] = edited

@@ -1,4 +1,4 @@
-"""Notes edits of tensors on the artifact. The data stays where it is until a copy is written."""
+"""Records tensor edits on the artifact. The tensor data itself changes only when a copy of the file is written."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ def changes_of(edit: Edit) -> Mapping[str, TensorChange]:
 
 
 def earlier_changes(model: Model, edit: Edit) -> tuple[tuple[str, TensorChange], ...]:
+    """The changes already recorded for the tensors that this edit touches."""
     return tuple(item for item in model.artifact.tensor_edits if item[0] in changes_of(edit))
 
 

@@ -1,4 +1,4 @@
-"""What a file or folder declares, before any runtime has had its say."""
+"""What a file or folder declares, before a runtime applies its defaults and overrides."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Logged:
-    """What a load log says beside the values of its metadata dump."""
+    """What a llama.cpp load log tells us, apart from the metadata values that it prints."""
 
     is_whole: bool  # every line of the dump is there
     unread: frozenset[str]  # keys that are there, without a usable value
@@ -61,16 +61,16 @@ class Artifact:
     source: Blob | Folder | None = None
     # Forms that we read but a runtime may not, such as a byte-order mark, by file name.
     quirks: Mapping[str, str] = field(default_factory=dict)
-    # A GGUF may have been met through Ollama, or rebuilt from a load log.
+    # A GGUF may come with an Ollama Modelfile, or have been rebuilt from a load log.
     modelfile: Modelfile | None = None
     logged: Logged | None = None
 
     # The rest belongs to folders. Everything is keyed by file name.
-    parts: Mapping[str, Artifact] = field(default_factory=dict)  # tokenizer files, the one that decides first
+    parts: Mapping[str, Artifact] = field(default_factory=dict)  # tokenizer files, with the main one first
     documents: Mapping[str, Any] = field(default_factory=dict)  # parsed configs, and templates as text
     unreadable: Mapping[str, ReadError] = field(default_factory=dict)
 
-    # By tensor name, in order. They are seen by whoever reads the tensors, and stored only in a copy.
+    # Pending changes by tensor name, in order. `Model.tensors` applies them, and they are only ever written to a copy.
     tensor_edits: tuple[tuple[str, TensorChange], ...] = ()
 
     # What later layers derive from this artifact. A copy starts without it.
@@ -78,7 +78,7 @@ class Artifact:
 
     @property
     def main_file(self) -> str:
-        """The file in a folder whose ids count."""
+        """The name of the tokenizer file that decides a folder's ids. It is empty for a lone file."""
         return next(iter(self.parts), "")
 
     @property

@@ -26,7 +26,7 @@ class Blob(ABC):
 
     @abstractmethod
     def read(self, offset: int, length: int) -> bytes:
-        """Fewer than `length` bytes come back only at the end."""
+        """Returns fewer than `length` bytes only at the end of the blob."""
 
     def sibling(self, file_name: str) -> Blob | None:
         """The file of that name beside this one, such as the next shard."""

@@ -35,7 +35,7 @@ def quote(text: str, longest: int = 60) -> str:
 
 
 def quote_exactly(text: str, longest: int = 60) -> str:
-    """Adds the code points of a short text that looks like another."""
+    """Like `quote`, but adds the code points of a short text that could be mistaken for another."""
     looks_plain = unicodedata.is_normalized("NFKC", text) and not any(map(unicodedata.combining, text))
     points = " ".join(f"U+{ord(character):04X}" for character in text[:8])
     return quote(text, longest) if looks_plain or len(text) > 8 else f"{quote(text)} ({points})"

@@ -1,4 +1,4 @@
-"""A change, said without reference to any format."""
+"""A change to a model, described in the same way for every format."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Literal
 from tokcheck.model.setting import End, Role
 from tokcheck.model.vocab import Kind, Vocab
 
-# `Edit` says what value each takes.
+# The docstring of `Edit` lists the value that each setting takes.
 SettingName = Literal[
     Role, "add_bos", "add_eos", "stops", "tokens", "kinds", "matching", "scores", "merges", "byte_fallback",
     "algorithm", "pre", "normalizer", "splitter", "ignore_merges", "add_space_prefix", "prefix_scheme",
@@ -81,4 +81,4 @@ class Edit:
     value: Any
     key: str = ""
     safe: bool = True
-    old: Any = UNCHECKED
+    old: Any = UNCHECKED  # the value that the setting must have for the edit to apply

@@ -24,7 +24,7 @@ class FileError(TokcheckError):
 
 
 class ReadError(FileError):
-    """An input is missing, unreadable, foreign or past a limit."""
+    """An input is missing, unreadable, in an unknown format or past a limit."""
 
 
 class MissingFileError(ReadError):
@@ -36,7 +36,7 @@ class LfsPointerError(ReadError):
 
 
 class MalformedTextError(ReadError):
-    """A text file breaks off, or is not valid JSON."""
+    """A text file is truncated, or is not valid JSON."""
 
 
 class WriteError(FileError):

@@ -7,15 +7,15 @@ from tokcheck.model.errors import ReadError
 MIB = 1 << 20
 
 MAX_TOKENS = 4_194_304
-# An id without a token costs a file nothing and us as much as a token. Real models pad with a few thousand.
+# An id without a token takes no room in a file, but takes memory here. Real models pad with a few thousand.
 MAX_EMPTY_TOKENS = 262_144
 MAX_MERGES = 16_777_216
 MAX_DOCUMENT_BYTES = 512 * MIB
-# Formats that hold little but tokens: 32 bytes for each at the most tokens.
+# For formats that hold little besides tokens. It allows 32 bytes for each of `MAX_TOKENS`.
 MAX_TABLE_BYTES = 128 * MIB
 MAX_TEXT_BYTES = MIB
 MAX_JSON_DEPTH = 200
-# For a library to load a tokenizer or encode a batch. Both grow with the size of what it is given.
+# What a library may spend on loading a tokenizer or encoding a batch. Bigger inputs get more on top.
 MAX_ENCODE_SECONDS = 1.5
 MAX_ENCODE_BYTES = 512 * MIB
 MAX_RENDER_SECONDS = 2.0
@@ -23,7 +23,7 @@ MAX_RENDER_BYTES = 16 * MIB
 
 
 def refuse_gaps(size: int, present: int, path: str) -> None:
-    """For a table of `size` ids, of which the file spells out only `present`."""
+    """Refuses a table of `size` ids if it is too big, or if too few of them (`present`) have a token."""
     refuse_above(MAX_TOKENS, size, "tokens", path)
     refuse_above(MAX_EMPTY_TOKENS, size - present, "ids without a token", path)
 

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Memo:
-    """Results, each under the function that made it. A copy of its owner starts with an empty one."""
+    """Cached results, keyed by the function that made them. A copy of the memo's owner starts with an empty memo."""
 
     def __init__(self) -> None:
         self._results: dict[Callable[..., Any], Any] = {}

@@ -1,4 +1,4 @@
-"""What Ollama lays over a GGUF."""
+"""An Ollama Modelfile: the template, parameters and messages that Ollama adds to a GGUF."""
 
 from __future__ import annotations
 
@@ -33,6 +33,6 @@ class Modelfile:
         return replace(self, commands=(*kept, *(Command("PARAMETER", stop, "stop") for stop in stops)))
 
     def over(self, base: Modelfile) -> Modelfile:
-        """A command replaces every inherited one of its kind."""
+        """Inherits the commands of `base`, except those of a kind that this Modelfile has too."""
         own = {(command.name, command.key) for command in self.commands if command.name not in ("FROM", "LICENSE")}
         return Modelfile((*(c for c in base.commands if (c.name, c.key) not in own), *self.commands))

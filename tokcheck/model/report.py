@@ -16,7 +16,7 @@ Verdict = Literal["identical", "equivalent", "different", "unknown"]
 
 SEVERITY_RANK: dict[str, int] = {"note": 0, "warning": 1, "error": 2}
 SCHEMA = 1
-WHOLE_FILE = "all"  # the rule of a skip that stands for every rule
+WHOLE_FILE = "all"  # as `Skip.rule`, it means that every rule was skipped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class Pair:
 
 @dataclass(frozen=True, kw_only=True)
 class Checked:
-    """An artifact that was judged, and the runtime assumed for it."""
+    """An artifact that was checked, and the runtime assumed for it."""
 
     path: str
     runtime: str
@@ -133,7 +133,7 @@ class FixReport(Report):
 
     edits: tuple[Change, ...] = ()
     written: tuple[str, ...] = ()
-    # The fingerprints of the findings that the edits leave, whether or not they were written.
+    # The fingerprints of the findings that remain after the edits, whether or not the edits were written.
     unfixed: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
 
@@ -152,7 +152,7 @@ class CheckError(TokcheckError):
 
 
 def plain_data(value: Any) -> Any:
-    """What any JSON writer and any JSON reader accept."""
+    """Converts a value to plain data that any JSON writer and reader accept."""
     if dataclasses.is_dataclass(value):
         return {item.name: plain_data(getattr(value, item.name)) for item in dataclasses.fields(value)}
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""What one call of a public function carries with it. It is passed as an argument, and nothing of it is global."""
+"""The options and shared state of one call of a public function. They are passed as an argument, never global."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tokcheck.model.progress import Display, silent
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    # The real libraries that `--engine` puts in the place of our models of them.
+    # The real libraries that `--engine` runs instead of our imitations of them.
     engines: frozenset[str] = frozenset()
     # The reference is an ancestor of the candidates, and not their source.
     is_ancestor: bool = False

@@ -21,7 +21,7 @@ def _byte_alphabet() -> str:
 
 
 BYTE_ALPHABET = _byte_alphabet()
-# `codecs` has its quick table only for an alphabet that starts with NUL.
+# `codecs` builds its fast lookup table only if the alphabet starts with NUL.
 _FROM_ALPHABET = codecs.charmap_build("\0" + BYTE_ALPHABET[1:])
 # A literal space never matches where `▁` is expected, so the two must stay distinct.
 _SWAP_SPACES = str.maketrans("▁ ", " ▁")
@@ -68,6 +68,9 @@ def spell(meaning: str, spelling: Spelling) -> str:
 
 
 def same_bracketed_name(left: str, right: str) -> bool:
-    """Converters disagree on whether BERT's `[unused0]` starts a word. No text reaches it either way."""
+    """Whether two tokens such as BERT's `[unused0]` differ at most in a leading `▁`.
+
+    Converters disagree on adding it, and no text encodes to such a token either way.
+    """
     one, other = _BRACKETED.fullmatch(left), _BRACKETED.fullmatch(right)
     return one is not None and other is not None and one[1] == other[1]

@@ -22,7 +22,7 @@ class ReorderRows:
 @dataclass(frozen=True)
 class AddToValues:
     amount: float
-    # The outcome, where it is known better than the sum: adding 1 has rounded away the low bits of small values.
+    # The exact result, if it is known. The sum can be off, because adding 1 rounds away the low bits of small values.
     exact: tuple[float, ...] | None = None
 
 

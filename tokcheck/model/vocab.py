@@ -32,11 +32,6 @@ BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 PLACEHOLDER = re.compile(r"▁?\[PAD\d+\]")
 
 
-def ids_of_kind(kinds: bytes, *wanted: Kind) -> list[int]:
-    pattern = re.compile(b"[%s]" % re.escape(bytes(wanted)))
-    return [match.start() for match in pattern.finditer(kinds)]
-
-
 @dataclass(frozen=True)
 class Matching:
     """How an added token is found in text."""
@@ -66,7 +61,7 @@ class Vocab:
         return first_ids(self)
 
     def find(self, text: str) -> int | None:
-        """For a single lookup, which a scan answers sooner than `index` is built."""
+        """The first id of a text. For a single lookup, this scan is faster than building `index`."""
         try:
             return self.texts.index(text)
         except ValueError:
@@ -108,6 +103,11 @@ class Vocab:
     def is_placeholder(self, token_id: int) -> bool:
         """Whether this is filler: what a converter writes for an id that has no token."""
         return not self.texts[token_id] or PLACEHOLDER.fullmatch(self.texts[token_id]) is not None
+
+
+def ids_of_kind(kinds: bytes, *wanted: Kind) -> list[int]:
+    pattern = re.compile(b"[%s]" % re.escape(bytes(wanted)))
+    return [match.start() for match in pattern.finditer(kinds)]
 
 
 @memoized

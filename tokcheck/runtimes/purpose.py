@@ -35,7 +35,7 @@ class Purpose(Enum):
 
 
 def purpose_by_name(name: str) -> Purpose | None:
-    """These kinds can have the very files of a chat model, template included."""
+    """Guesses from the name, because embedding, speech and base models can have the same files as a chat model."""
     if "embed" in name.lower():
         return Purpose.EMBEDDING
     if _TUNED_NAME.search(name):

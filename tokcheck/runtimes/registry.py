@@ -40,7 +40,7 @@ def all_runtimes() -> list[type[Runtime]]:
 
 
 def open_named(name: str) -> Artifact | None:
-    """The model of that name, if a runtime holds it itself and it is no file."""
+    """Asks each runtime to open a name that is not a file, such as a server's address."""
     return next(filter(None, (runtime.open(name) for runtime in all_runtimes())), None)
 
 
@@ -50,7 +50,7 @@ def resolve(artifact: Artifact) -> Model:
 
 
 def engine_names(names: str | Iterable[str]) -> frozenset[str]:
-    """The values of `--engine`, once they are known to be installed."""
+    """Validates the values of `--engine`. Raises `UsageError` for one that is unknown or not installed."""
     chosen = frozenset([names] if isinstance(names, str) else names)
     libraries = {library.name: library for runtime in all_runtimes() if (library := runtime.real_library)}
     for name in chosen:
@@ -62,7 +62,7 @@ def engine_names(names: str | Iterable[str]) -> frozenset[str]:
 
 
 def with_real_engine(model: Model, names: Collection[str]) -> Model:
-    """Edits made in memory are still tried on our own model, since a library loads only files."""
+    """Lets the real library encode, if `--engine` names it. It loads only files, so edited copies do not use it."""
     library = model.runtime.real_library
     if library is None or library.name not in names:
         return model

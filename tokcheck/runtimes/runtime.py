@@ -53,7 +53,7 @@ class Encoder(Protocol):
 
 
 class RealLibrary(NamedTuple):
-    """What `--engine NAME` runs in the place of our model of it."""
+    """The library that `--engine NAME` runs instead of our imitation of it."""
 
     name: str
     module: str
@@ -79,7 +79,7 @@ class Runtime(ABC):
 
     @classmethod
     def open(cls, name: str) -> Artifact | None:
-        """For a model that is no file, such as a server. None if the name is not one of this runtime's."""
+        """Opens a model that is not a file, such as a server. Returns None if the name is not for this runtime."""
         return None
 
     @classmethod
@@ -121,7 +121,7 @@ class Runtime(ABC):
         return {f"{role}_token": model.text_of(model.id_of(role)) for role in ENDS}
 
     def is_built_in_format(self, template: str) -> bool:
-        """Whether this is no template, but the name of a chat format in the runtime's code."""
+        """Whether the text is just the name of a chat format in the runtime's code, and not a Jinja template."""
         return False
 
     def render(self, model: Model, name: str, variables: Mapping[str, str]) -> Rendered:
@@ -132,7 +132,7 @@ class Runtime(ABC):
         return purpose_by_name(PurePath(model.path).name) or Purpose.UNKNOWN
 
     def reloaded(self, model: Model, source: Model) -> tuple[Model, str] | None:
-        """If the tool that made `model` runs its source unlike the source's files say: that source, and why."""
+        """Returns `source` as the tool that made `model` ran it, and the reason, if that is not what its files say."""
         return None
 
     def config(self, model: Model) -> ModelConfig | None:
@@ -143,7 +143,7 @@ class Runtime(ABC):
         return []
 
     def tensors(self, model: Model) -> Iterable[StoredTensor]:
-        """Only headers are read here."""
+        """Lists the tensors. It reads only their headers."""
         return ()
 
     def lacks_shards(self, model: Model) -> bool:
@@ -151,7 +151,7 @@ class Runtime(ABC):
         return False
 
     def layout(self, model: Model) -> Layout | None:
-        """None unless every file of the weights is there, and has tensors named by layer."""
+        """The layers that the tensors' names show. None if a weights file is missing, or no name has a layer number."""
         return None
 
     def embedding_name(self, model: Model) -> str | None:
@@ -163,7 +163,7 @@ class Runtime(ABC):
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The steps around the table. Only values from one library can be compared with each other."""
+    """The steps that turn text into tokens. Two pipelines can be compared only if they come from the same library."""
 
     algorithm: str  # "bpe" merges by rank, "spm" by score; "unigram", "wordpiece", ...
     normalizer: Any = None
@@ -213,7 +213,7 @@ class Model:
     add_eos: Setting[bool] | None = None
     stops: Mapping[int, Setting[int]] | None = None
     templates: Mapping[str, Setting[str]] | None = None
-    # Tokens that a folder's side files add or mark, which a converter may rightly follow.
+    # Tokens that a folder's side files add or mark as special. A converter may rightly include them.
     side_tokens: Mapping[int, str] = field(default_factory=dict)
     # Whether the artifact says how special tokens are cut out of text.
     parses_specials: bool = True
@@ -266,7 +266,7 @@ class Model:
         return _Encodings()
 
     def encode_many(self, texts: Sequence[str]) -> list[Ids]:
-        """Without BOS and EOS. Results are remembered, so this is for probes and not for corpora."""
+        """Encodes without adding BOS or EOS. The results are cached, so use it for probes and not for a corpus."""
         if error := self.encode_error:
             raise error
         known = self._encodings.by_text

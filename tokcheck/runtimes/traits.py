@@ -26,7 +26,7 @@ class Traits:
     matches_added_tokens_raw: bool = False
     # It aborts on a character for which a SentencePiece vocabulary has no byte token.
     aborts_without_byte_token: bool = False
-    # It works on bytes and has a token for each, so no text is beyond a sound file.
+    # It works on bytes and has a token for each, so a healthy file can encode any text.
     covers_every_byte: bool = False
     # It refuses to load a merge whose parts or result are no tokens.
     checks_merges: bool = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-# Each is found again in a rendering, so no template may hold one by chance.
+# The rules look for these texts in the output, so they must be ones that no template contains by chance.
 SYSTEM = "Speak like a lighthouse keeper."
 QUESTION = "When does the ferry leave?"
 ANSWER = "It leaves at dawn."
@@ -35,9 +35,9 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
     messages: tuple[dict[str, Any], ...]
     add_generation_prompt: bool = True
     tools: tuple[dict[str, Any], ...] = ()
-    # What every chat model must handle.
+    # Whether every chat model must handle this conversation.
     is_common: bool = False
-    # What a working template passes on, in this order.
+    # The texts that a working template must output, in this order.
     contents: tuple[str, ...] = ()
 
     @property

@@ -15,17 +15,17 @@ _MOST_TEMPLATES = 64
 
 
 def render(model: Model, name: str, tokens: Mapping[str, str] | None = None) -> Rendered:
-    """`tokens` stands in for the model's own special tokens."""
+    """Renders the template of that name. `tokens`, if given, replaces the model's own special tokens."""
     return model.runtime.render(model, name, model.runtime.template_variables(model) if tokens is None else tokens)
 
 
 def renderable(model: Model) -> list[str]:
-    """The names of the templates, less those that only name a format in the runtime's code."""
+    """The names of the Jinja templates. A template that only names a built-in format is left out."""
     return [name for name, text in model.template_texts.items() if not model.runtime.is_built_in_format(text)]
 
 
 def render_each(model: Model, tokens: Mapping[str, str] | None = None) -> Iterator[tuple[str, Rendered]]:
-    """Every Jinja template. They share one allowance of time, however many there are."""
+    """Renders every Jinja template, within one time limit for all of them."""
     spent = 0.0
     for place, name in enumerate(renderable(model)):
         if spent >= MAX_RENDER_SECONDS or place >= _MOST_TEMPLATES:
@@ -36,7 +36,7 @@ def render_each(model: Model, tokens: Mapping[str, str] | None = None) -> Iterat
 
 
 def encode_rendering(model: Model, text: str) -> list[int]:
-    """The text's own ids, with nothing added."""
+    """Encodes a rendered chat, without adding BOS or EOS."""
     if len(text) > LONGEST_PROMPT:
         raise UnsupportedError(f"the chat template writes {len(text):,} characters for a short conversation")
     ids = model.encode(text)
@@ -50,7 +50,10 @@ def adds_bos_in_chat(model: Model) -> bool:
 
 
 def prompt_ids(model: Model, text: str) -> list[int]:
-    """A runtime that adds a BOS or an EOS of its own first takes one off the very start or end of the text."""
+    """The ids that the model receives for a rendered chat.
+
+    A runtime that adds its own BOS or EOS first removes one from the very start or end of the text.
+    """
     before: list[int] = []
     after: list[int] = []
     bos, eos = model.id_of("bos"), model.id_of("eos")

@@ -17,7 +17,7 @@ def start_renderer() -> None:
 
 
 def render_template(source: str, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
-    """`tokens` are the variables such as `bos_token`."""
+    """Renders a template over every conversation. `tokens` holds the variables such as `bos_token`."""
     if len(source.encode("utf-8", "replace")) > MAX_TEXT_BYTES:
         return Rendered(fatal=Failure("runaway", f"is longer than {MAX_TEXT_BYTES // MIB} MiB"))
     known = _renderings_of(source)

@@ -1,4 +1,4 @@
-"""What comes back from the sandbox."""
+"""The results that the sandbox sends back, and the limits under which it runs."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ class Rendered:
     failures: Mapping[str, Failure] = field(default_factory=dict)
     # Why nothing at all was rendered.
     fatal: Failure | None = None
-    # The Python attributes and the files that it reaches for.
+    # The Python attributes and the files that the template tries to access.
     internals: tuple[str, ...] = ()
-    # It renders only when tools are passed, so they were passed throughout.
+    # The template renders only when it is given tools, so every conversation was rendered with them.
     needs_tools: bool = False
     seconds: float = 0.0

@@ -1,4 +1,4 @@
-"""The child's side of rendering: one template over all conversations, within the limits."""
+"""The Jinja sandbox, set up as transformers does it. It runs in a child process, within time and memory limits."""
 
 from __future__ import annotations
 
@@ -34,6 +34,10 @@ _INTERNAL = re.compile(r"__\w+__|gi_frame|gi_code|f_globals|f_builtins")
 _FILE_TAGS = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
 
 
+class DeclinedError(TemplateError):
+    """The template called `raise_exception`."""
+
+
 class _TooLongError(Exception):
     pass
 
@@ -61,7 +65,7 @@ class Renderer:
     def render(self, source: str, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
         started, sandbox = time.process_time(), Sandbox()
         try:
-            rendered = _render_either_way(_compile(sandbox, source), tokens, with_tools)
+            rendered = _render_with_tools_if_needed(_compile(sandbox, source), tokens, with_tools)
         except _NotCompiledError as error:
             rendered = Rendered(fatal=_failure("syntax", str(error)))
         except tuple(_RUNAWAYS) as error:
@@ -86,7 +90,7 @@ def _compile(sandbox: Sandbox, source: str) -> Template:
         raise _NotCompiledError(str(error)) from None
 
 
-def _render_either_way(template: Template, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
+def _render_with_tools_if_needed(template: Template, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
     rendered = _render_all(template, tokens, with_tools)
     if "question" in rendered.failures and "tools" in rendered.texts:
         return replace(_render_all(template, tokens, True), needs_tools=True)
@@ -124,10 +128,6 @@ def _failure(kind: FailureKind, message: str) -> Failure:
     return Failure(kind, shorten(message, _LONGEST_MESSAGE))
 
 
-class DeclinedError(TemplateError):
-    """The template called `raise_exception`."""
-
-
 class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
@@ -137,14 +137,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.reached: list[str] = []
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """Sees the names that are put together while rendering."""
+        """Records internal attributes whose names are computed while rendering, which `internals_in` cannot see."""
         if _INTERNAL.fullmatch(attr) and attr not in self.reached:
             self.reached.append(attr)
         return super().is_safe_attribute(obj, attr, value)
 
 
 def internals_in(tree: nodes.Template) -> Iterator[str]:
-    """Also covers the branches that no conversation of ours takes."""
+    """The Python internals and files that a template refers to, even in branches that no conversation takes."""
     names = [node.attr for node in tree.find_all(nodes.Getattr)]
     keys = [node.arg for node in tree.find_all(nodes.Getitem)]
     for node in tree.find_all(nodes.Filter):
@@ -171,7 +171,7 @@ class _GenerationTag(Extension):
 
 
 class _DictMaker:
-    """The class itself would lend out methods such as `update`, which change what they are given."""
+    """Stands in for `dict`. The real class would expose `dict.update`, with which a template could change its input."""
 
     def __call__(self, /, *pairs: Any, **values: Any) -> dict[Any, Any]:
         return dict(*pairs, **values)

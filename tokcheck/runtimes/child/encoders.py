@@ -33,7 +33,7 @@ class InstalledLibrary(Runtime):
 
 
 class RemoteEncoder:
-    """A real runtime, chosen with `--engine`. Its processor time is limited, and its memory is not."""
+    """Encodes with a real runtime, chosen with `--engine`. Its processor time is limited, and its memory is not."""
 
     def __init__(self, library: RealLibrary, factory: str, *arguments: Any) -> None:
         self._remote = Remote(library.name, factory, *arguments, library=library.module, allowance=_REAL_LOADING)
@@ -47,6 +47,8 @@ class RemoteEncoder:
 
 
 class _Patterns:
+    """Shared by the encoders that run the same regular expressions. `death` says how those killed a child."""
+
     death: str | None = None
 
 
@@ -54,7 +56,10 @@ _patterns_in_use: WeakValueDictionary[str, _Patterns] = WeakValueDictionary()
 
 
 class BoundedEncoder:
-    """Runs a file's own patterns, within an allowance. A pattern that has crashed the child is not run again."""
+    """Encodes with a library under time and memory limits, because a file's regular expressions may never finish.
+
+    Once the child has died, later calls fail at once.
+    """
 
     def __init__(self, library: str, factory: str, *arguments: Any, size: int) -> None:
         """`size` is roughly that of the file, in bytes."""
@@ -65,7 +70,7 @@ class BoundedEncoder:
         self._patterns = _Patterns()
 
     def running(self, patterns: str) -> BoundedEncoder:
-        """Names what it runs, so that each edited copy of a tokenizer does not wait out the same patterns."""
+        """Names the patterns that this encoder runs. If they time out, edited copies that keep them fail at once."""
         self._patterns = _patterns_in_use.setdefault(patterns, self._patterns)
         return self
 
@@ -73,7 +78,7 @@ class BoundedEncoder:
         if death := self._death or self._patterns.death:
             raise RunawayError(death)
         try:
-            if not self._is_loaded:  # a call of its own, so that a death in loading is not blamed on the patterns
+            if not self._is_loaded:  # load separately, so that a crash in loading is not blamed on the patterns
                 self._remote.call("encode_many", [], False)
                 self._is_loaded = True
             return list(self._remote.call("encode_many", list(texts), add_special, allowance=_allowance_for(texts)))
@@ -102,6 +107,7 @@ class Rewriting:
 
 @cache
 def runtime_name(package: str) -> str:
+    """The package's name with its installed version, as reports show it."""
     spec = find_spec(package) if package.isidentifier() else None
     # Asking `importlib.metadata` costs 40 ms, so first look beside the package.
     beside = os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else None

@@ -1,4 +1,4 @@
-"""The real `tokenizers`, `sentencepiece` and `tiktoken`. These classes live in a child process."""
+"""Wrappers around the real tokenizer libraries, llama.cpp and transformers. They run in a child process."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from tokcheck.model.errors import EncodeError, UnsupportedError
 
-# How `tokenizers` 1.x turns down a sound file that 0.2x runs.
+# The messages with which `tokenizers` 1.x refuses a valid file that 0.2x runs.
 _DROPPED_IN_VERSION_1 = re.compile(r"v1 cannot load|not supported")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # These come from the machine or the installation, whichever model is loaded.
@@ -22,7 +22,7 @@ _OUR_FAULTS = (*MACHINE_FAULTS, AttributeError, NameError, TypeError)
 
 @contextmanager
 def refusing(but_not: tuple[type[Exception], ...] = _OUR_FAULTS) -> Iterator[None]:
-    """An exception inside this is the library's refusal of the model. One outside it is a failure of tokcheck."""
+    """Treats an exception in the block as the library refusing the model. Anywhere else, it is tokcheck's failure."""
     try:
         yield
     except but_not:
@@ -34,7 +34,7 @@ def refusing(but_not: tuple[type[Exception], ...] = _OUR_FAULTS) -> Iterator[Non
 def each_or_none(
     encode: Callable[[str], list[int]], texts: Sequence[str], but_not: tuple[type[Exception], ...] = _OUR_FAULTS
 ) -> list[list[int] | None]:
-    """None for each text on which the library fails."""
+    """Encodes each text, and gives None for those on which the library fails."""
     results: list[list[int] | None] = []
     for text in texts:
         try:
@@ -48,7 +48,7 @@ def each_or_none(
 
 
 def _ready(tokenizer: Any) -> Any:
-    """Saved truncation and padding are findings of their own, and would mask every other difference."""
+    """Turns off saved truncation and padding. They have their own rules, and would hide every other difference."""
     if hasattr(tokenizer, "compile"):  # 1.x
         tokenizer.truncation = tokenizer.padding = None
         return tokenizer.compile()

@@ -1,4 +1,4 @@
-"""The child's side of `worker`."""
+"""The child process's side of `worker`: it answers the parent's calls, within limits on time and memory."""
 
 from __future__ import annotations
 
@@ -27,8 +27,13 @@ _WINDOWS_OUT_OF_TIME, _WINDOWS_ABORT, _WINDOWS_FIRST_FAULT = 124, 3, 0xC0000000
 _RESIDENT_BYTES = 1 << 29
 
 
+class Allowance(NamedTuple):
+    seconds: float  # of processor time, so that a busy machine does not make a healthy file fail
+    memory: int | None = None  # in bytes, on top of what the child holds already
+
+
 def serve(modules: Sequence[str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     warnings.simplefilter("ignore")  # under PYTHONWARNINGS=error a library's warning would look like a refusal
     replies = _take_standard_output()
     _send(replies, _import_all(modules))
@@ -82,7 +87,7 @@ def _call(target: Any, name: str, arguments: tuple[Any, ...]) -> Any:
 
 
 def _attempt(work: Callable[[], Any], allowance: Allowance | None) -> tuple[bool, Any]:
-    """Whether it succeeded, and the result or the error. What the work does not blame on the model is our failure."""
+    """Returns (True, result) or (False, error). An unexpected exception is reported as our failure, not the model's."""
     try:
         with within(allowance):
             return True, work()
@@ -94,11 +99,6 @@ def _attempt(work: Callable[[], Any], allowance: Allowance | None) -> tuple[bool
         return False, WorkerError("a child process ran out of memory")
     except Exception as error:
         return False, internal_error(error)
-
-
-class Allowance(NamedTuple):
-    seconds: float  # of processor time, so that a busy machine condemns no file
-    memory: int | None = None  # in bytes, on top of what the child holds already
 
 
 @contextmanager
@@ -124,7 +124,7 @@ def has_crashed(status: int) -> bool:
 
 
 def is_memory_short(allowance: Allowance) -> bool:
-    """Whether the user's own limit (`ulimit`) may be reached before the allowance, and so by a healthy model."""
+    """Whether the user's `ulimit` is so low that even a healthy model could run out of memory within the allowance."""
     if sys.platform == "win32":
         return False
     import resource

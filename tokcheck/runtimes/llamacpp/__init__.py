@@ -1,1 +1,1 @@
-"""A model of llama.cpp's vocabulary loader, encoder and decoder, exact on damaged vocabularies too."""
+"""A GGUF as llama.cpp runs it. The vocabulary loader, encoder and decoder match it on damaged files too."""

@@ -30,7 +30,7 @@ class _Keys(NamedTuple):
         return next((Setting(self.header.value(place.key), place) for place in places), None)
 
     def default(self, name: str, value: T | None) -> Setting[T] | None:
-        """None too if the key is there in a form that we do not compare, such as one value a layer."""
+        """llama.cpp's default for a key. None if the file has the key in any form, such as one value for each layer."""
         return None if value is None or self.get(name) else Setting(value, self.locate(name), "default")
 
 
@@ -68,7 +68,7 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
 
 
 def _layers(keys: _Keys) -> Setting[int] | None:
-    """Without the layers that predict further tokens, which a config counts apart."""
+    """The number of layers, without those for multi-token prediction, which config.json counts separately."""
     blocks, extra = integer(keys.get("block_count")), integer(keys.get("nextn_predict_layers"))
     return (
         replace(blocks, value=blocks.value - extra.value, origin="default")

@@ -1,4 +1,4 @@
-"""What ggml demands of a GGUF's tensor list, before llama.cpp looks at any value."""
+"""A GGUF's tensor list: what ggml requires of it, and where each tensor's data lies."""
 
 from __future__ import annotations
 

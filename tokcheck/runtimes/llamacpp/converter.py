@@ -17,6 +17,8 @@ SENTENCEPIECE_FILE = "tokenizer.model"
 
 
 class Route(Enum):
+    """The source from which the converter builds the vocabulary."""
+
     SENTENCEPIECE = "tokenizer.model"
     WITHOUT_SCORES = "a byte-fallback tokenizer.json"
     BYTE_LEVEL = "a byte-level tokenizer"
@@ -29,7 +31,7 @@ def architecture(folder: Artifact) -> str | None:
 
 
 def route_of(folder: Artifact) -> Route | None:
-    """None for an architecture whose steps are not modelled."""
+    """The converter's route for this folder, or None if tokcheck does not know it for the architecture."""
     name, files = architecture(folder), {*folder.parts, *folder.unreadable}
     if name in facts.LIKE_LLAMA.split():
         return _llama_route(folder, files)
@@ -54,6 +56,7 @@ def _llama_route(folder: Artifact, files: set[str]) -> Route:
 
 
 def probe_hash(model: Model) -> str:
+    """The hash of the ids of the converter's test text, from which it chooses `pre`."""
     ids = model.encode(facts.PROBE, add_special=True) or []
     if (adds := _in_version_4(model.add_bos)) is not None:
         ids = [model.id_of("bos") or 0, *ids] if adds else ids[1:]
@@ -63,7 +66,7 @@ def probe_hash(model: Model) -> str:
 
 
 def _in_version_4(flag: Setting[bool] | None) -> bool | None:
-    """None where both versions agree."""
+    """The flag's value under transformers 4, or None if version 5 has the same."""
     return flag.alternatives[0] if flag and flag.alternatives else None
 
 
@@ -72,7 +75,7 @@ def pre_written(model: Model) -> str | None:
 
 
 def stops_lost(model: Model) -> list[int]:
-    """The converter writes one EOS. Any other stop survives only if llama.cpp knows it by name."""
+    """The stop tokens that conversion loses. It writes one EOS, and llama.cpp finds others only by their names."""
     by_role = (text for role in llamacpp.STOP_ROLES for text in llamacpp.ROLE_NAMES.get(role, ()))
     known = {*llamacpp.STOP_NAMES, *by_role}
     kept = _eos_written(model)

@@ -118,7 +118,7 @@ class LlamaCpp(Runtime):
         matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
         vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
         if not loaded.refusals:
-            vocab.memo.get(first_ids, lambda: loaded.index)  # built already, and without duplicates it is the same
+            vocab.memo.get(first_ids, lambda: loaded.index)  # reuse it: with no duplicates, the two are equal
         # The first file of a split may hold no tensors either, and a load log lists none.
         is_vocabulary_only = not (header.tensors or artifact.logged) and shard_count(header) == 1
         return Model(
@@ -129,11 +129,7 @@ class LlamaCpp(Runtime):
             _pipeline(header, loaded),
             _LOCATIONS,
             {
-                role: Setting(
-                    loaded.ids[role],
-                    Location(keys.ROLE_KEYS[role]),
-                    loaded.id_origins.get(role, "default"),
-                )
+                role: Setting(loaded.ids[role], Location(keys.ROLE_KEYS[role]), loaded.id_origins.get(role, "default"))
                 for role in keys.ROLE_KEYS
             },
             add_bos=_flag(header, "add_bos", loaded.add_bos),
@@ -154,7 +150,7 @@ class LlamaCpp(Runtime):
         remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:LlamaCpp", os.fsencode(path))
         try:
             real_stops = remote.ask("stops")
-        except EncodeError:  # it does not load, and our own model says why
+        except EncodeError:  # the file does not load, and `model.refusals` already says why
             return replace(model, runtime=_RealLlamaCpp(remote, self))
         real = _RealLlamaCpp(_SurvivingAborts(remote), self)
         return replace(model, runtime=real, stops=with_known_origins(model, real_stops), refusals=())
@@ -171,7 +167,9 @@ class LlamaCpp(Runtime):
         return super().render(model, name, variables)
 
     def purpose(self, model: Model) -> Purpose:
-        return refined_by_name(_by_keys(model.artifact), model.artifact.content.value("general.name", str) or "")
+        return refined_by_name(
+            _purpose_by_keys(model.artifact), model.artifact.content.value("general.name", str) or ""
+        )
 
     def config(self, model: Model) -> ModelConfig | None:
         return gguf_config(model.artifact)
@@ -232,72 +230,6 @@ class _SurvivingAborts:
         return self.encode_many(texts[:half], add_special) + self.encode_many(texts[half:], add_special)
 
 
-def with_known_origins(model: Model, stops: Iterable[int]) -> dict[int, Setting[int]]:
-    """The stops that llama.cpp itself reported. One that no key explains was found by its name."""
-    known = model.stops or {}
-    return {i: known.get(i, Setting(i, model.locate("tokens"), "name")) for i in stops}
-
-
-def _by_keys(gguf: Artifact) -> Purpose:
-    value = gguf.content.value
-    if (architecture := value("general.architecture", str)) is None:
-        return Purpose.UNKNOWN
-    if value(f"{architecture}.pooling_type") or "embed" in architecture:
-        return Purpose.EMBEDDING
-    if value(f"{architecture}.attention.causal") is False or _ENCODER_ARCHITECTURE.search(architecture):
-        return Purpose.ENCODER
-    if SPEECH_NAME.search(architecture):
-        return Purpose.SPEECH
-    return Purpose.ENCODER_DECODER if architecture.startswith("t5") else Purpose.DECODER
-
-
-@memoized
-def _tables_of(artifact: Artifact) -> tuple[LlamaVocab, MergeTable]:
-    """Loaded once, so that the encoder and the rules work on the same merge table."""
-    return _load_sharing_tables(artifact.content.metadata)
-
-
-def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTable]:
-    """An edit of a small key leaves the columns, the merge ranks and the words encoded so far as they were."""
-    shared = _first_tables(metadata[keys.TOKENS_KEY]) if keys.TOKENS_KEY in metadata else []
-    inputs = [metadata.get(key) for key in _TABLE_INPUTS]
-    if shared and shared[0].inputs == inputs:
-        return load_vocab(metadata, shared[0].tokens), shared[0].merges
-    loaded = load_vocab(metadata)
-    merges = MergeTable(loaded.merges or (), loaded.index)
-    if not shared:
-        shared.append(_Tables(inputs, loaded.table, merges))
-    return loaded, merges
-
-
-class _Tables(NamedTuple):
-    inputs: list[keys.Field | None]
-    tokens: TokenTable
-    merges: MergeTable
-
-
-@memoized
-def _first_tables(tokens: keys.Field) -> list[_Tables]:
-    """Holds the first tables that were loaded with this token list, for the edited copies that keep the list."""
-    return []
-
-
-def merge_table(model: Model) -> MergeTable:
-    return _tables_of(model.artifact)[1]
-
-
-def needs_pre(model: Model) -> bool:
-    """Whether `tokenizer.ggml.pre` decides how this model splits text."""
-    return model.artifact.format is Format.GGUF and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
-
-
-def relabelled(model: Model) -> Callable[[str], BatchEncoder]:
-    """Gives the encoder that the file would have under another `pre`. All of them share one set of tables."""
-    metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
-    encoder = Encoder(*_load_sharing_tables(metadata))
-    return lambda name: BatchEncoder(encoder.with_pre(name))
-
-
 def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
     is_bpe = loaded.algorithm == "bpe"
     splitter = PRE_TOKENIZERS.get(loaded.pre or "default") if is_bpe else None
@@ -331,3 +263,69 @@ def _templates(header: Header) -> dict[str, Setting[str]]:
         for key, found in header.metadata.items()
         if (key == keys.TEMPLATE_KEY or key.startswith(keys.TEMPLATE_KEY + ".")) and isinstance(found.value, str)
     }
+
+
+def _purpose_by_keys(gguf: Artifact) -> Purpose:
+    value = gguf.content.value
+    if (architecture := value("general.architecture", str)) is None:
+        return Purpose.UNKNOWN
+    if value(f"{architecture}.pooling_type") or "embed" in architecture:
+        return Purpose.EMBEDDING
+    if value(f"{architecture}.attention.causal") is False or _ENCODER_ARCHITECTURE.search(architecture):
+        return Purpose.ENCODER
+    if SPEECH_NAME.search(architecture):
+        return Purpose.SPEECH
+    return Purpose.ENCODER_DECODER if architecture.startswith("t5") else Purpose.DECODER
+
+
+def with_known_origins(model: Model, stops: Iterable[int]) -> dict[int, Setting[int]]:
+    """Gives an origin to each stop that llama.cpp itself reported. If no key explains one, it was found by name."""
+    known = model.stops or {}
+    return {i: known.get(i, Setting(i, model.locate("tokens"), "name")) for i in stops}
+
+
+class _Tables(NamedTuple):
+    inputs: list[keys.Field | None]
+    tokens: TokenTable
+    merges: MergeTable
+
+
+@memoized
+def _first_tables(tokens: keys.Field) -> list[_Tables]:
+    """Holds the first tables that were loaded with this token list, for the edited copies that keep the list."""
+    return []
+
+
+@memoized
+def _tables_of(artifact: Artifact) -> tuple[LlamaVocab, MergeTable]:
+    """Loaded once, so that the encoder and the rules work on the same merge table."""
+    return _load_sharing_tables(artifact.content.metadata)
+
+
+def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTable]:
+    """Loads a vocabulary. An edited copy reuses the original's token and merge tables if their keys are unchanged."""
+    shared = _first_tables(metadata[keys.TOKENS_KEY]) if keys.TOKENS_KEY in metadata else []
+    inputs = [metadata.get(key) for key in _TABLE_INPUTS]
+    if shared and shared[0].inputs == inputs:
+        return load_vocab(metadata, shared[0].tokens), shared[0].merges
+    loaded = load_vocab(metadata)
+    merges = MergeTable(loaded.merges or (), loaded.index)
+    if not shared:
+        shared.append(_Tables(inputs, loaded.table, merges))
+    return loaded, merges
+
+
+def merge_table(model: Model) -> MergeTable:
+    return _tables_of(model.artifact)[1]
+
+
+def needs_pre(model: Model) -> bool:
+    """Whether `tokenizer.ggml.pre` decides how this model splits text."""
+    return model.artifact.format is Format.GGUF and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
+
+
+def relabelled(model: Model) -> Callable[[str], BatchEncoder]:
+    """Gives the encoder that the file would have under another `pre`. All of them share one set of tables."""
+    metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
+    encoder = Encoder(*_load_sharing_tables(metadata))
+    return lambda name: BatchEncoder(encoder.with_pre(name))

@@ -60,7 +60,7 @@ class ModelConfig:
     rope: Rope = field(default_factory=Rope)
     tool_version: Setting[str] | None = None  # of the quantizer that made the folder
 
-    # A converter restated the settings under names of its own. The runtime's code for the architecture then decides
+    # A converter copied the settings to keys of its own, as in a GGUF. The runtime's code for the architecture decides
     # which of them apply, and it refuses tensors for which it has no place.
     is_restated: bool = False
     # Rope scaling by frequency is stored as tensors, and only a few types of scaling exist.

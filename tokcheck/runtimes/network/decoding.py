@@ -1,4 +1,4 @@
-"""Rows of bytes to float32."""
+"""Converts the stored bytes of tensor rows to float32, and float32 back to bytes."""
 
 from __future__ import annotations
 
@@ -62,6 +62,7 @@ def from_scaled_int8(codes: Bytes, scales: Bytes) -> Floats:
 
 @cache
 def gguf_module(name: str) -> ModuleType:
+    """Imports one module of the `gguf` package without running the package's slow `__init__`."""
     if _ALIAS not in sys.modules:
         found = None if "gguf" in sys.modules else importlib.util.find_spec("gguf")
         package = ModuleType(_ALIAS)

@@ -37,7 +37,7 @@ class Conflict(NamedTuple):
 
 
 def layout_of(tensors: Iterable[tuple[str, int | None]]) -> Layout | None:
-    """From each tensor's name and, if it is a matrix, its number of rows."""
+    """Takes each tensor's name and, for a matrix, its number of rows. Returns None if no name has a layer number."""
     found = [(match, rows) for name, rows in tensors if (match := _IN_LAYER.fullmatch(name))]
     first = {
         _GGUF_NAMES.get(match[2], match[2]): Matrix(match[0], rows)
@@ -55,7 +55,7 @@ def fits(config: ModelConfig, layout: Layout) -> bool:
 
 
 def conflicts(config: ModelConfig, layout: Layout) -> Iterator[Conflict]:
-    """The first layer's matrices that have other rows than the settings call for."""
+    """The first layer's matrices whose number of rows does not match the settings."""
     for part, settings, expected in _expected_rows(config):
         if (matrix := layout.first.get(part)) and matrix.rows != expected:
             yield Conflict(matrix, expected, settings)

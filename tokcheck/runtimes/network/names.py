@@ -40,7 +40,7 @@ def _matrix(tensor: StoredTensor | None) -> StoredTensor | None:
 
 
 def by_gguf_name(model: Model, architecture: str) -> dict[str, StoredTensor]:
-    """Leaves out what is no part of the text model."""
+    """The text model's tensors, keyed by the names that a GGUF gives them."""
     tensors = {name: tensor for name, tensor in model.tensors.items() if all(tensor.shape)}
     if model.config and (model.config.is_restated or model.config.is_built_in):
         return tensors

@@ -1,4 +1,4 @@
-"""Rope scaling that divides each frequency by a number of its own. A config describes these; a GGUF has tensors."""
+"""Rope scaling with a separate factor for each frequency. A config describes the factors, and a GGUF stores them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MOST_FACTORS = 4096
 
 
 def factors_of(model: Model, config: ModelConfig) -> Factors:
-    """By the name of the GGUF tensor. Raises `UnsupportedError` if they cannot be told."""
+    """The factors, keyed by their GGUF tensor's name. Raises `UnsupportedError` if they cannot be worked out."""
     rope = config.rope
     if config.has_factor_tensors:
         return _stored(model)
@@ -37,7 +37,7 @@ def _stored(model: Model) -> Factors:
 
 
 def _llama3_factors(rope: Rope) -> tuple[float, ...]:
-    """Short waves stay, long ones are stretched by the factor, and those between are blended."""
+    """Short wavelengths are unchanged, long ones are stretched by the factor, and those between are interpolated."""
     needed = (rope.theta, rope.dimensions, rope.factor, rope.original_context, rope.low_frequency, rope.high_frequency)
     values = [setting.value for setting in needed if setting and setting.value]
     if len(values) < len(needed) or values[1] > _MOST_FACTORS or values[0] < 1:
@@ -49,7 +49,7 @@ def _llama3_factors(rope: Rope) -> tuple[float, ...]:
 
 
 def effective_rope(config: ModelConfig) -> Rope:
-    """With what transformers derives filled in, and a scaling that changes nothing counted as none."""
+    """The rope settings with transformers' derived values filled in. A scaling that changes nothing counts as none."""
     rope = config.rope
     if rope.scaling and rope.kind in ("linear", "yarn") and rope.factor and rope.factor.value in (0, 1):
         return replace(rope, scaling=replace(rope.scaling, value=NO_SCALING))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # Reading across a gap this small costs less than another request.
 _BRIDGED_BYTES = 16 << 10
-# Several rules sample the same rows.
+# How many decoded values a tensor caches, since several rules sample the same rows.
 _REMEMBERED_VALUES = 1 << 22
 
 
@@ -37,7 +37,7 @@ class Plane(NamedTuple):
     row_bytes: int
 
     def read(self, rows: list[int]) -> Bytes:
-        """`rows` ascend, without repeats."""
+        """Reads the bytes of `rows`, which must ascend without repeats."""
         import numpy as np
 
         parts = []
@@ -67,11 +67,11 @@ class StoredTensor:
     shape: tuple[int, ...]  # slowest-varying first, as in numpy
     type_name: str
     planes: tuple[Plane, ...]
-    # From the rows' bytes in each plane. None for a type that we cannot decode.
+    # Takes the rows' bytes from each plane and returns their values. None for a type that we cannot decode.
     decode: Callable[..., Floats] | None
     file: str = ""  # within a folder or a split GGUF
     changes: tuple[ReorderRows | AddToValues, ...] = ()
-    # Of the rows read so far, by whichever rule.
+    # The rows that hold NaN or infinity, among those that any rule has read so far.
     non_finite_rows: set[int] = field(default_factory=set, init=False, repr=False)
     _remembered: dict[int, Floats] = field(default_factory=dict, init=False, repr=False)
 
@@ -124,7 +124,7 @@ class StoredTensor:
             raise UnsupportedError("the tensor data is cut short")
 
     def decoded(self, rows: list[int]) -> Floats:
-        """As stored, without the changes. `rows` ascend, without repeats."""
+        """Decodes `rows` as stored, ignoring `changes`. They must ascend without repeats."""
         import numpy as np
 
         assert self.decode is not None

@@ -87,7 +87,7 @@ def encoder_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after
 
 
 def _roles(proto: Any, vocab: Vocab) -> dict[Role, Setting[int | None]]:
-    """The library finds these by name, and only among control tokens."""
+    """The ids of the special tokens. The library finds BOS, EOS and PAD by name, and only among control tokens."""
     roles: dict[Role, Setting[int | None]] = {}
     controls = {vocab.texts[token_id]: token_id for token_id in vocab.ids_of(Kind.CONTROL)}
     for role in _NAMED_ROLES:
@@ -99,6 +99,7 @@ def _roles(proto: Any, vocab: Vocab) -> dict[Role, Setting[int | None]]:
 
 
 def numbered_alike(one: Model, other: Model) -> tuple[Model, Model]:
+    """Shifts the ids of one of the two models, if only the other has fairseq's numbering."""
     if needs_fairseq_offset(one, other.vocab):
         return with_fairseq_offset(one), other
     return one, with_fairseq_offset(other) if needs_fairseq_offset(other, one.vocab) else other
@@ -120,15 +121,6 @@ def has_fairseq_offset(model: Model) -> bool:
     return model.artifact.main.format is Format.SENTENCEPIECE and is_moved and model.vocab.texts[:4] == _FAIRSEQ_START
 
 
-def _in_fairseq_order(proto: Any) -> Any:
-    moved = new_proto()
-    moved.CopyFrom(proto)
-    moved.pieces.insert(0, proto.pieces[0])
-    for piece, text in zip(moved.pieces, _FAIRSEQ_START, strict=False):
-        piece.piece, piece.type = text, int(Kind.UNKNOWN if text == "<unk>" else Kind.CONTROL)
-    return moved
-
-
 def with_fairseq_offset(model: Model) -> Model:
     old = model.vocab
     kinds = bytes([Kind.CONTROL] * 3 + [Kind.UNKNOWN]) + old.kinds[3:]
@@ -140,3 +132,12 @@ def with_fairseq_offset(model: Model) -> Model:
         declared_kinds=kinds,
         ids={role: Setting(token_id, Location("pieces")) for token_id, role in enumerate(_FAIRSEQ_ROLES)},
     )
+
+
+def _in_fairseq_order(proto: Any) -> Any:
+    moved = new_proto()
+    moved.CopyFrom(proto)
+    moved.pieces.insert(0, proto.pieces[0])
+    for piece, text in zip(moved.pieces, _FAIRSEQ_START, strict=False):
+        piece.piece, piece.type = text, int(Kind.UNKNOWN if text == "<unk>" else Kind.CONTROL)
+    return moved

@@ -46,7 +46,7 @@ class Tiktoken(InstalledLibrary):
 
 
 def _as_tekken(model: Model) -> Model:
-    """mistral-common starts every prompt with BOS."""
+    """Adds tekken.json's special tokens. BOS is added because mistral-common starts every prompt with it."""
     specials = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
     roles = {role: specials[text] for role, text in _TEKKEN_ROLES.items() if text in specials}
     return replace(

@@ -33,8 +33,8 @@ _LOCATIONS: dict[SettingName, str] = {
 
 _FILE_NAME = "tokenizer.json"
 _FACTORY = "tokcheck.runtimes.child.libraries:Tokenizers"
-# A bigger file is held to our limits before a library sees it.
-_LARGEST_UNSEEN_JSON = 64 * MIB
+# A bigger file must pass our reader's limits before the library is given it.
+_LARGEST_PRELOADED_JSON = 64 * MIB
 
 
 class Tokenizers(InstalledLibrary):
@@ -112,7 +112,7 @@ def pipeline_of(document: Json) -> Pipeline:
     options = {key: value for key, value in model.items() if value and key not in ("vocab", "merges", "type")}
     texts = [text for pattern in patterns for text in pattern.values()]
     splitter = document.get("pre_tokenizer")
-    if is_version_2(document):  # where these two are no stage that an older file could take over
+    if is_version_2(document):  # keep both stages together, in a form that cannot be copied into an older file
         splitter = {stage: document.get(stage) for stage in ("piece_normalizer", "pre_tokenizer")}
     return Pipeline(
         model_type(document).lower(),
@@ -126,7 +126,7 @@ def pipeline_of(document: Json) -> Pipeline:
 
 
 def _as_step(normalizer: Any) -> Any:
-    """The library also loads a step without a type, and even one whose fields are given as a list."""
+    """Wraps a normalizer that has no `type`, or is a list, in a `Sequence`. The library loads those forms too."""
     is_usual = normalizer is None or (isinstance(normalizer, dict) and "type" in normalizer)
     return normalizer if is_usual else {"type": "Sequence", "normalizers": [normalizer]}
 
@@ -151,7 +151,7 @@ def read_while_loading(source: Blob | Folder, read: Callable[[], Artifact]) -> A
     try:
         file = source.open(_FILE_NAME) if isinstance(source, Folder) else source
         is_json = file.local_path is not None and file.local_path.name == _FILE_NAME
-        content = file.read(0, file.size) if is_json and MIB < file.size < _LARGEST_UNSEEN_JSON else None
+        content = file.read(0, file.size) if is_json and MIB < file.size < _LARGEST_PRELOADED_JSON else None
     except ReadError:
         content = None  # `read` reports it
     started = _start(content) if content else None

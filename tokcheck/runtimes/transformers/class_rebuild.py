@@ -22,7 +22,7 @@ _Stages = tuple[Json | None, Json, Mapping[str, bool]]
 
 
 def rebuilt(folder: Artifact) -> Model | None:
-    """None if the class is not modelled, or builds what the file says anyway."""
+    """The tokenizer that the folder's class builds. None if we do not know the class, or it matches the file."""
     if not is_written_out(folder) or folder.main.vocab is None or not isinstance(folder.main.content, Mapping):
         return None
     if is_version_2(folder.main.content):
@@ -39,7 +39,11 @@ def rebuilt(folder: Artifact) -> Model | None:
         "added_tokens": _added_tokens(folder),
         "model": {**document["model"], **switches},
     }
-    return None if _essence(changed) == _essence(document) else resolve(from_document(folder.path, changed))
+    return (
+        None
+        if _what_decides_ids(changed) == _what_decides_ids(document)
+        else resolve(from_document(folder.path, changed))
+    )
 
 
 def is_modelled(folder: Artifact) -> bool:
@@ -88,8 +92,8 @@ def _added_tokens(folder: Artifact) -> list[Json]:
     return [entry for entry in entries if entry["content"] in named]
 
 
-def _essence(document: Json) -> tuple[Any, ...]:
-    """What decides ids, with defaults spelled out."""
+def _what_decides_ids(document: Json) -> tuple[Any, ...]:
+    """The parts of a tokenizer.json that affect ids, with defaults filled in so that two can be compared."""
 
     def plain(step: Json) -> Json:
         return {"use_regex": True, **step, "trim_offsets": None} if step.get("type") == "ByteLevel" else step

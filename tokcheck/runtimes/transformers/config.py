@@ -1,4 +1,4 @@
-"""The settings in a folder's config.json, and which tool the folder is for."""
+"""What a folder's config.json says: the network's settings, the tool that it is for and the model's purpose."""
 
 from __future__ import annotations
 
@@ -33,6 +33,33 @@ _SPEECH_CLASS = re.compile(r"ASR|Asr|TTS|Tts|Whisper|Speech|Moonshine|ForCTC$|Te
 NESTED = "rope_parameters"
 LEGACY = "rope_scaling"
 _SYNONYMS = {"su": "longrope", "default": NO_SCALING}
+
+
+class Section(NamedTuple):
+    """An object inside config.json, with the keys that lead to it."""
+
+    values: Mapping[str, Any]
+    path: tuple[str, ...] = ()
+
+    def locate(self, key: str) -> Location:
+        return Location(".".join((*self.path, key)), CONFIG)
+
+    def get(self, *keys: str) -> Setting[Any] | None:
+        """The first of these keys that is not null."""
+        key = next((key for key in keys if self.values.get(key) is not None), None)
+        return None if key is None else Setting(as_meant(key, self.values[key]), self.locate(key))
+
+    def child(self, *path: str) -> Section:
+        """The object nested under these keys. It is empty if there is none."""
+        values: Any = self.values
+        for key in path:
+            values = values[key] if isinstance(values.get(key), Mapping) else {}
+        return Section(values, (*self.path, *path))
+
+
+def text_section(folder: Artifact) -> Section:
+    root = Section(folder.document(CONFIG))
+    return next((nested for path in TEXT_CONFIG_PATHS if (nested := root.child(*path)).values), root)
 
 
 def folder_config(folder: Artifact) -> ModelConfig | None:
@@ -89,31 +116,6 @@ def _flavour(folder: Artifact, root: Section) -> Flavour:
     if weights.is_exl2:
         return "exl2"
     return "mlx" if weights.saved_by == "mlx" else "transformers"
-
-
-class Section(NamedTuple):
-    values: Mapping[str, Any]
-    path: tuple[str, ...] = ()
-
-    def locate(self, key: str) -> Location:
-        return Location(".".join((*self.path, key)), CONFIG)
-
-    def get(self, *keys: str) -> Setting[Any] | None:
-        """The first of these keys that is not null."""
-        key = next((key for key in keys if self.values.get(key) is not None), None)
-        return None if key is None else Setting(as_meant(key, self.values[key]), self.locate(key))
-
-    def child(self, *path: str) -> Section:
-        """Empty if there is no such object."""
-        values: Any = self.values
-        for key in path:
-            values = values[key] if isinstance(values.get(key), Mapping) else {}
-        return Section(values, (*self.path, *path))
-
-
-def text_section(folder: Artifact) -> Section:
-    root = Section(folder.document(CONFIG))
-    return next((nested for path in TEXT_CONFIG_PATHS if (nested := root.child(*path)).values), root)
 
 
 def nested_block(section: Section) -> Section:

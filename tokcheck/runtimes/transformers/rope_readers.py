@@ -29,7 +29,7 @@ class OldReader(NamedTuple):
         return {name for name, row in MODEL_TYPES.items() if self.flavour in row.needs_no_old_keys_for}
 
     def theta(self, model_type: str) -> float | None:
-        """What it assumes without `rope_theta`, or None if it then fails."""
+        """The theta that the tool assumes without `rope_theta`, or None if it fails without that key."""
         return self.default_theta(MODEL_TYPES[model_type])
 
 

@@ -45,7 +45,7 @@ _MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 
 
 
 class Transformers(Runtime):
-    """The library of the folder's main tokenizer file does the encoding, and lends its name and its traits."""
+    """Encodes with the library of the folder's main tokenizer file, and takes that library's name and traits."""
 
     real_library = _REAL_LIBRARY
 
@@ -144,7 +144,10 @@ def _in_main_file(found: Setting[T], folder: Artifact) -> Setting[T]:
 
 
 def _named_token(model: Model, role: Role) -> str | None:
-    """The tokenizer knows nothing of the ids in the model's configs, and makes up a token that it lacks."""
+    """The text that a template gets for a role.
+
+    The tokenizer ignores the ids in the model's configs, and uses a stated name even if the vocabulary lacks it.
+    """
     found = model.ids.get(role)
     if found is None or found.location.file in (names.CONFIG, names.GENERATION_CONFIG):
         return None
@@ -183,7 +186,7 @@ def _role(model: Model, role: Role) -> TokenId | None:
     folder = model.artifact
     named = claims.name_claims(folder, role)
     if "added_tokens_decoder" not in folder.document(names.TOKENIZER_CONFIG):
-        named.reverse()  # only then is special_tokens_map.json read, and then it wins
+        named.reverse()  # without that key, transformers reads special_tokens_map.json and lets it win
     stated: list[TokenId] = [Setting(_find(model, claim.value), claim.location) for claim in named]
     default = CLASS_DEFAULT_TOKENS.get(tokenizer_class(folder), {}).get(role)
     if not named and (default_id := _find(model, default)) is not None:
@@ -206,7 +209,7 @@ def _find(model: Model, text: str | None) -> int | None:
 
 
 def _flag(model: Model, role: End) -> Setting[bool] | None:
-    """transformers 5 follows the post-processor. Version 4 lets some classes rebuild it from the flags."""
+    """Whether BOS or EOS is added. transformers 5 follows the post-processor, and some classes in 4 the flags."""
     folder, written = model.artifact, model.flag(role)
     if not is_written_out(folder) and tokenizer_class(folder) in ALWAYS_ADDED:
         return Setting(role in ALWAYS_ADDED[tokenizer_class(folder)], _CLASS_LOCATION, "default")

@@ -24,7 +24,7 @@ from tokcheck.runtimes.transformers.classes import class_tokens, tokenizer_class
 
 
 def with_side_tokens(model: Model, role_ids: Sequence[int | None]) -> Model:
-    """The tokens that have a role become special, whatever type their file gives them."""
+    """Adds the side files' tokens to the model. A token with a role becomes special, whatever its stored type."""
     vocab = _extended(model, _entries(model, role_ids))
     pipeline = model.pipeline
     if (adds_space := _class_adds_space(model)) is not None:
