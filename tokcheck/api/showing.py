@@ -56,12 +56,8 @@ def _setting(found: Setting[Any] | None) -> dict[str, Any] | None:
 
 
 def _token(model: Model, found: Setting[Any]) -> dict[str, Any]:
-    return {
-        "id": found.value,
-        "text": model.text_of(found.value),
-        "origin": found.origin,
-        "location": str(found.location),
-    }
+    text = model.text_of(found.value)
+    return {"id": found.value, "text": text, "origin": found.origin, "location": str(found.location)}
 
 
 def token_variants(model: Model, query: str) -> list[dict[str, Any]]:

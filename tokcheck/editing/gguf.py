@@ -34,12 +34,9 @@ def edit_gguf(model: Model, edit: Edit) -> Artifact | None:
     if changes is None:
         return None
     edited = _with_changes(model.artifact, changes)
-    # `pre` and the algorithm also decide whether BOS and EOS are added by default. That must not change with them.
-    return (
-        _with_changes(edited, _kept_defaults(model, resolve(edited)))
-        if edit.setting in ("pre", "algorithm")
-        else edited
-    )
+    if edit.setting in ("pre", "algorithm"):  # these also decide whether BOS and EOS are added by default
+        return _with_changes(edited, _kept_defaults(model, resolve(edited)))
+    return edited
 
 
 def _changes(model: Model, edit: Edit) -> Changes | None:

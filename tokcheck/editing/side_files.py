@@ -107,12 +107,8 @@ class SideFiles:
             for i in added:
                 flags = vars(vocab.matching.get(i, Matching()))
                 old: Any = decoder.get(str(i)) if isinstance(decoder.get(str(i)), Mapping) else {}
-                entries[str(i)] = {
-                    **old,
-                    "content": vocab.texts[i],
-                    **flags,
-                    "special": vocab.kinds[i] in SPECIAL_KINDS,
-                }
+                is_special = vocab.kinds[i] in SPECIAL_KINDS
+                entries[str(i)] = {**old, "content": vocab.texts[i], **flags, "special": is_special}
             self._set(names.TOKENIZER_CONFIG, _DECODER, dict(sorted(entries.items(), key=lambda e: e[0].zfill(12))))
         if names.ADDED_TOKENS in self.documents or not (decoder is not None or is_written_out(self._folder)):
             old_ids = self._folder.document(names.ADDED_TOKENS)

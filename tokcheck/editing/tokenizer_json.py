@@ -58,10 +58,8 @@ def _edited(model: Model, document: Json, edit: Edit) -> Json | None:
     if setting == "ignore_merges":
         return with_value(document, ("model", "ignore_merges"), value)
     if setting == "unk" and vocab.has(value):
-        by_id = vocab.scores is not None
-        return with_value(
-            document, ("model", "unk_id" if by_id else "unk_token"), value if by_id else vocab.texts[value]
-        )
+        key, unknown = ("unk_token", vocab.texts[value]) if vocab.scores is None else ("unk_id", value)
+        return with_value(document, ("model", key), unknown)
     if is_version_2(document) and setting in ("splitter", "add_space_prefix", "prefix_scheme"):
         return None
     if setting in ("normalizer", "splitter") and is_json_stage(value):

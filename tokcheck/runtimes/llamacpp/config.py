@@ -70,11 +70,9 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
 def _layers(keys: _Keys) -> Setting[int] | None:
     """The number of layers, without those for multi-token prediction, which config.json counts separately."""
     blocks, extra = integer(keys.get("block_count")), integer(keys.get("nextn_predict_layers"))
-    return (
-        replace(blocks, value=blocks.value - extra.value, origin="default")
-        if blocks and extra and extra.value
-        else blocks
-    )
+    if blocks and extra and extra.value:
+        return replace(blocks, value=blocks.value - extra.value, origin="default")
+    return blocks
 
 
 def _tied(artifact: Artifact) -> Setting[bool] | None:

@@ -54,14 +54,7 @@ class SentencePiece(InstalledLibrary):
             ),
         )
         return Model(
-            artifact,
-            cls(),
-            vocab,
-            vocab.kinds,
-            pipeline,
-            _LOCATIONS,
-            _roles(proto, vocab),
-            parses_specials=False,
+            artifact, cls(), vocab, vocab.kinds, pipeline, _LOCATIONS, _roles(proto, vocab), parses_specials=False
         )
 
     def encoder(self, model: Model) -> Encoder:

@@ -63,9 +63,8 @@ def _pattern(artifact: Artifact) -> str | None:
     """A tiktoken file leaves its pattern to the model's code, so we know it only for published tables."""
     if artifact.format is Format.TEKKEN:
         return str(artifact.content["pattern"])
-    vocab = artifact.vocab
-    assert vocab is not None
-    return tiktoken_pattern_of(vocab)
+    assert artifact.vocab is not None
+    return tiktoken_pattern_of(artifact.vocab)
 
 
 def encoder_for(artifact: Artifact, vocab: Vocab) -> Encoder:

@@ -60,8 +60,7 @@ class Tokenizers(InstalledLibrary):
             ids["unk"] = Setting(model["unk_id"], Location("model.unk_id"))
         elif isinstance(model.get("unk_token"), str) and (unknown := vocab.find(model["unk_token"])) is not None:
             ids["unk"] = Setting(unknown, Location("model.unk_token"))
-        prepends = any(step.get("type") == "Prepend" for step in steps(document.get("normalizer")))
-        prefix_location = "normalizer" if prepends else "pre_tokenizer"
+        prefix_location = "normalizer" if _prefix_scheme(document) == "fragment" else "pre_tokenizer"
         return Model(
             artifact,
             cls(),
@@ -78,9 +77,8 @@ class Tokenizers(InstalledLibrary):
         artifact = model.artifact
         if is_version_2(artifact.content) and self.name.startswith("tokenizers 0."):
             raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
-        return _started(artifact).running(
-            repr([artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")])
-        )
+        stages = [artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]
+        return _started(artifact).running(repr(stages))
 
 
 def added_ids(document: Json) -> tuple[list[int], list[int]]:
