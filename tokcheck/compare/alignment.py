@@ -10,13 +10,12 @@ from itertools import compress, count, groupby
 from operator import ne
 
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
-from tokcheck.model.setting import Setting
 from tokcheck.model.spelling import UNREACHABLE, Spelling, same_bracketed_name, spell
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind
 from tokcheck.runtimes.runtime import Model
 
 _SPACE_MARKS = str.maketrans({"▁": " ", "Ġ": " ", UNREACHABLE: None})
-_SHORTEST_TELLING_RUN = 8
+_SHORTEST_SHIFTED_RUN = 8
 _KEPT_BY_A_SHIFT = 0.85
 _SAMPLED = 4000
 
@@ -47,10 +46,10 @@ class Alignment:
         self.reference, self.candidate = left, right = reference.vocab, candidate.vocab
         self.common = min(len(left), len(right))
         stored = _unequal(left.texts, right.texts)
-        # Equal stored texts under two spellings mean a wrong label, not another vocabulary.
+        # If the stored texts are nearly all equal, one side only declares the wrong spelling.
         self.same_spelling = left.spelling is right.spelling or len(stored) < self.common / 20
         unequal = stored if self.same_spelling else range(self.common)
-        changed = [i for i in unequal if self._keys[0][i] != self._keys[1][i] and not self._is_alike(i)]
+        changed = [i for i in unequal if self._spelled[0][i] != self._spelled[1][i] and not self._is_alike(i)]
         self.differing = {*changed, *range(self.common, max(len(left), len(right)))}
         self.moved = self._find_moved()
         self.runs = _runs(self.moved)
@@ -63,8 +62,8 @@ class Alignment:
         return self.common - sum(i < self.common for i in self.differing) + len(self.moved)
 
     @cached_property
-    def _keys(self) -> list[list[str]]:
-        """For each side, what its tokens stand for, in the reference's spelling: most are then as they are stored."""
+    def _spelled(self) -> list[list[str]]:
+        """Each side's tokens in the reference's spelling, so that most stored texts need no conversion."""
         spelling, columns = self.reference.spelling, []
         for vocab in (self.reference, self.candidate):
             keys = list(vocab.texts)
@@ -74,12 +73,8 @@ class Alignment:
             columns.append(keys)
         return columns
 
-    @cached_property
-    def _rows(self) -> Setting[int] | None:
-        return self._models[0].embedding_rows
-
     def _is_alike(self, i: int) -> bool:
-        """Other texts that are no difference."""
+        """Whether two unequal texts name the same token: both are padding, or BERT names in brackets."""
         left, right = self.reference.texts[i], self.candidate.texts[i]
         if left[-1:] not in "]" or right[-1:] not in "]":
             return False
@@ -92,7 +87,7 @@ class Alignment:
         ids = sorted(self.differing)
         if not ids or ids[0] >= self.common:
             return {}
-        left, right = self._keys
+        left, right = self._spelled
         places = {right[i]: i for i in reversed(ids) if i < len(right)}
         found = ((i, places.get(left[i])) for i in ids if i < len(left))
         return {i: place for i, place in found if place is not None and not self.candidate.is_placeholder(place)}
@@ -100,7 +95,7 @@ class Alignment:
     def _is_related(self, changed: list[int]) -> bool:
         if len(changed) <= self.common / 2:
             return True
-        in_runs = sum(len(run) for run in self.runs if len(run) >= _SHORTEST_TELLING_RUN)
+        in_runs = sum(len(run) for run in self.runs if len(run) >= _SHORTEST_SHIFTED_RUN)
         # Vocabularies grown from a common stock, as Llama 3's and Qwen's are, also hold long runs in the same order.
         # A conversion that shifts the ids keeps nearly every token.
         if self.shared_count() < _KEPT_BY_A_SHIFT * max(len(self.reference), len(self.candidate)):
@@ -175,11 +170,11 @@ class Alignment:
             if not other.vocab.has(i):
                 # A tokenizer.model alone cannot say what was added after its last piece.
                 unknown = not other.parses_specials and model.vocab.kinds[i] in WHOLE_KINDS
-                return unknown or model.vocab.is_placeholder(i) or self._is_rowless(model, i)
+                return unknown or model.vocab.is_placeholder(i) or self._has_no_row(model, i)
         return False
 
-    def _is_rowless(self, model: Model, i: int) -> bool:
-        rows = self._rows if model is self._models[0] else None
+    def _has_no_row(self, model: Model, i: int) -> bool:
+        rows = model.embedding_rows if model is self._models[0] else None
         return model.vocab.texts[i] in DROPPED_BY_DESIGN or (rows is not None and i >= rows.value)
 
     def _is_respelled(self, i: int) -> bool:
@@ -190,6 +185,7 @@ class Alignment:
         )
 
     def _is_variant(self, i: int) -> bool:
+        """Whether the two tokens at this id differ in leading spaces at most."""
         return i < self.common and self.reference.meaning(i).lstrip(" ") == self.candidate.meaning(i).lstrip(" ")
 
 

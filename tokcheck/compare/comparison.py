@@ -25,7 +25,7 @@ class Comparison:
         self.run, self.memo = run, Memo()
         # The candidate with the edits of every finding so far. What still differs has another cause.
         self.repaired = candidate
-        # Tokens of findings that could not be repaired. A probe that meets one is explained.
+        # The tokens of findings that could not be repaired. A probe that holds one no longer counts as differing.
         self.explained_ids: set[int] = set()
         self.probe_count = 0
         self._attempts: list[tuple[Model, Sequence[Edit], Model | None]] = []

@@ -42,7 +42,7 @@ class Tally:
             self.contexts = {key: self.contexts[key] for key in self.divergences}
 
     def probes(self) -> list[str]:
-        """Excerpts for the rules to explain."""
+        """Excerpts that show the commonest divergences, to be used as probes."""
         return [text for key, _ in self.divergences.most_common(_PROBED) if is_text(text := self.contexts[key])]
 
     def summary(self, reference: Model, candidate: Model) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class Measurer:
             tally.totals.update(
                 reference_tokens=len(one), candidate_tokens=len(other), documents_differing=one != other
             )
-            for left, right in _stretches(one, other) if one != other else ():
+            for left, right in _differing_ranges(one, other) if one != other else ():
                 tally.totals["tokens_differing"] += len(left)
                 key = (
                     tuple(one[left.start : left.stop][:_FURTHEST_RESYNC]),
@@ -124,8 +124,8 @@ def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
     yield batch
 
 
-def _stretches(one: list[int], other: list[int]) -> Iterator[tuple[range, range]]:
-    """Where two sequences part, up to the nearest token on which they meet again."""
+def _differing_ranges(one: list[int], other: list[int]) -> Iterator[tuple[range, range]]:
+    """The ranges in which two lists of ids differ. Each ends at the nearest token on which they agree again."""
     i = j = 0
     while i < len(one) or j < len(other):
         if one[i : i + 1] == other[j : j + 1]:

@@ -17,7 +17,7 @@ class Entry:
     rule: Rule
     fault: Fault
     path: str
-    edits: list[Edit] = field(default_factory=list)  # its own that the format can hold, and its consequences'
+    edits: list[Edit] = field(default_factory=list)  # the edits on offer, including those of its consequences
     counterexample: dict[str, Any] | None = None
     consequences: list[Entry] = field(default_factory=list)
 
@@ -27,17 +27,18 @@ class Entry:
         return max(severities, key=SEVERITY_RANK.__getitem__)
 
     def can_cause(self, other: Entry) -> bool:
-        """A limit of the runtime must never swallow a real fault."""
+        """A note causes nothing, and a runtime's limit must not hide a fault of the file as its consequence."""
         return self.fault.severity != "note" and (self.fault.blame != "runtime" or other.fault.blame == "runtime")
 
     @property
     def fingerprint(self) -> str:
-        """Leaves out the wording and the path, so that it outlives both."""
+        """Leaves out the message and the path, so that a baseline still matches when either changes."""
         subjects = sorted(map(str, self.fault.subjects))
         identity = "\n".join([self.rule.name, str(self.fault.location), *subjects])
         return hashlib.sha256(identity.encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
     def covers(self, fault: Fault) -> bool:
+        """Whether the other fault is about the same setting as this one, or only about this one's tokens."""
         mine = frozenset(self.fault.subjects)
         ids = [subject for subject in fault.subjects if isinstance(subject, int)]
         shares_setting = any(not isinstance(subject, int) and subject in mine for subject in fault.subjects)
@@ -83,9 +84,10 @@ class Ledger:
         return next((other for other in others if other.can_cause(entry) and other.covers(entry.fault)), None)
 
     def add(self, entry: Entry, cause: Entry | None, is_cure: bool = False) -> None:
-        """A finding shows its cause's help, so a consequence's edits are offered only as part of mending the cause.
+        """Records a finding, or a consequence of `cause`.
 
-        `is_cure` says that they mend it by themselves.
+        A finding shows only the cause's help. So the edits of a consequence are offered only if the cause has edits
+        too, or if they repair the cause by themselves (`is_cure`).
         """
         if cause is None:
             self.entries.append(entry)

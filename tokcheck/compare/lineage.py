@@ -12,7 +12,7 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.compare.rules.architecture.settings import drifts
 from tokcheck.compare.rules.weights.attention import projections
-from tokcheck.compare.rules.weights.embedding_match import sampled_runs
+from tokcheck.compare.rules.weights.embedding_match import has_other_embedding
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EncodeError, UnsupportedError
@@ -32,7 +32,7 @@ class Relation(Enum):
     """What the reference is to the candidate."""
 
     SOURCE = auto()
-    UNCONFIRMED = auto()  # nothing speaks against it, and too little for it
+    UNCONFIRMED = auto()  # it may be the source, but there is too little evidence
     ANCESTOR = auto()  # the candidate is a fine-tune of it
     OTHER_MODEL = auto()
 
@@ -45,7 +45,7 @@ class Lineage(NamedTuple):
 
 @memoized
 def lineage_of(comparison: Comparison) -> Lineage:
-    """With `--base` an ancestor is what the user expects, so it is not looked for."""
+    """With `--base` the user has said that the reference is an ancestor, so signs of a fine-tune are not sought."""
     reference, candidate = comparison.reference, comparison.candidate
     has_tables = not (reference.partial or candidate.partial)
     if has_tables and len(candidate.vocab) and not len(reference.vocab):
@@ -54,7 +54,7 @@ def lineage_of(comparison: Comparison) -> Lineage:
         return Lineage(Relation.OTHER_MODEL, "the vocabularies are unrelated", candidate.locate("tokens"))
     found = _other_network(reference, candidate)
     if found is None and has_tables:
-        found = _other_embedding(comparison) or (None if comparison.is_ancestor else _fine_tuned(comparison))
+        found = _smaller_embedding(comparison) or (None if comparison.is_ancestor else _fine_tuned(comparison))
     return found or _unconfirmed(comparison, has_tables) or Lineage(Relation.SOURCE)
 
 
@@ -84,8 +84,8 @@ def _other_architecture(expected: ModelConfig, found: ModelConfig) -> Lineage | 
     return None
 
 
-def _other_embedding(comparison: Comparison) -> Lineage | None:
-    """The reference has trained tokens for which the candidate has no room, as a fine-tune has against its base."""
+def _smaller_embedding(comparison: Comparison) -> Lineage | None:
+    """Finds reference tokens past the end of the candidate's embedding, as when the reference is the fine-tune."""
     reference = comparison.reference
     expected, found = reference.embedding_rows, comparison.candidate.embedding_rows
     if expected is None or found is None:
@@ -113,8 +113,7 @@ def _has_other_weights(comparison: Comparison) -> bool:
         if any(item.has_other_values for item in projections(comparison)):
             return True
     with suppress(UncheckedError, UnsupportedError):
-        runs = sampled_runs(comparison)
-        return sum(run.shift is None for run in runs) > len(runs) / 2
+        return has_other_embedding(comparison)
     return False
 
 

@@ -71,7 +71,7 @@ def _format(kind: str, *formats: Format) -> Need:
 
 
 def _readable(is_needed: Callable[[Artifact, str], bool]) -> Need:
-    """What the other files of a folder say is no stand-in for a file that could not be read."""
+    """Needs these files to be readable, because a folder's other files cannot say what they would have said."""
 
     def need(sides: Sides) -> Unmet | None:
         for name, model in sides.items():
@@ -94,7 +94,7 @@ class _ForPurpose:
 
 
 def purpose_unmet(needs: Iterable[Need], model: Model, source: Model) -> Unmet | None:
-    """The first need that the model meets by its own files, but not for the purpose that its source states."""
+    """The first need of a purpose, such as `CHAT`, that the model's own files meet and its source's do not."""
     for need in needs:
         if need({MODEL: model}):
             return None
@@ -175,7 +175,7 @@ def same_width(sides: Sides) -> Unmet | None:
 
 
 def split_pattern(sides: Sides) -> Unmet | None:
-    """Only a tokenizer.json or a GGUF holds its pattern. For the other files it is the tokenizer's class that does."""
+    """Needs the splitting regex to be known. A tokenizer.json or a GGUF states it; other files leave it to code."""
     for name, model in sides.items():
         is_in_code = model.vocab.spelling is Spelling.BYTE_LEVEL and not _is_written_tokenizer_json(model)
         if model.incomplete and is_in_code:
@@ -205,7 +205,7 @@ STOPS = all_of(READABLE_STOPS, each_side(lambda model: model.stops is not None, 
 SETTINGS = all_of(READABLE_CONFIG, each_side(lambda model: model.config, "states no model settings", Gap.ABSENT))
 SAME_ARCHITECTURE = all_of(SETTINGS, tensor_list, known_architecture, same_architecture)
 SAME_NETWORK = all_of(SAME_ARCHITECTURE, same_width)
-# It is known which templates there are, even if that is none.
+# The list of templates is known, though it may be empty.
 TEMPLATE_LIST = all_of(
     _readable(_holds_templates),
     each_side(lambda model: model.templates is not None, "has no place for a chat template", Gap.ABSENT),

@@ -19,7 +19,7 @@ def concerns_the_file(rule: Rule) -> bool:
 
 
 def tokenizer_inputs(model: Model) -> Any:
-    """All that the other rules read. None for a model that is never treated as a copy of another."""
+    """Everything that the tokenizer rules read. None if findings about this model are never reused."""
     artifact = model.artifact
     if artifact.format is not Format.GGUF or model.partial:
         return None
@@ -28,10 +28,11 @@ def tokenizer_inputs(model: Model) -> Any:
 
 
 def shared_part(ledger: Ledger, old_path: str, new_path: str) -> Ledger | None:
-    """None if a finding ties the tokenizer to the file: whether tokens may move depends on the embedding."""
+    """The results about the tokenizer, copied for another quant. None if a finding also depends on the tensors."""
     entries = [entry for entry in ledger.entries if entry.path == old_path]
     for entry in entries:
         is_mixed = len({concerns_the_file(item.rule) for item in (entry, *entry.consequences)}) > 1
+        # Whether tokens may be moved depends on the embedding, so findings about the table are not shared.
         if is_mixed or (entry.rule.stage <= Stage.TABLE and entry.rule.paired and entry.severity != "note"):
             return None
     own_skips = (skip for skip in ledger.skipped if skip.path == old_path)

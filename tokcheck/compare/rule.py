@@ -16,16 +16,16 @@ from tokcheck.runtimes.runtime import Part
 
 
 class Stage(IntEnum):
-    """Causes come before their effects."""
+    """Rules run stage by stage, so that a cause is found before its effects."""
 
-    CONTAINER = 0
-    ARCHITECTURE = 1
-    TABLE = 2
-    TYPES = 3
-    IDS = 4
-    PIPELINE = 5
-    CHAT = 6
-    WEIGHTS = 7
+    CONTAINER = 0  # whether the files are whole and readable: shards, encodings, the types of keys
+    ARCHITECTURE = 1  # whether the model is labelled as the right kind of network
+    TABLE = 2  # which token is at which id, and whether each has an embedding row
+    TYPES = 3  # the rest of the vocabulary: token types, merges, scores, and whether it loads
+    IDS = 4  # which tokens have the roles or stop generation, and whether BOS and EOS are added
+    PIPELINE = 5  # how text is normalized, split and prefixed, and what a converter or loader changes in that
+    CHAT = 6  # chat templates and the prompts that they make
+    WEIGHTS = 7  # tensors, and the network's settings such as sizes and rope
 
 
 class Named(NamedTuple):
@@ -45,7 +45,7 @@ Subject = int | Named | str
 
 @dataclass(frozen=True)
 class Fault:
-    """What a rule yields. The runner proves it, folds it and turns it into a `Finding`."""
+    """What a rule yields. The runner looks for a counterexample, attaches its consequences and makes a `Finding`."""
 
     message: str
     location: Location | str
@@ -60,11 +60,11 @@ class Fault:
     # Texts that may show the difference; the shortest that does becomes the counterexample.
     probes: Sequence[str] = ()
     add_special: bool = False
-    # The severity when none of them does.
+    # The severity to use instead if no probe shows the difference.
     unproven: Severity | None = None
-    # A suspicion from the file alone, which a reference settles better.
+    # The fault is a guess from the file alone. Unless it is an error, it is dropped when there is a reference.
     is_guess: bool = False
-    # For a difference that no edit removes: rewrites a probe to avoid it, so that it hides nothing else.
+    # For a difference that no edit removes: rewrites a probe to avoid it, so that other differences still show.
     workaround: Callable[[str], Iterable[str]] | None = None
     # The fault holds only if the files show the whole tokenizer. Where they may not, it becomes a skip.
     assumes_complete: bool = False
@@ -125,16 +125,16 @@ def rule(
 ) -> Callable[[RuleFunction], RuleFunction]:
     """Registers a function as a rule, under its name with dashes.
 
-    The function takes `model`, to judge one model alone, or `comparison`, to hold a candidate against its reference.
+    The function takes `model`, to judge one model alone, or `comparison`, to compare a candidate with its reference.
     It may also take `run`.
 
     Args:
         needs: The rule is skipped, with the reason, unless all of these are met.
         reads: The part of a model that it looks at, for inputs that show only some, such as a load log. By default
             that is the tensors in the architecture and weights stages, and the tokens in the others.
-        on_request: It is costly, and runs only if this name is in `Run.requested`.
+        on_request: The rule is costly, and runs only if this name is in `Run.requested`.
         may_drift: A fine-tune may differ from its base in this, so with `--base` a difference is a warning.
-        on_reference: A fault of the reference is worth a warning too.
+        on_reference: The rule also runs on the reference, whose faults are reported as warnings.
     """
     if reads == "by stage":
         reads = "tensors" if stage in (Stage.ARCHITECTURE, Stage.WEIGHTS) else "tokens"

@@ -19,7 +19,7 @@ from tokcheck.compare.solo import SoloRun, faults_of, gives_roles_to_real_tokens
 from tokcheck.compare.verdict import verdict_on
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model.errors import EncodeError
-from tokcheck.model.report import Finding, Pair, Skip
+from tokcheck.model.report import Finding, Pair
 from tokcheck.model.run import Run
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.runtime import Model
@@ -75,7 +75,7 @@ def run_rules(
 
 
 def _limit_edits(comparison: Comparison, ledger: Ledger) -> Objection | None:
-    """Keeps the edits copied from the reference only as far as it is known to be the source."""
+    """Drops the edits copied from the reference, or marks them unsafe, unless it is known to be the source."""
     relation = lineage_of(comparison).relation
     additions = Additions(comparison) if comparison.is_ancestor and relation is not Relation.OTHER_MODEL else None
     for entry in (entry for entry in ledger.entries if entry.rule.paired):
@@ -97,21 +97,20 @@ def _run_pair_rules(rules: list[Rule], comparison: Comparison, ledger: Ledger, m
         comparison.add_probes(list(more_probes))
     for rule in rules:
         if rule.stage <= Stage.TABLE or reference.partial or candidate.partial or comparison.alignment.is_related:
-            _run(rule, comparison, ledger)
+            _run_pair_rule(rule, comparison, ledger)
         else:
-            ledger.skipped.append(Skip(rule=rule.name, path=candidate.path, reason="the tokenizers are unrelated"))
+            ledger.skip(rule, candidate.path, Unmet("the tokenizers are unrelated"))
 
 
-def _run(rule: Rule, comparison: Comparison, ledger: Ledger) -> None:
+def _run_pair_rule(rule: Rule, comparison: Comparison, ledger: Ledger) -> None:
     path = comparison.candidate.path
-
     for fault in faults_of(rule, comparison, comparison.run, partial(ledger.skip, rule, path)):
-        entry = _settle(Entry(rule, fault, path), comparison)
+        entry = _prove_and_repair(Entry(rule, fault, path), comparison)
         ledger.add(entry, ledger.cause_of(entry))
 
 
-def _settle(entry: Entry, comparison: Comparison) -> Entry:
-    """Proves the fault, then takes it out of the way of the rules that follow."""
+def _prove_and_repair(entry: Entry, comparison: Comparison) -> Entry:
+    """Looks for a counterexample, then repairs or avoids the fault so that later rules do not report it again."""
     fault = entry.fault
     after = comparison.attempt(fault.edits) if fault.edits else None
     proof, entry.counterexample = _prove(comparison, fault, after)
@@ -122,7 +121,11 @@ def _settle(entry: Entry, comparison: Comparison) -> Entry:
             entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, _UNTRIED_NOTE])
     if fault.severity == "note":
         return entry
-    if entry.rule.stage is Stage.PIPELINE and fault.severity == "error" and (excuse := _excuse(comparison, fault)):
+    if (
+        entry.rule.stage is Stage.PIPELINE
+        and fault.severity == "error"
+        and (excuse := _reason_harmless(comparison, fault))
+    ):
         entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, excuse])
     if after is not None:
         comparison.repaired = after
@@ -147,14 +150,12 @@ def _prove(comparison: Comparison, fault: Fault, after: Model | None) -> tuple[s
         return None, None
 
 
-def _excuse(comparison: Comparison, fault: Fault) -> str | None:
+def _reason_harmless(comparison: Comparison, fault: Fault) -> str | None:
     """Why a difference is harmless, if the tool that made the candidate gives the same ids for the reference too."""
     candidate = comparison.candidate
-    if (
-        fault.probes
-        and not candidate.encode_error
-        and (found := candidate.runtime.reloaded(candidate, comparison.reference))
-    ):
+    if not fault.probes or candidate.encode_error:
+        return None
+    if found := candidate.runtime.reloaded(candidate, comparison.reference):
         as_run, reason = found
         if not as_run.encode_error and as_run.encode_many(fault.probes) == candidate.encode_many(fault.probes):
             return reason

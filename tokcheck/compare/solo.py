@@ -18,7 +18,7 @@ from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.run import Run
 from tokcheck.runtimes.runtime import Model
 
-# Each trial loads the vocabulary again, and a file with this many faults gains little from finer blame.
+# How many earlier repairs are tried as the cause of a fault. Each trial loads the vocabulary again.
 _MOST_TRIALS = 6
 
 
@@ -69,7 +69,7 @@ class SoloRun:
     def __init__(
         self, model: Model, ledger: Ledger, run: Run, reference: Model | None = None, is_source: bool = False
     ) -> None:
-        self._context = run
+        self._run_context = run
         self._source = reference if is_source else None
         self._model, self._ledger, self._reference = model, ledger, reference
         self._trials: dict[Entry, Model | None] = {}
@@ -80,24 +80,24 @@ class SoloRun:
             if rule.function is load_refused and not self._model.has_run_away:
                 refusal = rule
             self._run(rule)
-        # A pattern that never ends shows only when a later rule encodes, and must not pass as a mere skip.
+        # A regex that hangs is noticed only when a later rule encodes. Run load-refused again to report it as an error.
         if refusal and self._model.has_run_away and all(entry.rule is not refusal for entry in self._ledger.entries):
             self._run(refusal)
 
     def _run(self, rule: Rule) -> None:
         skip = partial(self._ledger.skip, rule, self._model.path)
-        # A conversion may lose the key that says what it is for, so its source has a say too.
+        # A conversion may lose the key that says what the model is for, so the source's purpose counts too.
         if self._source and (unmet := purpose_unmet(rule.needs, self._model, self._source)):
             skip(unmet)
             return
-        for fault in faults_of(rule, self._model, self._context, skip):
+        for fault in faults_of(rule, self._model, self._run_context, skip):
             self._record(Entry(rule, fault, self._model.path))
 
     def _record(self, entry: Entry) -> None:
         if entry.fault.is_guess and entry.fault.severity != "error" and self._reference is not None:
             return
         cause = self._ledger.cause_of(entry) or self._cured_by(entry)
-        # A cause that has a repair of its own knows better than a guess made from the file alone.
+        # If the cause has a repair, prefer it to this fault's, which is guessed from the file alone.
         if not (cause and cause.edits):
             entry.edits = list(entry.fault.edits)
             if entry.edits and not (gives_roles_to_real_tokens(self._model, entry.edits) and self._trial(entry)):
@@ -120,7 +120,9 @@ class SoloRun:
             return False
         skips: list[Unmet] = []
         remaining = [
-            fault for fault in faults_of(entry.rule, edited, self._context, skips.append) if fault.severity != "note"
+            fault
+            for fault in faults_of(entry.rule, edited, self._run_context, skips.append)
+            if fault.severity != "note"
         ]
         is_judged = all(unmet.gap is not Gap.UNKNOWN for unmet in skips)
         return is_judged and not any(_is_same(entry.fault, fault) for fault in remaining)
@@ -137,7 +139,8 @@ class SoloRun:
         if self._reference is None or entry.fault.blame != "candidate" or entry.fault.severity == "note":
             return False
         return any(
-            set(f.subjects) == set(entry.fault.subjects) for f in faults_of(entry.rule, self._reference, self._context)
+            set(f.subjects) == set(entry.fault.subjects)
+            for f in faults_of(entry.rule, self._reference, self._run_context)
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Ledger
-from tokcheck.compare.probes.counterexamples import counterexample
+from tokcheck.compare.probes.counterexamples import counterexample, texts_where
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import SEVERITY_RANK, Pair, Verdict
 from tokcheck.model.setting import ENDS
@@ -47,10 +47,9 @@ def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | 
         return "identical", None
     texts = comparison.probes
     try:
-        results = zip(texts, reference.encode_many(texts), candidate.encode_many(texts), strict=True)
+        differing = texts_where(texts, reference, candidate, same=False)
     except EncodeError:
         return "unknown", None
-    differing = [text for text, expected, found in results if expected != found]
     if differing and (reference.incomplete or candidate.incomplete):
         return "unknown", None  # no rule blames a file, so the part that we cannot see may make up the difference
     if differing:
@@ -61,10 +60,10 @@ def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | 
 def is_identical(one: Model, other: Model) -> bool:
     """Whether the same code runs over the same tables and settings, so that no input can tell them apart."""
     is_same_code = one.runtime.library == other.runtime.library and not (one.traits.is_opaque or other.traits.is_opaque)
-    return is_same_code and _decisive(one) == _decisive(other)
+    return is_same_code and _what_decides_ids(one) == _what_decides_ids(other)
 
 
-def _decisive(model: Model) -> tuple[Any, ...]:
+def _what_decides_ids(model: Model) -> tuple[Any, ...]:
     added = [(flag := model.flag(end)) and flag.value and model.id_of(end) for end in ENDS]
     fallbacks = (model.id_of("unk"), model.id_of("sep")) if model.traits.adds_tokens_by_role else ()
     return model.pipeline, model.parses_specials, [str(i) for i in added], fallbacks, model.vocab

@@ -1,4 +1,4 @@
-"""The built-in probes. They avoid characters newer than Unicode 13, on which libraries disagree by age alone."""
+"""The built-in probes. They use only Unicode 13, since old and new libraries treat later characters differently."""
 
 from __future__ import annotations
 

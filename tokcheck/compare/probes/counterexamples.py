@@ -30,14 +30,14 @@ def _awkwardness(text: str) -> tuple[bool, bool, int]:
 
 
 def _filters(comparison: Comparison, fault: Fault, after: Model | None) -> list[Filter]:
-    """From the clearest proof to the weakest."""
+    """Tests of whether a text shows this fault, the most convincing first."""
     reference, before, original = comparison.reference, comparison.repaired, comparison.candidate
     if reference.encode_error or before.encode_error:
         return []
 
     def differs(texts: Sequence[str]) -> list[str]:
-        texts = _where(texts, reference, before, same=False)
-        return texts if original.encode_error else _where(texts, reference, original, same=False)
+        texts = texts_where(texts, reference, before, same=False)
+        return texts if original.encode_error else texts_where(texts, reference, original, same=False)
 
     def avoided(texts: Sequence[str]) -> list[str]:
         assert fault.workaround
@@ -46,12 +46,13 @@ def _filters(comparison: Comparison, fault: Fault, after: Model | None) -> list[
     if after is None or after.encode_error:
         return [avoided, differs] if fault.workaround else [differs]
     return [
-        lambda texts: _where(differs(texts), reference, after, same=True),
-        lambda texts: _where(differs(texts), before, after, same=False),
+        lambda texts: texts_where(differs(texts), reference, after, same=True),
+        lambda texts: texts_where(differs(texts), before, after, same=False),
     ]
 
 
-def _where(texts: Sequence[str], one: Model, other: Model, same: bool) -> list[str]:
+def texts_where(texts: Sequence[str], one: Model, other: Model, same: bool) -> list[str]:
+    """The texts for which two models give the same ids, or those for which they do not."""
     results = zip(texts, one.encode_many(texts), other.encode_many(texts), strict=True)
     return [text for text, left, right in results if (left == right) == same]
 

@@ -36,7 +36,7 @@ def in_contexts(texts: Iterable[str]) -> list[str]:
 
 
 def special_probes(model: Model, leave_out: Iterable[str] = ()) -> list[str]:
-    """Each whole token beside letters, spaces and newlines. Tokens that are matched alike share the rarer contexts."""
+    """Each whole token beside letters, spaces and newlines. Of similar tokens, only one is tried in every context."""
     vocab, skipped = model.vocab, {"", *leave_out}
     ids = [i for i in model.whole_ids if vocab.texts[i] not in skipped and not vocab.is_placeholder(i)]
     texts = {i: text for i in ids if is_text(text := vocab.meaning(i)) and len(text) <= _LONGEST_TOKEN}
@@ -64,7 +64,7 @@ def _overlaps(leading: Sequence[str], texts: Sequence[str]) -> list[str]:
 
 
 def _unknown_texts(reference: Model, candidate: Model, alignment: Alignment) -> set[str]:
-    """Tokens about which one side says nothing, so that no probe should hold them."""
+    """The tokens that one side does not define. Probes leave them out, since they would differ for no fault."""
     ids = [i for cause in NO_FAULT for i in alignment.groups[cause]]
     unknown = {model.text_of(i) for model in (reference, candidate) for i in ids}
     for model, other in ((reference, candidate), (candidate, reference)):

@@ -1,4 +1,4 @@
-"""Probes made from a difference itself."""
+"""Probes made from tokens and merges, to reach the ones that differ."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ _MOST_SHAPES = 4000
 
 
 def is_text(text: str) -> bool:
-    """Whether a user could type it: a token can be part of a character."""
+    """Whether a user could type this. A token that is only part of a character cannot be typed."""
     return bool(text) and len(text) < 4096 and not _NOT_TEXT.search(text)
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
-    """At most so many, evenly spaced from the first to the last."""
+    """Up to `most` of the items, evenly spaced from the first to the last."""
     if len(items) <= most:
         return list(items)
     return [items[place * (len(items) - 1) // (most - 1)] for place in range(most)]
@@ -44,7 +44,7 @@ def merge_probes(vocab: Vocab, merges: Iterable[str]) -> list[str]:
 
 
 def _reaching(meanings: Iterable[str]) -> list[str]:
-    return _typed(form for text in meanings for form in (text, text.removeprefix(" "), "\n" + text, "q" + text))
+    return _typeable(form for text in meanings for form in (text, text.removeprefix(" "), "\n" + text, "q" + text))
 
 
 def rival_probes(vocab: Vocab, ids: Iterable[int]) -> list[str]:
@@ -57,7 +57,7 @@ def rival_probes(vocab: Vocab, ids: Iterable[int]) -> list[str]:
             found += [text[:cut] + rival for rival in _containing(table, "\0" + text[cut:], 5)]
             found += [rival + text[cut:] for rival in _containing(table, text[:cut] + "\0", 5)]
     meanings = [meaning_of(text, vocab.spelling) for text in found]
-    return _typed(form for text in meanings for form in (text, "\n" + text, text + "q"))
+    return _typeable(form for text in meanings for form in (text, "\n" + text, text + "q"))
 
 
 def _containing(table: str, part: str, most: int) -> list[str]:
@@ -66,7 +66,7 @@ def _containing(table: str, part: str, most: int) -> list[str]:
 
 
 def unmerged_words(vocab: Vocab, table: MergeTable | None = None, most: int = 48) -> list[str]:
-    """Tokens that merging does not arrive at, so that only a lookup of the whole word gives them."""
+    """Tokens that the merges never produce, so that only a lookup of the whole word gives them."""
     if not vocab.merges:
         return []
     ranks = table.ranks if table else merge_ranks(vocab.merges)
@@ -100,17 +100,17 @@ def shape_probes(vocab: Vocab, patterns: Iterable[str] = ()) -> list[str]:
     joined = b"\0".join(by_ascii.values()).decode("utf-8", "surrogateescape")
     by_classes = dict(zip(joined.translate(classes).split("\0"), joined.split("\0"), strict=True))
     by_shape = dict(zip(_LONG_RUN.sub("", "\0".join(by_classes)).split("\0"), by_classes.values(), strict=True))
-    tokens = spread(_typed(by_shape.values()), _MOST_SHAPES)
+    tokens = spread(_typeable(by_shape.values()), _MOST_SHAPES)
     named = spread(sorted({character for text in patterns for character in _PATTERN_LITERAL.findall(text)}), 200)
-    return _typed([*tokens, *mixtures(tokens, 300), *(f"a{c}{c} {c}1{c}\n" for c in named)])
+    return _typeable([*tokens, *mixtures(tokens, 300), *(f"a{c}{c} {c}1{c}\n" for c in named)])
 
 
 def _ordinary_tokens(vocab: Vocab) -> bytes:
-    """What each stands for, with NUL between them."""
+    """The bytes of every ordinary token, separated by NUL."""
     texts = list(compress(vocab.texts, vocab.kinds.translate(_IS_NORMAL)))
     raw = from_byte_level(to_byte_level(b"\0").join(texts)) if vocab.spelling is Spelling.BYTE_LEVEL else None
     return raw or "\0".join(meaning_of(text, vocab.spelling) for text in texts).encode("utf-8", "surrogatepass")
 
 
-def _typed(texts: Iterable[str]) -> list[str]:
+def _typeable(texts: Iterable[str]) -> list[str]:
     return list(filter(is_text, dict.fromkeys(texts)))

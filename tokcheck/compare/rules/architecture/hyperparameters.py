@@ -38,7 +38,7 @@ def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     configs = configs_of(comparison)
     if not (found := configs.drifts(*_SIZES)):
         return
-    # What both sides derive from the other sizes only repeats their difference.
+    # Leave out sizes that both sides compute from the others: they only repeat the same difference.
     found = [drift for drift in found if "declared" in (drift.expected.origin, drift.found.origin)] or found
     layout = comparison.candidate.layout
     edits = _size_edits(configs, found) if layout and fits(configs.expected, layout) else []
@@ -137,7 +137,7 @@ def layer_count_wrong(model: Model) -> Iterator[Fault]:
         return
     config, held = found[0], found[1].layers
     present = sum(layer < declared.value for layer in held)
-    # A derived count leaves out the layers that predict further tokens.
+    # A count that we derived leaves out multi-token prediction layers, so extra layers are expected there.
     extra = len(held) - present if declared.origin == "declared" else 0
     if present == declared.value and not extra:
         return

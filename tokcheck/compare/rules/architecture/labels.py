@@ -88,7 +88,7 @@ def _signs_of_family(
     if published := models.by_shape.get(shape):
         return [vocabulary, f"the sizes of {published}"], True
     _, hidden, _, heads = shape
-    # From the tensor, since a converter that took the model for a Llama wrote no head size.
+    # Read the head size from the tensor, because a converter that took the model for a Llama did not write it.
     queries = layout.first.get("attn_q") if layout else None
     traits = {
         "tied embeddings": config.tied and config.tied.value,
@@ -109,7 +109,7 @@ def template_foreign(model: Model) -> Iterator[Fault]:
     """
     family = family_of(model.vocab)
     own = family.turn_marker if family else None
-    if not family or not own or any(own in template.value for template in (model.templates or {}).values()):
+    if not family or not own or any(own in text for text in model.template_texts.values()):
         return
     absent = [found for found in broken_markers(model) if found.is_common and found.text not in model.vocab.index]
     if foreign := [found for found in absent if BARRED.match(found.text)]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tokcheck.compare import needs
@@ -27,7 +27,7 @@ from tokcheck.runtimes.network.rope_factors import KIND_OF_TENSOR, Factors, effe
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.config import LEGACY, NESTED, text_section
 
-# By type, what a config and a GGUF both state, and what only configs state.
+# For each type of scaling, the settings that both a config.json and a GGUF state. Only configs state `_IN_CONFIGS`.
 _SHARED = {
     NO_SCALING: (),
     "linear": ("factor",),
@@ -38,8 +38,19 @@ _SHARED = {
 _IN_CONFIGS = ("factor", "attention_factor", "beta_fast", "beta_slow", "low_frequency", "high_frequency")
 _FACTOR_TOLERANCE = 1e-4  # the converter computes in float32
 
-# They are copied together, since each layout leans on its neighbours.
+# These keys are copied together, because the meaning of each depends on the others.
 _ROPE_KEYS = (LEGACY, NESTED, "original_max_position_embeddings")
+
+
+def theta_edits(candidate: Model, configs: Configs, drift: Drift) -> list[Edit]:
+    if not candidate.artifact.document(CONFIG):
+        return configs.edits([drift])
+    if drift.name == "dimensions":  # a config states a share, not a number
+        return []
+    edits, loose = configs.edits([drift]), text_section(candidate.artifact).get("rope_theta")
+    if drift.name == "theta" and loose and loose.location != drift.found.location:
+        edits += configs.runtime.setting_edits(loose.location, drift.expected.value)
+    return edits
 
 
 @rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
@@ -64,6 +75,24 @@ def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
     if configs.expected.rope.theta and not configs.found.rope.theta:
         raise UncheckedError("the candidate states no rope theta")
+
+
+def copied_rope(comparison: Comparison, configs: Configs) -> list[Edit]:
+    """The edits that copy the rope settings from the reference's config.json to the candidate's."""
+    source, target = comparison.reference.artifact, comparison.repaired.artifact
+    if not (source.document(CONFIG) and target.document(CONFIG)):
+        return []
+    wanted, section = text_section(source).values, text_section(target)
+    values = {key: wanted.get(key) for key in _ROPE_KEYS}
+    if (theta := configs.expected.rope.theta or configs.found.rope.theta) and (
+        "rope_theta" in wanted or "rope_theta" in section.values or NESTED not in wanted
+    ):
+        values["rope_theta"] = theta.value
+    if configs.expected.rope.kind == "longrope" and configs.expected.context:
+        values["max_position_embeddings"] = configs.expected.context.value  # it sets the attention factor
+    is_safe = not configs.found.is_calibrated
+    changed = {key: value for key, value in values.items() if section.values.get(key) != value}
+    return [Edit("key", value, section.locate(key).edit_key, is_safe) for key, value in changed.items()]
 
 
 @rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
@@ -97,7 +126,7 @@ def rope_scaling_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
 
 def _ropes(comparison: Comparison, configs: Configs) -> tuple[Rope, Rope]:
-    """In terms that can be compared: a GGUF states some types by its tensors alone, which have their own rule."""
+    """Both sides' rope settings, made comparable: a GGUF states some types of scaling only through its tensors."""
     expected, found = effective_rope(configs.expected), effective_rope(configs.found)
     if configs.expected.has_factor_tensors:
         expected = _typed_by_tensors(comparison.reference, expected)
@@ -153,6 +182,7 @@ def rope_factors_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield Fault(message, first, "warning", "runtime")
         return
     wanted = {name: expected[name].value if name in expected else (1.0,) * len(found[name].value) for name in wrong}
+    tensor_edits = [Edit("tensor", SetValues(values), name, safe=False) for name, values in wanted.items()]
     yield Fault(
         wrong[first],
         found[first].location if first in found else first,
@@ -160,12 +190,12 @@ def rope_factors_mismatch(comparison: Comparison) -> Iterator[Fault]:
         notes=list(wrong.values())[1:],
         evidence={"factors": list(wrong)},
         subjects=["rope scaling"],
-        edits=factor_edits(wanted) if in_tensors else copied_rope(comparison, configs),
+        edits=tensor_edits if in_tensors else copied_rope(comparison, configs),
     )
 
 
 def _have_factors(comparison: Comparison, configs: Configs) -> bool:
-    """Whether both sides can be told, and one has any: otherwise no tensor needs reading."""
+    """Whether both sides state their scaling and at least one has factors. If not, no tensor needs reading."""
     sides = ((comparison.reference, configs.expected), (comparison.repaired, configs.found))
     return all(config.rope.scaling for _, config in sides) and any(_has_factors(*side) for side in sides)
 
@@ -176,7 +206,7 @@ def _has_factors(model: Model, config: ModelConfig) -> bool:
 
 
 def _difference(name: str, expected: Factors, found: Factors) -> str | None:
-    """Factors of 1 change nothing, so they equal none."""
+    """Describes how the factors differ, or None. Factors of 1 change nothing, so they count as absent."""
     wanted, held = (side[name].value if name in side else () for side in (expected, found))
     title = f"the {KIND_OF_TENSOR[name]} factors {quote(name)}"
     if not wanted or not held:
@@ -191,36 +221,3 @@ def _difference(name: str, expected: Factors, found: Factors) -> str | None:
         return None
     sample = f"{show(held[stale[0]])} for {show(wanted[stale[0]])}"
     return f"{title} differ from the reference's in {len(stale):,} of {len(held):,} places, such as {sample}"
-
-
-def theta_edits(candidate: Model, configs: Configs, drift: Drift) -> list[Edit]:
-    if not candidate.artifact.document(CONFIG):
-        return configs.edits([drift])
-    if drift.name == "dimensions":  # a config states a share, not a number
-        return []
-    edits, loose = configs.edits([drift]), text_section(candidate.artifact).get("rope_theta")
-    if drift.name == "theta" and loose and loose.location != drift.found.location:
-        edits += configs.runtime.setting_edits(loose.location, drift.expected.value)
-    return edits
-
-
-def copied_rope(comparison: Comparison, configs: Configs) -> list[Edit]:
-    """From one config.json to another."""
-    source, target = comparison.reference.artifact, comparison.repaired.artifact
-    if not (source.document(CONFIG) and target.document(CONFIG)):
-        return []
-    wanted, section = text_section(source).values, text_section(target)
-    values = {key: wanted.get(key) for key in _ROPE_KEYS}
-    if (theta := configs.expected.rope.theta or configs.found.rope.theta) and (
-        "rope_theta" in wanted or "rope_theta" in section.values or NESTED not in wanted
-    ):
-        values["rope_theta"] = theta.value
-    if configs.expected.rope.kind == "longrope" and configs.expected.context:
-        values["max_position_embeddings"] = configs.expected.context.value  # it sets the attention factor
-    is_safe = not configs.found.is_calibrated
-    changed = {key: value for key, value in values.items() if section.values.get(key) != value}
-    return [Edit("key", value, section.locate(key).edit_key, is_safe) for key, value in changed.items()]
-
-
-def factor_edits(wanted: Mapping[str, tuple[float, ...]]) -> list[Edit]:
-    return [Edit("tensor", SetValues(values), name, safe=False) for name, values in wanted.items()]

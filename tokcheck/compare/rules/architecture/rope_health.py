@@ -138,7 +138,7 @@ def _has_attention_factor(config: ModelConfig) -> bool:
 
 
 def _is_longrope(config: ModelConfig) -> bool:
-    """Phi-3's converter writes no type: there, a context beyond the original one tells."""
+    """Phi-3's converter writes no scaling type, so there a context longer than the original one means longrope."""
     if config.architecture is None or config.rope.kind not in (NO_SCALING, "longrope"):
         return False
     context, original = config.context, config.rope.original_context

@@ -57,7 +57,7 @@ class Drift(NamedTuple):
 
 
 def drifts(expected: object, found: object, names: Iterable[str]) -> list[Drift]:
-    """Of these attributes, those that both sides know and that differ."""
+    """The named settings that both sides state, with different values."""
     pairs = ((name, getattr(expected, name), getattr(found, name)) for name in names)
     return [Drift(name, one, other) for name, one, other in pairs if one and other and _differ(one.value, other.value)]
 
@@ -71,13 +71,13 @@ def evidence_of(found: Iterable[Drift]) -> dict[str, Any]:
 
 
 def config_of(model: Model) -> ModelConfig:
-    """For a rule with `needs.SETTINGS`."""
+    """The config, which is never None in a rule that has `needs.SETTINGS`."""
     assert model.config
     return model.config
 
 
 def architecture_of(model: Model) -> Architecture:
-    """Raises `UncheckedError` unless it is in our table."""
+    """Raises `UncheckedError` if tokcheck does not know the model's architecture."""
     if unmet := needs.known_architecture({needs.MODEL: model}):
         raise UncheckedError(unmet.reason)
     name = config_of(model).architecture
@@ -100,6 +100,6 @@ class Configs(NamedTuple):
 
 
 def configs_of(comparison: Comparison) -> Configs:
-    """For a rule with `needs.SAME_ARCHITECTURE`."""
+    """Both sides' settings. The calling rule must have `needs.SAME_ARCHITECTURE`."""
     reference, candidate = comparison.reference, comparison.repaired
     return Configs(config_of(reference), config_of(candidate), architecture_of(reference), candidate.runtime)

@@ -22,18 +22,54 @@ from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 # One bar may be missing, since that is the commonest typo.
 MARKER = re.compile(r"<[|｜][^<>\s]{1,48}>|</?[A-Za-z_][\w:▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")
 BARRED = re.compile(r"<[|｜][^<>\s]{1,48}>")
-# Unlike `<b>` or `<tools>`, these are no everyday markup.
+# Characters that show a marker is meant as a token, and is not everyday markup such as `<b>` or `<tools>`.
 _DELIBERATE = re.compile(r"[|｜_▁]|^\[")
 _COUNTERPART = re.compile(r"[/\d]")
 
-# Also one that has lost its first or last bracket.
-_CANDIDATE = re.compile(rf"<[|｜]\w{{2,48}}[|｜](?![>|｜])|{MARKER.pattern}|(?<![<\w|])\|\w{{2,48}}\|>")
-# These hold markup of our own, or print our data as Python does.
-_UNSUITED = ("past-reasoning", "parts")
+# Matches a marker, or one that has lost its first or last bracket.
+_POSSIBLE_MARKER = re.compile(rf"<[|｜]\w{{2,48}}[|｜](?![>|｜])|{MARKER.pattern}|(?<![<\w|])\|\w{{2,48}}\|>")
+# These conversations are not searched: they hold our own markup, or make a template print a Python list.
+_SKIPPED_CONVERSATIONS = ("past-reasoning", "parts")
 _MOST_MARKERS = 64
 
 _SIMILAR_ENOUGH = 0.86
 _LOOK_ALIKES = str.maketrans("｜▁-", "|__")
+
+
+class Broken(NamedTuple):
+    """A marker that a template writes, and that is not encoded as one token."""
+
+    chat: Chat
+    text: str
+    is_common: bool  # it occurs in plain conversations
+
+
+def chats_of(model: Model) -> Iterator[Chat]:
+    """The main template, and the one for tools."""
+    if main := chat_of(model):
+        yield main
+        if main.name != TOOL_TEMPLATE and TOOL_TEMPLATE in model.template_texts:
+            yield Chat(model, TOOL_TEMPLATE, render(model, TOOL_TEMPLATE))
+
+
+def broken_markers(model: Model) -> Iterator[Broken]:
+    for chat in chats_of(model):
+        if not model.parses_specials:
+            raise UncheckedError("the tokenizer does not say how special tokens are found in text")
+        found: dict[str, bool] = {}
+        for name, text in chat.rendered.texts.items():
+            is_common = chat.name != TOOL_TEMPLATE and (CONVERSATIONS[name].is_common or name == "system")
+            for marker in () if name in _SKIPPED_CONVERSATIONS else _broken_in(chat, text):
+                found[marker] = found.get(marker, False) or is_common
+        yield from (Broken(chat, *item) for item in list(found.items())[:_MOST_MARKERS])
+
+
+def _broken_in(chat: Chat, text: str) -> Iterator[str]:
+    tokens = Counter(map(chat.model.text_of, chat.ids(text)))
+    for marker, written in Counter(_POSSIBLE_MARKER.findall(text)).most_common(_MOST_MARKERS):
+        # A token may hold more than the marker, such as a newline after it.
+        if sum(times * token.count(marker) for token, times in tokens.items()) < written:
+            yield marker
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
@@ -90,7 +126,7 @@ def marker_unknown(model: Model) -> Iterator[Fault]:
     for found in broken_markers(model):
         if found.text in model.vocab.index or not _DELIBERATE.search(found.text):
             continue
-        if meant := _meant(model, found):
+        if meant := _intended_token(model, found):
             typos.setdefault(found.chat.name, []).append((found, meant))
         elif BARRED.match(found.text):
             plain.append(found)
@@ -106,10 +142,18 @@ def marker_unknown(model: Model) -> Iterator[Fault]:
         )
 
 
-def _meant(model: Model, found: Broken) -> str | None:
-    """A closing tag is no slip for its opening tag, nor one number for another."""
+def _intended_token(model: Model, found: Broken) -> str | None:
+    """The token that a marker misspells. A closing tag is no typo of the opening one, nor one number of another."""
     nearest = nearest_token(model, found.text)
     return nearest if nearest and _COUNTERPART.findall(nearest) == _COUNTERPART.findall(found.text) else None
+
+
+def nearest_token(model: Model, marker: str) -> str | None:
+    """The whole token of which this is most likely a misspelling."""
+    texts = (model.vocab.texts[token_id] for token_id in model.whole_ids)
+    tokens = {text.translate(_LOOK_ALIKES).lower(): text for text in texts if abs(len(text) - len(marker)) <= 2}
+    close = difflib.get_close_matches(marker.translate(_LOOK_ALIKES).lower(), tokens, 1, _SIMILAR_ENOUGH)
+    return tokens[close[0]] if close and tokens[close[0]] != marker else None
 
 
 def _typo_fault(model: Model, typos: list[tuple[Broken, str]]) -> Fault:
@@ -159,45 +203,3 @@ def template_space_stripped(model: Model) -> Iterator[Fault]:
 def _strips(token: str, flags: Matching, text: str) -> bool:
     sides = [rf"\s{re.escape(token)}"] * flags.lstrip + [rf"{re.escape(token)}\s"] * flags.rstrip
     return re.search("|".join(sides), text) is not None
-
-
-class Broken(NamedTuple):
-    chat: Chat
-    text: str
-    is_common: bool  # it occurs in plain conversations
-
-
-def chats_of(model: Model) -> Iterator[Chat]:
-    """The main template, and the one for tools."""
-    if main := chat_of(model):
-        yield main
-        if main.name != TOOL_TEMPLATE and TOOL_TEMPLATE in model.template_texts:
-            yield Chat(model, TOOL_TEMPLATE, render(model, TOOL_TEMPLATE))
-
-
-def broken_markers(model: Model) -> Iterator[Broken]:
-    for chat in chats_of(model):
-        if not model.parses_specials:
-            raise UncheckedError("the tokenizer does not say how special tokens are found in text")
-        found: dict[str, bool] = {}
-        for name, text in chat.rendered.texts.items():
-            is_common = chat.name != TOOL_TEMPLATE and (CONVERSATIONS[name].is_common or name == "system")
-            for marker in () if name in _UNSUITED else _broken_in(chat, text):
-                found[marker] = found.get(marker, False) or is_common
-        yield from (Broken(chat, *item) for item in list(found.items())[:_MOST_MARKERS])
-
-
-def _broken_in(chat: Chat, text: str) -> Iterator[str]:
-    tokens = Counter(map(chat.model.text_of, chat.ids(text)))
-    for marker, written in Counter(_CANDIDATE.findall(text)).most_common(_MOST_MARKERS):
-        # A token may hold more than the marker, such as a newline after it.
-        if sum(times * token.count(marker) for token, times in tokens.items()) < written:
-            yield marker
-
-
-def nearest_token(model: Model, marker: str) -> str | None:
-    """The whole token of which this is most likely a misspelling."""
-    texts = (model.vocab.texts[token_id] for token_id in model.whole_ids)
-    tokens = {text.translate(_LOOK_ALIKES).lower(): text for text in texts if abs(len(text) - len(marker)) <= 2}
-    close = difflib.get_close_matches(marker.translate(_LOOK_ALIKES).lower(), tokens, 1, _SIMILAR_ENOUGH)
-    return tokens[close[0]] if close and tokens[close[0]] != marker else None

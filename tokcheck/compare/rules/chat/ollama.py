@@ -29,7 +29,7 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
     Fix: none automatic, since Ollama's templates are Go syntax. Copy the TEMPLATE of the family's library model.
     """
     modelfile = model.artifact.modelfile
-    if modelfile is None or modelfile.last("RENDERER") or not model.templates:
+    if modelfile is None or modelfile.last("RENDERER"):
         return
     template = modelfile.last("TEMPLATE")
     if template is None or not template.strip() or _PASSES_PROMPT_THROUGH.fullmatch(template):
@@ -95,6 +95,7 @@ def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
     early = [stop for stop in modelfile.stops if stop.strip() and any(stop in opener for opener in openers)]
     blank = [stop for stop in modelfile.stops if not stop.strip() and not ending.startswith(stop or "\0")]
     if found := early or blank:
+        kept = [stop for stop in modelfile.stops if stop not in found]
         yield Fault(
             f"replies stop at {listing(map(quote, found))}, which the model writes "
             + ("before its answer" if early else "within answers"),
@@ -102,9 +103,5 @@ def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
             "error" if early else "warning",
             help="remove it from the stop strings",
             subjects=["ollama stops"],
-            edits=[
-                Edit(
-                    "modelfile", modelfile.with_stops([s for s in modelfile.stops if s not in found]), safe=bool(early)
-                )
-            ],
+            edits=[Edit("modelfile", modelfile.with_stops(kept), safe=bool(early))],
         )

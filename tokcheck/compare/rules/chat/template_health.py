@@ -45,8 +45,9 @@ def _fault(model: Model, name: str, message: str, severity: Severity, advice: st
     )
 
 
-def _is_for_chat(model: Model, name: str) -> bool:
-    return name in (model.main_template, TOOL_TEMPLATE)
+def _rendered_for_chat(model: Model) -> Iterator[tuple[str, Rendered]]:
+    """Leaves out the templates for other tasks, such as retrieval."""
+    return ((name, rendered) for name, rendered in render_each(model) if name in (model.main_template, TOOL_TEMPLATE))
 
 
 def _wants_parts(rendered: Rendered) -> bool:
@@ -98,6 +99,10 @@ def template_runaway(model: Model) -> Iterator[Fault]:
             yield _fault(model, name, f"writes {longest:,} characters for a short conversation", "warning", _REPLACE)
 
 
+def hidden_characters(text: str) -> list[str]:
+    return list(dict.fromkeys("".join(_HIDDEN.findall(_REGIONAL_FLAG.sub("", text)))))
+
+
 @rule(Stage.CHAT, needs=[needs.TEMPLATE])
 def template_hidden_characters(model: Model) -> Iterator[Fault]:
     """A chat template holds invisible or bidirectional control characters.
@@ -123,15 +128,13 @@ def template_fails(model: Model) -> Iterator[Fault]:
     Example: `bos_token + message.content` in a model that has no BOS token.
     Fix: none from the file alone; copy the source's template.
     """
-    for name, rendered in render_each(model):
-        if not _is_for_chat(model, name):
-            continue
+    for name, rendered in _rendered_for_chat(model):
         if rendered.needs_tools:
             yield _fault(model, name, "fails unless tools are passed", "warning", f"name it `{TOOL_TEMPLATE}`")
         judged = [
             (severity, CONVERSATIONS[key].title, failure)
             for key, failure in rendered.failures.items()
-            if (severity := _weigh(model, rendered, CONVERSATIONS[key], failure))
+            if (severity := _severity_of_failure(model, rendered, CONVERSATIONS[key], failure))
         ]
         if judged:
             severity, case, failure = min(judged, key=lambda item: ("error", "warning", "note").index(item[0]))
@@ -140,7 +143,9 @@ def template_fails(model: Model) -> Iterator[Fault]:
             yield _fault(model, name, f"fails on {case}", severity, note=escape(failure.message))
 
 
-def _weigh(model: Model, rendered: Rendered, conversation: Conversation, failure: Failure) -> Severity | None:
+def _severity_of_failure(
+    model: Model, rendered: Rendered, conversation: Conversation, failure: Failure
+) -> Severity | None:
     if conversation.name == "parts" or (failure.kind == "declined" and conversation.name != "question"):
         return None
     if not conversation.is_common:
@@ -161,9 +166,7 @@ def template_drops_content(model: Model) -> Iterator[Fault]:
     Example: the first Phi-3 template ignored system messages without a word.
     Fix: none from the file alone; copy the source's template.
     """
-    for name, rendered in render_each(model):
-        if not _is_for_chat(model, name):
-            continue
+    for name, rendered in _rendered_for_chat(model):
         if _takes_audio_alone(model.template_texts[name], rendered):
             raise UncheckedError("the chat template takes audio in place of the user's text, as a speech model's does")
         if "question" in rendered.texts and _wants_parts(rendered):
@@ -190,7 +193,3 @@ def _loss(conversation: Conversation, text: str) -> tuple[Severity, str] | None:
     if turns != sorted(turns):
         return "error" if conversation.is_common else "warning", f"reorders the messages, given {conversation.title}"
     return None
-
-
-def hidden_characters(text: str) -> list[str]:
-    return list(dict.fromkeys("".join(_HIDDEN.findall(_REGIONAL_FLAG.sub("", text)))))

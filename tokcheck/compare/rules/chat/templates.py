@@ -27,6 +27,15 @@ from tokcheck.runtimes.runtime import Model
 _CONTEXT = 16
 
 
+class Difference(NamedTuple):
+    conversation: Conversation
+    notes: list[str]
+    # The reference's template fails here, so nothing is known to be right.
+    is_extension: bool = False
+    # Only a leading BOS differs, and llama.cpp adds that itself.
+    is_only_bos: bool = False
+
+
 @rule(
     Stage.CHAT,
     needs=[needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION],
@@ -69,7 +78,7 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield _mismatch(comparison, name, "differs, and one side names a format built into llama.cpp", "warning", [])
     if not names:
         return
-    # Both get the reference's special tokens, since a wrong one is a finding of its own.
+    # Render both with the reference's special tokens, because another rule reports a wrong one.
     tokens = reference.runtime.template_variables(reference)
     references = dict(render_each(reference, tokens))
     for name, rendered in render_each(candidate, tokens):
@@ -86,11 +95,11 @@ def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendere
     differing = list(differences(comparison.reference, comparison.repaired, expected, found))
     if not differing:
         return _mismatch(comparison, name, "is worded differently, and gives the same ids", "note", [], False)
-    if serious := [item for item in differing if not (item.is_extension or item.is_masked)]:
+    if serious := [item for item in differing if not (item.is_extension or item.is_only_bos)]:
         is_plain = any(item.conversation.name != "parts" for item in serious)
         message = f"gives other ids than the reference's for {serious[0].conversation.title}"
         return _mismatch(comparison, name, message, "error" if is_plain else "warning", serious)
-    if masked := [item for item in differing if item.is_masked]:
+    if masked := [item for item in differing if item.is_only_bos]:
         message = "differs by a leading BOS, which llama.cpp adds itself and other programs do not"
         return _mismatch(comparison, name, message, "warning", masked)
     message = f"accepts {differing[0].conversation.title}, unlike the reference's"
@@ -111,6 +120,38 @@ def _mismatch(
         subjects=[Named("template", name)],
         edits=[Edit("template", comparison.reference.template_texts[name], name)] if copy else [],
     )
+
+
+def differences(reference: Model, candidate: Model, expected: Rendered, found: Rendered) -> Iterator[Difference]:
+    for name, conversation in CONVERSATIONS.items():
+        wanted, got = expected.texts.get(name), found.texts.get(name)
+        if wanted == got:
+            continue
+        if wanted is None:
+            yield Difference(conversation, ["only the reference's template fails on it"], is_extension=True)
+        elif got is None:
+            failure = found.fatal or found.failures[name]
+            yield Difference(conversation, [f"it fails here: {escape(failure.message)}"])
+        elif not _same_ids(reference, wanted, got):
+            bos = reference.text_of(reference.id_of("bos"))
+            adds = adds_bos_in_chat(candidate)
+            is_only_bos = (adds and wanted == bos + got and not got.startswith(bos)) or (
+                adds_bos_in_chat(reference) and got == bos + wanted and not wanted.startswith(bos)
+            )
+            yield Difference(conversation, _excerpts(wanted, got), is_only_bos=is_only_bos)
+
+
+def _same_ids(reference: Model, wanted: str, got: str) -> bool:
+    if reference.encode_error or max(len(wanted), len(got)) > LONGEST_PROMPT:
+        return False
+    return encode_rendering(reference, wanted) == encode_rendering(reference, got)
+
+
+def _excerpts(wanted: str, got: str) -> list[str]:
+    places = range(min(len(wanted), len(got), LONGEST_PROMPT))
+    start = max(next((i for i in places if wanted[i] != got[i]), len(places)) - _CONTEXT, 0)
+    lead = "..." if start else ""
+    return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
@@ -137,44 +178,3 @@ def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
             evidence={"reference": wanted, "candidate": got},
             subjects=["chat bos"],
         )
-
-
-class Difference(NamedTuple):
-    conversation: Conversation
-    notes: list[str]
-    # The reference's template fails here, so nothing is known to be right.
-    is_extension: bool = False
-    # Only a leading BOS differs, and llama.cpp adds that itself.
-    is_masked: bool = False
-
-
-def differences(reference: Model, candidate: Model, expected: Rendered, found: Rendered) -> Iterator[Difference]:
-    for name, conversation in CONVERSATIONS.items():
-        wanted, got = expected.texts.get(name), found.texts.get(name)
-        if wanted == got:
-            continue
-        if wanted is None:
-            yield Difference(conversation, ["only the reference's template fails on it"], is_extension=True)
-        elif got is None:
-            failure = found.fatal or found.failures[name]
-            yield Difference(conversation, [f"it fails here: {escape(failure.message)}"])
-        elif not _same_ids(reference, wanted, got):
-            bos = reference.text_of(reference.id_of("bos"))
-            adds = adds_bos_in_chat(candidate)
-            is_masked = (adds and wanted == bos + got and not got.startswith(bos)) or (
-                adds_bos_in_chat(reference) and got == bos + wanted and not wanted.startswith(bos)
-            )
-            yield Difference(conversation, _excerpts(wanted, got), is_masked=is_masked)
-
-
-def _same_ids(reference: Model, wanted: str, got: str) -> bool:
-    if reference.encode_error or max(len(wanted), len(got)) > LONGEST_PROMPT:
-        return False
-    return encode_rendering(reference, wanted) == encode_rendering(reference, got)
-
-
-def _excerpts(wanted: str, got: str) -> list[str]:
-    places = range(min(len(wanted), len(got), LONGEST_PROMPT))
-    start = max(next((i for i in places if wanted[i] != got[i]), len(places)) - _CONTEXT, 0)
-    lead = "..." if start else ""
-    return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]

@@ -47,7 +47,7 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
         ender = model.describe(ending.ender)
         raise UncheckedError(f"the template ends a turn with {ender}, which is untrained, as in a base model")
     if ending.ender is not None:
-        yield _runs_on(model, ending.ender)
+        yield _not_a_stop_fault(model, ending.ender)
     else:
         is_meant_as_token = BARRED.search(chat.between("answer", ANSWER))
         yield Fault(
@@ -59,12 +59,12 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
         )
 
 
-def _runs_on(model: Model, ender: int) -> Fault:
+def _not_a_stop_fault(model: Model, ender: int) -> Fault:
     stops, states_eos_apart = model.stops or {}, model.traits.states_eos_apart
     is_partial = states_eos_apart and not id_claims(model.artifact, "eos")
     edits = [Edit("stops", (ender, *stops), safe=False)]
-    # Converters read the tokenizer's EOS and drop lists. A template that writes `eos_token` must keep its meaning.
-    if states_eos_apart and not any("eos_token" in template.value for template in (model.templates or {}).values()):
+    # Converters read only the tokenizer's EOS, so set that too, unless it would change what a template writes.
+    if states_eos_apart and not any("eos_token" in text for text in model.template_texts.values()):
         edits.append(Edit("eos", ender, safe=False))
     return Fault(
         f"the assistant's turn ends with {model.describe(ender)}, and generation does not stop on it",

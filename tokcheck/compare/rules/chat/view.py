@@ -41,7 +41,7 @@ class Chat(NamedTuple):
         return self.rendered.texts.get(conversation, "")
 
     def between(self, conversation: str, first: str, second: str | None = None) -> str:
-        """What the template writes after one message, up to the other or to the end."""
+        """What the template writes after the message `first`, up to `second` or else to the end."""
         rest = self.text(conversation).partition(first)[2]
         if second is None:
             return rest
@@ -51,7 +51,7 @@ class Chat(NamedTuple):
         return encode_rendering(self.model, text)
 
     def markers(self, text: str) -> list[int]:
-        """The special and added tokens in a text, and its stops, other than white space."""
+        """The ids of the whole tokens and stop tokens in a text, leaving out white space."""
         vocab, stops = self.model.vocab, self.model.stops or {}
         known = filter(vocab.has, self.ids(text))
         return [i for i in known if vocab.meaning(i).strip() and (vocab.kinds[i] in WHOLE_KINDS or i in stops)]
@@ -71,6 +71,8 @@ def chat_of(model: Model) -> Chat | None:
 
 
 class Ending(NamedTuple):
+    """The markers with which a template ends the assistant's turn."""
+
     last: list[int]  # the markers after an answer that closes the conversation
     inner: list[int]  # the markers between an answer and the next question
     ender: int | None  # the one most likely meant to end the turn

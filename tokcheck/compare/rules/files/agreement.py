@@ -23,19 +23,19 @@ from tokcheck.runtimes.transformers.classes import is_written_out
 _FLAGS = ("lstrip", "rstrip", "single_word")
 
 
-def _second_tables(model: Model) -> Iterator[tuple[str, Vocab]]:
+def _other_tables(model: Model) -> Iterator[tuple[str, Vocab]]:
     folder = model.artifact
     return ((file, part.vocab) for file, part in folder.parts.items() if file != folder.main_file and part.vocab)
 
 
 def _offset(file: str, pieces: Vocab, vocab: Vocab) -> int:
-    """XLM-R and other ports from fairseq number the pieces higher, by design. None calls its file tokenizer.model."""
+    """How much higher `vocab` numbers the pieces. Ports from fairseq do so, and never use the name tokenizer.model."""
     middle = len(pieces) // 2
     return 0 if file == "tokenizer.model" else max(vocab.index.get(pieces.texts[middle], middle) - middle, 0)
 
 
 def _differing(pieces: Vocab, vocab: Vocab, offset: int) -> list[int]:
-    """Ids as `vocab` numbers them. Tokens past the end of `pieces` are added ones."""
+    """The ids, as `vocab` numbers them, at which the tables differ. Tokens added after `pieces` do not count."""
     places = list(compress(counting(), map(ne, pieces.texts, vocab.texts[offset:])))
     places += range(max(len(vocab) - offset, 0), len(pieces))
     return [
@@ -56,7 +56,7 @@ def tokenizer_files_disagree(model: Model) -> Iterator[Fault]:
     Fix: replace or remove the stale file.
     """
     vocab = model.vocab
-    for file, pieces in _second_tables(model):
+    for file, pieces in _other_tables(model):
         offset = _offset(file, pieces, vocab)
         if ids := _differing(pieces, vocab, offset):
             are_renamed = all(vocab.has(i) and vocab.kinds[i] in WHOLE_KINDS for i in ids)
@@ -130,7 +130,7 @@ def special_token_unregistered(model: Model) -> Iterator[Fault]:
     """
     vocab = model.vocab
     listed = set(model.side_tokens.values())
-    texts = {pieces.texts[i] for _, pieces in _second_tables(model) for i in pieces.ids_of(Kind.USER_DEFINED)}
+    texts = {pieces.texts[i] for _, pieces in _other_tables(model) for i in pieces.ids_of(Kind.USER_DEFINED)}
     plain = sorted(vocab.index[t] for t in texts - listed if MARKER_SHAPE.fullmatch(t) and t in vocab.index)
     plain = [i for i in plain if vocab.kinds[i] == Kind.NORMAL]
     if not plain or model.encode_error:

@@ -22,10 +22,6 @@ _warning = partial(Fault, severity="warning", is_guess=True)
 _AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
 
 
-def _takes(model: Model, route: Route) -> bool:
-    return converter.route_of(model.artifact) is route and not model.encode_error
-
-
 @rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
 def converter_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will stop on this folder.
@@ -34,10 +30,10 @@ def converter_stops(model: Model) -> Iterator[Fault]:
     Example: "BPE pre-tokenizer was not recognized", or a tokenizer.model that is a Git LFS pointer.
     Fix: fetch the file; or teach the converter the hash, with the `pre` name that this finding gives.
     """
-    folder = model.artifact
-    if (architecture := converter.architecture(folder)) and converter.route_of(folder) is None:
+    folder, route = model.artifact, converter.route_of(model.artifact)
+    if (architecture := converter.architecture(folder)) and route is None:
         raise UncheckedError(f"the converter's steps for {quote(architecture)} are not modelled")
-    if _takes(model, Route.SENTENCEPIECE):
+    if route is Route.SENTENCEPIECE:
         part = folder.parts.get(SENTENCEPIECE_FILE)
         if part is None or part.format is not Format.SENTENCEPIECE:
             error = folder.unreadable.get(SENTENCEPIECE_FILE)
@@ -45,7 +41,7 @@ def converter_stops(model: Model) -> Iterator[Fault]:
             message = f"llama.cpp's converter will stop at {SENTENCEPIECE_FILE}: {cause}"
             advice = "move it out of the folder" if part else "fetch it from the model's source"
             yield _warning(message, SENTENCEPIECE_FILE, help=advice, subjects=[Named("file", SENTENCEPIECE_FILE)])
-    elif _takes(model, Route.BYTE_LEVEL) and model.traits.stores_pipeline and not converter.pre_written(model):
+    elif route is Route.BYTE_LEVEL and model.traits.stores_pipeline and not converter.pre_written(model):
         fit, digest = fit_for(model) if is_byte_level_json(model) else None, converter.probe_hash(model)
         name = fit.names[0] if fit and not fit.failures else None
         yield _warning(
@@ -65,7 +61,7 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     Example: a Llama 3 tokenizer that adds no BOS is labelled `smaug-bpe`.
     Fix: set the name that fits, after converting.
     """
-    if not (_takes(model, Route.BYTE_LEVEL) and is_byte_level_json(model)):
+    if converter.route_of(model.artifact) is not Route.BYTE_LEVEL or not is_byte_level_json(model):
         return
     if (written := converter.pre_written(model)) and (fit := fit_for(model)) and written not in fit.names:
         yield _warning(
@@ -84,7 +80,7 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     Example: a Mistral fine-tune saved without tokenizer.model.
     Fix: copy the base model's tokenizer.model into the folder, or repair the GGUF afterwards.
     """
-    if _takes(model, Route.WITHOUT_SCORES):
+    if converter.route_of(model.artifact) is Route.WITHOUT_SCORES:
         message = f"without {SENTENCEPIECE_FILE}, llama.cpp's converter will give every token the score -1000"
         yield _warning(
             message, SENTENCEPIECE_FILE, help=f"add the base model's {SENTENCEPIECE_FILE}; or, {_AFTERWARDS}"
@@ -102,7 +98,12 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     """
     folder = model.artifact
     part = folder.parts.get(SENTENCEPIECE_FILE)
-    if not _takes(model, Route.SENTENCEPIECE) or part is None or part is folder.main or part.vocab is None:
+    if (
+        converter.route_of(folder) is not Route.SENTENCEPIECE
+        or part is None
+        or part is folder.main
+        or part.vocab is None
+    ):
         return
     pieces, vocab = part.vocab, model.vocab
     kept = {*model.side_tokens.values(), *folder.document(names.ADDED_TOKENS)}

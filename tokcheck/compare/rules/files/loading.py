@@ -24,10 +24,10 @@ from tokcheck.runtimes.runtime import Model, Refusal, RefusalCause
 
 _PLAIN_TEXT = "The ferry leaves at dawn, and it is back before the light goes."
 _CAUSES_WITH_A_RULE = {"unknown-pre", "missing-key", "wrong-type", "duplicate-token", "short-array"}
-_COMPANIONS = {"adapter", "mmproj", "imatrix", "clip", "controlvector"}
+_ACCESSORIES = {"adapter", "mmproj", "imatrix", "clip", "controlvector"}
 
 _RANGES = {GgufType.UINT8: range(1 << 8), GgufType.UINT32: range(1 << 32), GgufType.INT32: range(-(1 << 31), 1 << 31)}
-_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _LARGEST_FLOAT32 = 3.4e38
 
 
@@ -61,7 +61,7 @@ def tokenizer_missing(model: Model) -> Iterator[Fault]:
     if shard_number(header := model.artifact.content):
         return
     absent = [r.location for r in _refusals(model, "missing-key") if r.location != keys.MERGES_KEY]
-    kinds = _COMPANIONS & {header.value("general.type", str), header.value("general.architecture", str)}
+    kinds = _ACCESSORIES & {header.value("general.type", str), header.value("general.architecture", str)}
     if model.pipeline.algorithm == "none" or (kinds and keys.TOKENS_KEY in absent):
         raise UncheckedError(f"this GGUF has no tokenizer, by design ({min(kinds, default='no_vocab')})")
     if absent:
@@ -83,6 +83,32 @@ def key_mistyped(model: Model) -> Iterator[Fault]:
         edits = [Edit("key", field, key)] if field else []
         advice = f"store it as {field.type_name}" if field else "set the key again, or remove it"
         yield Fault(refusal.message, key, help=advice, subjects=[Named("type of", key)], edits=edits)
+
+
+def retyped(key: str, found: Field) -> Field | None:
+    """The same value in the type that llama.cpp expects for this key, or None if it cannot be converted."""
+    wanted, item_type = EXPECTED_TYPES.get(key, (GgufType.STRING, None))
+    values = found.value if found.type is GgufType.ARRAY else [found.value]
+    converted = [_converted(item_type if item_type is not None else wanted, value) for value in values]
+    if None in converted:
+        return None
+    if item_type is None:
+        return Field(wanted, converted[0]) if len(converted) == 1 else None
+    return Field(wanted, converted, item_type) if found.type is GgufType.ARRAY else None
+
+
+def _converted(wanted: GgufType, value: Any) -> Any:
+    if wanted is GgufType.STRING:
+        return value if isinstance(value, str) else None
+    if wanted is GgufType.BOOL:
+        return _BOOLEANS.get(str(value).lower().removesuffix(".0"))
+    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
+        value = int(value)
+    if type(value) not in (int, float):
+        return None
+    if wanted is GgufType.FLOAT32:
+        return float(value) if abs(value) <= _LARGEST_FLOAT32 else None
+    return int(value) if float(value).is_integer() and int(value) in _RANGES[wanted] else None
 
 
 @rule(Stage.TABLE, needs=[needs.GGUF], on_reference=True)
@@ -173,28 +199,3 @@ def needs_tokenizers_1(model: Model) -> Iterator[Fault]:
     if model.artifact.source is not None and is_version_2(model.artifact.main.content):
         message = "tokenizer.json has the format 2.0, which transformers cannot load"
         yield Fault(message, model.locate("tokens"), "warning", help="ship the file as `tokenizers` 0.2x saves it")
-
-
-def retyped(key: str, found: Field) -> Field | None:
-    wanted, item_type = EXPECTED_TYPES.get(key, (GgufType.STRING, None))
-    values = found.value if found.type is GgufType.ARRAY else [found.value]
-    converted = [_as(item_type if item_type is not None else wanted, value) for value in values]
-    if None in converted:
-        return None
-    if item_type is None:
-        return Field(wanted, converted[0]) if len(converted) == 1 else None
-    return Field(wanted, converted, item_type) if found.type is GgufType.ARRAY else None
-
-
-def _as(wanted: GgufType, value: Any) -> Any:
-    if wanted is GgufType.STRING:
-        return value if isinstance(value, str) else None
-    if wanted is GgufType.BOOL:
-        return _TRUTHS.get(str(value).lower().removesuffix(".0"))
-    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
-        value = int(value)
-    if type(value) not in (int, float):
-        return None
-    if wanted is GgufType.FLOAT32:
-        return float(value) if abs(value) <= _LARGEST_FLOAT32 else None
-    return int(value) if float(value).is_integer() and int(value) in _RANGES[wanted] else None

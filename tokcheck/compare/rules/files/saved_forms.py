@@ -47,7 +47,7 @@ def file_encoding(model: Model) -> Iterator[Fault]:
         is_native = part is not None and part.format is Format.TOKENIZER_JSON and not file.startswith("vocab.")
         if quirk == PYTHON_ONLY_JSON and not is_native:
             continue
-        # tiktoken passes over a mark, and a blank line in vocab.txt only adds a token that is never used.
+        # tiktoken ignores a byte-order mark, and a blank line in vocab.txt only adds a token that is never used.
         is_mild = (part is not None and part.format is Format.TIKTOKEN) or (part and quirk == STRAY_WHITE_SPACE)
         yield Fault(
             f"{file or 'the file'} {quirk}",
@@ -88,7 +88,7 @@ def template_copies_disagree(model: Model) -> Iterator[Fault]:
 
 
 def _loses_markers(model: Model, copies: list[Claim]) -> bool:
-    """A copy that writes tokens which the first does not may be a fine-tune's own, hidden by its base's."""
+    """Whether another copy writes tokens that the first does not, as a fine-tune's own template would."""
     markers = (model.text_of(token_id) for token_id in model.whole_ids)
     return any(text not in copies[0].value and any(text in copy.value for copy in copies[1:]) for text in markers)
 
@@ -135,9 +135,11 @@ def value_mistyped(model: Model) -> Iterator[Fault]:
     """
     folder = model.artifact
     groups: dict[tuple[str, str], list[_Mistyped]] = {}
-    for item in (*_numbers(folder), *_tokens(folder), *_added_ids(folder)):
+    for item in (*_mistyped_numbers(folder), *_mistyped_tokens(folder), *_mistyped_added_ids(folder)):
         groups.setdefault((item.file, item.harm), []).append(item)
     for (file, harm), items in groups.items():
+        # A dot or colon in a token's text would be read as a separator in the edit's key.
+        editable = [item for item in items if file != names.ADDED_TOKENS or set(item.key).isdisjoint(".:")]
         forms = [f"{item.key} should be {json.dumps(item.right)}" for item in items if not _is_object(item.right)]
         yield Fault(
             f"{file} holds {listing([item.key for item in items], 3)} as the wrong type: {harm}",
@@ -145,12 +147,7 @@ def value_mistyped(model: Model) -> Iterator[Fault]:
             "error" if items[0].is_fatal else "warning",
             help="`tokcheck fix` writes the same values in the form that transformers saves",
             notes=forms[:SAMPLE_COUNT],
-            # A dot in a token's text would be taken for a step of the path.
-            edits=[
-                Edit("key", i.right, Location(i.key, file).edit_key)
-                for i in items
-                if file != names.ADDED_TOKENS or _is_plain(i)
-            ],
+            edits=[Edit("key", item.right, Location(item.key, file).edit_key) for item in editable],
         )
 
 
@@ -158,11 +155,7 @@ def _is_object(value: Any) -> bool:
     return value is None or isinstance(value, Mapping)
 
 
-def _is_plain(item: _Mistyped) -> bool:
-    return set(item.key).isdisjoint(".:")
-
-
-def _numbers(folder: Artifact) -> Iterator[_Mistyped]:
+def _mistyped_numbers(folder: Artifact) -> Iterator[_Mistyped]:
     for file, prefix, section in claims.model_sections(folder):
         for key, value in section.items():
             if file == names.CONFIG and (key in SIZE_KEYS or key in ("bos_token_id", "eos_token_id", "pad_token_id")):
@@ -185,7 +178,7 @@ def _integers(value: Any, may_be_list: bool) -> int | list[int | None] | None:
     return numbers if may_be_list else numbers[0] if len(numbers) == 1 else None
 
 
-def _tokens(folder: Artifact) -> Iterator[_Mistyped]:
+def _mistyped_tokens(folder: Artifact) -> Iterator[_Mistyped]:
     file, harm = names.TOKENIZER_CONFIG, "transformers cannot load the tokenizer"
     config = folder.document(file)
     overridden = {} if _DECODER in config else folder.document(names.SPECIAL_TOKENS_MAP)
@@ -198,13 +191,17 @@ def _tokens(folder: Artifact) -> Iterator[_Mistyped]:
         yield _Mistyped(file, _DECODER, None, harm, is_fatal=True)
     for key, entry in decoder.items() if isinstance(decoder, Mapping) else ():
         if isinstance(entry, str) and key.isdecimal():
-            right = {"content": entry, "special": entry in claims.special_texts(folder), **_written(folder, entry)}
+            right = {
+                "content": entry,
+                "special": entry in claims.special_texts(folder),
+                **_flags_in_tokenizer_json(folder, entry),
+            }
             yield _Mistyped(file, f"{_DECODER}.{key}", right, harm, is_fatal=True)
     if config.get("extra_special_tokens", {}) is None:
         yield _Mistyped(file, "extra_special_tokens", {}, "transformers 4 cannot load the tokenizer")
 
 
-def _written(folder: Artifact, text: str) -> dict[str, Any]:
+def _flags_in_tokenizer_json(folder: Artifact, text: str) -> dict[str, Any]:
     """The flags that tokenizer.json gives an added token."""
     document = folder.main.content
     entries = (document.get("added_tokens") or ()) if isinstance(document, Mapping) else ()
@@ -212,7 +209,7 @@ def _written(folder: Artifact, text: str) -> dict[str, Any]:
     return {key: value for key, value in found.items() if key != "id"}
 
 
-def _added_ids(folder: Artifact) -> Iterator[_Mistyped]:
+def _mistyped_added_ids(folder: Artifact) -> Iterator[_Mistyped]:
     if _DECODER not in folder.document(names.TOKENIZER_CONFIG):
         for text, value in folder.document(names.ADDED_TOKENS).items():
             if isinstance(value, str) and (number := whole_number(value)) is not None:

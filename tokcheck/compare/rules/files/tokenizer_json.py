@@ -22,7 +22,7 @@ def _place(model: Model, key: str) -> Location:
     return Location(key, model.artifact.main_file)
 
 
-def _setting(model: Model, key: str, value: Any, safe: bool = True) -> Edit:
+def _key_edit(model: Model, key: str, value: Any, safe: bool = True) -> Edit:
     return Edit("key", value, _place(model, key).edit_key, safe)
 
 
@@ -98,7 +98,7 @@ def post_processor_stale(model: Model) -> Iterator[Fault]:
             _place(model, "post_processor"),
             help="take the ids from the vocabulary" if is_mended else "name tokens that the vocabulary has",
             subjects=["post-processor"],
-            edits=[_setting(model, "post_processor", processor)] if is_mended else [],
+            edits=[_key_edit(model, "post_processor", processor)] if is_mended else [],
         )
 
 
@@ -135,5 +135,5 @@ def truncation_saved(model: Model) -> Iterator[Fault]:
             "warning" if is_mild else severity,
             help=f"set {' and '.join(effects)} to null, unless that is meant",
             subjects=["truncation"],
-            edits=[_setting(model, key, None, severity == "error") for key in effects if severity != "note"],
+            edits=[_key_edit(model, key, None, severity == "error") for key in effects if severity != "note"],
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.probes.built_in import built_in_probes
+from tokcheck.compare.probes.counterexamples import texts_where
 from tokcheck.compare.probes.from_tokens import spread, unmerged_words
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.knowledge.transformers import FORCED_CLASSES, GENERIC
@@ -23,22 +24,18 @@ _PORTABLE_CLASS = "PreTrainedTokenizerFast"
 _CLASS_PLACE = Location("tokenizer_class", TOKENIZER_CONFIG)
 
 
-def _setting(key: str, value: object, safe: bool = True) -> Edit:
+def _key_edit(key: str, value: object, safe: bool = True) -> Edit:
     return Edit("key", value, Location(key, TOKENIZER_CONFIG).edit_key, safe)
 
 
 @memoized
 def _differing_probes(model: Model) -> list[str]:
-    other = rebuilt(model.artifact)
-    return _differences(model, other) if other and not model.encode_error else []
-
-
-def _differences(model: Model, other: Model) -> list[str]:
+    if (other := rebuilt(model.artifact)) is None:
+        return []
     lost = [i for i in model.whole_ids if model.text_of(i) != other.text_of(i) or i not in other.vocab.matching]
     texts = [*built_in_probes(), *(f"a{model.text_of(i)}b" for i in [*lost[:8], *spread(model.whole_ids, 8)])]
     texts += unmerged_words(model.vocab) if model.pipeline.ignore_merges else ()
-    encoded = zip(texts, model.encode_many(texts), other.encode_many(texts), strict=True)
-    return [text for text, written, built in encoded if written != built]
+    return texts_where(texts, model, other, same=False)
 
 
 @rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES, needs.encoder], on_reference=True)
@@ -69,7 +66,7 @@ def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
         notes=[f"it differs on {count(texts, 'probe')}"],
         evidence={"class": name, "text": shortest},
         subjects=["tokenizer class"],
-        edits=[_setting("tokenizer_class", _PORTABLE_CLASS, safe=False)] if serious and not is_forced else [],
+        edits=[_key_edit("tokenizer_class", _PORTABLE_CLASS, safe=False)] if serious and not is_forced else [],
         is_guess=True,
     )
 
@@ -84,7 +81,7 @@ def needs_transformers_5(model: Model) -> Iterator[Fault]:
     """
     config = model.artifact.document(TOKENIZER_CONFIG)
     if tokenizer_class(model.artifact) == GENERIC:
-        edits = [_setting("tokenizer_class", _PORTABLE_CLASS)]
+        edits = [_key_edit("tokenizer_class", _PORTABLE_CLASS)]
         message = f"transformers 4 does not know the class {GENERIC}"
         yield Fault(message, _CLASS_PLACE, "warning", help=f"name it {_PORTABLE_CLASS}", edits=edits)
     if isinstance(extra := config.get("extra_special_tokens"), list):
@@ -96,7 +93,7 @@ def needs_transformers_5(model: Model) -> Iterator[Fault]:
             Location("extra_special_tokens", TOKENIZER_CONFIG),
             "warning",
             help="move the list to additional_special_tokens",
-            edits=[_setting("additional_special_tokens", merged), _setting("extra_special_tokens", None)],
+            edits=[_key_edit("additional_special_tokens", merged), _key_edit("extra_special_tokens", None)],
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.probes.built_in import built_in_probes
+from tokcheck.compare.probes.counterexamples import texts_where
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.knowledge.families import family_of
@@ -62,10 +63,9 @@ def split_unusual(model: Model) -> Iterator[Fault]:
 def _first_difference(model: Model, other: Model) -> str | None:
     if model.pipeline.patterns == other.pipeline.patterns:
         return None
-    texts = sorted(built_in_probes(), key=len)
-    encoded = zip(texts, model.encode_many(texts), other.encode_many(texts), strict=True)
+    differing = texts_where(sorted(built_in_probes(), key=len), model, other, same=False)
     whole = set(model.whole_ids)
-    return next((text for text, one, two in encoded if one != two and whole.isdisjoint(one or ())), None)
+    return next((text for text in differing if whole.isdisjoint(model.encode(text) or ())), None)
 
 
 @rule(Stage.PIPELINE, needs=[needs.GGUF])

@@ -11,6 +11,7 @@ from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.display import listing
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.model.memo import memoized
@@ -22,9 +23,14 @@ _BATCH = 32
 
 
 class Fit(NamedTuple):
-    names: tuple[str, ...]  # those that do best, the one to use first
+    names: tuple[str, ...]  # the names that fail the fewest probes, the preferred one first
     failures: tuple[str, ...]  # the probes that even they get wrong
     probes: int
+
+    @property
+    def as_good(self) -> str:
+        """The end of a message, naming the other names that do as well as the first."""
+        return f"; as good: {listing(self.names[1:], 3)}" if self.names[1:] else ""
 
 
 @memoized
@@ -38,7 +44,7 @@ def _reaches_splitter(reference: Model) -> dict[str, bool]:
 
 
 def splitting_probes(reference: Model, texts: Sequence[str], whole_words: Sequence[str] = ()) -> list[str]:
-    """The texts, and more made from the table, that reach the splitter unchanged: nothing else can affect them."""
+    """Of these texts and more made from the tokens, those with no whole token and nothing to normalize."""
     texts = list(dict.fromkeys([*texts, *_shapes(reference), *whole_words]))
     is_plain = _reaches_splitter(reference)
     new, whole = [text for text in texts if text not in is_plain], set(reference.whole_ids)
@@ -48,7 +54,7 @@ def splitting_probes(reference: Model, texts: Sequence[str], whole_words: Sequen
 
 
 def whole_word_probes(reference: Model, gguf: Model | None = None) -> list[str]:
-    """A GGUF with the same merges lends its ranks, which it needs anyway."""
+    """The reference's `unmerged_words`. If `gguf` has the same merges, its table of ranks is reused."""
 
     def search() -> list[str]:
         has_same_merges = gguf is not None and gguf.vocab.merges == reference.vocab.merges
@@ -58,7 +64,7 @@ def whole_word_probes(reference: Model, gguf: Model | None = None) -> list[str]:
 
 
 def best_fit(reference: Model, gguf: Model, texts: Sequence[str], every_name: bool = True) -> Fit | None:
-    """Tries every way of splitting over the tables of `gguf`, or without `every_name`, until one is exact."""
+    """Tries each `pre` name on the tables of `gguf`. Unless `every_name` is set, it stops at the first exact one."""
     relabel = relabelled(gguf)
     # The last texts are the whole words, which rule out the most names.
     cases = list(zip(texts, reference.encode_many(texts), strict=True))[::-1]
@@ -90,7 +96,10 @@ def _by_preference(reference: Model) -> list[str]:
 
 
 def _failures(engine: BatchEncoder, cases: list[tuple[str, Ids]], most: int) -> list[str] | None:
-    """None once there are more than `most`. A case that fails moves to the front, to stop the next name early."""
+    """The texts that get other ids, or None if there are more than `most`.
+
+    Failed cases move to the front of `cases`, so that the next wrong name is ruled out sooner.
+    """
     failed = []
     for start in range(0, len(cases), _BATCH):
         batch = cases[start : start + _BATCH]
@@ -105,7 +114,7 @@ def _failures(engine: BatchEncoder, cases: list[tuple[str, Ids]], most: int) -> 
 
 
 def as_gguf(model: Model, pre: str = "default") -> Model:
-    """The tables alone, as a converter would write them."""
+    """A GGUF in memory with only the model's tokens and merges, as a converter would write them."""
     vocab = model.vocab
     metadata = {
         keys.MODEL_KEY: Field(GgufType.STRING, "gpt2"),
@@ -118,7 +127,7 @@ def as_gguf(model: Model, pre: str = "default") -> Model:
 
 
 def fit_for(model: Model) -> Fit | None:
-    """Raises `EncodeError` if the tokenizer does not load."""
+    """The `pre` names that suit this model as a GGUF. Raises `EncodeError` if its tokenizer does not load."""
 
     def search() -> Fit | None:
         texts = splitting_probes(model, built_in_probes(), whole_word_probes(model))

@@ -11,7 +11,7 @@ from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp import OLD_BUILD
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
-from tokcheck.model.display import count, listing, quote
+from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import PRE_KEY
 from tokcheck.runtimes.llamacpp.runtime import RUNTIME
@@ -120,8 +120,7 @@ def pre_for_conversion(model: Model) -> Iterator[Fault]:
     evidence = {"fits": list(fit.names), "exact": not fit.failures}
     location = model.locate("splitter")
     if not fit.failures:
-        others = f"; as good: {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
-        yield Fault(f"as a GGUF this needs pre = {fit.names[0]}{others}", location, "note", evidence=evidence)
+        yield Fault(f"as a GGUF this needs pre = {fit.names[0]}{fit.as_good}", location, "note", evidence=evidence)
         return
     shortest = quote(min(fit.failures, key=len))
     yield Fault(

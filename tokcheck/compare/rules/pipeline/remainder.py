@@ -51,9 +51,8 @@ def normalizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
 
 def _matched_whole(comparison: Comparison) -> set[int]:
-    """Without the unknown token, which also stands for any character outside the vocabulary."""
-    models = (comparison.reference, comparison.repaired)
-    return set(comparison.reference.whole_ids).difference(model.id_of("unk") for model in models)
+    """The reference's whole tokens, except the unknown token, which any character outside the vocabulary gives."""
+    return set(comparison.reference.whole_ids).difference(model.id_of("unk") for model in comparison.sides.values())
 
 
 def _rewritten(comparison: Comparison, edited: Model | None = None) -> list[str]:
@@ -89,7 +88,7 @@ def _normalizer_fault(comparison: Comparison, shown: list[str], edits: list[Edit
 
 
 def _normalized(comparison: Comparison, text: str) -> list[str]:
-    """The words as the reference sees them, less those that differ even then."""
+    """Rewrites a probe as the reference normalizes it, and drops the words that still differ."""
     if not comparison.surfaces_differ(text):
         return [text]
     seen = comparison.surfaces(text)[0]
@@ -137,8 +136,7 @@ def score_tie(comparison: Comparison) -> Iterator[Fault]:
     Example: T5 gives `333`, `33` in sentencepiece and `33`, `333` in llama.cpp.
     Fix: none. It is the runtime's own arithmetic.
     """
-    models = (comparison.reference, comparison.repaired)
-    if comparison.same_library or any(model.pipeline.algorithm != "unigram" for model in models):
+    if comparison.same_library or any(model.pipeline.algorithm != "unigram" for model in comparison.sides.values()):
         return
     if shown := [text for text in comparison.differing() if _is_tie(comparison, text)]:
         yield Fault(

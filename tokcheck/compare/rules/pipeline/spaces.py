@@ -25,8 +25,8 @@ def _differ_in_spaces(one: str, other: str) -> bool:
     return one.count(" ") != other.count(" ") and one.replace(" ", "") == other.replace(" ", "")
 
 
-def _is_the_normalizers(comparison: Comparison, shown: Sequence[str]) -> bool:
-    """Whether a lost or added normalizer explains these texts, which is another rule's to report."""
+def _is_caused_by_normalizer(comparison: Comparison, shown: Sequence[str]) -> bool:
+    """Whether a lost or added normalizer explains these texts. normalizer-mismatch reports that."""
     return comparison.mends([Edit("normalizer", comparison.reference.pipeline.normalizer)], shown)
 
 
@@ -37,7 +37,7 @@ def _extra_spaces(comparison: Comparison, texts: Sequence[str]) -> tuple[list[st
     return shown, bool(shown) and surfaces[shown[0]][1].count(" ") > surfaces[shown[0]][0].count(" ")
 
 
-def _sides(is_candidate: bool) -> str:
+def _by_which_side(is_candidate: bool) -> str:
     return "here, and not by the reference" if is_candidate else "by the reference, and not here"
 
 
@@ -56,11 +56,11 @@ def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     scheme = reference.pipeline.prefix_scheme
     options = [[Edit("prefix_scheme", scheme)]] if comparison.same_library else []
     edits = next((e for e in (*options, [Edit("add_space_prefix", not adds)]) if comparison.mends(e, shown)), [])
-    if not edits and _is_the_normalizers(comparison, shown):
+    if not edits and _is_caused_by_normalizer(comparison, shown):
         return
     is_limit = not edits and candidate.traits.has_fixed_pipelines
     yield Fault(
-        f"a space is put before the text {_sides(adds)}",
+        f"a space is put before the text {_by_which_side(adds)}",
         candidate.locate("add_space_prefix"),
         "warning" if is_limit else "error",
         "runtime" if is_limit else "candidate",
@@ -79,7 +79,7 @@ def _scheme_faults(
     reference, candidate = comparison.reference, comparison.repaired
     edits = [Edit("prefix_scheme", reference.pipeline.prefix_scheme)]
     is_fault = comparison.same_library and comparison.mends(edits, shown)
-    if not is_fault and _is_the_normalizers(comparison, shown):
+    if not is_fault and _is_caused_by_normalizer(comparison, shown):
         return
     yield Fault(
         message,
@@ -194,11 +194,11 @@ def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     tokens = [*alike.values(), *map(reference.text_of, reference.whole_ids[:8])]
     endings = tuple(f"{token}{after}" for token in tokens if token.strip() for after in ("a", "\nb"))
     texts = [text for text in comparison.differing() if text.endswith(endings)]
-    # One that differs even when it ends with the token does so before it.
+    # Drop the texts that still differ when cut off after the token: their difference comes before it.
     texts = [text for text in texts if not comparison.differing([text[:-1].removesuffix("\n")])]
     shown, adds = _extra_spaces(comparison, texts)
     if shown:
-        message = f"a space is put after special tokens {_sides(adds)}"
+        message = f"a space is put after special tokens {_by_which_side(adds)}"
         yield from _scheme_faults(comparison, message, shown, workarounds.cut_after_tokens(reference))
 
 
@@ -212,7 +212,7 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
     """
     shown, adds = _extra_spaces(comparison, [f" {word}" for word in _WORDS])
     if shown:
-        message = f"a second `▁` is put before text that starts with a space {_sides(adds)}"
+        message = f"a second `▁` is put before text that starts with a space {_by_which_side(adds)}"
         yield from _scheme_faults(comparison, message, shown, workarounds.without_leading_spaces(comparison.reference))
 
 

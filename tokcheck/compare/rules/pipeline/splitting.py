@@ -17,7 +17,7 @@ from tokcheck.compare.rules.pipeline.pre_fit import (
     whole_word_probes,
 )
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
-from tokcheck.model.display import count, listing, quote
+from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.runtimes.llamacpp.runtime import needs_pre
 from tokcheck.runtimes.runtime import Model
@@ -36,12 +36,12 @@ def _wrong_splits(comparison: Comparison) -> list[str]:
         return []
     words = whole_word_probes(reference) if reference.pipeline.ignore_merges != candidate.pipeline.ignore_merges else []
     wrong = comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, words)))
-    # A text that the candidate rewrites is its normalizer's doing, except in a GGUF, where `pre` does that too.
+    # If the candidate changes a text, its normalizer is the cause. In a GGUF, though, `pre` also picks the normalizer.
     return wrong if needs_pre(candidate) else [text for text in wrong if not comparison.surfaces_differ(text)]
 
 
 def _first_wrong_splits(comparison: Comparison) -> list[str]:
-    """Words that only a lookup reaches settle it quickly. Merging every probe under a wrong name is slow."""
+    """Tries first the words that only a whole-word lookup gives, since merging every probe is slow."""
     reference = comparison.reference
     if reference.pipeline.ignore_merges and not comparison.repaired.pipeline.ignore_merges:
         words = whole_word_probes(reference, comparison.repaired)
@@ -52,7 +52,7 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
 
 
 def _by_name_alone(reference: Model, candidate: Model) -> Iterator[Fault]:
-    """For a candidate whose tables are unknown: its name is tried on the reference's."""
+    """For a candidate without tables, such as a load log: tries its `pre` name on the reference's tables."""
     if not (is_byte_level_json(reference) or needs_pre(reference)) or not (fit := fit_for(reference)):
         raise UncheckedError("the reference is not a byte-level BPE")
     if (pre := candidate.pipeline.pre) not in fit.names and not fit.failures:
@@ -85,12 +85,11 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     fit = best_fit(reference, candidate, texts, every_name=False)
     if fit is None:
         return
-    # What an exact name has passed needs no second run. What none passes is for a later rule to explain.
+    # Probes that an exact name has passed need not run again. If no name is exact, later rules must explain the rest.
     comparison.add_probes(texts if fit.failures else wrong)
     if pre in PRE_TOKENIZERS and fit.failures and not _is_clearly_better(fit, len(comparison.differing(texts))):
         return
     state = "is missing" if not pre else f"is {quote(pre)}, which " + ("splits differently" if wrong else "is unknown")
-    others = f"; as good: {listing(fit.names[1:], 3)}" if fit.names[1:] else ""
     score = f"all but {len(fit.failures):,}" if fit.failures else "all"
     is_inherited = comparison.same_library and not pre and not reference.pipeline.pre
     if not is_inherited:
@@ -101,7 +100,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
             help=f"set it to {fit.names[0]}",
             notes=[
                 *(["a newer llama.cpp than ours may know this name"] if pre and pre not in PRE_TOKENIZERS else []),
-                f"{fit.names[0]} matches {score} of {count(fit.probes, 'probe')}{others}",
+                f"{fit.names[0]} matches {score} of {count(fit.probes, 'probe')}{fit.as_good}",
             ],
             evidence={"candidate": pre, "fits": list(fit.names), "exact": not fit.failures},
             subjects=["pre"],

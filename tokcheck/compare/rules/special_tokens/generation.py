@@ -23,7 +23,7 @@ _BOS_NAMES = ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<|startofte
 
 
 def _is_ordinary(model: Model, token_id: int | None) -> bool:
-    """A marker with the wrong type is another fault, and no ordinary text."""
+    """Whether the token is ordinary text. A marker with the wrong type is not, and another rule reports it."""
     vocab = model.vocab
     if token_id is None or not vocab.has(token_id) or vocab.kinds[token_id] in (*SPECIAL_KINDS, Kind.UNUSED):
         return False

@@ -23,7 +23,7 @@ def _added_token(model: Model, role: Role) -> Setting[int | None] | None:
     """The one token that a folder's post-processor adds. It need not be the one that the configs give the role."""
     if not model.traits.stores_pipeline or model.encode_error or not model.adds(role):
         return None
-    ids = _wrapping(model, role)
+    ids = _ids_added(model, role)
     return Setting(ids[0], getattr(model, f"add_{role}").location) if len(ids) == 1 else None
 
 
@@ -53,7 +53,7 @@ def _role_differs(comparison: Comparison, role: Role) -> bool:
 
 
 def _is_in_template(model: Model, role: Role) -> bool:
-    return any(f"{role}_token" in template.value for template in (model.templates or {}).values())
+    return any(f"{role}_token" in text for text in model.template_texts.values())
 
 
 def _shown(token_id: int | None) -> str:
@@ -85,19 +85,19 @@ def _role_fault(comparison: Comparison, role: Role, severity: Severity, effect: 
     )
 
 
-def _wrapping(model: Model, role: Role) -> list[int]:
+def _ids_added(model: Model, role: Role) -> list[int]:
     """The ids that are really put before a text, or after it."""
     plain, wrapped = model.encode("a") or [], model.encode("a", add_special=True) or []
     start = next((at for at in range(len(wrapped)) if wrapped[at : at + len(plain)] == plain), 0)
     return wrapped[:start] if role == "bos" else wrapped[start + len(plain) :]
 
 
-def _wrapping_faults(comparison: Comparison, role: Role) -> Iterator[Fault]:
+def _added_id_faults(comparison: Comparison, role: Role) -> Iterator[Fault]:
     """A post-processor names its own ids, which need not be those that the configs give the role."""
     reference, candidate = models = comparison.reference, comparison.repaired
     if not all(model.adds(role) and not model.encode_error for model in models):
         return
-    expected, found = (_wrapping(model, role) for model in models)
+    expected, found = (_ids_added(model, role) for model in models)
     if expected == found or not (expected and found) or comparison.differing(["a"]):
         return
     is_limit = candidate.traits.adds_tokens_by_role and len(expected) > 1
@@ -125,7 +125,7 @@ def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: set the reference's id (safe).
     """
     if not _role_differs(comparison, "bos"):
-        yield from _wrapping_faults(comparison, "bos")
+        yield from _added_id_faults(comparison, "bos")
         return
     reference, candidate = comparison.reference, comparison.candidate
     is_stated = reference.ids["bos"].allows(candidate.id_of("bos"))
@@ -151,7 +151,7 @@ def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if reference.pipeline.algorithm == "wordpiece" and _either_adds_by_role(comparison):
         return  # such a model generates nothing, and llama.cpp closes its input with the separator
     if not _role_differs(comparison, "eos"):
-        yield from _wrapping_faults(comparison, "eos")
+        yield from _added_id_faults(comparison, "eos")
     elif candidate.adds("eos") or (_is_in_template(candidate, "eos") and expected is not None):
         yield _role_fault(comparison, "eos", "error", "prompts hold the wrong token")
     elif not all(model.purpose.may_generate for model in (reference, candidate)):
@@ -165,7 +165,7 @@ def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
 
 def _is_unstated(alone: Model, other: Model) -> bool:
-    """Whether a tokenizer.model meets a model whose configs chose another of its markers."""
+    """Whether `alone` is a bare tokenizer.model, and the configs of `other` make another special token the EOS."""
     return alone.stops is None and not alone.parses_specials and other.id_of("eos") in other.whole_ids
 
 
@@ -214,11 +214,6 @@ def _flag_help(candidate: Model, location: Location, name: str, wanted: bool) ->
     return f"set it to {str(wanted).lower()}"
 
 
-def _giving_role(model: Model, role: Role, token_id: int | None) -> list[Edit]:
-    """The token that loses the EOS role stays a stop."""
-    return [Edit(role, token_id), *([Edit("stops", tuple(model.stops))] if role == "eos" and model.stops else [])]
-
-
 def _flag_faults(comparison: Comparison, role: End, harm: str) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
     expected, found = reference.flag(role), candidate.flag(role)
@@ -233,7 +228,9 @@ def _flag_faults(comparison: Comparison, role: End, harm: str) -> Iterator[Fault
     advice = _flag_help(candidate, found.location, name, expected.value)
     if added and token_id not in (reference.id_of(role), comparison.repaired.id_of(role)):
         if candidate.traits.adds_tokens_by_role:
-            edits += _giving_role(comparison.repaired, role, token_id)
+            edits.append(Edit(role, token_id))
+            if role == "eos" and (stops := comparison.repaired.stops):
+                edits.append(Edit("stops", tuple(stops)))  # the token that loses the EOS role stays a stop
             advice += f", and make {reference.describe(token_id)} the {name} token, since llama.cpp can add no other"
         else:
             edits = []

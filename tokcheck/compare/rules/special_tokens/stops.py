@@ -17,7 +17,7 @@ Stops = Mapping[int, Setting[int]]
 _NO_ROOM = "a GGUF has room for three stop tokens (eos, eot and eom); give the others to the server as stop strings"
 
 
-def _both(comparison: Comparison) -> tuple[Stops, Stops]:
+def _stops_of_both(comparison: Comparison) -> tuple[Stops, Stops]:
     return comparison.reference.stops or {}, comparison.repaired.stops or {}
 
 
@@ -47,7 +47,7 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
     Example: generation_config.json lists three stop ids, and the converter keeps one.
     Fix: declare it; a GGUF has the spare slots `eot` and `eom` (safe).
     """
-    expected, found = _both(comparison)
+    expected, found = _stops_of_both(comparison)
     reference, candidate = comparison.reference, comparison.repaired
     lost = [i for i, stop in expected.items() if i not in found and stop.origin != "name" and reference.vocab.has(i)]
     if lost:
@@ -72,7 +72,7 @@ def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
     Example: Gemma 2's stop id 107 carried over to Gemma 3, where it is a newline.
     Fix: remove it (safe).
     """
-    expected, found = _both(comparison)
+    expected, found = _stops_of_both(comparison)
     reference, candidate = comparison.reference, comparison.repaired
     added = [i for i in _unexpected(comparison, expected, found) if found[i].origin != "name"]
     # The converter declares these roles from the tokens' names, just as the loader would guess them.
@@ -101,7 +101,7 @@ def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
     Example: SmolLM2's `<reponame>`.
     Fix: none. It is the runtime's own rule.
     """
-    expected, found = _both(comparison)
+    expected, found = _stops_of_both(comparison)
     if derived := [i for i in _unexpected(comparison, expected, found) if found[i].origin == "name"]:
         yield Fault(
             f"{comparison.candidate.runtime.library} also stops on {_named(comparison.repaired, derived)}, by name",

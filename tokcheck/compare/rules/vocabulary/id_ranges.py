@@ -61,13 +61,13 @@ def _not_one_token_a_row(model: Model, rows: Setting[int]) -> Iterator[Fault]:
     if size != rows.value:
         is_filler = size > rows.value and all(map(model.vocab.is_placeholder, range(rows.value, size)))
         is_credible = rows.value <= 2 * size  # a damaged header can claim any number of rows
-        can_edit = is_credible and not any(_is_used(model, i) for i in range(rows.value, size))
+        can_edit = is_credible and not any(_is_token_used(model, i) for i in range(rows.value, size))
         edits = [Edit("tokens", TableChange({}, rows.value), safe=is_filler)] if can_edit else []
         yield _rows_fault(model, rows, "error", f"{model.runtime.library} needs exactly one token a row", edits)
 
 
-def _is_used(model: Model, token_id: int) -> bool:
-    """A token that prompts hold or that ends a reply is a fine-tune's, and it is the embedding that must grow."""
+def _is_token_used(model: Model, token_id: int) -> bool:
+    """Whether a template writes the token or it ends a reply. Then it must stay, and the embedding must grow."""
     is_written = any(model.text_of(token_id) in source for source in model.template_texts.values())
     return not model.vocab.is_placeholder(token_id) and (is_written or token_id in (model.stops or ()))
 
@@ -86,7 +86,7 @@ def _too_few_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
         yield Fault(message, declared.location, help=f"set it to {rows.value}", subjects=["rows"], edits=edits)
 
 
-def _is_in_use(model: Model, role: str) -> bool:
+def _is_role_used(model: Model, role: str) -> bool:
     return role in ("eos", "eot", "eom") or (role == "bos" and model.adds("bos"))
 
 
@@ -111,7 +111,7 @@ def _gguf_ids(model: Model) -> Iterator[Fault]:
             yield Fault(
                 f"the {role} id is {token_id}, and there are {count(size, 'token')}",
                 key,
-                "note" if is_unset else "error" if _is_in_use(model, role) else "warning",
+                "note" if is_unset else "error" if _is_role_used(model, role) else "warning",
                 notes=[f"llama.cpp uses {model.describe(model.id_of(role))} instead"],
                 help="set the id of the intended token",
                 subjects=[role],
@@ -149,7 +149,7 @@ def id_on_placeholder(model: Model) -> Iterator[Fault]:
         yield Fault(
             "special ids point at filler: " + listing(f"{role} is {model.describe(i)}" for role, i in lost.items()),
             model.ids[next(iter(lost))].location,
-            "error" if any(_is_in_use(model, role) for role in lost) else "warning",
+            "error" if any(_is_role_used(model, role) for role in lost) else "warning",
             help="`tokcheck fix FILE --from SOURCE` restores the tokens",
             subjects=[*lost, *lost.values()],
             assumes_complete=True,

@@ -20,7 +20,7 @@ _BROKEN_SHARE = 0.25
 _FEWEST_SUSPECT = 16
 
 
-def _has_merges(model: Model) -> bool:
+def _is_bpe(model: Model) -> bool:
     return model.pipeline.algorithm == "bpe" and len(model.vocab) > 0
 
 
@@ -29,12 +29,12 @@ def _affix(model: Model, name: str) -> str:
     return affix if isinstance(affix, str) else ""
 
 
-def _made(model: Model) -> set[int | None]:
+def _merged_ids(model: Model) -> set[int | None]:
     """The id that each merge makes. None stands for a text that is no token."""
     if (made := model.runtime.merged_ids(model)) is not None:
         return made
     texts = merged_texts(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
-    return model.artifact.main.memo.get(_made, lambda: set(map(model.vocab.index.get, texts)))
+    return model.artifact.main.memo.get(_merged_ids, lambda: set(map(model.vocab.index.get, texts)))
 
 
 def _has_halves(model: Model, merge: str) -> bool:
@@ -43,11 +43,11 @@ def _has_halves(model: Model, merge: str) -> bool:
 
 
 def _dangling(model: Model) -> list[str]:
-    """`tokenizers` tests every merge as it loads. llama.cpp tests none, and there only the product matters."""
+    """`tokenizers` needs both parts of a merge and its result to be tokens. In llama.cpp only the result matters."""
     is_unchecked, index = not model.traits.checks_merges, model.vocab.index
     if not (is_unchecked or model.encode_error):
         return []
-    if is_unchecked and None not in _made(model):
+    if is_unchecked and None not in _merged_ids(model):
         return []
     joint = " " + _affix(model, "continuing_subword_prefix")
     merges = model.vocab.merges or ()
@@ -62,11 +62,13 @@ def merges_missing(model: Model) -> Iterator[Fault]:
     Example: merges saved as pairs, and dropped by a converter that expected strings.
     Fix: copy the source's merges (safe).
     """
-    if not _has_merges(model) or model.vocab.merges or model.pipeline.pre == "kimi-k2":
+    if not _is_bpe(model) or model.vocab.merges or model.pipeline.pre == "kimi-k2":
         return
     location = model.locate("merges")
     is_absent = any(r.cause == "missing-key" and r.location == location.key for r in model.refusals)
-    if is_absent or (model.vocab.merges is not None and len(_unmade(model)) > len(model.vocab) * _BROKEN_SHARE):
+    if is_absent or (
+        model.vocab.merges is not None and len(_unreachable_ids(model)) > len(model.vocab) * _BROKEN_SHARE
+    ):
         effect = f"{model.runtime.library} refuses it" if is_absent else "no word is ever joined"
         yield Fault(f"this BPE tokenizer has no merges, so {effect}", location, help=_FROM_SOURCE, subjects=["merges"])
 
@@ -80,7 +82,7 @@ def merges_dangling(model: Model) -> Iterator[Fault]:
     Example: no-break spaces turned into spaces by an editor, or a table cut short.
     Fix: restore the tokens from the source (safe), or drop the merges (unsafe).
     """
-    if not _has_merges(model) or not (merges := _dangling(model)):
+    if not _is_bpe(model) or not (merges := _dangling(model)):
         return
     is_unchecked, dropped = not model.traits.checks_merges, set(merges)
     yield Fault(
@@ -94,11 +96,11 @@ def merges_dangling(model: Model) -> Iterator[Fault]:
     )
 
 
-def _unmade(model: Model) -> list[int]:
+def _unreachable_ids(model: Model) -> list[int]:
     """Ordinary tokens of several characters that no merge makes."""
     vocab, suffix = model.vocab, _affix(model, "end_of_word_suffix")
     prefix = _affix(model, "continuing_subword_prefix")
-    unmade = filterfalse(_made(model).__contains__, range(len(vocab)))
+    unmade = filterfalse(_merged_ids(model).__contains__, range(len(vocab)))
     ids = (i for i in unmade if len(vocab.texts[i].removeprefix(prefix).removesuffix(suffix)) > 1)
     return [i for i in ids if vocab.kinds[i] == Kind.NORMAL and not vocab.is_placeholder(i)]
 
@@ -113,9 +115,9 @@ def tokens_unreachable(model: Model) -> Iterator[Fault]:
     Fix: restore the merges or the `pre` name from the source.
     """
     vocab = model.vocab
-    if not _has_merges(model) or not vocab.merges or vocab.spelling is not Spelling.BYTE_LEVEL:
+    if not _is_bpe(model) or not vocab.merges or vocab.spelling is not Spelling.BYTE_LEVEL:
         return
-    ids = _unmade(model)
+    ids = _unreachable_ids(model)
     share = len(ids) / len(vocab)
     # Looking whole words up first reaches a few such tokens, but cannot stand in for the merges.
     if len(ids) >= _FEWEST_SUSPECT and share > (_BROKEN_SHARE if model.pipeline.ignore_merges else _SUSPECT_SHARE):

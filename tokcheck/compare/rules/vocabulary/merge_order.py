@@ -1,4 +1,4 @@
-"""One order of merging in its two forms: a list of merges, and a score for each token."""
+"""Converts between the two ways to state the order of merging: a list of merges, and a score for each token."""
 
 from __future__ import annotations
 

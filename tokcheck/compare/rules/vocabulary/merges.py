@@ -21,11 +21,11 @@ _MERGING = {"bpe", "spm"}
 
 
 def _probes(comparison: Comparison, ids: Sequence[int]) -> list[str]:
-    """`ids` has the likeliest tokens first."""
+    """The usual probes, and more that aim at these tokens. `ids` must list the likeliest to differ first."""
     vocab = comparison.reference.vocab
     likeliest = [*ids[: _PROBED_WITH_RIVALS // 2], *spread(ids, _PROBED_WITH_RIVALS // 2)]
-    directed = [*token_probes(vocab, spread(ids, _PROBED_ALONE)), *rival_probes(vocab, dict.fromkeys(likeliest))]
-    return [*comparison.probes, *directed]
+    targeted = [*token_probes(vocab, spread(ids, _PROBED_ALONE)), *rival_probes(vocab, dict.fromkeys(likeliest))]
+    return [*comparison.probes, *targeted]
 
 
 def _expected_merges(comparison: Comparison) -> Sequence[str] | None:

@@ -45,12 +45,10 @@ def _unequal_kinds(comparison: Comparison, kinds: bytes) -> list[int]:
 def _is_by_design(comparison: Comparison, token_id: int, expected: int, found: int) -> bool:
     reference, candidate = comparison.reference, comparison.candidate
     text, kinds = reference.vocab.texts[token_id], {expected, found}
-    if (
-        kinds <= SPECIAL_KINDS
-        or expected == Kind.UNUSED
-        or token_id == reference.id_of("unk") == candidate.id_of("unk")
-    ):
-        return kinds <= WHOLE_KINDS or expected == Kind.UNUSED
+    if expected == Kind.UNUSED:
+        return True
+    if kinds <= SPECIAL_KINDS or token_id == reference.id_of("unk") == candidate.id_of("unk"):
+        return kinds <= WHOLE_KINDS
     if kinds == {Kind.USER_DEFINED, Kind.CONTROL} and (CONTROL_BY_SHAPE.fullmatch(text) or text in VISIBLE_BY_DESIGN):
         converted = Kind.USER_DEFINED if text in VISIBLE_BY_DESIGN else Kind.CONTROL
         return found == converted or (reference.traits.stores_token_types and not comparison.same_library)
@@ -70,9 +68,8 @@ def _is_by_design(comparison: Comparison, token_id: int, expected: int, found: i
 def _effect(comparison: Comparison, token_id: int) -> _Effect | None:
     expected, declared = comparison.reference.vocab.kinds[token_id], comparison.candidate.declared_kinds[token_id]
     found = comparison.candidate.vocab.kinds[token_id]
-    if declared == comparison.reference.declared_kinds[token_id] or _is_by_design(
-        comparison, token_id, expected, declared
-    ):
+    is_unchanged = declared == comparison.reference.declared_kinds[token_id]
+    if is_unchanged or _is_by_design(comparison, token_id, expected, declared):
         return None
     if found != declared and (found == expected or {found, expected} <= WHOLE_KINDS):
         return _MASKED

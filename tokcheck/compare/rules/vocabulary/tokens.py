@@ -26,195 +26,14 @@ _ADVICE_BY_ROWS = {
 }
 
 
-def _of(comparison: Comparison, cause: Cause, message: str, advice: str, moves: bool = False) -> Iterator[Fault]:
+def _faults_for(
+    comparison: Comparison, cause: Cause, message: str, advice: str, moves: bool = False
+) -> Iterator[Fault]:
     ids: Sequence[int] = comparison.alignment.groups[cause]
     if ids:
         words = {"tokens": count(ids, "token"), "specials": count(ids, "special token")}
         advice = advice.format(them="it" if len(ids) == 1 else "them")
         yield table_fault(comparison, ids, message.format(**words), advice, moves)
-
-
-@rule(Stage.TABLE)
-def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
-    """The two vocabularies are not versions of one another.
-
-    Harm: almost every text gets other ids, so the model reads noise.
-    Example: a Mistral GGUF compared with a Llama 2 folder, or converted with the wrong folder's tokenizer.
-    Fix: check that the right two were named, then convert again. No other pair rule runs.
-    """
-    alignment = comparison.alignment
-    if not alignment.is_related:
-        sizes = len(alignment.reference), len(alignment.candidate)
-        shared = alignment.shared_count()
-        in_place = shared - len(alignment.moved)
-        yield Fault(
-            f"these are unrelated tokenizers: they share {shared / max(*sizes, 1):.0%} of their tokens",
-            comparison.candidate.locate("tokens"),
-            notes=[
-                f"{sizes[1]:,} tokens here and {sizes[0]:,} in the reference",
-                f"{shared:,} are in both, {in_place:,} of them at the same id",
-            ],
-            evidence={"shared": shared, "at_same_id": in_place, "reference": sizes[0], "candidate": sizes[1]},
-            help="check that the reference is this model's source; if it is, convert again",
-            probes=built_in_probes()[:8],
-            doubts_source=True,
-        )
-
-
-@rule(Stage.TABLE)
-def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
-    """A run of tokens sits at higher or lower ids than in the reference.
-
-    Harm: every token in the run selects another token's embedding row.
-    Example: added tokens appended after the padding, so that `<|system|>` is 32034 instead of 32006.
-    Fix: put the tokens back. Unsafe unless the embedding rows are known to follow the reference.
-    """
-    alignment = comparison.alignment
-    if ids := alignment.groups[Cause.SHIFTED]:
-        run = max(alignment.runs, key=len)
-        total, offset = sum(map(len, alignment.runs)), alignment.moved[run.start] - run.start
-        others = f", and {count(len(alignment.runs) - 1, 'shorter run')}" if len(alignment.runs) > 1 else ""
-        message = f"{count(total, 'token')} at shifted ids: {run.start} to {run[-1]} moved by {offset:+}{others}"
-        yield table_fault(comparison, ids, message, _MOVE_HELP, moves=True)
-
-
-@rule(Stage.TABLE)
-def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
-    """A special or added token has another id than in the reference.
-
-    Harm: prompts carry a marker that the model learned as something else.
-    Example: `<|im_start|>` and `<|im_end|>` in each other's places.
-    Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
-    """
-    yield from _of(
-        comparison, Cause.SPECIAL_MOVED, "special tokens have moved: {tokens} at other ids", _MOVE_HELP, True
-    )
-
-
-@rule(Stage.TABLE)
-def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
-    """A token and its leading-space variant have changed places.
-
-    Harm: the word is read, and written, with its space wrongly present or absent.
-    Example: `This` (4013) and `▁This` (910) swapped in Llama 2.
-    Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
-    """
-    message = "leading-space variants have changed places: {tokens}"
-    yield from _of(comparison, Cause.VARIANTS_SWAPPED, message, _MOVE_HELP, True)
-
-
-@rule(Stage.TABLE)
-def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
-    """Ordinary tokens have changed places.
-
-    Harm: the model reads and writes one word for another, fluently.
-    Example: with `ĠParis` and `ĠBerlin` swapped, "The capital of France is Berlin".
-    Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
-    """
-    yield from _of(comparison, Cause.SWAPPED, "{tokens} have changed places", _MOVE_HELP, True)
-
-
-@rule(Stage.TABLE)
-def space_respelled(comparison: Comparison) -> Iterator[Fault]:
-    """A token's space is written in a way that its format does not match.
-
-    Harm: the token can never be produced, and its word falls into smaller pieces.
-    Example: ` Hello` with a literal space in a SentencePiece GGUF, where llama.cpp looks for `▁Hello`.
-    Fix: restore the spelling (safe).
-    """
-    yield from _of(comparison, Cause.RESPELLED, "the space is spelled wrongly in {tokens}", "restore the spelling")
-
-
-@rule(Stage.TABLE)
-def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
-    """A token lost or gained its leading space.
-
-    Harm: two tokens become one text. llama.cpp aborts on the duplicate, and other runtimes never reach one of them.
-    Example: `▁This` stripped to `This`.
-    Fix: restore the text (safe).
-    """
-    yield from _of(
-        comparison, Cause.VARIANTS_MERGED, "a leading space was lost or gained in {tokens}", "restore {them}"
-    )
-
-
-@rule(Stage.TABLE, may_drift=True)
-def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
-    """A special or added token became filler.
-
-    Harm: the marker is split into pieces in prompts, and prints as nothing.
-    Example: `<|im_start|>` written as `[PAD151644]`.
-    Fix: restore its text and type (safe).
-    """
-    message = "{specials} turned into padding"
-    yield from _of(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore the text and type")
-
-
-@rule(Stage.TABLE, may_drift=True)
-def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
-    """A special or added token of the reference is absent or has another text.
-
-    Harm: the marker is split into pieces in prompts.
-    Example: a fine-tune's `<|im_end|>` left out because the converter read only tokenizer.model.
-    Fix: restore it (safe), if the embedding has a row for it.
-    """
-    yield from _of(comparison, Cause.SPECIAL_MISSING, "the vocabulary lacks {specials}", "restore {them}")
-
-
-@rule(Stage.TABLE)
-def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
-    """A token was overwritten with the text of another.
-
-    Harm: llama.cpp aborts while loading. Elsewhere the overwritten token is lost.
-    Example: three of Gemma's 262,144 tokens made equal to others by a lossy export.
-    Fix: restore the text (safe).
-    """
-    yield from _of(comparison, Cause.DUPLICATED, "another token's text was written over {tokens}", "restore the text")
-
-
-@rule(Stage.TABLE, may_drift=True)
-def tokens_renamed(comparison: Comparison) -> Iterator[Fault]:
-    """A token has another text than in the reference.
-
-    Harm: the original text no longer reaches it, and the model prints the new one.
-    Example: no-break spaces turned into spaces by an editor.
-    Fix: restore the text (safe).
-    """
-    yield from _of(comparison, Cause.RENAMED, "the text of {tokens} has changed", "restore the text")
-
-
-@rule(Stage.TABLE)
-def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
-    """Ordinary tokens of the reference are absent.
-
-    Harm: their text is split into other pieces, or dropped if they are byte tokens.
-    Example: a table cut short at a wrong `vocab_size`.
-    Fix: restore them (safe), if the embedding has rows for them.
-    """
-    yield from _of(comparison, Cause.MISSING, "the vocabulary lacks {tokens} of the reference", "restore {them}")
-
-
-@rule(Stage.TABLE, may_drift=True)
-def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
-    """The candidate has tokens that the reference lacks.
-
-    Harm: their text selects a row that was never trained, or none. Trailing `[PADn]` filler is harmless, and a note.
-    Example: a pad token added by a trainer, with the embedding left as it was.
-    Fix: remove those past the last embedding row of a GGUF (safe). Any other may be a fine-tune's, and is never
-    removed: compare with `--base`.
-    """
-    advice = "if a fine-tune added {them} on purpose, compare with --base; otherwise remove {them}"
-    message = "the vocabulary has {tokens} that the reference lacks"
-    yield from _of(comparison, Cause.EXTRA, message, "remove {them}" if comparison.is_ancestor else advice)
-    alignment = comparison.alignment
-    if harmless := alignment.groups[Cause.HARMLESS]:
-        sizes = f"{len(alignment.candidate):,} tokens here, {len(alignment.reference):,} in the reference"
-        message = f"{count(harmless, 'id')} on one side only: padding, or tokens that the other cannot hold"
-        yield Fault(message, comparison.candidate.locate("tokens"), "note", notes=[sizes], subjects=["padding"])
-    if unseen := alignment.groups[Cause.UNSEEN]:
-        doubt = comparison.reference.incomplete or comparison.candidate.incomplete
-        side = "the reference" if comparison.reference.incomplete else "the candidate"
-        raise UncheckedError(f"{count(unseen, 'id')} could not be compared, because {side} {doubt}")
 
 
 def table_fault(comparison: Comparison, ids: Sequence[int], message: str, advice: str, moves: bool) -> Fault:
@@ -294,3 +113,187 @@ def _respelled(comparison: Comparison, token_id: int) -> str:
     if kind != Kind.NORMAL or comparison.alignment.same_spelling:
         return text
     return spell(reference.vocab.meaning(token_id), candidate.vocab.spelling)
+
+
+@rule(Stage.TABLE)
+def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
+    """The two vocabularies are not versions of one another.
+
+    Harm: almost every text gets other ids, so the model reads noise.
+    Example: a Mistral GGUF compared with a Llama 2 folder, or converted with the wrong folder's tokenizer.
+    Fix: check that the right two were named, then convert again. No other pair rule runs.
+    """
+    alignment = comparison.alignment
+    if not alignment.is_related:
+        sizes = len(alignment.reference), len(alignment.candidate)
+        shared = alignment.shared_count()
+        in_place = shared - len(alignment.moved)
+        yield Fault(
+            f"these are unrelated tokenizers: they share {shared / max(*sizes, 1):.0%} of their tokens",
+            comparison.candidate.locate("tokens"),
+            notes=[
+                f"{sizes[1]:,} tokens here and {sizes[0]:,} in the reference",
+                f"{shared:,} are in both, {in_place:,} of them at the same id",
+            ],
+            evidence={"shared": shared, "at_same_id": in_place, "reference": sizes[0], "candidate": sizes[1]},
+            help="check that the reference is this model's source; if it is, convert again",
+            probes=built_in_probes()[:8],
+            doubts_source=True,
+        )
+
+
+@rule(Stage.TABLE)
+def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
+    """A run of tokens sits at higher or lower ids than in the reference.
+
+    Harm: every token in the run selects another token's embedding row.
+    Example: added tokens appended after the padding, so that `<|system|>` is 32034 instead of 32006.
+    Fix: put the tokens back. Unsafe unless the embedding rows are known to follow the reference.
+    """
+    alignment = comparison.alignment
+    if ids := alignment.groups[Cause.SHIFTED]:
+        run = max(alignment.runs, key=len)
+        total, offset = sum(map(len, alignment.runs)), alignment.moved[run.start] - run.start
+        others = f", and {count(len(alignment.runs) - 1, 'shorter run')}" if len(alignment.runs) > 1 else ""
+        message = f"{count(total, 'token')} at shifted ids: {run.start} to {run[-1]} moved by {offset:+}{others}"
+        yield table_fault(comparison, ids, message, _MOVE_HELP, moves=True)
+
+
+@rule(Stage.TABLE)
+def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
+    """A special or added token has another id than in the reference.
+
+    Harm: prompts carry a marker that the model learned as something else.
+    Example: `<|im_start|>` and `<|im_end|>` in each other's places.
+    Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
+    """
+    message = "special tokens have moved: {tokens} at other ids"
+    yield from _faults_for(comparison, Cause.SPECIAL_MOVED, message, _MOVE_HELP, True)
+
+
+@rule(Stage.TABLE)
+def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
+    """A token and its leading-space variant have changed places.
+
+    Harm: the word is read, and written, with its space wrongly present or absent.
+    Example: `This` (4013) and `▁This` (910) swapped in Llama 2.
+    Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
+    """
+    message = "leading-space variants have changed places: {tokens}"
+    yield from _faults_for(comparison, Cause.VARIANTS_SWAPPED, message, _MOVE_HELP, True)
+
+
+@rule(Stage.TABLE)
+def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
+    """Ordinary tokens have changed places.
+
+    Harm: the model reads and writes one word for another, fluently.
+    Example: with `ĠParis` and `ĠBerlin` swapped, "The capital of France is Berlin".
+    Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
+    """
+    yield from _faults_for(comparison, Cause.SWAPPED, "{tokens} have changed places", _MOVE_HELP, True)
+
+
+@rule(Stage.TABLE)
+def space_respelled(comparison: Comparison) -> Iterator[Fault]:
+    """A token's space is written in a way that its format does not match.
+
+    Harm: the token can never be produced, and its word falls into smaller pieces.
+    Example: ` Hello` with a literal space in a SentencePiece GGUF, where llama.cpp looks for `▁Hello`.
+    Fix: restore the spelling (safe).
+    """
+    message = "the space is spelled wrongly in {tokens}"
+    yield from _faults_for(comparison, Cause.RESPELLED, message, "restore the spelling")
+
+
+@rule(Stage.TABLE)
+def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
+    """A token lost or gained its leading space.
+
+    Harm: two tokens become one text. llama.cpp aborts on the duplicate, and other runtimes never reach one of them.
+    Example: `▁This` stripped to `This`.
+    Fix: restore the text (safe).
+    """
+    message = "a leading space was lost or gained in {tokens}"
+    yield from _faults_for(comparison, Cause.VARIANTS_MERGED, message, "restore {them}")
+
+
+@rule(Stage.TABLE, may_drift=True)
+def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
+    """A special or added token became filler.
+
+    Harm: the marker is split into pieces in prompts, and prints as nothing.
+    Example: `<|im_start|>` written as `[PAD151644]`.
+    Fix: restore its text and type (safe).
+    """
+    message = "{specials} turned into padding"
+    yield from _faults_for(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore the text and type")
+
+
+@rule(Stage.TABLE, may_drift=True)
+def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
+    """A special or added token of the reference is absent or has another text.
+
+    Harm: the marker is split into pieces in prompts.
+    Example: a fine-tune's `<|im_end|>` left out because the converter read only tokenizer.model.
+    Fix: restore it (safe), if the embedding has a row for it.
+    """
+    yield from _faults_for(comparison, Cause.SPECIAL_MISSING, "the vocabulary lacks {specials}", "restore {them}")
+
+
+@rule(Stage.TABLE)
+def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
+    """A token was overwritten with the text of another.
+
+    Harm: llama.cpp aborts while loading. Elsewhere the overwritten token is lost.
+    Example: three of Gemma's 262,144 tokens made equal to others by a lossy export.
+    Fix: restore the text (safe).
+    """
+    message = "another token's text was written over {tokens}"
+    yield from _faults_for(comparison, Cause.DUPLICATED, message, "restore the text")
+
+
+@rule(Stage.TABLE, may_drift=True)
+def tokens_renamed(comparison: Comparison) -> Iterator[Fault]:
+    """A token has another text than in the reference.
+
+    Harm: the original text no longer reaches it, and the model prints the new one.
+    Example: no-break spaces turned into spaces by an editor.
+    Fix: restore the text (safe).
+    """
+    yield from _faults_for(comparison, Cause.RENAMED, "the text of {tokens} has changed", "restore the text")
+
+
+@rule(Stage.TABLE)
+def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
+    """Ordinary tokens of the reference are absent.
+
+    Harm: their text is split into other pieces, or dropped if they are byte tokens.
+    Example: a table cut short at a wrong `vocab_size`.
+    Fix: restore them (safe), if the embedding has rows for them.
+    """
+    message = "the vocabulary lacks {tokens} of the reference"
+    yield from _faults_for(comparison, Cause.MISSING, message, "restore {them}")
+
+
+@rule(Stage.TABLE, may_drift=True)
+def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
+    """The candidate has tokens that the reference lacks.
+
+    Harm: their text selects a row that was never trained, or none. Trailing `[PADn]` filler is harmless, and a note.
+    Example: a pad token added by a trainer, with the embedding left as it was.
+    Fix: remove those past the last embedding row of a GGUF (safe). Any other may be a fine-tune's, and is never
+    removed: compare with `--base`.
+    """
+    advice = "if a fine-tune added {them} on purpose, compare with --base; otherwise remove {them}"
+    message = "the vocabulary has {tokens} that the reference lacks"
+    yield from _faults_for(comparison, Cause.EXTRA, message, "remove {them}" if comparison.is_ancestor else advice)
+    alignment = comparison.alignment
+    if harmless := alignment.groups[Cause.HARMLESS]:
+        sizes = f"{len(alignment.candidate):,} tokens here, {len(alignment.reference):,} in the reference"
+        message = f"{count(harmless, 'id')} on one side only: padding, or tokens that the other cannot hold"
+        yield Fault(message, comparison.candidate.locate("tokens"), "note", notes=[sizes], subjects=["padding"])
+    if unseen := alignment.groups[Cause.UNSEEN]:
+        doubt = comparison.reference.incomplete or comparison.candidate.incomplete
+        side = "the reference" if comparison.reference.incomplete else "the candidate"
+        raise UncheckedError(f"{count(unseen, 'id')} could not be compared, because {side} {doubt}")

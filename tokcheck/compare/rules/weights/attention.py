@@ -34,10 +34,40 @@ _WORDING = {
 
 _PROJECTION = re.compile(r"blk\.\d+\.attn_[qk]\.weight")
 _SAMPLE_BYTES = 96 << 10
-# Mean cosines. The true order scores 0.91 or more even at two bits, and its best rival about 0.5.
+# Thresholds on the mean cosine. The true order scores 0.91 or more even at two bits, and the next best about 0.5.
 _CERTAIN, _LIKELY, _LEAD, _SAME_FLOATS = 0.9, 0.8, 0.25, 0.9995
 _MOST_ROWS = 1 << 20
 _MOST_HEAD_COUNTS = 7
+
+
+class RowOrder(NamedTuple):
+    """Hugging Face's row order, permuted `times` times for `heads` heads. A `times` of -1 is the inverse."""
+
+    times: int
+    heads: int
+
+    def source_row(self, row: int, size: int) -> int:
+        head_size = size // self.heads
+        start, place, half = row - row % head_size, row % head_size, head_size // 2
+        for _ in range(abs(self.times)):
+            place = place // 2 + place % 2 * half if self.times > 0 else place % half * 2 + place // half
+        return start + place
+
+    def row_of(self, source_row: int, size: int) -> int:
+        return RowOrder(-self.times, self.heads).source_row(source_row, size)
+
+
+class Projection(NamedTuple):
+    gguf_name: str
+    tensor: StoredTensor
+    expected: RowOrder
+    found: RowOrder | None  # None if no order explains the rows
+    cosine: float
+    has_other_values: bool
+
+    @property
+    def letter(self) -> str:
+        return "Q" if ".attn_q." in self.gguf_name else "K"
 
 
 @rule(Stage.WEIGHTS, needs=[needs.weights])
@@ -58,7 +88,7 @@ def qk_row_order(comparison: Comparison) -> Iterator[Fault]:
 
 
 def _fault(
-    comparison: Comparison, wrong: list[tuple[Projection, Layout]], checked: int, unclear: list[Projection]
+    comparison: Comparison, wrong: list[tuple[Projection, RowOrder]], checked: int, unclear: list[Projection]
 ) -> Fault:
     letters: dict[str, dict[str, None]] = {}
     for item, found in sorted(wrong, key=lambda entry: entry[0].letter != "Q"):
@@ -78,20 +108,20 @@ def _fault(
         notes=[*dict.fromkeys(counts), f"in {len(wrong)} of the {checked} matrices read: {listing(names, 2)}"],
         evidence={"causes": {cause: list(names) for cause, names in letters.items()}, "cosine": round(cosine, 3)},
         subjects=["qk-order"],
-        # Half a repair would leave a file that is still broken, and looks mended.
+        # Offer no edit unless every matrix is understood: a partly repaired file is still broken.
         edits=[] if unclear else [Edit("tensors", _restoring(comparison, wrong), safe=False)],
     )
 
 
-def _cause(found: Layout, expected: Layout) -> str:
+def _cause(found: RowOrder, expected: RowOrder) -> str:
     if found.heads != expected.heads:
         return "wrong head count" if expected.times else "permuted"
     return {0: "not permuted", 1: "permuted", 2: "twice", -1: "backwards"}[found.times]
 
 
-def _restoring(comparison: Comparison, wrong: list[tuple[Projection, Layout]]) -> dict[str, ReorderRows]:
+def _restoring(comparison: Comparison, wrong: list[tuple[Projection, RowOrder]]) -> dict[str, ReorderRows]:
     tensors, changes = weight_pair(comparison).candidate.tensors, {}
-    orders: dict[tuple[Layout, Layout, int], ReorderRows] = {}
+    orders: dict[tuple[RowOrder, RowOrder, int], ReorderRows] = {}
     for item, found in wrong:
         size = item.tensor.row_count
         if (key := (found, item.expected, size)) not in orders:
@@ -105,53 +135,23 @@ def _restoring(comparison: Comparison, wrong: list[tuple[Projection, Layout]]) -
 
 
 def _follows_the_rows(comparison: Comparison, bias: str, change: ReorderRows) -> bool:
-    """An exporter may have spoilt the matrix and not its bias."""
+    """Whether the bias needs the same reordering. An exporter may have permuted the matrix and not its bias."""
     pair = weight_pair(comparison)
     reference, candidate = pair.reference.tensors.get(bias), pair.candidate.tensors[bias]
     if reference is None or not reference.shape == candidate.shape == (len(change.order),):
         return False
     item = next(item for item in projections(comparison) if bias.startswith(item.gguf_name.removesuffix("weight")))
-    stored = Layout(pair.convention.is_interleaved_in(pair.reference.config.flavour), item.expected.heads)
+    stored = RowOrder(pair.convention.is_interleaved_in(pair.reference.config.flavour), item.expected.heads)
     size, values = len(change.order), candidate.values()
     wanted = reference.values()[[stored.row_of(item.expected.source_row(row, size), size) for row in range(size)]]
     return bool(abs(values[list(change.order)] - wanted).sum() < abs(values - wanted).sum())
-
-
-class Layout(NamedTuple):
-    """The Hugging Face order, permuted so many times (-1 undoes it once) as if there were so many heads."""
-
-    times: int
-    heads: int
-
-    def source_row(self, row: int, size: int) -> int:
-        head_size = size // self.heads
-        start, place, half = row - row % head_size, row % head_size, head_size // 2
-        for _ in range(abs(self.times)):
-            place = place // 2 + place % 2 * half if self.times > 0 else place % half * 2 + place // half
-        return start + place
-
-    def row_of(self, source_row: int, size: int) -> int:
-        return Layout(-self.times, self.heads).source_row(source_row, size)
-
-
-class Projection(NamedTuple):
-    gguf_name: str
-    tensor: StoredTensor
-    expected: Layout
-    found: Layout | None  # None if no order explains the rows
-    cosine: float
-    has_other_values: bool
-
-    @property
-    def letter(self) -> str:
-        return "Q" if ".attn_q." in self.gguf_name else "K"
 
 
 @memoized
 def projections(comparison: Comparison) -> list[Projection]:
     pair = weight_pair(comparison)
     chosen = pair.chosen(_PROJECTION)
-    # Under other names, such as those of Meta's and Mistral's own checkpoints, the order is another too.
+    # Checkpoints with other tensor names, such as Meta's and Mistral's own, also order the rows differently.
     names = [tensor.name for tensors in chosen.values() for tensor in tensors]
     if not chosen or not all(name.startswith("blk.") or name.endswith("_proj.weight") for name in names):
         raise UncheckedError("the two do not both hold Q and K as plain, separate matrices")
@@ -163,13 +163,13 @@ def _measured(pair: WeightPair, name: str, reference: StoredTensor, candidate: S
     if len(reference.shape) != 2 or heads < 1 or size % (2 * heads) or size > _MOST_ROWS:
         raise UncheckedError("the reference's head counts do not fit its Q and K matrices")
     stored, expected = (
-        Layout(pair.convention.is_interleaved_in(side.config.flavour), heads)
+        RowOrder(pair.convention.is_interleaved_in(side.config.flavour), heads)
         for side in (pair.reference, pair.candidate)
     )
     rows = range(min(affordable(reference, _SAMPLE_BYTES, 4, 2 * size // heads), size))
     values, seen = finite_rows(candidate, rows), set()
-    scores: dict[Layout, float] = {}
-    for layout in _rivals(pair, expected, size):
+    scores: dict[RowOrder, float] = {}
+    for layout in _possible_orders(pair, expected, size):
         predicted = tuple(stored.row_of(layout.source_row(row, size), size) for row in rows)
         if predicted not in seen and scores.get(expected, 0.0) < _CERTAIN:
             seen.add(predicted)
@@ -187,9 +187,9 @@ def _own_heads(pair: WeightPair, name: str) -> int:
     return heads.value if heads else 0
 
 
-def _rivals(pair: WeightPair, expected: Layout, size: int) -> Iterator[Layout]:
+def _possible_orders(pair: WeightPair, expected: RowOrder, size: int) -> Iterator[RowOrder]:
     yield expected
-    yield from (Layout(times, expected.heads) for times in (0, 1, 2, -1))
+    yield from (RowOrder(times, expected.heads) for times in (0, 1, 2, -1))
     configs = pair.reference.config, pair.candidate.config
     counts = [found.value for config in configs for found in (config.heads, config.kv_heads) if found]
     ratios = [many // few for many in counts for few in counts if 0 < few < many]
@@ -197,4 +197,4 @@ def _rivals(pair: WeightPair, expected: Layout, size: int) -> Iterator[Layout]:
     possible = [
         heads for heads in dict.fromkeys((*counts, *ratios, 1, *others)) if heads > 0 and size % (2 * heads) == 0
     ]
-    yield from (Layout(1, heads) for heads in possible[:_MOST_HEAD_COUNTS])
+    yield from (RowOrder(1, heads) for heads in possible[:_MOST_HEAD_COUNTS])

@@ -44,7 +44,7 @@ class Embeddings(NamedTuple):
         return cosines(found - self.centre, expected - self.centre)
 
 
-class Run(NamedTuple):
+class RowRun(NamedTuple):
     ids: list[int]
     shift: int | None  # a row's id here less its id in the reference; None if it is not found
 
@@ -62,11 +62,17 @@ def embeddings(comparison: Comparison) -> Embeddings:
 
 
 @memoized
-def sampled_runs(comparison: Comparison) -> list[Run]:
-    """Leaves out the ids whose tokens differ, which other rules explain."""
+def sampled_runs(comparison: Comparison) -> list[RowRun]:
+    """Samples runs of neighbouring rows and finds the shift of each. Ids whose tokens differ are left out."""
     pair, differing = embeddings(comparison), comparison.alignment.differing
     runs = ([i for i in run if i not in differing] for run in runs_across(pair.reference, pair.size))
-    return [Run(ids, _shift(pair, ids)) for ids in runs if ids]
+    return [RowRun(ids, _shift(pair, ids)) for ids in runs if ids]
+
+
+def has_other_embedding(comparison: Comparison) -> bool:
+    """Whether most of the sampled rows match none of the reference's, shifted or not."""
+    runs = sampled_runs(comparison)
+    return sum(run.shift is None for run in runs) > len(runs) / 2
 
 
 def _shift(pair: Embeddings, ids: list[int]) -> int | None:
@@ -89,7 +95,9 @@ def rows_of_moved(comparison: Comparison, ids: Sequence[int]) -> RowsOfMoved:
         pair, places = embeddings(comparison), comparison.alignment.moved
         most = affordable(pair.reference, _MOVED_BYTES, 8, 64)
         moves = [(i, places[i]) for i in _in_runs([i for i in ids if i in places], most)]
-        verdicts = {_verdict(pair, *move) for move in _prefetched(pair, moves)}
+        for tensor in (pair.reference, pair.candidate):  # read ahead: one request for each run of rows, not each row
+            tensor.rows(i for move in moves for i in move if i < tensor.row_count)
+        verdicts = {_verdict(pair, *move) for move in moves}
     except (UncheckedError, UnsupportedError):
         return "unknown"
     return "moved" if "moved" in verdicts else "stayed" if verdicts == {"stayed"} else "unknown"
@@ -101,22 +109,15 @@ def _in_runs(ids: list[int], most: int) -> list[int]:
     return sorted({i for start in spread(range(len(ids) - 3), most // 4) for i in ids[start : start + 4]})
 
 
-def _prefetched(pair: Embeddings, moves: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """One request for each run of rows, rather than one for each row."""
-    for tensor in (pair.reference, pair.candidate):
-        tensor.rows(i for move in moves for i in move if i < tensor.row_count)
-    return moves
-
-
 def _verdict(pair: Embeddings, home: int, place: int) -> RowsOfMoved:
-    """The reference has a token at `home`, and the candidate has it at `place`."""
+    """Whether a token's row moved with it. The token is at `home` in the reference and at `place` here."""
     reference, candidate = pair.reference, pair.candidate
     if home >= reference.row_count:
         return "unknown"
     own = finite_rows(reference, [home])
     if place < candidate.row_count:
         found = finite_rows(candidate, [place])
-        # Beyond the reference's last row there is no rival but the average.
+        # Compare with the row that the reference has at `place`, or with the average row if it has none.
         rival = finite_rows(reference, [place]) if place < reference.row_count else pair.centre[None]
         gap = float(lengths(own - rival)[0])
         if gap > _INTERCHANGEABLE * pair.usual_length and _is_alike(pair, found, own):

@@ -8,7 +8,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import chat_of
-from tokcheck.compare.rules.weights.embedding_match import embeddings, sampled_runs
+from tokcheck.compare.rules.weights.embedding_match import embeddings, has_other_embedding, sampled_runs
 from tokcheck.compare.rules.weights.sampling import affordable, are_floats, finite_rows, lengths, median, rows_across
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
@@ -21,7 +21,7 @@ _ROUNDED, _QUANTIZED = 2**-6, 0.6
 
 # Shares of a usual row's length. Untrained markers lie within 0.022 of another special, trained ones 0.126 away.
 _EMPTY, _COPY = 0.01, 0.05
-# Of a usual row's distance from the average.
+# A row counts as the average one if it is within this share of a usual row's distance from the average.
 _AVERAGE = 0.25
 _SPECIAL_BYTES = 256 << 10
 _MOST_TOKENS = 16
@@ -46,7 +46,7 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
             evidence={"shift": shift, "first": first, "last": last},
             subjects=["embedding"],
         )
-    elif sum(run.shift is None for run in runs) > len(runs) / 2:
+    elif has_other_embedding(comparison):
         raise UncheckedError("the embedding holds other weights than the reference's, so no shift can be told")
 
 
@@ -118,7 +118,7 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
 
 
 def _own_output(model: Model) -> StoredTensor | None:
-    """The output matrix, if it is no copy of the embedding."""
+    """The output matrix, or None if it is missing or only a copy of the embedding."""
     embedding, output = embedding_of(model), output_of(model)
     if embedding is None or output is None or embedding.shape != output.shape:
         return None
@@ -131,7 +131,7 @@ def _own_output(model: Model) -> StoredTensor | None:
 
 
 def untrained(model: Model, ids: list[int]) -> dict[int, str]:
-    """Of these special tokens, those whose row looks untrained, each with the sign of it."""
+    """Those of these special tokens whose embedding row looks untrained, each with the reason."""
     embedding = embedding_of(model)
     ids = [i for i in ids if embedding and i < embedding.row_count][:_MOST_TOKENS]
     if not (embedding and ids):

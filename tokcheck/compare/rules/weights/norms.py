@@ -22,9 +22,27 @@ if TYPE_CHECKING:
     from tokcheck.runtimes.network.tensors import Floats
 
 NORM = re.compile(r"(?:blk\.\d+\.)?\w*norm\w*\.weight")
-# Shares of a value's size: what bfloat16 can lose in two additions, and what each type does.
+# Relative errors: what bfloat16 can lose in two additions, and what each type loses by rounding.
 _TOLERANCE = 2**-6
 _ROUNDING = {"F32": 2**-22, "F16": 2**-9, "BF16": _TOLERANCE}
+
+
+class Norm(NamedTuple):
+    reference: StoredTensor
+    tensor: StoredTensor
+    expected: int  # the candidate's values less the reference's
+    found: int | None  # None if that is not one whole number throughout
+    deviation: float
+
+    def restoring(self, flavour: str) -> AddToValues:
+        assert self.found is not None
+        amount = self.expected - self.found
+        # llama.cpp's converter adds in float16 where that is the source's type.
+        in_halves = flavour == "gguf" and self.reference.type_name == "F16"
+        if self.deviation > _ROUNDING.get("F16" if in_halves else self.tensor.type_name, 0):
+            return AddToValues(amount)
+        values = self.reference.values() + self.expected if self.expected else self.reference.values()
+        return AddToValues(amount, tuple((values.astype("f2") if in_halves else values).tolist()))
 
 
 @rule(Stage.WEIGHTS, needs=[needs.weights])
@@ -67,24 +85,6 @@ def _fault(wrong: list[Norm], checked: int, is_unclear: bool, flavour: str) -> F
     )
 
 
-class Norm(NamedTuple):
-    reference: StoredTensor
-    tensor: StoredTensor
-    expected: int  # the candidate's values less the reference's
-    found: int | None  # None if that is not one whole number throughout
-    deviation: float
-
-    def restoring(self, flavour: str) -> AddToValues:
-        assert self.found is not None
-        amount = self.expected - self.found
-        # llama.cpp's converter adds in float16 where that is the source's type.
-        in_halves = flavour == "gguf" and self.reference.type_name == "F16"
-        if self.deviation > _ROUNDING.get("F16" if in_halves else self.tensor.type_name, 0):
-            return AddToValues(amount)
-        values = self.reference.values() + self.expected if self.expected else self.reference.values()
-        return AddToValues(amount, tuple((values.astype("f2") if in_halves else values).tolist()))
-
-
 @memoized
 def norms(comparison: Comparison) -> list[Norm]:
     pair = weight_pair(comparison)
@@ -94,7 +94,7 @@ def norms(comparison: Comparison) -> list[Norm]:
 
 def _measured(pair: WeightPair, name: str, reference: StoredTensor, candidate: StoredTensor) -> Norm:
     before, after = (pair.convention.norm_offset(s.config.flavour, name) for s in (pair.reference, pair.candidate))
-    affordable(reference, 0, 1, 1)
+    affordable(reference, 0, 1, 1)  # raises if the vector is too long to read
     offset, deviation = _offset(reference.values(), candidate.values())
     return Norm(reference, candidate, after - before, offset if deviation <= _TOLERANCE else None, deviation)
 

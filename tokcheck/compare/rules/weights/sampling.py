@@ -28,7 +28,7 @@ _RUNS = 12
 
 
 def affordable(tensor: StoredTensor, budget: int, fewest: int, most: int) -> int:
-    """Counts two bytes a value, so that both sides of a pair choose the same rows whatever their types."""
+    """How many rows fit in `budget` bytes. Any value counts as two bytes, so that both sides choose the same rows."""
     if tensor.width > _WIDEST_ROW:
         raise UncheckedError(f"the rows of {quote(tensor.name)} are too long to sample")
     return min(max(budget // (2 * tensor.width), fewest), most)
@@ -66,7 +66,7 @@ def cosines(left: Floats, right: Floats) -> Floats:
 
 
 def median(values: Floats) -> float:
-    """numpy's own imports its masked arrays."""
+    """Written here because `numpy.median` imports `numpy.ma`, which slows the start."""
     ordered = values.flatten()
     ordered.sort()
     return float(ordered[len(ordered) // 2])
@@ -77,7 +77,7 @@ def are_floats(*tensors: StoredTensor) -> bool:
 
 
 def in_chosen_layers(names: Iterable[str], run: Run) -> list[str]:
-    """Those of the first, middle and last layer, and those outside the layers."""
+    """The tensor names outside the layers, and those of the first, middle and last layer (or of all, on request)."""
     layers = {name: layer_of(name) for name in names}
     chosen = sorted({layer for layer in layers.values() if layer is not None})
     if chosen and not run.every_layer:

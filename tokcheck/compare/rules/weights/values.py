@@ -1,4 +1,4 @@
-"""Weights that are no numbers, or other numbers than the reference's."""
+"""Weights that are NaN or infinite, or that differ from the reference's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.weights.attention import projections
-from tokcheck.compare.rules.weights.embedding_match import sampled_runs
+from tokcheck.compare.rules.weights.embedding_match import has_other_embedding
 from tokcheck.compare.rules.weights.norms import norms
 from tokcheck.compare.rules.weights.sampling import in_chosen_layers, rows_across
 from tokcheck.model.display import count, listing, quote
@@ -45,8 +45,7 @@ def weights_differ(comparison: Comparison) -> Iterator[Fault]:
     with suppress(UncheckedError, UnsupportedError):
         parts += ["norms"] * any(norm.found is None for norm in norms(comparison))
     with suppress(UncheckedError, UnsupportedError):
-        runs = sampled_runs(comparison)
-        parts += ["embedding"] * (sum(run.shift is None for run in runs) > len(runs) / 2)
+        parts += ["embedding"] * has_other_embedding(comparison)
     if parts:
         message = f"the weights differ from the reference's ({listing(parts)}): a fine-tune, or another checkpoint"
         yield Fault(message, "tensors", "note", evidence={"parts": parts}, subjects=["weights"])
@@ -81,7 +80,7 @@ def weights_not_finite(model: Model, run: Run) -> Iterator[Fault]:
 
 
 def weights_among(tensors: Mapping[str, StoredTensor]) -> list[StoredTensor]:
-    """Masks and single bounds may rightly be infinite, and an integer cannot be."""
+    """The tensors that must be finite. Masks and scalar bounds may rightly be infinite, and integers cannot be."""
     return [
         tensor
         for name, tensor in tensors.items()
