@@ -105,7 +105,10 @@ def test_tiny_conversions_pass(model_type):
 def test_a_fine_tune_against_its_base_is_a_note(hub_folder, smollm2_f16):
     base = hub_folder("HuggingFaceTB/SmolLM2-135M", weights=True)
     report = tokcheck.compare(base, smollm2_f16)
-    assert [(f.rule, f.severity) for f in report.findings if f.rule in RULES] == [("weights-differ", "note")]
+    assert [(f.rule, f.severity) for f in report.findings if f.rule in RULES] == [
+        ("weights-differ", "note"),
+        ("reference-not-source", "note"),
+    ]
 
 
 def test_the_base_model_has_not_learned_the_instruct_models_markers(hub_folder, smollm2, tmp_path):
