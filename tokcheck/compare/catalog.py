@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import pkgutil
 from functools import cache
 
+from tokcheck.compare import rules as topics
 from tokcheck.compare.rule import REGISTRY, Rule
 from tokcheck.model.errors import UsageError
 
-# Within a stage, rules run in this order and then in the order of their module.
-_MODULES = (
+# Within a stage, rules run in this order and then in the order of their module. Any other module comes after these.
+_FIRST_MODULES = (
     "files.container",
     "vocabulary.table_health",
     "vocabulary.merge_health",
@@ -52,7 +54,10 @@ _MODULES = (
 
 @cache
 def all_rules() -> tuple[Rule, ...]:
-    modules = [importlib.import_module(f"tokcheck.compare.rules.{name}").__name__ for name in _MODULES]
+    found = [module.name for module in pkgutil.walk_packages(topics.__path__, f"{topics.__name__}.")]
+    modules = list(dict.fromkeys([*(f"{topics.__name__}.{name}" for name in _FIRST_MODULES), *found]))
+    for name in modules:
+        importlib.import_module(name)
     # A module whose import was interrupted has registered some of its rules twice.
     rules = {rule.name: rule for rule in REGISTRY}.values()
     places = {name: place for place, name in enumerate(modules)}

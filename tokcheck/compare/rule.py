@@ -24,8 +24,9 @@ class Stage(IntEnum):
     TYPES = 3  # the rest of the vocabulary: token types, merges, scores, and whether it loads
     IDS = 4  # which tokens have the roles or stop generation, and whether BOS and EOS are added
     PIPELINE = 5  # how text is normalized, split and prefixed, and what a converter or loader changes in that
-    CHAT = 6  # chat templates and the prompts that they make
-    WEIGHTS = 7  # tensors, and the network's settings such as sizes and rope
+    DECODING = 6  # how ids are turned back into text
+    CHAT = 7  # chat templates and the prompts that they make
+    WEIGHTS = 8  # tensors, and the network's settings such as sizes and rope
 
 
 class Named(NamedTuple):
@@ -72,6 +73,9 @@ class Fault:
     pins_ids: bool = False
     # The reference may not be the source of the candidate, so `fix` stops and shows this finding.
     doubts_source: bool = False
+    # The best verdict that the pair can still get: "different" if the tokenizers are shown to behave differently,
+    # and "equivalent" if they differ in a field whose effect is not known.
+    verdict: Literal["equivalent", "different"] | None = None
 
 
 class UncheckedError(Exception):

@@ -19,6 +19,11 @@ def verdict_on(comparison: Comparison, ledger: Ledger) -> Pair:
     verdict: Verdict = "different"
     if example is None:
         verdict, example = _without_example(comparison)
+        limits = {entry.fault.verdict for cause in ledger.entries for entry in (cause, *cause.consequences)}
+        if "different" in limits:
+            verdict = "different"
+        elif verdict == "identical" and "equivalent" in limits:
+            verdict = "equivalent"
     return Pair(
         reference=reference.path,
         candidate=candidate.path,

@@ -47,6 +47,11 @@ def each_or_none(
     return results
 
 
+def _parsed(kind: Any, content: bytes) -> Any:
+    """As a Python string a large file takes five times its size. Version 1.x has no way around that."""
+    return kind.from_buffer(content) if hasattr(kind, "from_buffer") else kind.from_str(content.decode())
+
+
 def _ready(tokenizer: Any) -> Any:
     """Turns off saved truncation and padding. They have their own rules, and would hide every other difference."""
     if hasattr(tokenizer, "compile"):  # 1.x
@@ -63,11 +68,11 @@ class Tokenizers:
 
         try:
             with refusing():
-                self._encode = _ready(Tokenizer.from_str(content.decode())).encode
+                self._encode = _ready(_parsed(Tokenizer, content)).encode
         except EncodeError as error:
             if hasattr(Tokenizer, "compile") and _DROPPED_IN_VERSION_1.search(str(error)):
                 raise UnsupportedError(str(error)) from None
-            raise
+            raise EncodeError(str(error).removeprefix("Cannot instantiate Tokenizer from buffer: ")) from None
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[list[int] | None]:
         return each_or_none(lambda text: list(self._encode(text, add_special_tokens=add_special).ids), texts)
