@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
-from tokcheck.model.errors import EncodeError, TokcheckError, UsageError
+from tokcheck.model.display import count, escape
+from tokcheck.model.errors import EncodeError, TokcheckError, UnsupportedError, UsageError
+from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Model
 
 
@@ -70,13 +73,41 @@ class Tokenizer:
             raise UsageError(f"encode takes one str, not {type(text).__name__}")
         return encode_or_raise(self._model, text, add_special)
 
+    @public
+    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
+        """The text that the runtime makes of these ids. Bytes that are not UTF-8 become U+FFFD."""
+        try:
+            numbers = list(map(operator.index, ids))
+        except TypeError:
+            raise UsageError("decode takes one sequence of integers") from None
+        return decode_or_raise(self._model, numbers, skip_special)
+
+
+def decode_or_raise(model: Model, ids: Sequence[int], skip_special: bool, streamed: bool = False) -> str:
+    if model.partial and "tokens" not in model.partial.shows:
+        raise UnsupportedError(f"{model.path}: cannot decode: {model.partial.reason}")
+    for token_id in ids:
+        if not model.vocab.has(token_id) and token_id not in model.side_tokens:
+            known = f"its {count(model.vocab, 'token')} have the ids 0 to {len(model.vocab) - 1}"
+            hint = "; -100 marks a label that training ignores, so leave it out" if token_id == -100 else ""
+            raise UsageError(f"{model.path}: there is no token {token_id}: {known}{hint}")
+    try:
+        text = model.decode_many([ids], skip_special, streamed)[0]
+    except (EncodeError, UnsupportedError) as error:
+        kind = EncodeError if isinstance(error, EncodeError) else UnsupportedError
+        raise kind(f"{model.path}: cannot decode with {model.runtime.name}: {error}") from None
+    if isinstance(text, Failed):
+        raise EncodeError(f"{model.path}: {model.runtime.name} fails on these ids: {escape(text.message)}")
+    return text
+
 
 def encode_or_raise(model: Model, text: str, add_special: bool) -> list[int]:
     if model.encode_error:
         raise type(model.encode_error)(f"{model.path}: cannot encode with {model.runtime.name}: {model.encode_error}")
     ids = model.encoder.encode_many([text], add_special)[0]
     if ids is None:
-        raise EncodeError(f"{model.path}: {model.runtime.name} fails on this text")
+        why = f": {escape(message)}" if (message := model.why_fails(text)) else ""
+        raise EncodeError(f"{model.path}: {model.runtime.name} fails on this text{why}")
     return ids
 
 

@@ -31,6 +31,7 @@ _COMMANDS = {
     "undo": (fixing.add_undo_arguments, fixing.run_undo),
     "show": (showing.add_show_arguments, showing.run_show),
     "encode": (showing.add_encode_arguments, showing.run_encode),
+    "decode": (showing.add_decode_arguments, showing.run_decode),
     "guard": (checking.add_guard_arguments, checking.run_guard),
     "pre-commit": (checking.add_pre_commit_arguments, checking.run_pre_commit),
     "rules": (showing.add_rules_arguments, showing.run_rules),

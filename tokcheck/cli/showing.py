@@ -1,4 +1,4 @@
-"""The commands that only print information: `show`, `encode`, `rules` and `completion`."""
+"""The commands that only print information: `show`, `encode`, `decode`, `rules` and `completion`."""
 
 from __future__ import annotations
 
@@ -81,6 +81,33 @@ def run_encode(arguments: argparse.Namespace) -> int:
         print_json({"schema": SCHEMA, "results": results})
     else:
         print_text(render_encodings(results, terminal_style()))
+    return 0
+
+
+def add_decode_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF or tokenizer file")
+    parser.add_argument("--ids", required=True, help="such as 1,2,3 or '[1, 2, 3]', or - for standard input")
+    parser.add_argument("--skip-special", action="store_true", help="leave special tokens out, as a server does")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print the result")
+    add_engine_argument(parser)
+
+
+def run_decode(arguments: argparse.Namespace) -> int:
+    """Print the text that each tokenizer makes of some ids, one above the other."""
+    from tokcheck.api.encoding import decode_with_each, parse_ids
+    from tokcheck.api.inputs import open_model
+    from tokcheck.model.report import SCHEMA
+    from tokcheck.model.run import Run
+    from tokcheck.report.encodings import render_decodings
+    from tokcheck.runtimes.registry import engine_names
+
+    ids = parse_ids(_read("-") if arguments.ids == "-" else arguments.ids)
+    run = Run(engines=engine_names(arguments.engine))
+    results = decode_with_each([open_model(path, run) for path in arguments.paths], ids, arguments.skip_special)
+    if arguments.format == "json":
+        print_json({"schema": SCHEMA, "results": results})
+    else:
+        print_text(render_decodings(results, terminal_style()))
     return 0
 
 

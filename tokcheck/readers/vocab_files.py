@@ -121,6 +121,7 @@ def read_vocab_txt(blob: Blob, config: Mapping[str, Any]) -> Artifact:
         "version": "1.0",
         "added_tokens": [added_entry(ids[text], text) for text in _BERT_SPECIALS if text in ids],
         **bert_stages(config),
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "post_processor": _wrapper("[CLS]", "[SEP]", ids) if {"[CLS]", "[SEP]"} <= ids.keys() else None,
         "model": {**model, "max_input_chars_per_word": 100, "vocab": ids},
     }

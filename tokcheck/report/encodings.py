@@ -1,4 +1,4 @@
-"""Shows token ids: encodings lined up one above the other, `tokcheck encode`, and the results on a corpus."""
+"""Shows token ids: encodings lined up one above the other, `encode` and `decode`, and the results on a corpus."""
 
 from __future__ import annotations
 
@@ -33,6 +33,20 @@ def render_encodings(results: Sequence[Mapping[str, Any]], style: Style) -> str:
         where = [path for path, result in zip(paths, results, strict=True) if hint in result["hints"]]
         prefix = "" if len(where) == len(paths) else f"{', '.join(where)}: "
         lines.append(f"{style('warning', 'hint')}: {prefix}{escape(hint)}")
+    return ci_safe("\n".join([*lines, ""]))
+
+
+def render_decodings(results: Sequence[Mapping[str, Any]], style: Style) -> str:
+    """The backticks show the spaces at the ends of a text."""
+    rows = []
+    for result in results:
+        rows.append((escape(result["path"]), f"`{escape(result['text'])}`"))
+        if result["streamed"] != result["text"]:
+            rows.append(("  token by token", f"`{escape(result['streamed'])}`"))
+    lines = list(table(rows))
+    if len(results) > 1:
+        agree = all(result["text"] == results[0]["text"] for result in results)
+        lines.append(style("good", "the texts are the same") if agree else style("error", "the texts differ"))
     return ci_safe("\n".join([*lines, ""]))
 
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
@@ -18,7 +18,7 @@ from tokcheck.model.errors import EncodeError, RunawayError, UnsupportedError
 from tokcheck.model.memo import Memo, memoized
 from tokcheck.model.setting import ENDS, End, Location, Role, Setting
 from tokcheck.model.tensor_edit import SetValues
-from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Vocab
+from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.rendering import render_template
 from tokcheck.runtimes.chat.results import Rendered
@@ -26,6 +26,7 @@ from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.layout import Layout
 from tokcheck.runtimes.network.tensors import StoredTensor, vector_in_memory
 from tokcheck.runtimes.purpose import Purpose, purpose_by_name
+from tokcheck.runtimes.results import Failed, Joined, TextPair
 from tokcheck.runtimes.traits import Traits
 
 # None stands for a text on which the runtime fails.
@@ -50,6 +51,27 @@ TOOL_TEMPLATE = "tool_use"
 class Encoder(Protocol):
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
         """Special tokens in the text are parsed. Raises `EncodeError` if the tokenizer does not load."""
+
+
+@runtime_checkable
+class KeepsFailures(Protocol):
+    """An encoder that remembers the exception for each text on which it failed."""
+
+    @property
+    def failures(self) -> Mapping[str, str]: ...
+
+
+class Decoder(Protocol):
+    def decode_many(self, sequences: Sequence[Sequence[int]], skip_special: bool, streamed: bool) -> list[str | Failed]:
+        """Bytes that are not UTF-8 become U+FFFD.
+
+        `streamed` gives what a client has received once a server has sent the tokens one by one.
+        """
+
+
+class PairEncoder(Protocol):
+    def encode_pairs(self, pairs: Sequence[TextPair]) -> list[Joined | Failed]:
+        """Joins each pair into one input, as for a reranker."""
 
 
 class RealLibrary(NamedTuple):
@@ -104,9 +126,17 @@ class Runtime(ABC):
         """The same model, with `real_library` doing the encoding."""
         raise NotImplementedError
 
-    def decode(self, model: Model, ids: Sequence[int], skip_special: bool = False) -> bytes:
-        vocab = model.vocab
-        return vocab.surfaces(i for i in ids if not (skip_special and vocab.has(i) and vocab.kinds[i] in SPECIAL_KINDS))
+    def decoder(self, model: Model) -> Decoder:
+        """Raises `UnsupportedError` if the runtime cannot decode. The rules about decoding are then skipped."""
+        raise UnsupportedError(f"{self.name} cannot decode")
+
+    def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
+        """The stored values that decide decoding, apart from the tokens, as a `key` edit would write them."""
+        return {}
+
+    def pair_encoder(self, model: Model) -> PairEncoder | None:
+        """None if the runtime has no way to join two texts for this model."""
+        return None
 
     def merged_ids(self, model: Model) -> set[int | None] | None:
         """The id that each merge makes, if the encoder works that out anyway."""
@@ -281,6 +311,22 @@ class Model:
     def encode(self, text: str, add_special: bool = False) -> Ids:
         plain = self.encode_many([text])[0]
         return self.encoder.encode_many([text], True)[0] if add_special else plain
+
+    def why_fails(self, text: str) -> str | None:
+        """The runtime's own words for its failure on a text that has been encoded."""
+        return self.encoder.failures.get(text) if isinstance(self.encoder, KeepsFailures) else None
+
+    @property
+    @memoized
+    def decoder(self) -> Decoder:
+        return self.runtime.decoder(self)
+
+    def decode_many(
+        self, sequences: Sequence[Sequence[int]], skip_special: bool = False, streamed: bool = False
+    ) -> list[str | Failed]:
+        if self.refusals:
+            raise EncodeError(self.refusals[0].message)
+        return self.decoder.decode_many(sequences, skip_special, streamed)
 
     def surface(self, ids: Sequence[int]) -> str:
         """The text that these ids cover: what the model really sees."""

@@ -42,6 +42,9 @@ class Traits:
     # It adds BOS and EOS to a rendered chat as to any text.
     adds_tokens_to_chats: bool = False
 
+    # It leaves a character that is made of byte tokens out of a streamed reply.
+    streams_only_whole_characters: bool = False
+
     # It stops on several roles, and on tokens whose names it knows. Its files have room for only a few stops.
     derives_stops: bool = False
     # The files state the tokenizer's EOS apart from the list of stops, and converters read only the EOS.

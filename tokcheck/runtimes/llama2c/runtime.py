@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from tokcheck.knowledge.llama2c import BOS, EOS, FIRST_BYTE, NEVER_MERGED, NORM_EPSILON, REVISION, ROPE_THETA
@@ -15,11 +16,14 @@ from tokcheck.readers.llama2c import Layout, Table
 from tokcheck.runtimes.llamacpp.encoding.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
-from tokcheck.runtimes.runtime import Encoder, Ids, Model, Partial, Pipeline, Runtime
+from tokcheck.runtimes.results import Failed
+from tokcheck.runtimes.runtime import Decoder, Encoder, Ids, Model, Partial, Pipeline, Runtime
+from tokcheck.runtimes.traits import Traits
 
 RUNTIME = f"llama2.c {REVISION}"
 FIXED = Location("fixed in run.c")
 _NO_TOKENS = "a llama2.c model file holds no tokenizer; compare its tokenizer.bin too"
+_BYTE_PIECE = re.compile(rb"<0x([0-9A-Fa-f]{1,2})")
 
 
 class RunCEncoder:
@@ -49,8 +53,32 @@ class RunCEncoder:
         return [self._ids[symbol] for symbol in merge(symbols, self._ranks.get, "")]
 
 
+class RunCDecoder:
+    def __init__(self, model: Model) -> None:
+        self._stored: list[bytes] = model.artifact.content.stored
+
+    def decode_many(self, sequences: Sequence[Sequence[int]], skip_special: bool, streamed: bool) -> list[str | Failed]:
+        return [self._decode(ids, skip_special, streamed) for ids in sequences]
+
+    def _decode(self, ids: Sequence[int], skip_special: bool, streamed: bool) -> str | Failed:
+        """run.c starts every text with BOS, and drops a space after it. It streams no lone unprintable byte."""
+        pieces = []
+        for previous, token_id in zip([BOS, *ids], ids, strict=False):
+            if not 0 <= token_id < len(self._stored):
+                return Failed(f"there is no token {token_id}")
+            piece = self._stored[token_id].partition(b"\0")[0]
+            piece = piece.removeprefix(b" ") if previous == BOS else piece
+            if byte := _BYTE_PIECE.match(piece):
+                piece = bytes([int(byte[1], 16)]).rstrip(b"\0")
+            is_unprintable = len(piece) == 1 and not (piece.isspace() or b" " <= piece <= b"~")
+            if not (skip_special and token_id < FIRST_BYTE) and not (streamed and is_unprintable):
+                pieces.append(piece)
+        return b"".join(pieces).decode(errors="replace")
+
+
 class Llama2c(Runtime):
     library = "llama2.c"
+    traits = Traits(streams_only_whole_characters=True)
 
     @property
     def name(self) -> str:
@@ -84,6 +112,11 @@ class Llama2c(Runtime):
         if model.partial:
             raise UnsupportedError(_NO_TOKENS)
         return RunCEncoder(model.artifact.content, model.vocab.scores or ())
+
+    def decoder(self, model: Model) -> Decoder:
+        if model.partial:
+            raise UnsupportedError(_NO_TOKENS)
+        return RunCDecoder(model)
 
     def config(self, model: Model) -> ModelConfig | None:
         return _config(model.artifact) if model.partial else None

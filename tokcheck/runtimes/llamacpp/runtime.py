@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokcheck.knowledge.llamacpp import BUILT_IN, REVISION
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
@@ -26,6 +26,7 @@ from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
 from tokcheck.runtimes.child.worker import WorkerDiedError
 from tokcheck.runtimes.llamacpp.config import gguf_config
 from tokcheck.runtimes.llamacpp.container import gguf_tensors
+from tokcheck.runtimes.llamacpp.encoding.decoder import decode
 from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
 from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab, load_vocab
@@ -35,7 +36,8 @@ from tokcheck.runtimes.network.layout import Layout, layout_of
 from tokcheck.runtimes.network.names import EMBEDDING
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.purpose import SPEECH_NAME, Purpose, refined_by_name
-from tokcheck.runtimes.runtime import Ids, Model, Pipeline, RealLibrary, Runtime
+from tokcheck.runtimes.results import Failed, Joined, TextPair
+from tokcheck.runtimes.runtime import Decoder, Ids, Model, PairEncoder, Pipeline, RealLibrary, Runtime
 from tokcheck.runtimes.traits import Traits
 
 RUNTIME = f"llama.cpp {REVISION}"
@@ -52,6 +54,8 @@ _TABLE_INPUTS = (keys.MODEL_KEY, keys.TYPES_KEY, keys.SCORES_KEY, keys.MERGES_KE
 _ENCODER_ARCHITECTURE = re.compile(r"bert|encoder|^clip$")
 _REAL_LIBRARY = RealLibrary("llama.cpp", "llama_cpp", "llama-cpp-python")
 _MOST_ABORTS = 40
+_RANK_POOLING = 4
+_DECODING_KEYS = ("tokenizer.ggml.clean_spaces", keys.FLAG_KEYS["add_space_prefix"], keys.PRE_KEY)
 _VOCABULARY_ONLY = "the GGUF has no tensors: it is vocabulary-only"
 _SETTING_TYPES = {int: GgufType.UINT32, float: GgufType.FLOAT32, str: GgufType.STRING}
 _LOCATIONS: dict[SettingName, str] = {
@@ -75,6 +79,7 @@ _LOCATIONS: dict[SettingName, str] = {
 class BatchEncoder:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
+        self.failures: dict[str, str] = {}
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
         return [self._encode(text, add_special) for text in texts]
@@ -82,8 +87,42 @@ class BatchEncoder:
     def _encode(self, text: str, add_special: bool) -> Ids:
         try:
             return self.encoder.encode(text, add_special=add_special)
-        except EncodeError:
+        except EncodeError as error:
+            self.failures[text] = str(error)
             return None
+
+    def decode_many(self, sequences: Sequence[Sequence[int]], skip_special: bool, streamed: bool) -> list[str | Failed]:
+        return [self._decode(ids, skip_special, streamed) for ids in sequences]
+
+    def _decode(self, ids: Sequence[int], skip_special: bool, streamed: bool) -> str | Failed:
+        try:
+            return decode(self.encoder.vocab, ids, not skip_special, streamed).decode(errors="replace")
+        except EncodeError as error:
+            return Failed(str(error))
+
+
+class _Reranking:
+    """Joins a query and a document as llama-server does for a reranker that has no `rerank` template."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, vocab = model, _tables_of(model.artifact)[0]
+        ids = vocab.ids
+        end = ids["sep"] if ids["eos"] is None else ids["eos"]
+        self._start, self._end, self._separator = (
+            [token_id] if is_added and token_id is not None else []
+            for is_added, token_id in ((vocab.add_bos, ids["bos"]), (vocab.add_eos, end), (vocab.add_sep, ids["sep"]))
+        )
+
+    def encode_pairs(self, pairs: Sequence[TextPair]) -> list[Joined | Failed]:
+        return [self._join(*pair) for pair in pairs]
+
+    def _join(self, first: str, second: str | None) -> Joined | Failed:
+        query, document = self._model.encode(first, add_special=second is None), self._model.encode(second or "")
+        if query is None or document is None:
+            return Failed(self._model.why_fails(first if query is None else second or "") or "it gives no ids")
+        if second is None:
+            return Joined(query, None)
+        return Joined([*self._start, *query, *self._end, *self._separator, *document, *self._end], None)
 
 
 class LlamaCpp(Runtime):
@@ -143,16 +182,26 @@ class LlamaCpp(Runtime):
     def encoder(self, model: Model) -> runtime.Encoder:
         return BatchEncoder(Encoder(*_tables_of(model.artifact)))
 
-    def decode(self, model: Model, ids: Sequence[int], skip_special: bool = False) -> bytes:
-        return Encoder(*_tables_of(model.artifact)).decode(ids, special=not skip_special)
+    def decoder(self, model: Model) -> Decoder:
+        return BatchEncoder(Encoder(*_tables_of(model.artifact)))
+
+    def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
+        return {Location(key): model.artifact.content.metadata.get(key) for key in _DECODING_KEYS}
+
+    def pair_encoder(self, model: Model) -> PairEncoder | None:
+        value = model.artifact.content.value
+        architecture = value("general.architecture", str)
+        ranks = value(f"{architecture}.pooling_type") == _RANK_POOLING
+        classifies = value(f"{architecture}.classifier.output_labels") is not None
+        return _Reranking(model) if (ranks or classifies) and "rerank" not in model.template_texts else None
 
     def run_for_real(self, model: Model, path: str) -> Model:
         remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:LlamaCpp", os.fsencode(path))
         try:
             real_stops = remote.ask("stops")
         except EncodeError:  # the file does not load, and `model.refusals` already says why
-            return replace(model, runtime=_RealLlamaCpp(remote, self))
-        real = _RealLlamaCpp(_SurvivingAborts(remote), self)
+            return replace(model, runtime=_RealLlamaCpp(remote, remote, self))
+        real = _RealLlamaCpp(_SurvivingAborts(remote), remote, self)
         return replace(model, runtime=real, stops=with_known_origins(model, real_stops), refusals=())
 
     def merged_ids(self, model: Model) -> set[int | None]:
@@ -197,8 +246,8 @@ class LlamaCpp(Runtime):
 class _RealLlamaCpp(LlamaCpp):
     traits = replace(LlamaCpp.traits, is_opaque=True)
 
-    def __init__(self, encoder: runtime.Encoder, modelled: LlamaCpp) -> None:
-        self._encoder, self._modelled = encoder, modelled
+    def __init__(self, encoder: runtime.Encoder, decoder: Decoder, modelled: LlamaCpp) -> None:
+        self._encoder, self._decoder, self._modelled = encoder, decoder, modelled
 
     @property
     def name(self) -> str:
@@ -206,6 +255,9 @@ class _RealLlamaCpp(LlamaCpp):
 
     def encoder(self, model: Model) -> runtime.Encoder:
         return self._encoder
+
+    def decoder(self, model: Model) -> Decoder:
+        return self._decoder
 
     def stop_strings(self, model: Model) -> Sequence[str]:
         return self._modelled.stop_strings(model)
@@ -216,6 +268,7 @@ class _SurvivingAborts:
 
     def __init__(self, inner: runtime.Encoder) -> None:
         self._inner, self._aborts = inner, 0
+        self.failures: dict[str, str] = {}
 
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
         try:
@@ -224,8 +277,9 @@ class _SurvivingAborts:
             self._aborts += 1
             if error.timed_out or self._aborts > _MOST_ABORTS:
                 raise
-        if len(texts) <= 1:
-            return [None] * len(texts)
+            if len(texts) <= 1:
+                self.failures.update(dict.fromkeys(texts, str(error)))
+                return [None] * len(texts)
         half = len(texts) // 2
         return self.encode_many(texts[:half], add_special) + self.encode_many(texts[half:], add_special)
 

@@ -11,8 +11,8 @@ from tokcheck.model.edit import SettingName
 from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching, Vocab
 from tokcheck.readers.sentencepiece_model import new_proto
-from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary
-from tokcheck.runtimes.runtime import Encoder, Model, Pipeline
+from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, SkippingSpecials, child_of
+from tokcheck.runtimes.runtime import Decoder, Encoder, Model, Pipeline
 
 _ALGORITHMS = {1: "unigram", 2: "spm", 3: "word", 4: "char"}
 _LOCATIONS: dict[SettingName, str] = {
@@ -59,6 +59,9 @@ class SentencePiece(InstalledLibrary):
 
     def encoder(self, model: Model) -> Encoder:
         return encoder_for(proto_of(model), model.vocab, model.vocab.ids_of(*SPECIAL_KINDS), prefix_after_special=True)
+
+    def decoder(self, model: Model) -> Decoder:
+        return SkippingSpecials(child_of(model.encoder), model.vocab)
 
 
 def proto_of(model: Model) -> Any:

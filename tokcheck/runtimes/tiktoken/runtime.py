@@ -9,8 +9,8 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
-from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, Rewriting
-from tokcheck.runtimes.runtime import Encoder, Model, Pipeline
+from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, Rewriting, SkippingSpecials, child_of
+from tokcheck.runtimes.runtime import Decoder, Encoder, Model, Pipeline
 from tokcheck.runtimes.traits import Traits
 
 _TEKKEN_ROLES: dict[Role, str] = {"bos": "<s>", "eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
@@ -43,6 +43,9 @@ class Tiktoken(InstalledLibrary):
     def encoder(self, model: Model) -> Encoder:
         plain, bos = encoder_for(model.artifact, model.vocab), model.id_of("bos")
         return plain if bos is None else Rewriting(plain, lambda ids, wrap: [bos, *ids] if wrap else ids)
+
+    def decoder(self, model: Model) -> Decoder:
+        return SkippingSpecials(child_of(model.encoder), model.vocab)
 
 
 def _as_tekken(model: Model) -> Model:

@@ -13,8 +13,8 @@ from tokcheck.model.limits import MIB
 from tokcheck.model.memo import memoized
 from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
-from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary
-from tokcheck.runtimes.runtime import Encoder, Model, Pipeline
+from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, child_of
+from tokcheck.runtimes.runtime import Decoder, Encoder, Model, PairEncoder, Pipeline
 from tokcheck.runtimes.traits import Traits
 from tokcheck.sources.local import FileBlob
 
@@ -79,6 +79,15 @@ class Tokenizers(InstalledLibrary):
             raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
         stages = [artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]
         return _started(artifact).running(repr(stages))
+
+    def decoder(self, model: Model) -> Decoder:
+        return child_of(model.encoder)
+
+    def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
+        return {Location("decoder"): model.artifact.content.get("decoder")}
+
+    def pair_encoder(self, model: Model) -> PairEncoder | None:
+        return child_of(model.encoder)
 
 
 def added_ids(document: Json) -> tuple[list[int], list[int]]:

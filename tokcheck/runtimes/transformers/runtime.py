@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tokcheck.knowledge.transformers import (
     ALWAYS_ADDED,
@@ -23,17 +23,18 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.setting import ENDS, ROLES, End, Location, Role, Setting
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
+from tokcheck.runtimes.child.encoders import RemoteEncoder, child_of, runtime_name
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.layout import Layout
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Encoder, Model, RealLibrary, Runtime
+from tokcheck.runtimes.runtime import Decoder, Encoder, Model, PairEncoder, RealLibrary, Runtime
 from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, with_fairseq_offset
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 from tokcheck.runtimes.transformers.classes import is_written_out, tokenizer_class
 from tokcheck.runtimes.transformers.config import declared_size, folder_config, purpose_by_configs
+from tokcheck.runtimes.transformers.decoding import FolderDecoder
 from tokcheck.runtimes.transformers.side_tokens import encoder_with_side_tokens, with_side_tokens
 from tokcheck.runtimes.transformers.tensors import embedding_tensor, folder_layout, folder_tensors
 
@@ -83,6 +84,17 @@ class Transformers(Runtime):
 
     def encoder(self, model: Model) -> Encoder:
         return self._main.encoder if is_written_out(model.artifact) else encoder_with_side_tokens(model)
+
+    def decoder(self, model: Model) -> Decoder:
+        return FolderDecoder(model, child_of(model.encoder))
+
+    def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
+        stated = self._main.runtime.decoding_settings(self._main) if is_written_out(model.artifact) else {}
+        return {Location(place.key, model.artifact.main_file): value for place, value in stated.items()}
+
+    def pair_encoder(self, model: Model) -> PairEncoder | None:
+        """Without a tokenizer.json, only the class's code knows how to join two texts."""
+        return self._main.runtime.pair_encoder(self._main) if is_written_out(model.artifact) else None
 
     def start_loading(self, model: Model) -> None:
         self._main.runtime.start_loading(model)
@@ -136,6 +148,12 @@ class _RealTransformers(Transformers):
         return runtime_name(_REAL_LIBRARY.package)
 
     def encoder(self, model: Model) -> Encoder:
+        return self._remote
+
+    def decoder(self, model: Model) -> Decoder:
+        return self._remote
+
+    def pair_encoder(self, model: Model) -> PairEncoder | None:
         return self._remote
 
 

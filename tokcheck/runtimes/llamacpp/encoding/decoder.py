@@ -1,4 +1,4 @@
-"""`llama_detokenize`: ids back to bytes."""
+"""`llama_detokenize` and `llama_token_to_piece`: ids back to bytes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ _SPACE_BEFORE_PUNCTUATION = re.compile(rb" (?=[?!.,])")
 _SPACE_BEFORE_CONTRACTION = re.compile(rb" (?='(?:s|m|re|ve))")
 
 
-def decode(vocab: LlamaVocab, ids: Iterable[int], special: bool) -> bytes:
+def decode(vocab: LlamaVocab, ids: Iterable[int], special: bool, streamed: bool = False) -> bytes:
+    """A server streams the bare pieces: it keeps the first space, and cleans up no others."""
     pieces: list[bytes] = []
     for position, token_id in enumerate(ids):
         if not 0 <= token_id < len(vocab.texts):
@@ -26,9 +27,9 @@ def decode(vocab: LlamaVocab, ids: Iterable[int], special: bool) -> bytes:
         if special or vocab.kinds[token_id] not in SPECIAL_KINDS:
             piece = _piece(vocab, token_id)
             prefixed = (vocab.options.add_space_prefix and not position) or (vocab.options.prepend_first and not pieces)
-            pieces.append(piece.removeprefix(b" ") if prefixed else piece)
+            pieces.append(piece.removeprefix(b" ") if prefixed and not streamed else piece)
     raw = b"".join(pieces)
-    return _clean_spaces(raw) if vocab.clean_spaces else raw
+    return _clean_spaces(raw) if vocab.clean_spaces and not streamed else raw
 
 
 def _piece(vocab: LlamaVocab, token_id: int) -> bytes:
