@@ -103,7 +103,8 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
                 f"{fit.names[0]} matches {score} of {count(fit.probes, 'probe')}{fit.as_good}",
             ],
             evidence={"candidate": pre, "fits": list(fit.names), "exact": not fit.failures},
-            subjects=["pre"],
+            # A file that names another algorithm had no use for the name, so the two have one cause.
+            subjects=["pre"] if needs_pre(comparison.candidate) else ["pre", "algorithm"],
             edits=[Edit("pre", fit.names[0], safe=len(fit.failures) * 100 <= fit.probes)],
             probes=wrong,
         )

@@ -59,8 +59,11 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if expected != found and (relabelled or {expected, found} != _MERGING):
         # Outside tokenizer.json, a vocabulary that writes spaces as `▁` is merged by score.
         by_score = expected == "bpe" and reference.vocab.spelling is Spelling.METASPACE and not comparison.same_library
+        is_byte_level = relabelled and reference.vocab.spelling is Spelling.BYTE_LEVEL
+        label = ": the vocabulary is byte-level BPE, so the tokenizer model should be `gpt2`"
         yield Fault(
-            f"the tokenizer runs as {found}, and the reference as {expected}",
+            f"the tokenizer runs as {found}, and the reference as {expected}"
+            + label * (is_byte_level and candidate.traits.has_fixed_pipelines),
             candidate.locate("algorithm"),
             help="name the reference's algorithm, or convert again",
             evidence={"reference": expected, "candidate": found},
