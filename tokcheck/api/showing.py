@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tokcheck.knowledge.families import family_of
-from tokcheck.model.artifact import Format
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
+from tokcheck.model.artifact import Format, Logged
 from tokcheck.model.display import escape
 from tokcheck.model.errors import UsageError
+from tokcheck.model.gguf import FLAG_KEYS, MODEL_KEY, TEMPLATE_KEY
 from tokcheck.model.setting import Setting
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
@@ -17,9 +19,9 @@ from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
 def overview(model: Model) -> dict[str, Any]:
     vocab, pipeline = model.vocab, model.pipeline
-    family = family_of(vocab)
+    family = family_of(vocab, model.artifact.logged)
     is_ranked = model.artifact.main.format in (Format.TIKTOKEN, Format.TEKKEN)
-    return {
+    facts = {
         "path": model.path,
         "format": model.artifact.format.value,
         "runtime": model.runtime.name,
@@ -38,6 +40,38 @@ def overview(model: Model) -> dict[str, Any]:
         "add_eos": _setting(model.add_eos),
         "stops": None if model.stops is None else [_token(model, stop) for stop in model.stops.values()],
         "templates": None if model.templates is None else {name: _setting(t) for name, t in model.templates.items()},
+    }
+    return facts | _stated_by_log(model, model.artifact.logged) if model.artifact.logged else facts
+
+
+def _stated_by_log(model: Model, logged: Logged) -> dict[str, Any]:
+    """Replaces the facts that came from filler or from defaults. None stands for what the log does not state."""
+    metadata = model.artifact.content.metadata
+
+    def token(found: Setting[Any]) -> dict[str, Any]:
+        is_stated = found.origin == "declared" and found.location.key not in logged.summarized
+        place = {} if is_stated else {"origin": "log", "location": "printed in the log"}
+        return _token(model, found) | {"text": logged.tokens.get(found.value)} | place
+
+    def flag(found: Setting[bool] | None) -> dict[str, Any] | None:
+        return _setting(found) if found and found.origin == "declared" else None
+
+    shown = {role: it for role, it in model.ids.items() if it.origin == "declared" and it.value is not None}
+    # The dump cuts every text after a few characters, so a template's length is not known.
+    templates = {name: {**(_setting(it) or {}), "is_cut": True} for name, it in (model.templates or {}).items()}
+    return {
+        "is_log": True,
+        "algorithm": model.pipeline.algorithm if MODEL_KEY in metadata else None,
+        "tokens": logged.size,
+        "types": {},
+        "merges": logged.merges,
+        "space_prefix": model.pipeline.prefix_scheme if FLAG_KEYS["add_space_prefix"] in metadata else None,
+        **({} if model.pipeline.pre in PRE_TOKENIZERS else {"patterns": [], "ignore_merges": None}),
+        "special": {role: token(found) for role, found in shown.items()},
+        "add_bos": flag(model.add_bos),
+        "add_eos": flag(model.add_eos),
+        "stops": [token(stop) for stop in model.stops.values()] if model.stops else None,
+        "templates": templates or ({} if logged.is_whole and TEMPLATE_KEY not in logged.unread else None),
     }
 
 
@@ -60,8 +94,14 @@ def _token(model: Model, found: Setting[Any]) -> dict[str, Any]:
     return {"id": found.value, "text": text, "origin": found.origin, "location": str(found.location)}
 
 
+def _refuse_log(model: Model) -> None:
+    if model.artifact.logged:
+        raise UsageError(f"{model.path} is a load log, which holds neither the tokens nor the template; name the GGUF")
+
+
 def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
     """The tokens that a text or an id names, each with its leading-space variants."""
+    _refuse_log(model)
     vocab = model.vocab
     named = [int(query)] if query.isascii() and query.isdecimal() and len(query) < 12 else []
     named = [i for i in (*named, vocab.index.get(query)) if i is not None and vocab.has(i)]
@@ -88,6 +128,7 @@ def chat(model: Model, conversation: str = "") -> dict[str, Any]:
     """A conversation as the model receives it. The default is the longest ordinary one that the template renders."""
     from tokcheck.runtimes.chat.prompts import prompt_ids, render
 
+    _refuse_log(model)
     name = model.main_template
     if name is None:
         raise UsageError(f"{model.path} has no chat template")

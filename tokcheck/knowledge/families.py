@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from tokcheck.knowledge.tiktoken import CL100K_PATTERN, O200K_PATTERN, R50K_PATTERN
 from tokcheck.knowledge.transformers import QWEN_PATTERN
+from tokcheck.model.artifact import Logged
 from tokcheck.model.vocab import Vocab
 
 # What the special tokens of any family look like: `<s>`, `<|im_end|>`, `[INST]`.
@@ -26,6 +27,17 @@ class PublishedModels(NamedTuple):
     head_size: int
     # The name of each model, by its layer count, hidden size, feed-forward size and head count.
     by_shape: Mapping[tuple[int, ...], str]
+
+
+class Glimpse(NamedTuple):
+    """How to tell a vocabulary from a load log, which prints its size, its first tokens and its special ones."""
+
+    sizes: range  # with room for padding and added tokens
+    token_id: int
+    text: str
+
+    def matches(self, logged: Logged) -> bool:
+        return (logged.size or 0) in self.sizes and logged.tokens.get(self.token_id) == self.text
 
 
 class Family(NamedTuple):
@@ -50,6 +62,8 @@ class Family(NamedTuple):
     is_pattern_only: bool = False
     # Only for a family whose models are not Llamas: a GGUF with these sizes is reported if it says `llama`.
     unlike_llama: PublishedModels | None = None
+    # Leave it out if another vocabulary looks the same in a log, as Mistral's and Llama 2's do.
+    in_logs: Glimpse | None = None
 
     def matches(self, vocab: Vocab) -> bool:
         return all(vocab.has(token_id) and vocab.texts[token_id] == text for token_id, text in self.landmarks.items())
@@ -57,17 +71,57 @@ class Family(NamedTuple):
 
 # The first row that matches counts.
 FAMILIES = (
-    Family("Llama 3", {9906: "Hello", 101798: "ĠViá»ĩt", 128000: "<|begin_of_text|>"}, pre="llama-bpe", adds_bos=True),
-    Family("Qwen 2", {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"}, pre="qwen2", tiktoken_pattern=QWEN_PATTERN),
-    Family("GPT-2", {15496: "Hello", 995: "Ġworld", 50255: "Ġgazed"}, pre="gpt-2", tiktoken_pattern=R50K_PATTERN),
-    Family("GPT-NeoX", {12092: "Hello", 1533: "Ġworld", 1: "<|padding|>"}, pre="mpt"),
-    Family("Falcon", {9856: "Hello", 1079: "Ġworld", 0: ">>TITLE<<"}, pre="falcon"),
-    Family("Tekken", {22177: "Hello", 4304: "Ġworld", 3: "[INST]"}, pre="tekken", adds_bos=True),
-    Family("SmolLM", {19556: "Hello", 905: "Ġworld", 3: "<repo_name>"}, pre="smollm"),
+    Family(
+        "Llama 3",
+        {9906: "Hello", 101798: "ĠViá»ĩt", 128000: "<|begin_of_text|>"},
+        pre="llama-bpe",
+        adds_bos=True,
+        in_logs=Glimpse(range(128_256, 129_025), 128000, "<|begin_of_text|>"),
+    ),
+    Family(
+        "Qwen 2",
+        {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"},
+        pre="qwen2",
+        tiktoken_pattern=QWEN_PATTERN,
+        in_logs=Glimpse(range(151_646, 152_065), 151643, "<|endoftext|>"),
+    ),
+    Family(
+        "GPT-2",
+        {15496: "Hello", 995: "Ġworld", 50255: "Ġgazed"},
+        pre="gpt-2",
+        tiktoken_pattern=R50K_PATTERN,
+        in_logs=Glimpse(range(50_257, 51_201), 50256, "<|endoftext|>"),
+    ),
+    Family(
+        "GPT-NeoX",
+        {12092: "Hello", 1533: "Ġworld", 1: "<|padding|>"},
+        pre="mpt",
+        in_logs=Glimpse(range(50_254, 50_689), 1, "<|padding|>"),
+    ),
+    Family(
+        "Falcon",
+        {9856: "Hello", 1079: "Ġworld", 0: ">>TITLE<<"},
+        pre="falcon",
+        in_logs=Glimpse(range(65_024, 65_153), 0, ">>TITLE<<"),
+    ),
+    Family(
+        "Tekken",
+        {22177: "Hello", 4304: "Ġworld", 3: "[INST]"},
+        pre="tekken",
+        adds_bos=True,
+        in_logs=Glimpse(range(131_072, 131_201), 3, "[INST]"),
+    ),
+    Family(
+        "SmolLM",
+        {19556: "Hello", 905: "Ġworld", 3: "<repo_name>"},
+        pre="smollm",
+        in_logs=Glimpse(range(49_152, 49_281), 1, "<|im_start|>"),
+    ),
     Family("Llama 2", {15043: "▁Hello", 3186: "▁world", 31999: "给"}, adds_space_prefix=True),
     Family(
         "Gemma",
         {4521: "Hello", 2134: "▁world", 2: "<bos>"},
+        in_logs=Glimpse(range(256_000, 256_129), 2, "<bos>"),
         adds_bos=True,
         adds_space_prefix=False,
         turn_marker="<start_of_turn>",
@@ -85,6 +139,7 @@ FAMILIES = (
     Family(
         "Gemma 3",
         {9259: "Hello", 1902: "▁world", 2: "<bos>"},
+        in_logs=Glimpse(range(262_144, 262_401), 2, "<bos>"),
         adds_bos=True,
         adds_space_prefix=False,
         turn_marker="<start_of_turn>",
@@ -110,7 +165,10 @@ FAMILIES = (
 )
 
 
-def family_of(vocab: Vocab) -> Family | None:
+def family_of(vocab: Vocab, logged: Logged | None = None) -> Family | None:
+    """Pass `logged` for a model that may come from a load log, which shows none of the landmarks."""
+    if logged:
+        return next((family for family in FAMILIES if family.in_logs and family.in_logs.matches(logged)), None)
     return next((family for family in FAMILIES if not family.is_pattern_only and family.matches(vocab)), None)
 
 

@@ -48,6 +48,18 @@ class Logged:
     is_whole: bool  # every line of the dump is there
     unread: frozenset[str]  # keys that are there, without a usable value
     stops: tuple[int, ...]
+    has_dump: bool = True  # at least one line of it is there
+    # Keys whose values come from the summary after the dump. It does not say whether the file states them.
+    summarized: frozenset[str] = frozenset()
+    # The lengths of the arrays, where the log gives them, and the few items that it prints.
+    size: int | None = None
+    merges: int | None = None
+    tokens: Mapping[int, str] = field(default_factory=dict)
+    kinds: tuple[int, ...] = ()
+    scores: tuple[float, ...] = ()
+    # llama.cpp's own complaints.
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

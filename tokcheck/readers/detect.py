@@ -41,7 +41,7 @@ def read_file(blob: Blob, run: Run | None = None) -> Artifact:
     longer = text if text.startswith("{") else blob.read(0, _TEXT_HEAD_BYTES).decode(encoding_of(head), "ignore")
     if ollama.is_modelfile(longer):
         return ollama.read_modelfile(blob, run)
-    if load_log.SIGNATURE in longer:
+    if load_log.is_load_log(longer):
         return load_log.read_load_log(blob)
     if text.startswith(("{", "[")):
         return _read_json_file(blob)

@@ -19,16 +19,17 @@ _UNKNOWN = "not stated by this file"
 
 def render_overview(facts: Mapping[str, Any]) -> str:
     types = ", ".join(f"{number:,} {kind.replace('_', '-')}" for kind, number in facts["types"].items())
+    merges = f", {count(facts['merges'], 'merge')}" if facts["merges"] else ""
     rows = [
-        ("path", f"{facts['path']} ({facts['format']})"),
+        ("path", f"{facts['path']} ({'load log' if facts.get('is_log') else facts['format']})"),
         ("runtime", facts["runtime"]),
-        ("algorithm", facts["algorithm"] + (f", {count(facts['merges'], 'merge')}" if facts["merges"] else "")),
-        ("tokens", f"{facts['tokens']:,}: {types}"),
+        ("algorithm", (facts["algorithm"] or _UNKNOWN) + merges),
+        ("tokens", _UNKNOWN if facts["tokens"] is None else f"{facts['tokens']:,}" + (types and f": {types}")),
         *((name, facts[name]) for name in ("family", "pre") if facts[name]),
         *([("pre for a GGUF", _fit(facts["pre_that_fits"]))] if facts["pre_that_fits"] else []),
         *(("pattern", quote(pattern, 160)) for pattern in facts["patterns"]),
         *([("whole words", "looked up before merging")] if facts["ignore_merges"] else []),
-        ("space prefix", _PREFIXES[facts["space_prefix"]]),
+        ("space prefix", _PREFIXES.get(facts["space_prefix"], _UNKNOWN)),
         *((role, _token(token)) for role, token in facts["special"].items()),
         *((f"adds {role.upper()}", _flag(facts[f"add_{role}"])) for role in ("bos", "eos")),
         *_listed("stop", facts["stops"] and [_token(stop) for stop in facts["stops"]]),
@@ -51,7 +52,8 @@ def _origin(found: Mapping[str, Any]) -> str:
 
 
 def _token(token: Mapping[str, Any]) -> str:
-    return f"{token['id']} {quote(token['text'])} ({_origin(token)})"
+    text = "" if token["text"] is None else f" {quote(token['text'])}"
+    return f"{token['id']}{text} ({_origin(token)})"
 
 
 def _flag(flag: Mapping[str, Any] | None) -> str:
@@ -59,7 +61,8 @@ def _flag(flag: Mapping[str, Any] | None) -> str:
 
 
 def _template(name: str, found: Mapping[str, Any]) -> str:
-    return f"{name}, {count(found['value'], 'character')} ({found['location']})"
+    extent = f"starts with {quote(found['value'])}" if found.get("is_cut") else count(found["value"], "character")
+    return f"{name}, {extent} ({found['location']})"
 
 
 def render_variants(query: str, variants: Sequence[Mapping[str, Any]]) -> str:

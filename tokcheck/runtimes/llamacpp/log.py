@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from tokcheck.knowledge.llamacpp_messages import HOW_TO_DUMP
 from tokcheck.model.artifact import Artifact, Logged
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import MODEL_KEY, PRE_KEY
@@ -41,15 +42,23 @@ class LoadLog(LlamaCpp):
             add_eos=model.add_eos if is_known(model.add_eos) else None,
             stops=with_known_origins(model, logged.stops) or None,
             refusals=tuple(found for found in model.refusals if found.cause in ("wrong-type", "unknown-pre")),
-            partial=Partial(_REASON, shows),
+            partial=Partial(_reason(logged), shows),
         )
 
     def encoder(self, model: Model) -> Encoder:
-        raise UnsupportedError(_REASON)
+        raise UnsupportedError(model.partial.reason if model.partial else _REASON)
+
+
+def _reason(logged: Logged) -> str:
+    if logged.is_whole:
+        return _REASON
+    return f"the load log lacks {'a part of ' * logged.has_dump}the metadata dump; {HOW_TO_DUMP}"
 
 
 def _parts_shown(logged: Logged) -> frozenset[Part]:
     """A key that is not in the log is absent only if the whole dump was pasted."""
+    if logged.size is None:
+        return frozenset()  # no id can be judged without the number of tokens
     is_shown: dict[Part, object] = {
         "keys": True,
         "stops": logged.stops,

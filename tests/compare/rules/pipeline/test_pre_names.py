@@ -31,10 +31,12 @@ def test_an_unknown_name_may_be_newer(tmp_path):
     assert "newer" in finding.evidence["notes"][0]
 
 
-@pytest.mark.parametrize(("pre", "count"), [("glm5", 1), ("llama-bpe", 0)])
-def test_a_name_that_older_builds_refuse_is_noted(tmp_path, pre, count):
+@pytest.mark.parametrize(
+    ("pre", "expected"), [("glm5", [("warning", True)]), ("laguna", [("note", False)]), ("llama-bpe", [])]
+)
+def test_a_name_that_older_builds_refuse_is_a_warning_if_an_older_one_will_do(tmp_path, pre, expected):
     findings = tokcheck.check(labelled(tmp_path, pre), select="pre-recent").findings
-    assert [finding.severity for finding in findings] == ["note"] * count
+    assert [(finding.severity, "`glm4`" in finding.help) for finding in findings] == expected
 
 
 def test_a_folder_is_told_which_name_fits():

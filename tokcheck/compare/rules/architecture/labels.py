@@ -47,19 +47,19 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.ARCHITECTURE, needs=[needs.GGUF, needs.SETTINGS])
+@rule(Stage.ARCHITECTURE, needs=[needs.GGUF, needs.SETTINGS], reads="keys")
 def architecture_mislabelled(model: Model) -> Iterator[Fault]:
     """A GGUF is labelled `llama`, and has another family's tensors, or Gemma's vocabulary and shapes.
 
     Harm: the model talks nonsense, or does not load. A borrowed vocabulary alone is legitimate and passes; with only
-    some of Gemma's traits this is a warning.
+    some of Gemma's traits this is a warning. A load log shows the vocabulary and the sizes too.
     Example: `general.architecture = llama` over 256,000 Gemma tokens and the 28 layers of Gemma 7B.
     Fix: convert again. Converters also reorder rows and shift norms by architecture, so relabelling is not enough.
     """
     config = config_of(model)
     if not (config.architecture and config.architecture.value == "llama"):
         return
-    layout, family = model.layout, family_of(model.vocab)
+    layout, family = model.layout, family_of(model.vocab, model.artifact.logged)
     signs: list[str] = []
     is_sure = False
     if family and family.unlike_llama:
@@ -70,7 +70,7 @@ def architecture_mislabelled(model: Model) -> Iterator[Fault]:
         yield Fault(
             f"the architecture is `llama`, but the file has {', '.join(signs)}",
             config.architecture.location,
-            "error" if is_sure and layout else "warning",
+            "error" if is_sure and (layout or model.artifact.logged) else "warning",
             help=_CONVERT_AGAIN,
             evidence={"signs": signs},
             subjects=[SUBJECT],
@@ -90,10 +90,12 @@ def _signs_of_family(
     _, hidden, _, heads = shape
     # Read the head size from the tensor, because a converter that took the model for a Llama did not write it.
     queries = layout.first.get("attn_q") if layout else None
+    stated = config.head_size.value if config.head_size and config.head_size.origin == "declared" else 0
+    rows = queries.rows if queries else heads * stated
     traits = {
         "tied embeddings": config.tied and config.tied.value,
-        f"heads of size {models.head_size}": queries and queries.rows == heads * models.head_size,
-        "heads that do not add up to the hidden size": queries and queries.rows != hidden,
+        f"heads of size {models.head_size}": rows and rows == heads * models.head_size,
+        "heads that do not add up to the hidden size": rows and rows != hidden,
     }
     shown = [trait for trait, is_shown in traits.items() if is_shown]
     return ([vocabulary, *shown] if len(shown) > 1 else []), len(shown) == len(traits)

@@ -68,22 +68,23 @@ def _first_difference(model: Model, other: Model) -> str | None:
     return next((text for text in differing if whole.isdisjoint(model.encode(text) or ())), None)
 
 
-@rule(Stage.PIPELINE, needs=[needs.GGUF])
+@rule(Stage.PIPELINE, needs=[needs.GGUF], reads="absent keys")
 def space_prefix_unusual(model: Model) -> Iterator[Fault]:
     """A GGUF puts a space before text although its vocabulary's family does not, or the reverse.
 
     Harm: the first word, and each word after a special token, gets another id. An absent key means true, which is an
-    error for a family that needs false; a key that was set on purpose is a warning.
+    error for a family that needs false; a key that was set on purpose is a warning, as is what a load log shows.
     Example: early Gemma GGUFs, in which every role name began with a space.
     Fix: set the family's value (unsafe).
     """
-    family = family_of(model.vocab) if model.pipeline.algorithm == "spm" else None
+    family = family_of(model.vocab, model.artifact.logged) if model.pipeline.algorithm == "spm" else None
     adds, key = model.pipeline.prefix_scheme != "never", FLAG_KEYS["add_space_prefix"]
-    if family and family.adds_space_prefix is (not adds):
+    logged = model.artifact.logged
+    if family and family.adds_space_prefix is (not adds) and not (logged and key in logged.unread):
         yield Fault(
             f"{'a' if adds else 'no'} space is put before text, unlike in the {family.name} family",
             key,
-            "warning" if key in model.artifact.content.metadata else "error",
+            "warning" if logged or key in model.artifact.content.metadata else "error",
             help=f"set it to {str(not adds).lower()}",
             subjects=["add_space_prefix"],
             edits=[Edit("add_space_prefix", not adds, safe=False)],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
@@ -21,7 +22,7 @@ _WITH_SOURCE = "`tokcheck compare SOURCE FILE` names the one that fits"
 
 
 def _guess(model: Model) -> tuple[str, list[Edit]]:
-    family = family_of(model.vocab)
+    family = family_of(model.vocab, model.artifact.logged)
     if family is None or family.pre is None:
         return _WITH_SOURCE, []
     advice = f"this is the {family.name} vocabulary, whose name is {family.pre}; {_WITH_SOURCE}"
@@ -75,7 +76,7 @@ def pre_unusual(model: Model) -> Iterator[Fault]:
     pre = model.pipeline.pre
     if pre not in PRE_TOKENIZERS:
         return
-    family = family_of(model.vocab)
+    family = family_of(model.vocab, model.artifact.logged)
     usual = family.pre if family else None
     if pre == "default" or (usual and PRE_TOKENIZERS[usual].behaviour != PRE_TOKENIZERS[pre].behaviour):
         advice, edits = _guess(model)
@@ -97,13 +98,22 @@ def pre_recent(model: Model) -> Iterator[Fault]:
 
     Harm: people whose llama.cpp came from a package manager cannot load the file yet.
     Example: conda-forge's build lacks more than twenty names.
-    Fix: none needed. An older name that behaves alike is given if there is one.
+    Fix: set an older name that splits alike (unsafe). Where there is none, nothing can be done and this is a note.
     """
     found = PRE_TOKENIZERS.get(model.pipeline.pre or "")
-    if found and not found.in_old_builds:
-        alike = [name for name, old in PRE_TOKENIZERS.items() if old.in_old_builds and old.behaviour == found.behaviour]
-        message = f"llama.cpp build {OLD_BUILD} and older refuse the name `{model.pipeline.pre}`"
-        yield Fault(message, PRE_KEY, "note", help=f"`{alike[0]}` splits alike" if alike else "", subjects=["recent"])
+    if not found or found.in_old_builds:
+        return
+    alike = [name for name, old in PRE_TOKENIZERS.items() if old.in_old_builds and old.behaviour == found.behaviour]
+    # Prefer a name that also decodes alike and has the same defaults.
+    older = min(alike, key=lambda name: PRE_TOKENIZERS[name] != replace(found, in_old_builds=True), default=None)
+    yield Fault(
+        f"llama.cpp build {OLD_BUILD} and older refuse the name `{model.pipeline.pre}`",
+        PRE_KEY,
+        "warning" if older else "note",
+        help=f"set it to the older name `{older}`, which splits alike" if older else "",
+        subjects=["recent"],
+        edits=[Edit("pre", older, safe=False)] if older else [],
+    )
 
 
 @rule(Stage.PIPELINE, needs=[needs.BYTE_LEVEL_JSON, needs.encoder])

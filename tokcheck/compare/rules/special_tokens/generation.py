@@ -93,7 +93,7 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, needs=[needs.CONTINUATION, needs.flag("bos")])
+@rule(Stage.IDS, needs=[needs.CONTINUATION, needs.flag("bos")], reads="keys")
 def bos_not_added(model: Model) -> Iterator[Fault]:
     """No BOS token is added, although this vocabulary's family is trained with one.
 
@@ -103,7 +103,7 @@ def bos_not_added(model: Model) -> Iterator[Fault]:
     """
     if model.add_bos is None or model.add_bos.value:
         return
-    family, bos = family_of(model.vocab), model.id_of("bos")
+    family, bos = family_of(model.vocab, model.artifact.logged), model.id_of("bos")
     if family and family.adds_bos:
         yield Fault(
             f"no BOS token is added, and {family.name} models are trained with one",

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 
-from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.model.artifact import Logged
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.gguf import PRE_KEY
 from tokcheck.model.spelling import BYTE_ALPHABET, Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.vocab.token_table import BYTE_NAMES
@@ -18,6 +20,8 @@ from tokcheck.runtimes.runtime import Model
 _UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
 _EVERYDAY_BYTES = frozenset(b"\t\n").union(range(0x20, 0x7F))
 _IS_NORMAL = bytes(kind == Kind.NORMAL for kind in range(256))
+_FILLER_SCORE = -1000.0
+_RESTORE_SCORES = "convert again with tokenizer.model in the folder, or `tokcheck fix FILE --from SOURCE`"
 _ANY_CASE_BYTE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 _WORDS = re.compile(r"[▁Ġ ]?[^\W\d_]{2,}(?:[ ▁'-][^\W\d_]+)*")
 
@@ -87,15 +91,19 @@ def byte_tokens_missing(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TYPES)
+@rule(Stage.TYPES, reads="keys")
 def scores_flat(model: Model) -> Iterator[Fault]:
     """Every ordinary token has the same score, in a tokenizer that chooses by score.
 
     Harm: even plain English is cut unlike in training. Equal scores on added tokens, or beside merges, do no harm.
+    A load log prints only the first scores, so there this is a warning at most.
     Example: -1000 throughout, because the folder had no tokenizer.model when it was converted.
     Fix: copy the source's scores (safe), or rank the tokens by id, as SentencePiece's BPE trainer does (unsafe).
     """
     vocab, algorithm = model.vocab, model.pipeline.algorithm
+    if model.artifact.logged and algorithm in ("spm", "unigram"):
+        yield from _flat_scores_in_log(model, model.artifact.logged)
+        return
     if algorithm not in ("spm", "unigram") or vocab.kinds.count(Kind.NORMAL) < 2:
         return
     scores = compress(vocab.scores or (), vocab.kinds.translate(_IS_NORMAL))
@@ -106,9 +114,30 @@ def scores_flat(model: Model) -> Iterator[Fault]:
     yield Fault(
         "the tokens have no scores" if first is None else f"every ordinary token has the score {first:g}",
         model.locate("scores"),
-        help="convert again with tokenizer.model in the folder, or `tokcheck fix FILE --from SOURCE`",
+        help=_RESTORE_SCORES,
         subjects=["scores"],
         edits=[Edit("scores", ranked, safe=False)] if algorithm == "spm" else [],
+    )
+
+
+def _flat_scores_in_log(model: Model, logged: Logged) -> Iterator[Fault]:
+    """Healthy files start with -1000 too, because today's converter gives that score to special tokens.
+
+    It began to do so only after it began to write `pre`. In a file without that key, or on an ordinary token, the
+    score comes from a converter that had no scores to copy.
+    """
+    is_filler = set(logged.scores) == {_FILLER_SCORE}
+    is_old = logged.is_whole and PRE_KEY not in {*model.artifact.content.metadata, *logged.unread}
+    if not is_filler or not (is_old or Kind.NORMAL in logged.kinds[: len(logged.scores)]):
+        raise UncheckedError(model.partial.reason if model.partial else "")
+    yield Fault(
+        f"words are probably cut unlike in training: every score that the log shows is {_FILLER_SCORE:g}, which "
+        "converters write for all tokens when they have no scores",
+        model.locate("scores"),
+        "warning",
+        help=_RESTORE_SCORES,
+        notes=["a log shows only the first few scores; `tokcheck check FILE` reads them all"],
+        subjects=["scores"],
     )
 
 
