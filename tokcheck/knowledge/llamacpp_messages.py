@@ -94,6 +94,7 @@ ERRORS = (
         "the file is cut short or damaged",
         _DOWNLOAD,
     ),
+    Message(r"combination: 46554747", "this build of llama.cpp is older than the GGUF format", _UPDATE),
     Message(
         r"invalid magic|unknown \(magic, version\)|bad magic",
         "the file is not a GGUF",

@@ -17,18 +17,17 @@ _ERROR = re.compile(
     r"|\d\.\d{3}\.\d{3} E (?:llama_model_\w+|load|load_\w+|llama_init_\w+): (.+)"
 )
 # These follow the line that gives the cause, so they count only where there is no such line.
-_AFTERMATH = re.compile(
-    r"failed to (?:load model|read (?:tensor info|key-value pairs|header))(?! from .*: \w)|unable to load model"
-)
+_AFTERMATH = re.compile(r"(?:\w+: )?failed to (?:load model|read (?:tensor info|key-value pairs|header))")
+# Where one line ends and the next begins, in a message that quotes several or a paste that lost its line breaks.
+_LOST_BREAK = re.compile(r'\\n(?=error|llama_|"|$)| (?=llama_\w*from_file\w*: failed)')
 _FAILED = re.compile(r"(?:llama|common)_\w+: (?:error: )?(failed to load model.*)")
 
 
 def errors_in(lines: Iterable[str]) -> tuple[str, ...]:
-    # A server may quote several lines as one string.
-    parts = [part for line in lines if " - kv " not in line for part in re.split(r"\\n(?=error|llama_|\"|$)", line)]
+    parts = [part for line in lines if " - kv " not in line for part in _LOST_BREAK.split(line)]
     matches = (_ERROR.search(part) or _FAILED.search(part) for part in parts)
     found = list(dict.fromkeys(_unwrapped(match[match.lastindex or 0]) for match in matches if match))
-    causes = [text for text in found if not _AFTERMATH.search(text)]
+    causes = [text for text in found if not _AFTERMATH.match(text)]
     return tuple(causes[:_MOST_MESSAGES] or found[:1])
 
 

@@ -96,6 +96,7 @@ def test_an_error_line_is_one_finding(tmp_path, before, line, location, meaning)
         '{{"error":"exit status 1: error loading model: {0}\\nerror loading model: {0}"}}',
         'level=ERROR msg="runner died" error="error loading model: {0}\\nerror loading model: {0}"',
         "0.00.120.004 E llama_model_load: error loading model: {}",
+        "Error: error loading model: {} llama_load_model_from_file: failed to load model",
         "I get `error loading model: {}`",
     ],
 )
