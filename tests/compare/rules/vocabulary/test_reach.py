@@ -4,7 +4,7 @@ import tokcheck
 from tests.support import FIXTURES, copy_folder, problems, read_gguf, rewrite_gguf
 
 MODEL = "tokenizer.ggml.model"
-RULES = "algorithm-unsuited subword-prefix-unused tokens-unreachable normalizer-hides-tokens normalizer-step-missing"
+RULES = "algorithm-unsuited subword-prefix-unused words-unreachable normalizer-hides-tokens normalizer-step-missing"
 
 
 def findings(path):
@@ -83,5 +83,5 @@ def test_a_wrong_continuing_prefix(tmp_path):
 def test_a_wrong_replacement_character(tmp_path):
     step = {"type": "Metaspace", "replacement": "_", "prepend_scheme": "always", "split": True}
     [finding] = findings(edited(tmp_path, "unigram", lambda document: document.update(pre_tokenizer=step)))
-    assert (finding.rule, finding.severity) == ("tokens-unreachable", "error")
+    assert (finding.rule, finding.severity) == ("words-unreachable", "error")
     assert "writes a space as `_`" in finding.message

@@ -82,7 +82,7 @@ def _lost(model: Model, folding: _Folding | None) -> tuple[dict[int, str], float
 
 
 @rule(Stage.PIPELINE, needs=[needs.encoder])
-def tokens_unreachable(model: Model) -> Iterator[Fault]:
+def words_unreachable(model: Model) -> Iterator[Fault]:
     """Many tokens that are plain words are not produced by their own text.
 
     Harm: text is cut into other pieces than in training. If only a part of the words is lost, this is a warning.
