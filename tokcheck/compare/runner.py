@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,13 +11,14 @@ from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.lineage import Additions, Relation, lineage_of
-from tokcheck.compare.needs import REFERENCE, Gap, Unmet
+from tokcheck.compare.needs import CANDIDATE, REFERENCE, Gap, Unmet
 from tokcheck.compare.probes.counterexamples import counterexample, find_differing_text
 from tokcheck.compare.reuse import concerns_the_file, shared_part
 from tokcheck.compare.rule import Fault, Rule, Stage
 from tokcheck.compare.solo import SoloRun, faults_of, gives_roles_to_real_tokens
 from tokcheck.compare.verdict import verdict_on
 from tokcheck.knowledge.families import MARKER_SHAPE
+from tokcheck.model.display import quote
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.report import Finding, Pair
 from tokcheck.model.run import Run
@@ -114,6 +115,8 @@ def _prove_and_repair(entry: Entry, comparison: Comparison) -> Entry:
     fault = entry.fault
     after = comparison.attempt(fault.edits) if fault.edits else None
     proof, entry.counterexample = _prove(comparison, fault, after)
+    if proof is not None and (exceptions := list(_exceptions_on(comparison, proof))):
+        entry.fault = fault = replace(fault, notes=[*fault.notes, *exceptions])
     if fault.unproven and proof is None:
         if comparison.can_encode:
             entry.fault = fault = replace(fault, severity=fault.unproven, notes=[*fault.notes, "no probe is affected"])
@@ -148,6 +151,12 @@ def _prove(comparison: Comparison, fault: Fault, after: Model | None) -> tuple[s
         return text, counterexample(comparison.reference, comparison.candidate, text, fault.add_special)
     except EncodeError:
         return None, None
+
+
+def _exceptions_on(comparison: Comparison, text: str) -> Iterator[str]:
+    for name, model in ((REFERENCE, comparison.reference), (CANDIDATE, comparison.candidate)):
+        if not model.encode_error and (message := model.why_fails(text)):
+            yield f"{name} fails on this text with the exception {quote(message, 200)}"
 
 
 def _reason_harmless(comparison: Comparison, fault: Fault) -> str | None:

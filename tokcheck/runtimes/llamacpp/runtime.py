@@ -29,6 +29,7 @@ from tokcheck.runtimes.llamacpp.container import gguf_tensors
 from tokcheck.runtimes.llamacpp.encoding.decoder import decode
 from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
 from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
+from tokcheck.runtimes.llamacpp.vocab.keys import PREPEND_SCHEME_KEY, SWITCH_KEYS
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
 from tokcheck.runtimes.network.config import ModelConfig
@@ -55,7 +56,7 @@ _ENCODER_ARCHITECTURE = re.compile(r"bert|encoder|^clip$")
 _REAL_LIBRARY = RealLibrary("llama.cpp", "llama_cpp", "llama-cpp-python")
 _MOST_ABORTS = 40
 _RANK_POOLING = 4
-_DECODING_KEYS = ("tokenizer.ggml.clean_spaces", keys.FLAG_KEYS["add_space_prefix"], keys.PRE_KEY)
+_DECODING_KEYS = (SWITCH_KEYS["clean_spaces"], PREPEND_SCHEME_KEY, keys.FLAG_KEYS["add_space_prefix"], keys.PRE_KEY)
 _VOCABULARY_ONLY = "the GGUF has no tensors: it is vocabulary-only"
 _SETTING_TYPES = {int: GgufType.UINT32, float: GgufType.FLOAT32, str: GgufType.STRING}
 _LOCATIONS: dict[SettingName, str] = {

@@ -15,6 +15,7 @@ from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
 from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, child_of
 from tokcheck.runtimes.runtime import Decoder, Encoder, Model, PairEncoder, Pipeline
+from tokcheck.runtimes.tokenizers.stated_decoder import StatedDecoder, versions_decode_differently
 from tokcheck.runtimes.traits import Traits
 from tokcheck.sources.local import FileBlob
 
@@ -81,6 +82,8 @@ class Tokenizers(InstalledLibrary):
         return _started(artifact).running(repr(stages))
 
     def decoder(self, model: Model) -> Decoder:
+        if versions_decode_differently(model) and not self.name.startswith("tokenizers 0."):
+            return StatedDecoder(model, _start)
         return child_of(model.encoder)
 
     def decoding_settings(self, model: Model) -> Mapping[Location, Any]:

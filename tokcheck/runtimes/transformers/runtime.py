@@ -86,7 +86,7 @@ class Transformers(Runtime):
         return self._main.encoder if is_written_out(model.artifact) else encoder_with_side_tokens(model)
 
     def decoder(self, model: Model) -> Decoder:
-        return FolderDecoder(model, child_of(model.encoder))
+        return FolderDecoder(model, self._main.decoder if is_written_out(model.artifact) else child_of(model.encoder))
 
     def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
         stated = self._main.runtime.decoding_settings(self._main) if is_written_out(model.artifact) else {}

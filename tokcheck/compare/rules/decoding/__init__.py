@@ -1,0 +1,1 @@
+"""How ids become text again, how two texts are joined, and the exceptions that a runtime raises."""
