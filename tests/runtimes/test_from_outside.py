@@ -37,6 +37,11 @@ class Deployment:
     def encode_many(self, texts, add_special):
         return [self._encode(text.lower() if self.forgets_case else text) for text in texts]
 
+    def decode_many(self, sequences, skip_special, streamed):
+        names = {token_id: b"" if skip_special else text.encode() for text, token_id in MARKERS.items()}
+        spelled = (b"".join(names[i] if i in names else bytes([i]) for i in ids) for ids in sequences)
+        return [raw.decode(errors="replace") for raw in spelled]
+
     def _encode(self, text):
         pieces = re.split(f"({'|'.join(map(re.escape, MARKERS))})", text)
         return [i for piece in pieces for i in ([MARKERS[piece]] if piece in MARKERS else piece.encode())]
@@ -80,6 +85,9 @@ class Pigeon(Runtime):
             templates={"default": Setting(artifact.content.turn, Location("/format"))},
         )
 
+    def decoder(self, model):
+        return model.artifact.content
+
     def encoder(self, model):
         return model.artifact.content
 
@@ -104,6 +112,12 @@ def test_a_healthy_model_passes_and_is_not_called_identical_unseen():
     assert (problems(report), report.skipped) == ([], ())
     assert (report.pairs[0].verdict, report.pairs[0].runtimes) == ("equivalent", ("pigeon", "pigeon"))
     assert tokcheck.load("pigeon://source").encode("Hi<|done|>") == [72, 105, DONE]
+
+
+def test_a_runtime_that_cannot_decode_is_skipped(monkeypatch):
+    monkeypatch.delattr(Pigeon, "decoder")
+    report = tokcheck.compare("pigeon://source", "pigeon://copy")
+    assert (problems(report), {skip.reason for skip in report.skipped}) == ([], {"pigeon cannot decode"})
 
 
 def test_the_encode_rules_prove_a_difference():

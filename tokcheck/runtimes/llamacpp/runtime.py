@@ -109,10 +109,16 @@ class _Reranking:
         self._model, vocab = model, _tables_of(model.artifact)[0]
         ids = vocab.ids
         end = ids["sep"] if ids["eos"] is None else ids["eos"]
-        self._start, self._end, self._separator = (
-            [token_id] if is_added and token_id is not None else []
-            for is_added, token_id in ((vocab.add_bos, ids["bos"]), (vocab.add_eos, end), (vocab.add_sep, ids["sep"]))
-        )
+        # The server obeys these switches even where encoding a single text does not.
+        separates = vocab.algorithm == "wpm" or bool(vocab.pre_tokenizer and vocab.pre_tokenizer.add_sep)
+
+        def added(role: str, by_default: bool, token_id: int | None) -> list[int]:
+            stated = model.artifact.content.value(f"tokenizer.ggml.add_{role}_token", bool)
+            return [token_id] if token_id is not None and (by_default if stated is None else stated) else []
+
+        self._start = added("bos", vocab.add_bos, ids["bos"])
+        self._end = added("eos", vocab.add_eos, end)
+        self._separator = added("sep", separates, ids["sep"])
 
     def encode_pairs(self, pairs: Sequence[TextPair]) -> list[Joined | Failed]:
         return [self._join(*pair) for pair in pairs]

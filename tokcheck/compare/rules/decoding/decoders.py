@@ -10,7 +10,15 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.fields import FieldDifference, field_differences
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.rule import Fault, Stage, Subject, rule
-from tokcheck.compare.rules.decoding.samples import EVERYDAY, decoder_location, encoded, shown, shown_ids, words_of
+from tokcheck.compare.rules.decoding.samples import (
+    EVERYDAY,
+    decoder_location,
+    encoded,
+    has_added_word,
+    shown,
+    shown_ids,
+    words_of,
+)
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import Field
@@ -51,7 +59,7 @@ def decoding_mismatch(comparison: Comparison) -> Iterator[Fault]:
     everyday = _shared(comparison, list(encoded(reference, EVERYDAY).values()))
     common = _differences(comparison, candidate, everyday)
     if not comparison.same_library:
-        common = [difference for difference in common if not _is_as_spelled(candidate, difference)]
+        common = [it for it in common if not _is_as_spelled(candidate, it) and not has_added_word(candidate, it.ids)]
     rare = _rare_sequences(comparison) if changed and not common else []
     if found := common or _differences(comparison, candidate, rare):
         yield _fault(comparison, changed, found, is_everyday=bool(common))

@@ -28,10 +28,11 @@ def runtime_raises(model: Model) -> Iterator[Fault]:
     """
     texts, library = [*EVERYDAY, *_UNUSUAL], model.runtime.name
     sequences = dict(zip(texts, model.encode_many(texts), strict=True))
-    if (text := next((text for text, ids in sequences.items() if ids is None), None)) is not None:
-        why = model.why_fails(text)
+    exceptions = {text: why for text, ids in sequences.items() if ids is None and (why := model.why_fails(text))}
+    if exceptions:
+        text, why = next(iter(exceptions.items()))
         yield Fault(
-            f"{library} fails to encode {quote(text)}" + (f", with {shown(Failed(why))}" if why else ""),
+            f"{library} fails to encode {quote(text)}, with {shown(Failed(why))}",
             model.locate("tokens"),
             "error" if text in EVERYDAY else "warning",
             help="give the vocabulary its unknown token or all its byte tokens, or copy the source's tokenizer files",

@@ -15,6 +15,7 @@ from tokcheck.compare.rules.decoding.samples import (
     decoder_location,
     encoded,
     folded,
+    has_added_word,
     word_end,
     words_of,
 )
@@ -63,7 +64,8 @@ def _broken(model: Model) -> Fault | None:
     if not (sequences := encoded(model, texts)):
         raise UncheckedError("the vocabulary cannot spell any of the texts that are tried")
     for (text, ids), back in zip(sequences.items(), _decoded(model, list(sequences.values())), strict=True):
-        if back is None or _is_same(model, text, back):
+        # Added tokens have a rule of their own, which names the token.
+        if back is None or _is_same(model, text, back) or has_added_word(model, ids):
             continue
         seen = model.surface(ids)
         seen = seen.replace(end, " ") if (end := word_end(model)) else seen

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tokcheck.model.display import escape, quote
 from tokcheck.model.setting import Location
+from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Model
 
@@ -33,6 +34,10 @@ def encoded(model: Model, texts: Sequence[str]) -> dict[str, list[int]]:
     """Leaves out the texts that the vocabulary cannot spell, since no decoder could bring those back."""
     unknown = model.id_of("unk")
     return {text: ids for text, ids in zip(texts, model.encode_many(texts), strict=True) if ids and unknown not in ids}
+
+
+def has_added_word(model: Model, ids: Sequence[int]) -> bool:
+    return any(model.vocab.has(i) and model.vocab.kinds[i] in WHOLE_KINDS and model.surface([i]).strip() for i in ids)
 
 
 def word_end(model: Model) -> str:
