@@ -44,7 +44,7 @@ def test_such_a_folder_may_name_tokens_that_its_files_lack(tmp_path, settings, r
     assert tokcheck.check(sentencepiece_folder(tmp_path / "plain", **settings), select=rule).findings
 
 
-@pytest.mark.parametrize("name", ["T5Tokenizer", "CohereTokenizerFast", "CodeLlamaTokenizer"])
+@pytest.mark.parametrize("name", ["ByT5Tokenizer", "PerceiverTokenizer", "CanineTokenizer"])
 def test_a_class_that_is_not_modelled_is_a_skip(tmp_path, name):
     folder = copy_folder(FOLDER, tmp_path / "model", {"tokenizer_config.json": updating(tokenizer_class=name)})
     for report in (tokcheck.check(folder), tokcheck.compare(folder, GGUF)):

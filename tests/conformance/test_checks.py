@@ -19,7 +19,6 @@ from tokcheck.api.inputs import open_model
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.knowledge import converter as converter_facts
 from tokcheck.knowledge.llamacpp import BLOCK_SIZES
-from tokcheck.knowledge.transformers import FORCED_CLASSES, USUAL_CLASSES
 from tokcheck.runtimes.llamacpp import converter
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 
@@ -118,14 +117,6 @@ def test_a_class_loses_the_tokens_that_the_decoder_omits(tmp_path):
 def test_smollm2_loses_its_digit_splitting(smollm2):
     assert_encodes_as_transformers(smollm2)
     assert ("class-replaces-pipeline", "warning") in problems(tokcheck.check(smollm2))
-
-
-def test_model_types_get_the_classes_that_we_list():
-    require_modules("transformers")
-    from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
-
-    ours = FORCED_CLASSES | USUAL_CLASSES
-    assert {kind: TOKENIZER_MAPPING_NAMES[kind].replace("MistralCommon", "Tokenizers") for kind in ours} == ours
 
 
 def test_transformers_4_fails_where_we_say_so(transformers4_python, tmp_path):

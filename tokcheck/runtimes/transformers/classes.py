@@ -1,24 +1,20 @@
-"""Which tokenizer class transformers uses for a folder, and the special tokens that the class adds."""
+"""Which tokenizer class `AutoTokenizer` picks for a folder, and the special tokens that the class adds."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from tokcheck.knowledge.transformers import (
-    CLASS_DEFAULT_TOKENS,
-    FORCED_CLASSES,
-    GENERIC,
-    IMPLIED_CLASSES,
-    STRIP_BEFORE_MASK,
-    T5_SENTINELS,
-    USUAL_CLASSES,
-)
-from tokcheck.model.artifact import Artifact, Format
+from tokcheck.knowledge.transformers import GENERIC
+from tokcheck.knowledge.transformers_classes import MAJORS, Major, TokenizerClass, release
+from tokcheck.model.artifact import Artifact, Claim, Format
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.tokenizer_json import steps
 
 _MOST_SENTINELS = 10_000
+# Without the mistral-common package, version 5 runs tokenizer.json for all of these.
+_RUN_AS_GENERIC = (GENERIC, "PythonBackend", "MistralCommonBackend")
 
 
 def is_written_out(folder: Artifact) -> bool:
@@ -30,23 +26,59 @@ def model_type_of(folder: Artifact) -> str:
     return str(folder.document(names.CONFIG).get("model_type"))
 
 
+def class_claim(folder: Artifact) -> Claim | None:
+    """The `tokenizer_class` that counts, as it is written."""
+    for file in (names.TOKENIZER_CONFIG, names.CONFIG):
+        if isinstance(name := folder.document(file).get("tokenizer_class"), str):
+            return Claim(name, file, "tokenizer_class")
+    return None
+
+
 def tokenizer_class(folder: Artifact) -> str:
-    """The class that the folder declares, or else the one that its model type implies."""
-    declared = [folder.document(file).get("tokenizer_class") for file in (names.TOKENIZER_CONFIG, names.CONFIG)]
-    implied = IMPLIED_CLASSES.get(model_type_of(folder), "")
-    return next((name.removesuffix("Fast") for name in declared if isinstance(name, str)), implied)
+    """The class that the folder declares, or else the one that its model type implies, without `Fast`."""
+    claim = class_claim(folder)
+    name: str = claim.value if claim else release(4).by_model_type.get(model_type_of(folder), "")
+    return name.removesuffix("Fast")
+
+
+def class_named(name: str, major: Major) -> TokenizerClass | None:
+    """Version 4 prefers the class that ends in `Fast`. Version 5 prefers the other, and accepts either name."""
+    plain = name.removesuffix("Fast")
+    tried = (f"{plain}Fast", name) if major == 4 else (plain, f"{plain}Fast")
+    return next(filter(None, map(release(major).tokenizer, tried)), None)
+
+
+def class_under(folder: Artifact, major: Major) -> TokenizerClass | None:
+    """The class that `AutoTokenizer` picks when it runs none of the folder's code. None if it finds none."""
+    if major == 5:
+        return release(5).tokenizer(_name_under_5(folder))
+    claim = class_claim(folder)
+    return class_named(claim.value if claim else release(4).by_model_type.get(model_type_of(folder), ""), 4)
 
 
 def chosen_class(folder: Artifact) -> str:
     """The class that transformers 5 really uses. It is empty if the folder has its own tokenizer code."""
-    declared, model_type = tokenizer_class(folder), model_type_of(folder)
-    if claims.own_tokenizer_class(folder):
-        return ""
-    if model_type in FORCED_CLASSES:
-        return FORCED_CLASSES[model_type]
-    if declared == "LlamaTokenizer" and _is_byte_level(folder):
-        return GENERIC
-    return declared or USUAL_CLASSES.get(model_type, GENERIC)
+    return "" if claims.own_tokenizer_class(folder) else _name_under_5(folder)
+
+
+def is_class_forced(folder: Artifact) -> bool:
+    """Whether version 5 goes by the model type, so that no `tokenizer_class` changes its choice."""
+    table, config = release(5), folder.document(names.CONFIG)
+    registered = table.by_model_type.get(model_type_of(folder))
+    is_overriding = any(config.get(key) in table.overriding_types for key in ("model_type", "model_name"))
+    return registered is not None and (is_overriding or registered in _RUN_AS_GENERIC)
+
+
+def _name_under_5(folder: Artifact) -> str:
+    claim = class_claim(folder)
+    if claim is None or is_class_forced(folder):
+        name = release(5).by_model_type.get(model_type_of(folder), GENERIC)
+    elif claim.value.removesuffix("Fast") == "LlamaTokenizer" and _is_byte_level(folder):
+        name = GENERIC
+    else:
+        name = claim.value
+    found = class_named(name, 5)
+    return GENERIC if found is None or found.name in _RUN_AS_GENERIC else found.name
 
 
 def _is_byte_level(folder: Artifact) -> bool:
@@ -56,19 +88,40 @@ def _is_byte_level(folder: Artifact) -> bool:
     return any(step.get("type") == "ByteLevel" for stage in stages for step in steps(stage))
 
 
+def _declared_classes(folder: Artifact) -> list[TokenizerClass]:
+    """The declared class in each version whose defaults were recorded."""
+    found = (class_named(tokenizer_class(folder), major) for major in MAJORS)
+    return [it for it in found if it and it.tokens]
+
+
+def default_tokens(folder: Artifact) -> dict[str, str]:
+    """The tokens that the declared class assumes in both versions when the configs name none, by role."""
+    found = _declared_classes(folder)
+    first = found[0].tokens if found else {}
+    return {role: text for role, text in first.items() if all(it.tokens.get(role) == text for it in found)}
+
+
+def default_flags(folder: Artifact) -> Mapping[str, bool]:
+    """Empty unless version 4 rebuilds the post-processor from `add_bos_token` and `add_eos_token`."""
+    found = class_named(tokenizer_class(folder), 4)
+    return found.flags if found else {}
+
+
 def class_tokens(folder: Artifact) -> list[dict[str, Any]]:
     """The special tokens that the class brings, as tokenizer.json entries without an id."""
-    name = tokenizer_class(folder)
-    entries: list[dict[str, Any]] = [{"content": text} for text in _sentinels(folder)]
-    for role, text in CLASS_DEFAULT_TOKENS.get(name, {}).items():
+    if not (found := _declared_classes(folder)):
+        return []
+    # `<extra_id_0>` is the last token of the table.
+    entries: list[dict[str, Any]] = [{"content": text} for text in reversed(sentinels(folder, found[0]))]
+    for role, text in default_tokens(folder).items():
         if not claims.name_claims(folder, role):
-            entries.append({"content": text, "lstrip": role == "mask" and name in STRIP_BEFORE_MASK})
+            entries.append({"content": text, "lstrip": text in found[0].strips_before})
     return [{"id": -1, "special": True, **entry} for entry in entries]
 
 
-def _sentinels(folder: Artifact) -> list[str]:
-    """T5's `<extra_id_N>` tokens in id order. `<extra_id_0>` is the last token of the table."""
-    total = folder.document(names.TOKENIZER_CONFIG).get("extra_ids", T5_SENTINELS)
-    if tokenizer_class(folder) != "T5Tokenizer" or type(total) is not int or total > _MOST_SENTINELS:
+def sentinels(folder: Artifact, chosen: TokenizerClass) -> list[str]:
+    """The `<extra_id_N>` tokens of T5 and its like."""
+    total = folder.document(names.TOKENIZER_CONFIG).get("extra_ids", chosen.sentinels)
+    if not chosen.sentinels or type(total) is not int or total > _MOST_SENTINELS:
         return []
-    return [f"<extra_id_{number}>" for number in reversed(range(total))]
+    return [f"<extra_id_{number}>" for number in range(total)]

@@ -12,8 +12,6 @@ from typing import Any, TypeVar
 
 from tokcheck.knowledge.transformers import (
     ALWAYS_ADDED,
-    CLASS_DEFAULT_TOKENS,
-    CLASSES_WITH_FLAGS,
     FAIRSEQ_CLASSES,
     FIM_NAMES,
 )
@@ -32,7 +30,7 @@ from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Decoder, Encoder, Model, PairEncoder, RealLibrary, Runtime
 from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, with_fairseq_offset
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
-from tokcheck.runtimes.transformers.classes import is_written_out, tokenizer_class
+from tokcheck.runtimes.transformers.classes import default_flags, default_tokens, is_written_out, tokenizer_class
 from tokcheck.runtimes.transformers.config import declared_size, folder_config, purpose_by_configs
 from tokcheck.runtimes.transformers.decoding import FolderDecoder
 from tokcheck.runtimes.transformers.side_tokens import encoder_with_side_tokens, with_side_tokens
@@ -206,7 +204,7 @@ def _role(model: Model, role: Role) -> TokenId | None:
     if "added_tokens_decoder" not in folder.document(names.TOKENIZER_CONFIG):
         named.reverse()  # without that key, transformers reads special_tokens_map.json and lets it win
     stated: list[TokenId] = [Setting(_find(model, claim.value), claim.location) for claim in named]
-    default = CLASS_DEFAULT_TOKENS.get(tokenizer_class(folder), {}).get(role)
+    default = default_tokens(folder).get(role)
     if not named and (default_id := _find(model, default)) is not None:
         stated.append(Setting(default_id, _CLASS_LOCATION, "default"))
     if role in model.ids and (role == "unk" or folder.main.format is not Format.SENTENCEPIECE or not stated):
@@ -235,7 +233,7 @@ def _flag(model: Model, role: End) -> Setting[bool] | None:
     if claims.own_tokenizer_class(folder) and not (written and written.value):
         # The class may add the token in its code, so only a stated flag says anything.
         return Setting(claim.value, claim.location) if claim else None
-    class_default = CLASSES_WITH_FLAGS.get(tokenizer_class(folder), {}).get(role)
+    class_default = default_flags(folder).get(role)
     if written is not None and (written.value or is_written_out(folder) or not claim):
         version_4 = written.value if class_default is None else claim.value if claim else class_default
         others = () if version_4 == written.value else (version_4,)

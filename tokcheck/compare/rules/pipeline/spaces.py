@@ -9,12 +9,12 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes import workarounds
 from tokcheck.compare.probes.for_pair import in_contexts
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rules.files.class_effects import SPACE_KEYS, changed_settings
 from tokcheck.knowledge.llamacpp import STRIPPING_NAME
 from tokcheck.model.display import SAMPLE_COUNT, count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.model.vocab import Matching
-from tokcheck.readers.claims import flag_claim
 from tokcheck.runtimes.runtime import Model
 
 _WORDS = ("Hello", "a", "This")
@@ -220,18 +220,9 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
 def legacy_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Two folders give other values for `legacy` or `add_prefix_space`.
 
-    Harm: tokenizer.json is the same, but transformers 5 rebuilds the space prefix from these fields.
+    Harm: tokenizer.json is the same, but transformers rebuilds the space prefix from these fields. It is a note if
+    the class ignores the field.
     Example: `legacy: true` added to silence a warning.
     Fix: copy the reference's value (safe).
     """
-    for key in ("legacy", "add_prefix_space"):
-        expected, found = (flag_claim(model.artifact, key) for model in (comparison.reference, comparison.repaired))
-        if expected and found and expected.value != found.value:
-            yield Fault(
-                f"{key} is {str(found.value).lower()} here and {str(expected.value).lower()} in the reference",
-                found.location,
-                "warning",
-                help="copy the reference's value: transformers 5 adds spaces according to it",
-                subjects=[key, "add_space_prefix", "prefix_scheme"],
-                edits=[Edit("key", expected.value, found.location.edit_key)],
-            )
+    return (fault for key, fault in changed_settings(comparison) if key in SPACE_KEYS)
