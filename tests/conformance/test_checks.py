@@ -18,8 +18,9 @@ from tests.support import FIXTURES, copy_folder, problems, read_gguf
 from tokcheck.api.inputs import open_model
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.knowledge import converter as converter_facts
+from tokcheck.knowledge import converter_hashes
 from tokcheck.knowledge.llamacpp import BLOCK_SIZES
-from tokcheck.runtimes.llamacpp import converter
+from tokcheck.runtimes.llamacpp.converter.written import pre_written
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 
 
@@ -53,13 +54,13 @@ def test_the_converter_has_our_probe_and_hashes(llama_source):
     assert ast.literal_eval(re.search(r"chktxt = (.*)", source)[1]) == converter_facts.PROBE
     pairs = re.findall(r'if chkhsh == "(\w+)":\n(?:\s*#.*\n)*\s*res = "(.*?)"', source)
     assert len(pairs) == source.count("if chkhsh ==")
-    assert {digest[: converter_facts.HASH_DIGITS]: name for digest, name in pairs} == converter_facts.PRE_BY_HASH
+    assert {digest[: converter_hashes.HASH_DIGITS]: name for digest, name in pairs} == converter_hashes.PRE_BY_HASH
 
 
 @pytest.mark.parametrize("name", ["llama-3-8b", "qwen3"])
 def test_the_converter_wrote_the_name_that_we_predict(corpus, name):
     written = read_gguf(corpus / "converted" / f"{name}.gguf")["tokenizer.ggml.pre"]
-    assert converter.pre_written(open_model(corpus / "hf" / name)) == written
+    assert pre_written(open_model(corpus / "hf" / name)) == written
 
 
 def test_llama_3_is_warned_of_its_name(corpus):

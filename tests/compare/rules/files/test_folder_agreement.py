@@ -9,7 +9,7 @@ import tokcheck
 from tests.compare.planting import USER_DEFINED, column, healthy, id_of
 from tests.compare.rules.files.damage import assert_mends, finding, found
 from tests.support import problems
-from tokcheck.knowledge.converter import HASH_DIGITS, PRE_BY_HASH
+from tokcheck.knowledge.converter_hashes import HASH_DIGITS, PRE_BY_HASH
 from tokcheck.model.spelling import from_byte_level
 
 JSON, SETTINGS, CONFIG, MODEL = "tokenizer.json", "tokenizer_config.json", "config.json", "tokenizer.model"
@@ -121,7 +121,7 @@ FAULTS = {
         "converter-stops",
         "warning",
         "spm",
-        {MODEL: None, CONFIG: setting(architectures=["Gemma2ForCausalLM"])},
+        {MODEL: None, CONFIG: setting(architectures=["Gemma2ForCausalLM"], model_type="gemma2")},
     ),
     "second stop": (
         "converter-drops-stops",
@@ -142,7 +142,11 @@ HARMLESS = {
     "NaN in a config": ("bpe", {CONFIG: setting(limit=float("inf"))}),
     "one template twice": ("bpe", {"chat_template.jinja": TEMPLATE + "\n"}),
     "a Llama class over bytes": ("bpe", {SETTINGS: setting(tokenizer_class="LlamaTokenizerFast")}),
-    "an image token without a row": ("bpe", {JSON: adding(640, "<image_soft_token>")}),
+    # Under Llama's name the token would stop the converter.
+    "an image token without a row": (
+        "bpe",
+        {JSON: adding(640, "<image_soft_token>"), CONFIG: setting(architectures=["Other"])},
+    ),
     "a second stop known by name": ("bpe", {"generation_config.json": setting(eos_token_id=[636, 634])}),
 }
 MENDABLE = ["stale post-processor", "normalized EOS", "saved truncation", "class drops the split", "version 5 class"]

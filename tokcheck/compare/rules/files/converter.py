@@ -3,54 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.needs import is_byte_level_json
-from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rule import Fault, Named, Stage, Subject, UncheckedError, rule
 from tokcheck.compare.rules.pipeline.pre_fit import fit_for
-from tokcheck.model.artifact import Format
-from tokcheck.model.display import count, listing, quote
+from tokcheck.knowledge.transformers import GENERIC
+from tokcheck.model.display import count, listing
 from tokcheck.model.setting import Location
 from tokcheck.model.vocab import SPECIAL_KINDS
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.llamacpp import converter
-from tokcheck.runtimes.llamacpp.converter import SENTENCEPIECE_FILE, Route
+from tokcheck.runtimes.llamacpp.converter.prediction import predict
+from tokcheck.runtimes.llamacpp.converter.settings import weight_stop
+from tokcheck.runtimes.llamacpp.converter.stop import Stop
+from tokcheck.runtimes.llamacpp.converter.vocabulary import SENTENCEPIECE_FILE, Route
+from tokcheck.runtimes.llamacpp.converter.written import pre_written, probe_hash, stops_lost
 from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.transformers.classes import tokenizer_class
 
 _warning = partial(Fault, severity="warning", is_guess=True)
 _AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
+@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.READABLE_CONFIG])
 def converter_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will stop on this folder.
 
-    Harm: no GGUF is written, and the error comes only after the tensors have been prepared.
-    Example: "BPE pre-tokenizer was not recognized", or a tokenizer.model that is a Git LFS pointer.
-    Fix: fetch the file; or teach the converter the hash, with the `pre` name that this finding gives.
+    Harm: no GGUF is written, and the error often comes only after the tensors have been prepared. A model that
+    llama.cpp does not support at all gets a note. The prediction follows the transformers 4 that the converter pins.
+    Example: "BPE pre-tokenizer was not recognized", a token id past `vocab_size`, or weights quantized with AWQ.
+    Fix: it depends on the cause. For a pre-tokenizer, teach the converter the hash, with the `pre` name given here.
     """
-    folder, route = model.artifact, converter.route_of(model.artifact)
-    if (architecture := converter.architecture(folder)) and route is None:
-        raise UncheckedError(f"the converter's steps for {quote(architecture)} are not modelled")
-    if route is Route.SENTENCEPIECE:
-        part = folder.parts.get(SENTENCEPIECE_FILE)
-        if part is None or part.format is not Format.SENTENCEPIECE:
-            error = folder.unreadable.get(SENTENCEPIECE_FILE)
-            cause = error.cause if error else "not a SentencePiece model" if part else "no such file"
-            message = f"llama.cpp's converter will stop at {SENTENCEPIECE_FILE}: {cause}"
-            advice = "move it out of the folder" if part else "fetch it from the model's source"
-            yield _warning(message, SENTENCEPIECE_FILE, help=advice, subjects=[Named("file", SENTENCEPIECE_FILE)])
-    elif route is Route.BYTE_LEVEL and model.traits.stores_pipeline and not converter.pre_written(model):
-        fit, digest = fit_for(model) if is_byte_level_json(model) else None, converter.probe_hash(model)
-        name = fit.names[0] if fit and not fit.failures else None
-        yield _warning(
-            "llama.cpp's converter will stop: it does not recognise this pre-tokenizer",
-            model.locate("splitter"),
-            help=f"`{name}` fits: return it for this hash in get_vocab_base_pre()" if name else "no name fits exactly",
-            notes=[f"the hash is {digest}"],
-            evidence={"hash": digest, "fits": name},
-        )
+    if not model.artifact.document(names.CONFIG):
+        return
+    prediction = predict(model)
+    in_weights = weight_stop(model.artifact, prediction.settings) if prediction.settings.entry else None
+    for stop in filter(None, [*prediction.stops, in_weights]):
+        # needs-transformers-5 reports these two, names the converter, and offers the repair.
+        if not (stop.cause == "class" and _is_saved_for_version_5(model)):
+            yield _unknown_pre(model, stop) if stop.cause == "pre" else _stop_fault(stop)
+    if prediction.doubt:
+        raise UncheckedError(prediction.doubt)
+
+
+def _is_saved_for_version_5(model: Model) -> bool:
+    extra = model.artifact.document(names.TOKENIZER_CONFIG).get("extra_special_tokens")
+    return tokenizer_class(model.artifact) == GENERIC or isinstance(extra, list)
+
+
+def _stop_fault(stop: Stop) -> Fault:
+    subjects: list[Subject] = [Named("file", stop.location)] if isinstance(stop.location, str) else []
+    return Fault(
+        f"llama.cpp's converter will stop: {stop.reason}",
+        stop.location,
+        "note" if stop.is_by_design else "warning",
+        help=stop.help,
+        evidence={"cause": stop.cause},
+        subjects=["rows"] if stop.cause == "size" else subjects if stop.cause == "file" else [],
+        is_guess=True,
+    )
+
+
+def _unknown_pre(model: Model, stop: Stop) -> Fault:
+    fit, digest = fit_for(model) if is_byte_level_json(model) else None, probe_hash(model)
+    name = fit.names[0] if fit and not fit.failures else None
+    return replace(
+        _stop_fault(stop),
+        help=f"`{name}` fits: return it for this hash in get_vocab_base_pre()" if name else "no name fits exactly",
+        notes=[f"the hash is {digest}"],
+        evidence={"cause": stop.cause, "hash": digest, "fits": name},
+    )
 
 
 @rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
@@ -61,9 +85,9 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     Example: a Llama 3 tokenizer that adds no BOS is labelled `smaug-bpe`.
     Fix: set the name that fits, after converting.
     """
-    if converter.route_of(model.artifact) is not Route.BYTE_LEVEL or not is_byte_level_json(model):
+    if predict(model).route is not Route.BYTE_LEVEL or not is_byte_level_json(model):
         return
-    if (written := converter.pre_written(model)) and (fit := fit_for(model)) and written not in fit.names:
+    if (written := pre_written(model)) and (fit := fit_for(model)) and written not in fit.names:
         yield _warning(
             f"llama.cpp's converter will write pre = {written}, and {fit.names[0]} is the name that fits",
             model.locate("splitter"),
@@ -80,7 +104,7 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     Example: a Mistral fine-tune saved without tokenizer.model.
     Fix: copy the base model's tokenizer.model into the folder, or repair the GGUF afterwards.
     """
-    if converter.route_of(model.artifact) is Route.WITHOUT_SCORES:
+    if predict(model).route is Route.WITHOUT_SCORES:
         message = f"without {SENTENCEPIECE_FILE}, llama.cpp's converter will give every token the score -1000"
         yield _warning(
             message, SENTENCEPIECE_FILE, help=f"add the base model's {SENTENCEPIECE_FILE}; or, {_AFTERWARDS}"
@@ -98,12 +122,7 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     """
     folder = model.artifact
     part = folder.parts.get(SENTENCEPIECE_FILE)
-    if (
-        converter.route_of(folder) is not Route.SENTENCEPIECE
-        or part is None
-        or part is folder.main
-        or part.vocab is None
-    ):
+    if predict(model).route is not Route.SENTENCEPIECE or part is None or part is folder.main or part.vocab is None:
         return
     pieces, vocab = part.vocab, model.vocab
     kept = {*model.side_tokens.values(), *folder.document(names.ADDED_TOKENS)}
@@ -125,7 +144,7 @@ def converter_drops_stops(model: Model) -> Iterator[Fault]:
     Example: `eos_token_id: [2, 32000]` in generation_config.json, where 32000 is a fine-tune's own turn ender.
     Fix: make it the tokenizer's `eos_token`, or repair the GGUF afterwards.
     """
-    if converter.route_of(model.artifact) not in (None, Route.TEKKEN) and (ids := converter.stops_lost(model)):
+    if predict(model).route not in (None, Route.TEKKEN, Route.OTHER) and (ids := stops_lost(model)):
         yield _warning(
             f"llama.cpp's converter will drop {count(ids, 'stop token')}: {listing(map(model.describe, ids))}",
             (model.stops or {})[ids[0]].location,

@@ -1,0 +1,1 @@
+"""What llama.cpp's converter will make of a folder, under the transformers 4 that it pins."""
