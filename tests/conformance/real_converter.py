@@ -5,6 +5,7 @@ SITE_PACKAGES supplies torch to a Python that has only transformers. OUTPUT gets
 """
 
 import functools
+import importlib
 import json
 import logging
 import runpy
@@ -33,9 +34,9 @@ def outcome(main, folder):
 def speed_up():
     """Two loops take most of the time, and neither can fail."""
     import gguf
-    from transformers import convert_slow_tokenizer
 
-    convert_slow_tokenizer.bytes_to_unicode = functools.cache(convert_slow_tokenizer.bytes_to_unicode)
+    slow = importlib.import_module("transformers.convert_slow_tokenizer")
+    slow.bytes_to_unicode = functools.cache(slow.bytes_to_unicode)
     add_array = gguf.GGUFWriter.add_array
     gguf.GGUFWriter.add_array = lambda writer, key, values: add_array(writer, key, values[:1000])
 

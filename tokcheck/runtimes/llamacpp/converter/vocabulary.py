@@ -87,7 +87,7 @@ class VocabularyRun:
             return file in self._files
         if kind == "spm_type":
             return bool(self._pieces(self._opened).content.trainer_spec.model_type == int(value))
-        return {
+        answers: dict[str, bool] = {
             "class": self._folder.document(TOKENIZER_CONFIG).get("tokenizer_class") == value,
             "outer": first_architecture(self._settings.outer) == value,
             "origin": value in str(stated.get("_name_or_path")),
@@ -95,7 +95,8 @@ class VocabularyRun:
             "type": stated.get("model_type") == value,
             "size": self._size is None or str(self._size) == value,
             "algorithm": self._model.pipeline.algorithm == value,
-        }[kind]
+        }
+        return answers[kind]
 
     def _step_if(self, test: Sequence[Any], then: Sequence[Any], otherwise: Sequence[Any]) -> bool:
         if "file" not in str(test):
