@@ -243,6 +243,15 @@ def demanded_settings(model: type) -> list[list[str]]:
     return [list(keys) for keys in demands if assigned.isdisjoint(keys)]
 
 
+def reads_pooling(method: Method) -> bool:
+    """Whether `set_gguf_parameters` always opens sentence-transformers' pooling config."""
+    calls = [node.value for node in method.body if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)]
+    callees = filter(None, map(method.callee, calls))
+    return any(
+        each.name == "_try_set_pooling_type" or (each.name == method.name and reads_pooling(each)) for each in callees
+    )
+
+
 @cache
 def _source(model: type) -> str:
     functions = (each for each in vars(model).values() if inspect.isfunction(each))

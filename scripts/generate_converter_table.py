@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from converter_steps import Method, demanded_settings
+from converter_steps import Method, demanded_settings, reads_pooling
 
 _HASH_DIGITS = 16
 _ASK_TRANSFORMERS = """
@@ -55,9 +55,12 @@ def architectures(conversion: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         steps = Method(model, "set_vocab").steps()
         key = next((key for key, known in programs.items() if known == steps), name)
         programs[key] = steps
-        dequantizes = Method(model, "dequant_model").owner.__name__ != "ModelBase"
+        flags = {
+            "dequantizes": Method(model, "dequant_model").owner.__name__ != "ModelBase",
+            "pools": reads_pooling(Method(model, "set_gguf_parameters")),
+        }
         demands = [" ".join(keys) for keys in demanded_settings(model)]
-        entries[name] = {"steps": key, "demands": demands, "dequantizes": dequantizes}
+        entries[name] = {"steps": key, "demands": demands, **{flag: True for flag in flags if flags[flag]}}
     return entries, programs
 
 

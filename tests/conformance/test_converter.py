@@ -52,7 +52,7 @@ def real_errors(llama_source, transformers4_python):
             done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
             assert done.returncode == 0, done.stderr[-3000:]
 
-        contents = [digest([file for file in folder.iterdir() if file.is_file()]) for folder in folders]
+        contents = [digest([file for file in folder.rglob("*") if file.is_file()]) for folder in folders]
         key = digest([RUNNER, *(llama_source / "conversion").glob("*.py")], *contents)
         return json.loads(cached(f"converter-outcomes/{key}.json", make).read_text())
 

@@ -53,6 +53,7 @@ def listing_token(token_id):
 
 PHI3 = named("Phi3ForCausalLM", "phi3", num_key_value_heads=4, original_max_position_embeddings=512)
 OWN_CLASS = {SETTINGS: setting(tokenizer_class="Own", auto_map={"AutoTokenizer": ["own.Own", None]})}
+MODULES = {"modules.json": json.dumps([{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}])}
 TWO_GROUPS = {"a": {"weights": {}}, "b": {"weights": {}}}
 
 CASES = {
@@ -60,6 +61,8 @@ CASES = {
     "llama without tokenizer.model": (None, "spm", {MODEL: None}),
     "unknown hash": ("pre", "bpe", {}),
     "unknown hash in BERT": ("pre", "wordpiece", {}),
+    "pooling config left behind": ("file", "wordpiece", MODULES),
+    "pooling config": ("pre", "wordpiece", MODULES | {"1_Pooling/config.json": '{"pooling_mode_mean_tokens": true}'}),
     "t5": (None, "unigram", {}),
     "t5 without spiece.model": ("file", "unigram", {"spiece.model": None}),
     "t5 with too few rows": ("size", "unigram", config(vocab_size=100)),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tokcheck.knowledge.converter import table
 from tokcheck.model.memo import memoized
-from tokcheck.runtimes.llamacpp.converter.settings import Settings, architecture_stop, setting_stop
+from tokcheck.runtimes.llamacpp.converter.settings import Settings, architecture_stop, pooling_stop, setting_stop
 from tokcheck.runtimes.llamacpp.converter.stop import Stop
 from tokcheck.runtimes.llamacpp.converter.vocabulary import Route, VocabularyRun
 from tokcheck.runtimes.runtime import Model
@@ -30,5 +30,6 @@ def predict(model: Model) -> Prediction:
     run = VocabularyRun(model, settings, table()["steps"][settings.entry["steps"]])
     first = setting_stop(settings)
     # The vocabulary's steps may miss the same setting again.
-    stops = filter(None, [first, None if first and run.stop and run.stop.cause == "setting" else run.stop])
+    last = None if first and run.stop and run.stop.cause == "setting" else run.stop
+    stops = filter(None, [first, pooling_stop(model.artifact, settings), last])
     return Prediction(settings, tuple(stops), run.route, None if run.stop else run.doubt)

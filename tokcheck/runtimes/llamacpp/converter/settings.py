@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 from tokcheck.knowledge.converter import UNMAPPED_TENSORS, table
@@ -11,8 +12,9 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
 from tokcheck.model.setting import Location
 from tokcheck.readers.claims import as_meant
-from tokcheck.readers.folder import CONFIG
+from tokcheck.readers.folder import CONFIG, MODULES
 from tokcheck.readers.safetensors import weights_of
+from tokcheck.runtimes.llamacpp.converter.loading import file_names
 from tokcheck.runtimes.llamacpp.converter.stop import Stop
 
 _ARCHITECTURES = Location("architectures", CONFIG)
@@ -101,6 +103,18 @@ def setting_stop(settings: Settings) -> Stop | None:
     return missing_settings(missing) if missing else None
 
 
+def pooling_stop(folder: Artifact, settings: Settings) -> Stop | None:
+    modules = folder.documents.get(MODULES)
+    if not (settings.entry.get("pools") and isinstance(modules, list)):
+        return None
+    paths = (each.get("path") for each in map(as_mapping, modules) if str(each.get("type")).endswith("Pooling"))
+    path = next(paths, None)
+    if not isinstance(path, str) or (file := str(PurePosixPath(path, CONFIG))) in file_names(folder):
+        return None
+    reason = f"it needs {quote(file)}, which {MODULES} names, and there is no such file"
+    return Stop("file", reason, Location("path", MODULES), "fetch it from the model's source")
+
+
 def weight_stop(folder: Artifact, settings: Settings) -> Stop | None:
     """What only a whole conversion meets, and `--vocab-only` does not."""
     if isinstance(folder.document(CONFIG).get("quantization"), Mapping):
@@ -123,7 +137,7 @@ def _unsupported_quantization(settings: Settings) -> str | None:
     if method is None or "nvfp4" in str(config).lower():
         return None
     # A class with its own dequantizer takes its publisher's format, which is one of these.
-    if settings.entry["dequantizes"] and method in ("mxfp4", *table()["quant_methods"]):
+    if settings.entry.get("dequantizes") and method in ("mxfp4", *table()["quant_methods"]):
         return None
     if method not in table()["quant_methods"]:
         return quote(str(method))
