@@ -24,6 +24,7 @@ _FIRST_MODULES = (
     "vocabulary.merges",
     "special_tokens.roles",
     "special_tokens.stops",
+    "configs.stop_ids",
     "pipeline.splitting",
     "pipeline.pre_names",
     "pipeline.spaces",

@@ -26,8 +26,17 @@ TEMPLATE_JSON = "chat_template.json"
 TEMPLATE_FILE = "chat_template.jinja"
 TEMPLATE_FOLDER = "additional_chat_templates/"
 WEIGHT_INDEX = "model.safetensors.index.json"
+PROCESSOR_CONFIG = "processor_config.json"
+PREPROCESSOR_CONFIG = "preprocessor_config.json"
+VIDEO_CONFIG = "video_preprocessor_config.json"
+PROCESSOR_CONFIGS = (PROCESSOR_CONFIG, PREPROCESSOR_CONFIG, VIDEO_CONFIG)
+SENTENCE_CONFIG = "sentence_bert_config.json"
+PROMPTS_CONFIG = "config_sentence_transformers.json"
 
-_JSON_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON)
+_JSON_FILES = (
+    *(TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CONFIG, GENERATION_CONFIG, TEMPLATE_JSON),
+    *(*PROCESSOR_CONFIGS, SENTENCE_CONFIG, PROMPTS_CONFIG),
+)
 _PREFERRED = ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
 _OTHER_NAMES = (TEMPLATE_FILE, "vocab.json", vocab_files.MERGES_FILE, "vocab.txt")
 

@@ -9,6 +9,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.markers import BARRED
 from tokcheck.compare.rules.chat.view import before_answer, chat_of, ending_of, title
+from tokcheck.compare.rules.configs.stop_ids import has_stale_stops
 from tokcheck.compare.rules.weights.embeddings import untrained
 from tokcheck.knowledge.families import family_of
 from tokcheck.model.display import listing, quote
@@ -41,6 +42,8 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     ending = ending_of(chat)
     if any(token_id in model.stops for token_id in ending.stoppers):
         return
+    if ending.ender == model.id_of("eos") and has_stale_stops(model):
+        return  # eos-id-stale reports it, and there the old stop must not be kept
     if any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in model.runtime.stop_strings(model)):
         return
     if ending.ender is not None and untrained(model, [ending.ender]):

@@ -22,7 +22,7 @@ _BRACKETED = re.compile(r"(?s)\W?[<\[].+[>\]]")
 _BOS_NAMES = ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<|startoftext|>", "<bos>", "<s>", "<|endoftext|>")
 
 
-def _is_ordinary(model: Model, token_id: int | None) -> bool:
+def is_ordinary(model: Model, token_id: int | None) -> bool:
     """Whether the token is ordinary text. A marker with the wrong type is not, and another rule reports it."""
     vocab = model.vocab
     if token_id is None or not vocab.has(token_id) or vocab.kinds[token_id] in (*SPECIAL_KINDS, Kind.UNUSED):
@@ -50,7 +50,7 @@ def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     Fix: remove it from the stops (safe), or give the EOS role to a stop that remains (unsafe).
     """
     stops = model.stops or {}
-    found = [i for i, stop in stops.items() if stop.origin != "name" and _is_ordinary(model, i)]
+    found = [i for i, stop in stops.items() if stop.origin != "name" and is_ordinary(model, i)]
     found = [token_id for token_id in found if not _closes_turns(model, token_id)]
     if not found:
         return
@@ -75,7 +75,7 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
     Example: a Qwen2 fine-tune whose GGUF has no `bos_token_id`, so that llama.cpp takes id 11, a comma.
     Fix: name the vocabulary's own BOS, or its end-of-text token (unsafe).
     """
-    if not _is_ordinary(model, model.id_of("bos")):
+    if not is_ordinary(model, model.id_of("bos")):
         return
     bos = model.ids["bos"]
     is_used = model.adds("bos") or any("bos_token" in text for text in model.template_texts.values())

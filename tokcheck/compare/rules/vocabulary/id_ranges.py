@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.knowledge.configs import config_facts
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
@@ -95,7 +96,8 @@ def id_out_of_range(model: Model) -> Iterator[Fault]:
     """A special id lies outside the vocabulary.
 
     Harm: llama.cpp falls back to a default, which for BPE is token 11, often a comma. In transformers such an EOS
-    never comes. An id that nothing uses is a warning.
+    never comes, and most models do not load with a pad id beyond their embedding.
+    An id that nothing uses is a warning.
     Example: `eos_token_id` 128009 kept after the vocabulary was cut to 32,000 tokens.
     Fix: set the id of the intended token.
     """
@@ -118,12 +120,31 @@ def _gguf_ids(model: Model) -> Iterator[Fault]:
             )
 
 
+def _pad_beyond_embedding(model: Model) -> Iterator[Fault]:
+    """Most networks hand the config's pad id to their embedding, which refuses one that has no row."""
+    folder = model.artifact
+    pad, size = claims.config_claim(folder, "pad_token_id"), declared_size(folder)
+    kind = claims.config_claim(folder, "model_type")
+    if not (pad and size and kind) or type(pad.value) is not int or -size.value <= pad.value < size.value:
+        return
+    is_beside_size = pad.key.rpartition(".")[0] == size.location.key.rpartition(".")[0]
+    if is_beside_size and kind.value in config_facts()["pad_in_embedding"]:
+        yield Fault(
+            f"the model does not load: the pad id is {pad.value}, and the embedding has {count(size.value, 'row')}",
+            pad.location,
+            help="set pad_token_id to a token that has a row, or resize the embedding",
+            notes=["torch says `Padding_idx must be within num_embeddings`"],
+            subjects=["pad"],
+        )
+
+
 def _config_ids(model: Model) -> Iterator[Fault]:
     size = len(model.vocab)
+    yield from _pad_beyond_embedding(model)
     if model.traits.leaves_specials_to_code:
         return  # the model's own code adds the special tokens
     for role in claims.NAMED_ROLES:
-        found = claims.id_claims(model.artifact, role)
+        found = [] if role == "pad" and any(_pad_beyond_embedding(model)) else claims.id_claims(model.artifact, role)
         for claim in found:
             if outside := [i for i in claim.value if not model.vocab.has(i) and i not in _NO_TOKEN]:
                 never_stops = role == "eos" and claim is found[0] and len(outside) == len(claim.value)

@@ -1,0 +1,110 @@
+"""Reports the differences between two folders' side files that no other rule has explained."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.fields import ABSENT
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rules.configs import differences
+from tokcheck.compare.rules.configs.differences import Change
+from tokcheck.model.artifact import Artifact
+from tokcheck.model.display import SAMPLE_COUNT, count
+from tokcheck.model.setting import Location
+from tokcheck.readers import folder as names
+
+_Finder = Callable[[Artifact, Artifact], Iterable[Change]]
+
+
+def _faults(comparison: Comparison, find: _Finder, *files: str) -> Iterator[Fault]:
+    """One fault for each effect in each file. `files` must be readable, or their keys would seem to be absent."""
+    reference = comparison.reference.artifact
+    for name, model in comparison.sides.items():
+        if unread := [file for file in files if file in model.artifact.unread]:
+            raise UncheckedError(f"{unread[0]} of {name} cannot be read")
+    changes = list(find(reference, comparison.candidate.artifact))
+    if changes and comparison.repaired is not comparison.candidate:
+        remaining = {change.field.key for change in find(reference, comparison.repaired.artifact)}
+        changes = [change for change in changes if change.field.key in remaining]
+    groups: dict[tuple[str, ...], list[Change]] = {}
+    for change in changes:
+        groups.setdefault((change.file, change.effect, change.severity), []).append(change)
+    return (_fault(group, comparison.is_ancestor) for group in groups.values())
+
+
+def _fault(changes: list[Change], is_ancestor: bool) -> Fault:
+    first, others = changes[0], changes[1:]
+    # A fine-tune chooses its own lengths, padding and sampling.
+    severity = "note" if is_ancestor and first.severity == "warning" else first.severity
+    return Fault(
+        f"{first.effect}: {first.field}" + f"; and {count(others, 'more key')}" * bool(others),
+        first.file if first.field.key == first.file else Location(first.field.key, first.file),
+        severity,
+        help="" if severity == "note" else f"copy the reference's values into {first.file}, unless this is meant",
+        notes=[str(change.field) for change in others[: 2 * SAMPLE_COUNT]],
+        evidence={"keys": [change.field.key for change in changes[:64]]},
+        subjects={
+            Named("file", it.file) if it.field.key == it.file and it.field.found is ABSENT else it.subject
+            for it in changes
+        },
+        verdict=first.verdict,
+    )
+
+
+@rule(Stage.CHAT, needs=[needs.FOLDER, needs.ROLES], may_drift=True)
+def tokenizer_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """A setting of tokenizer_config.json or special_tokens_map.json differs, or a key that tokcheck does not know.
+
+    Harm: texts are cut, padded or returned differently. An absent key counts as its default. An unknown key is a
+    warning if its value changed, and a note if only one side has it.
+    Example: `padding_side` set to `right` for training, and saved with the model.
+    Fix: copy the reference's value, unless the change is meant.
+    """
+    yield from _faults(comparison, differences.tokenizer_changes)
+
+
+@rule(Stage.CHAT, needs=[needs.FOLDER, needs.GENERATION], may_drift=True)
+def generation_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """`generate` starts from other settings than in the reference.
+
+    Harm: answers are sampled, limited or penalised differently. Another decoder start token is an error.
+    Example: a quantized copy without generation_config.json, which decodes greedily and repeats itself.
+    Fix: copy the reference's file, unless the change is meant.
+    """
+    yield from _faults(comparison, differences.generation_changes, names.GENERATION_CONFIG, names.CONFIG)
+
+
+@rule(Stage.CHAT, needs=[needs.FOLDER], may_drift=True)
+def config_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """A token id in config.json differs from the reference's.
+
+    Harm: an error for the placeholder of an image, a video or a sound. Others affect padding, training or converters.
+    Example: `image_token_index` reset to the class's default by a merge.
+    Fix: copy the reference's id.
+    """
+    yield from _faults(comparison, differences.id_changes, names.CONFIG)
+
+
+@rule(Stage.CHAT, needs=[needs.FOLDER], may_drift=True)
+def processor_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The processor's settings differ from the reference's, or their file is gone.
+
+    Harm: images and sound are resized, normalized or counted differently from the training data.
+    Example: `max_pixels` lowered to save memory in training, and saved with the model.
+    Fix: copy the reference's file, unless the change is meant.
+    """
+    yield from _faults(comparison, differences.processor_changes, *names.PROCESSOR_CONFIGS)
+
+
+@rule(Stage.CHAT, needs=[needs.FOLDER], may_drift=True)
+def sentence_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """The modules, pooling, prompts or length limit of a sentence-transformers model differ.
+
+    Harm: the embeddings change. Another pooling mode is an error.
+    Example: a copy saved by transformers alone, which sentence-transformers then pools by the mean.
+    Fix: copy modules.json and the configs that it names from the reference.
+    """
+    files = (names.MODULES, names.SENTENCE_CONFIG, names.PROMPTS_CONFIG)
+    yield from _faults(comparison, differences.sentence_changes, *files)
