@@ -24,7 +24,7 @@ IN_CONFIG = {
 }
 IN_MODEL = {
     "pad_in_embedding": r"Embedding\(\s*config\.vocab_size,[^)]*(padding_idx|pad_token_id)",
-    "learned_positions": r"Embedding\(\s*config\.max_position_embeddings",
+    "learned_positions": r"(?<!SinusoidalPositional)Embedding\(\s*config\.max_position_embeddings",
     "positions_after_pad": r"def create_position_ids_from_input_ids",
     "named_activation": r"ACT2FN\[config\.hidden_act\]",
     "shared_rope": r"ROPE_INIT_FUNCTIONS\[",

@@ -183,7 +183,11 @@ def id_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
     if not all(names.CONFIG in side.documents for side in sides):
         return
     expected, found = (
-        {it.location.key.replace("_token_index", "_token_id"): it for it in view.named_ids(side) if it.location.file == names.CONFIG}
+        {
+            it.location.key.replace("_token_index", "_token_id"): it
+            for it in view.named_ids(side)
+            if it.location.file == names.CONFIG
+        }
         for side in sides
     )
     reported = {change.field.key for change in generation_changes(reference, candidate)}

@@ -155,7 +155,8 @@ def config_token_unknown(model: Model) -> Iterator[Fault]:
     folder = model.artifact
     if model.traits.leaves_specials_to_code or (vocab := folder.main.vocab) is None:
         return
-    roles = {f"{role}_token" for role in claims.NAMED_ROLES}
+    # Code Llama's class cuts a text at its `fill_token`, and never encodes that.
+    roles = {"fill_token", *(f"{role}_token" for role in claims.NAMED_ROLES)}
     named = [claim for key, claim in view.named_tokens(folder).items() if key not in roles]
     added = {claim.value["content"] for claim in claims.added_token_claims(folder)}
     # Only a processor's placeholders must be tokens: it rewrites some other markers before it encodes.

@@ -99,7 +99,7 @@ def model_inputs_wrong(model: Model) -> Iterator[Fault]:
     """The tokenizer returns an input that the model refuses, or no attention mask.
 
     Harm: `model.generate(**tokenizer(text))` raises on `token_type_ids`. Without a mask, padding is read as text.
-    Example: a Llama with `PreTrainedTokenizerFast`, which in transformers 4 returns `token_type_ids` unless told not to.
+    Example: a Llama with `PreTrainedTokenizerFast`, which in transformers 4 returns `token_type_ids` by default.
     Fix: list the right inputs in `model_input_names` (safe).
     """
     folder, key = model.artifact, "model_input_names"
@@ -123,7 +123,9 @@ def model_inputs_wrong(model: Model) -> Iterator[Fault]:
     else:
         return
     edits = [Edit("key", right, location.edit_key)]
-    yield Fault(message, location, "warning", help=f"set it to {quote(', '.join(map(str, right)))}", subjects=[key], edits=edits)
+    yield Fault(
+        message, location, "warning", help=f"set it to {quote(', '.join(map(str, right)))}", subjects=[key], edits=edits
+    )
 
 
 def _lacks_token(folder: Artifact, role: str) -> bool:

@@ -57,7 +57,7 @@ def eos_id_stale(model: Model) -> Iterator[Fault]:
         help=f"set eos_token_id to {eos}" + f" and bos_token_id to {bos}" * bool(starts),
         notes=[f"{claim.location} is {listing(map(model.describe, claim.value))}" for claim in (*stale, *starts)],
         evidence={"stated": list(stale[0].value), "tokenizer": eos},
-        subjects=["eos", *["bos"] * bool(starts)],
+        subjects=["eos"],
         edits=edits,
         assumes_complete=True,
     )
@@ -72,7 +72,8 @@ def eos_id_hidden(model: Model) -> Iterator[Fault]:
     Fix: copy the id from config.json (safe).
     """
     found = claims.id_claims(model.artifact, "eos")
-    if found and found[0].file == names.CONFIG and names.GENERATION_CONFIG in model.artifact.documents:
+    # A model that nests a thinker passes the stops to it in its own `generate`.
+    if found and found[0].file == names.CONFIG and "thinker" not in found[0].key and names.GENERATION_CONFIG in model.artifact.documents:
         ids, location = list(found[0].value), Location("eos_token_id", names.GENERATION_CONFIG)
         value = ids[0] if len(ids) == 1 else ids
         yield Fault(

@@ -111,7 +111,9 @@ def _pooling_faults(folder: Artifact) -> Iterator[Fault]:
     for file in filter(POOLING_CONFIG.fullmatch, folder.documents):
         if not view.pooling_modes(folder.document(file)):
             message = "sentence-transformers raises, because every pooling_mode is off"
-            yield Fault(message, file, help="turn on the mode that the model was trained with", subjects=["pooling_mode"])
+            yield Fault(
+                message, file, help="turn on the mode that the model was trained with", subjects=["pooling_mode"]
+            )
 
 
 @rule(Stage.WEIGHTS, needs=[needs.FOLDER], reads="keys")
