@@ -73,7 +73,12 @@ def eos_id_hidden(model: Model) -> Iterator[Fault]:
     """
     found = claims.id_claims(model.artifact, "eos")
     # A model that nests a thinker passes the stops to it in its own `generate`.
-    if found and found[0].file == names.CONFIG and "thinker" not in found[0].key and names.GENERATION_CONFIG in model.artifact.documents:
+    if (
+        found
+        and found[0].file == names.CONFIG
+        and "thinker" not in found[0].key
+        and names.GENERATION_CONFIG in model.artifact.documents
+    ):
         ids, location = list(found[0].value), Location("eos_token_id", names.GENERATION_CONFIG)
         value = ids[0] if len(ids) == 1 else ids
         yield Fault(
