@@ -118,6 +118,20 @@ class Weights:
             return {}
         return places
 
+    @property
+    def has_index(self) -> bool:
+        return bool(self._index)
+
+    @property
+    def unindexed_files(self) -> list[str]:
+        """The files that are named like the model's weights, and that the index does not name."""
+        return [name for name in self._model_files if name not in self.files] if self._index else []
+
+    def not_where_indexed(self) -> list[str]:
+        """The tensors that the index lists and that none of its files holds."""
+        held = {name for file in self.files for name in self.in_file(file)}
+        return [name for name in self._index if name not in held]
+
     def in_file(self, file: str) -> dict[str, Tensor]:
         if file not in self._read:
             try:

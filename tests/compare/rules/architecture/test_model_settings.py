@@ -13,6 +13,8 @@ from tests.support import FIXTURES, copy_folder, problems, read_gguf
 
 LISTS = {"long_factor": [2.0] * 8, "short_factor": [1.5] * 8}
 PHI3 = {"model_type": "phi3", "original_max_position_embeddings": 128, "rope_theta": 10000.0}
+GPT_OSS_YARN = {"rope_type": "yarn", "factor": 32.0, "beta_fast": 32.0, "beta_slow": 1.0, "truncate": False}
+GPT_OSS_YARN |= {"original_max_position_embeddings": 4096}
 INDEX = json.dumps({"weight_map": {"model.embed_tokens.weight": "model-00001-of-00002.safetensors"}})
 
 
@@ -82,11 +84,11 @@ def test_drift_between_folders_is_named_and_repaired(source, copy, problem, tmp_
 @pytest.mark.parametrize(
     ("source", "copy"),
     [
-        ({"rope_theta": 1e5, "num_key_value_heads": 4}, {}),
-        ({}, {"model_type": "mistral"}),
+        ({"rope_theta": 1e4, "num_key_value_heads": 4}, {}),
+        ({}, {"model_type": "mistral", "num_key_value_heads": 4, "sliding_window": None}),
         ({"rope_scaling": None}, {"rope_scaling": {"type": "linear", "factor": 1.0}}),
         ({"rope_scaling": None}, {}),
-        ({"model_type": "gpt_oss", "rope_scaling": {"rope_type": "yarn", "factor": 32.0}}, {"model_type": "gpt_oss"}),
+        ({"model_type": "gpt_oss", "rope_scaling": GPT_OSS_YARN}, {"model_type": "gpt_oss"}),
         ({"sliding_window": 512}, {"sliding_window": None}),
         (
             {**PHI3, "rope_scaling": {"type": "su", **LISTS}},

@@ -94,4 +94,4 @@ def test_vectors_are_replaced_and_added(weights, path, output, tmp_path, options
     written = write_copy(model.artifact, edited.artifact, output).paths
     expected = {name: np.array(values, "f4").tobytes() for name, values in vectors.items()}
     assert stored_tensors(*written) == stored_tensors(*parts) | expected
-    assert problems(tokcheck.check(written[0])) == []
+    assert problems(tokcheck.check(written[0])) == [("gguf-tensor-unplaced", "error")]  # the made-up names

@@ -103,3 +103,36 @@ def configs_of(comparison: Comparison) -> Configs:
     """Both sides' settings. The calling rule must have `needs.SAME_ARCHITECTURE`."""
     reference, candidate = comparison.reference, comparison.repaired
     return Configs(config_of(reference), config_of(candidate), architecture_of(reference), candidate.runtime)
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    """Numbers are equal if they are so as float32."""
+    if {type(one), type(other)} in ({float}, {int, float}) and max(abs(one), abs(other)) < 1e39:
+        return math.isclose(one, other, rel_tol=_TOLERANCE)
+    return bool(one == other)
+
+
+def modelled_keys(comparison: Comparison) -> set[str]:
+    """The keys, on either side, whose differences are the business of the rules about sizes, epsilon and window."""
+    if needs.SAME_ARCHITECTURE(comparison.sides):
+        return set()
+    configs = configs_of(comparison)
+    names = (
+        "layers",
+        "hidden",
+        "feed_forward",
+        "heads",
+        "kv_heads",
+        "head_size",
+        "epsilon",
+        "context",
+        "sliding_window",
+    )
+    found = configs.drifts(*names) + drifts(
+        configs.expected.rope, configs.found.rope, ("theta", "sliding_theta", "dimensions")
+    )
+    settings = [side for drift in found for side in (drift.expected, drift.found)]
+    keys = {setting.location.key for setting in settings}
+    if configs.drifts("head_size"):
+        keys |= {side.value_size_location.key for side in (configs.expected, configs.found) if side.value_size_location}
+    return keys

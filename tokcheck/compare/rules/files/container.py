@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
@@ -12,7 +13,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import LfsPointerError, MissingFileError
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.readers import gguf_shards as split
-from tokcheck.readers.safetensors import weights_of
+from tokcheck.readers.safetensors import INDEX_FILE, weights_of
 from tokcheck.runtimes.llamacpp import container as ggml
 from tokcheck.runtimes.runtime import Model
 
@@ -104,7 +105,40 @@ def _unreadable_safetensors(model: Model) -> Iterator[Fault]:
     if errors and (readable or not all(isinstance(error, MissingFileError) for error in errors)):
         is_unfetched = not readable and all(isinstance(error, LfsPointerError) for error in errors)
         causes = {file: error.cause for file, error in weights.unreadable.items()}
-        yield _unusable(causes, next(iter(causes)), is_unfetched)
+        fault = _unusable(causes, next(iter(causes)), is_unfetched)
+        is_indexed = weights.has_index and any(isinstance(error, MissingFileError) for error in errors)
+        note = f"{INDEX_FILE} names files that are not there; if the weights were saved again, the index is stale"
+        yield replace(fault, notes=[note]) if is_indexed else fault
+
+
+@rule(Stage.CONTAINER, needs=[needs.FOLDER])
+def index_stale(model: Model) -> Iterator[Fault]:
+    """The index of the weights names other files than the folder has, or tensors that its files lack.
+
+    Harm: transformers and vLLM follow the index, so they fail or run with random weights. mlx-lm ignores the index.
+    Example: a model saved again in two files, beside the index of its three old ones.
+    Fix: save the model again into an empty folder, or write the index anew.
+    """
+    weights = weights_of(model.artifact)
+    lacking = weights.not_where_indexed()
+    absent = [file for file, error in weights.unreadable.items() if isinstance(error, MissingFileError)]
+    advice = "save the model again into an empty folder, so that the index is written anew"
+    # If some of the files are there, shard-missing reports the rest.
+    if absent and len(absent) == len(weights.files) and (present := weights.unindexed_files):
+        yield Fault(
+            f"the model will not load: the index names {count(absent, 'file')} that the folder lacks, "
+            f"such as {quote(absent[0], 100)}",
+            INDEX_FILE,
+            help=advice,
+            notes=[f"the folder has {listing(quote(file, 100) for file in present)}, which the index does not name"],
+            evidence={"files": absent},
+        )
+    elif lacking and not weights.unreadable:
+        message = f"the index lists {count(lacking, 'tensor')} that its files lack: {listing(map(quote, lacking), 3)}"
+        # The loader does not miss a tensor that it has no use for, and tensor-missing reports one that it needs.
+        yield Fault(
+            message, INDEX_FILE, "warning", help=advice, evidence={"tensors": lacking}, subjects=["tensor names"]
+        )
 
 
 def _unusable(causes: dict[str, str], location: str, is_mild: bool = False) -> Fault:

@@ -1,0 +1,105 @@
+"""Accounts for every key of a GGUF outside `tokenizer.*`: against another GGUF, and against what llama.cpp requires."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.fields import ABSENT, FieldDifference
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.compare.rules.architecture.field_faults import are_other_models, read_fault, unread_fault
+from tokcheck.compare.rules.architecture.settings import are_equal, modelled_keys
+from tokcheck.compare.rules.weights.inventory import has_layers
+from tokcheck.knowledge.networks import Network, network
+from tokcheck.model.display import count, listing, quote
+from tokcheck.model.gguf import Header
+from tokcheck.model.setting import Location
+from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY
+from tokcheck.runtimes.llamacpp.effective_keys import effective_keys, stated_keys
+from tokcheck.runtimes.runtime import Model
+
+# The tokenizer has its own rules, and the rest describes the file or how it was quantized and split.
+_NOT_THE_NETWORK = re.compile(r"(tokenizer|quantize|split|tokcheck)\..*|general\.(?!sampling\.|tensor_extra\.).*")
+_READ_FOR_ANY = ("general.", "prism.", "adapter.")
+
+
+def network_of(model: Model) -> Network:
+    """Raises `UncheckedError` if llama.cpp does not know the GGUF's architecture."""
+    name = model.artifact.content.value(ARCHITECTURE_KEY)
+    if known := network(name):
+        return known
+    raise UncheckedError(f"the architecture {quote(str(name))} is not one that tokcheck's revision of llama.cpp knows")
+
+
+@rule(Stage.WEIGHTS, needs=[needs.GGUF], reads="tensors")
+def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """A key of a GGUF differs from the reference GGUF's, and no other rule covers it.
+
+    Harm: if llama.cpp reads the key for this architecture, the network may compute something else or not load, which
+    is a warning. Any other key is a note. An absent key counts as its default. Names, licences, and the keys about
+    quantization and splitting are ignored.
+    Example: `expert_used_count` lowered from 8 to 2 to make a quant faster.
+    Fix: `tokcheck fix FILE --set KEY=VALUE`, unless the change was meant.
+    """
+    headers = [model.artifact.content for model in (comparison.reference, comparison.repaired)]
+    wanted, name = (header.value(ARCHITECTURE_KEY) or ABSENT for header in headers)
+    if wanted != name:
+        if not (comparison.candidate.config and comparison.reference.config and are_other_models(comparison)):
+            yield read_fault([FieldDifference((ARCHITECTURE_KEY,), wanted, name)], Location(ARCHITECTURE_KEY))
+        return
+    if are_other_models(comparison):
+        return
+    expected, found = (_values(header) for header in headers)
+    known, modelled = network(name), {*modelled_keys(comparison), *_modelled_elsewhere(comparison, name)}
+    written = {key for header in headers for key in header.metadata}
+    read, unread = [], []
+    for key in (key for key in {**expected, **found} if key in written and key not in modelled):
+        difference = FieldDifference((key,), expected.get(key, ABSENT), found.get(key, ABSENT))
+        if not are_equal(difference.expected, difference.found):
+            own = key.removeprefix(f"{name}.")
+            is_read = key.startswith(_READ_FOR_ANY) if own == key else known is None or own in known.reads
+            (read if is_read else unread).append(difference)
+    if read:
+        yield read_fault(read, Location(read[0].key))
+    if unread:
+        yield unread_fault(unread, Location(unread[0].key), "llama.cpp")
+
+
+def _modelled_elsewhere(comparison: Comparison, name: str) -> Iterator[str]:
+    """A stated vocabulary size equals the number of tokens, which has its own rules. key-required names lost keys."""
+    candidate = comparison.repaired
+    stated = stated_keys(candidate.artifact.content)
+    if stated.get("vocab_size", len(candidate.vocab.texts)) == len(candidate.vocab.texts):
+        yield f"{name}.vocab_size"
+    if (known := network(name)) and not candidate.lacks_tensors:
+        yield from (f"{name}.{key}" for key in known.required_keys if key not in stated)
+
+
+def _values(header: Header) -> dict[str, Any]:
+    prefix = f"{header.value(ARCHITECTURE_KEY)}."
+    others = {key: it.value for key, it in header.metadata.items() if not key.startswith(prefix)}
+    own = {prefix + key: value for key, value in effective_keys(header).items()}
+    return own | {key: value for key, value in others.items() if not _NOT_THE_NETWORK.fullmatch(key)}
+
+
+@rule(Stage.WEIGHTS, needs=[needs.GGUF, needs.SETTINGS, needs.tensor_list, has_layers])
+def key_required(model: Model) -> Iterator[Fault]:
+    """A GGUF lacks a key that llama.cpp requires for its architecture.
+
+    Harm: llama.cpp refuses the file with "key not found in model".
+    Example: a file from an older converter, without `rope.dimension_sections` or `attention.layer_norm_rms_epsilon`.
+    Fix: copy the value from the source, or convert again.
+    """
+    header = model.artifact.content
+    stated, name = stated_keys(header), header.value(ARCHITECTURE_KEY)
+    if absent := [f"{name}.{key}" for key in network_of(model).required_keys if key not in stated]:
+        yield Fault(
+            f"llama.cpp will refuse the file, because it lacks {count(absent, 'key')}: {listing(map(quote, absent))}",
+            absent[0],
+            help="convert again, or copy the value with `tokcheck fix FILE --from SOURCE`",
+            evidence={"keys": absent},
+            subjects=absent,
+        )
