@@ -141,7 +141,10 @@ def _config_keys(node, bound):
     text = ast.unparse(node)
     if text == "self.block_count":
         return list(_LAYER_KEYS)
-    plain = r"(?:float\(|int\(|bool\()?(?:self\.)?(?:hparams\[('\w+')\]|hparams\.get\(('\w+')(?:, [\w.-]+)?\)|find_hparam\(\[([^]]*)\][^()]*\))\)?"
+    plain = (
+        r"(?:float\(|int\(|bool\()?(?:self\.)?(?:hparams\[('\w+')\]|"
+        r"hparams\.get\(('\w+')(?:, [\w.-]+)?\)|find_hparam\(\[([^]]*)\][^()]*\))\)?"
+    )
     return re.findall(r"'(\w+)'", "".join(found.groups(""))) if (found := re.fullmatch(plain, text)) else []
 
 
@@ -172,12 +175,12 @@ def _copies(function):
                 bound.setdefault(ast.unparse(target), []).append(node.value)
 
     def visit(node, tests):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("self.gguf_writer.add_"):
-            if key := _written_key(getattr(node.func, "attr", "")):
-                sources = _config_keys(node.args[0], bound) if node.args else []
-                own = [*sources, ast.unparse(node.args[0])] if sources else []
-                is_sure = all(any(word in test for word in own) and " and " not in test for test in tests)
-                found[key] = [[] if key in found else sources, is_sure]
+        is_write = isinstance(node, ast.Call) and ast.unparse(node.func).startswith("self.gguf_writer.add_")
+        if is_write and (key := _written_key(getattr(node.func, "attr", ""))):
+            sources = _config_keys(node.args[0], bound) if node.args else []
+            own = [*sources, ast.unparse(node.args[0])] if sources else []
+            is_sure = all(any(word in test for word in own) and " and " not in test for test in tests)
+            found[key] = [[] if key in found else sources, is_sure]
         for child in ast.iter_child_nodes(node):
             visit(child, [*tests, ast.unparse(node.test)] if isinstance(node, ast.If) else tests)
 

@@ -28,7 +28,9 @@ def test_the_config_defaults_are_current():
 
     for model_type in ["llama", "gemma3", "bert", "t5", *sorted(CONFIG_MAPPING.keys())[::8]]:
         known = config_class(model_type)
-        assert {name: part for name, part in (known._asdict() if known else {}).items() if part} == (row_of(model_type) or {})
+        assert {name: part for name, part in (known._asdict() if known else {}).items() if part} == (
+            row_of(model_type) or {}
+        )
 
 
 @pytest.mark.parametrize("model_type", ["gemma2", "gemma3_text", "granite", "mixtral"])
@@ -38,5 +40,9 @@ def test_a_real_conversion_and_a_saved_copy_are_quiet(model_type, tmp_path):
 
     copy = copy_folder(source, tmp_path / "copy")
     AutoConfig.from_pretrained(source).save_pretrained(copy)
-    rules = {finding.rule for other in (copy, tiny_gguf(source)) for finding in tokcheck.compare(source, other).findings}
-    assert not {rule for rule in rules if "tensor" in rule or "field" in rule or rule in ("setting-not-carried", "key-required")}
+    rules = {
+        finding.rule for other in (copy, tiny_gguf(source)) for finding in tokcheck.compare(source, other).findings
+    }
+    assert not {
+        rule for rule in rules if "tensor" in rule or "field" in rule or rule in ("setting-not-carried", "key-required")
+    }

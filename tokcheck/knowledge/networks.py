@@ -1,7 +1,7 @@
 """What transformers, llama.cpp and its converter know of each kind of network.
 
-The tables are written by scripts/generate_config_defaults.py and scripts/generate_gguf_networks.py. Each line is a name,
-a tab and a JSON object, so that only the rows in use are parsed. The row `*` holds what the others have in common.
+The tables are written by scripts/generate_config_defaults.py and scripts/generate_gguf_networks.py. Each line is a
+name, a tab and a JSON object, so that only the rows in use are parsed. The row `*` holds what the others share.
 """
 
 from __future__ import annotations

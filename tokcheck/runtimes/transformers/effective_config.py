@@ -11,7 +11,7 @@ from tokcheck.runtimes.transformers.config import LEGACY, NESTED
 
 # Every class has these, and the table of defaults leaves them out.
 COMMON_DEFAULTS = {"is_encoder_decoder": False, "is_causal": True}
-# The keys in which transformers 4 kept rope settings: their name in `rope_parameters`, and the layers that they are for.
+# The keys in which transformers 4 kept rope settings: their name in `rope_parameters`, and the layers they are for.
 OLD_ROPE_KEYS = {
     "rope_theta": ("rope_theta", "full_attention"),
     "rotary_emb_base": ("rope_theta", "full_attention"),
@@ -21,7 +21,7 @@ OLD_ROPE_KEYS = {
     "partial_rotary_factor": ("partial_rotary_factor", "full_attention"),
     "rotary_pct": ("partial_rotary_factor", "full_attention"),
 }
-_PATTERN_KEYS = ("sliding_window_pattern", "_sliding_window_pattern", "global_attn_every_n_layers")
+_PATTERN_KEYS = ("sliding_window_pattern", "_sliding_window_pattern", "global_attn_every_n_layers", "full_attn_idxs")
 _ROPE_TYPES = {"su": "longrope", "mrope": "default"}
 _ACTIVATIONS = {"swish": "silu"}
 _MOST_LAYERS = 1024
@@ -57,6 +57,9 @@ def _derive(values: dict[str, Any], kind: ConfigClass) -> None:
             and kind.defaults.get(key) in (None, _by_formula(kind.defaults).get(key))
         ):
             values[key] = value
+    if "scale_decoder_outputs" in kind.derived:  # T5's class moves the meaning of the tying flag to this key
+        values.setdefault("scale_decoder_outputs", values.get("tie_word_embeddings") is not False)
+        values["tie_word_embeddings"] = True
     if values.get("use_sliding_window") is False:
         values["sliding_window"] = values["max_window_layers"] = None
     if values.get("layer_types") is None and (usual := kind.defaults.get("layer_types")):

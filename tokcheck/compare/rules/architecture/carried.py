@@ -10,6 +10,7 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.fields import ABSENT, shown
 from tokcheck.compare.needs import Gap, Sides, Unmet
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.compare.rules.architecture.field_faults import are_other_models
 from tokcheck.compare.rules.architecture.settings import are_equal, config_of, modelled_keys
 from tokcheck.knowledge.networks import Conversion, Network, conversion, network
 from tokcheck.model.artifact import Artifact, Format
@@ -27,7 +28,11 @@ from tokcheck.runtimes.transformers.effective_config import effective_config
 
 # llama.cpp's numbers for the ways to pool, under sentence-transformers' names, in the order that the converter tries.
 _POOLINGS = {"mean": 1, "cls": 2, "lasttoken": 3}
-_POOLING_FLAGS = {"mean": "pooling_mode_mean_tokens", "cls": "pooling_mode_cls_token", "lasttoken": "pooling_mode_lasttoken"}  # fmt: skip
+_POOLING_FLAGS = {
+    "mean": "pooling_mode_mean_tokens",
+    "cls": "pooling_mode_cls_token",
+    "lasttoken": "pooling_mode_lasttoken",
+}
 _POOLING_NAMES = {0: "no", 1: "mean", 2: "CLS", 3: "last-token", 4: "rank"}
 _RANK = 4
 # The caller can override the context, and other rules hold the vocabulary's size to the tokens.
@@ -121,9 +126,8 @@ def setting_not_carried(comparison: Comparison) -> Iterator[Fault]:
                 f"it is not known how llama.cpp's converter makes {quote(pair.architecture)} of this folder"
             )
         return
-    if needs.same_width(comparison.sides) and not needs.SAME_ARCHITECTURE(comparison.sides):
-        return  # these are two models, as shape-mismatch says
-    yield from _uncarried(pair, converted, known, modelled_keys(comparison))
+    if not are_other_models(comparison):
+        yield from _uncarried(pair, converted, known, modelled_keys(comparison))
 
 
 def _conversion(pair: _Pair) -> Conversion | None:

@@ -71,14 +71,16 @@ def config_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
         # Mistral's class is Llama's with other defaults, so only the settings that both have can differ.
         shared = (expected.keys() & found.keys() | {"sliding_window"}) - {"model_type", "architectures"}
         expected, found = (
-            {key: it for key, it in side.items() if key in shared} | {"model_type": "mistral"} for side in (expected, found)
+            {key: it for key, it in side.items() if key in shared} | {"model_type": "mistral"}
+            for side in (expected, found)
         )
     if expected.get("model_type") != found.get("model_type"):
         # Each class has its own defaults, so the rest would only repeat this.
         differences = [FieldDifference(("model_type",), *(it.get("model_type", ABSENT) for it in stated))]
     else:
         differences = [it for it in field_differences(expected, found) if not _is_harmless(it, found, comparison)]
-    read, unread = [], []
+    read: list[FieldDifference] = []
+    unread: list[FieldDifference] = []
     for difference in differences:
         written = _as_written(difference, stated)
         if modelled.isdisjoint((difference.key, written.key)):
@@ -129,13 +131,15 @@ def _is_read(difference: FieldDifference, config: Mapping[str, Any]) -> bool:
     kind, key = _owner(difference.path, config)
     if kind is None or "auto_map" in config:
         return True  # the model's own code may read any key
-    return key in _ALWAYS_READ or key in kind.defaults or key in kind.also_read or key in kind.nested
+    # Code that reads an undeclared flag takes it for false when it is absent.
+    is_set = any(value is not ABSENT and value is not False for value in (difference.expected, difference.found))
+    return key in _ALWAYS_READ or key in kind.defaults or key in kind.nested or (key in kind.also_read and is_set)
 
 
 def _as_written(difference: FieldDifference, stated: list[Mapping[str, Any]]) -> FieldDifference:
     """Names a rope setting or an aliased key as the files spell it, so that the user can find it."""
     path = difference.path
-    for written in field_differences(*stated):
+    for written in field_differences(stated[0], stated[1]):
         last = str(written.path[-1])
         if NESTED in path and (LEGACY in written.path or last in OLD_ROPE_KEYS):
             meant = OLD_ROPE_KEYS[last][0] if last in OLD_ROPE_KEYS else "rope_type" if last == "type" else last

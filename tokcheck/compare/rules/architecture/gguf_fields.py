@@ -55,7 +55,8 @@ def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     expected, found = (_values(header) for header in headers)
     known, modelled = network(name), {*modelled_keys(comparison), *_modelled_elsewhere(comparison, name)}
     written = {key for header in headers for key in header.metadata}
-    read, unread = [], []
+    read: list[FieldDifference] = []
+    unread: list[FieldDifference] = []
     for key in (key for key in {**expected, **found} if key in written and key not in modelled):
         difference = FieldDifference((key,), expected.get(key, ABSENT), found.get(key, ABSENT))
         if not are_equal(difference.expected, difference.found):

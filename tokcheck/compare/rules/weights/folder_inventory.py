@@ -108,7 +108,7 @@ def tensor_names_wrapped(model: Model) -> Iterator[Fault]:
         kind = "prefix" if names[0].startswith(part) else "part"
         is_lora = any(map(_UNMERGED.search, model.tensors))
         yield Fault(
-            f"the loader will not find {count(names, 'tensor')}, because their names have the extra {kind} {quote(part)}",
+            f"the loader will not find {count(names, 'tensor')}, whose names have the extra {kind} {quote(part)}",
             model.tensors[names[0]].location,
             help="call `merge_and_unload()` and save again" if is_lora else f"remove {quote(part)} from the names",
             notes=[f"such as {sample(names[:1])}"],
@@ -263,10 +263,10 @@ def quantization_undeclared(model: Model) -> Iterator[Fault]:
             subjects=["quantization"],
         )
     method = stated.get("quant_method") if isinstance(stated, Mapping) else None
-    if method in ("gptq", "awq") and not packed and all(it.decode for it in model.tensors.values()):
-        if config_of(model).flavour == "transformers":
-            message = f"the model will not load its weights: config.json declares {method}, and no tensor is quantized"
-            yield Fault(message, location, help="remove `quantization_config`", subjects=["quantization"])
+    is_plain = not packed and all(it.decode for it in model.tensors.values())
+    if method in ("gptq", "awq") and is_plain and config_of(model).flavour == "transformers":
+        message = f"the model will not load its weights: config.json declares {method}, and no tensor is quantized"
+        yield Fault(message, location, help="remove `quantization_config`", subjects=["quantization"])
 
 
 def _is_mlx_scales(model: Model, name: str) -> bool:

@@ -88,7 +88,8 @@ def gguf_tensor_unplaced(model: Model) -> Iterator[Fault]:
     if unplaced := foreign or surplus:
         reason = f"{quote(name)} has" if foreign else f"the {count(blocks or 0, 'layer')} that it declares have"
         yield Fault(
-            f"llama.cpp will refuse the file, because {reason} no place for {count(unplaced, 'tensor')}: {sample(unplaced)}",
+            f"llama.cpp will refuse the file, because {reason} no place for {count(unplaced, 'tensor')}: "
+            f"{sample(unplaced)}",
             unplaced[0],
             help="convert again with llama.cpp's converter" if foreign else f"correct {quote(f'{name}.block_count')}",
             evidence={"tensors": unplaced},
