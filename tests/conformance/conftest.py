@@ -89,12 +89,11 @@ def transformers4_python():
     return installed(CACHE / "transformers4" / "bin" / "python")
 
 
-@pytest.fixture(scope="session")
-def hub_folder():
-    """`hub_folder(repo_id, weights=False)` gives a shared folder: copy it before changing it."""
+def download_folder(repo_id, weights=False):
+    """A shared folder: copy it before changing it."""
     import huggingface_hub
 
-    def download(repo_id, weights, target):
+    def download(target):
         patterns = [*TOKENIZER_FILES, "model*.safetensors"] if weights else TOKENIZER_FILES
         try:
             huggingface_hub.snapshot_download(repo_id, local_dir=target, allow_patterns=patterns, ignore_patterns="*/*")
@@ -102,11 +101,12 @@ def hub_folder():
             unavailable(f"cannot download {repo_id}: {error}")
         shutil.rmtree(target / ".cache", ignore_errors=True)
 
-    def hub_folder(repo_id, weights=False):
-        entry = Path("hub", "weights" if weights else "tokenizers", repo_id)
-        return cached(entry, lambda target: download(repo_id, weights, target))
+    return cached(Path("hub", "weights" if weights else "tokenizers", repo_id), download)
 
-    return hub_folder
+
+@pytest.fixture(scope="session")
+def hub_folder():
+    return download_folder
 
 
 @pytest.fixture(scope="session")

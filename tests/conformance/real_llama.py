@@ -124,7 +124,7 @@ class _Child:
         return self._log.read()[-2000:].decode(errors="replace")
 
 
-class _Server:
+class Server:
     """The child's side."""
 
     def __init__(self):
@@ -184,6 +184,19 @@ class _Server:
         )
         return getter(self.vocab)
 
+    def logits(self, ids):
+        """Those after the last id, as bytes."""
+        api = self.api
+        parameters = api.llama_context_default_params()
+        parameters.n_ctx = parameters.n_batch = 256
+        parameters.n_threads = parameters.n_threads_batch = 1
+        context, tokens = api.llama_init_from_model(self.model, parameters), (ctypes.c_int32 * len(ids))(*ids)
+        if not context or api.llama_decode(context, api.llama_batch_get_one(tokens, len(ids))):
+            raise Refused
+        found = ctypes.string_at(api.llama_get_logits_ith(context, -1), 4 * len(self._ids()))
+        api.llama_free(context)
+        return found
+
     def greedy(self, prompt, n_tokens):
         api, pending, generated = self.api, self.encode_many([prompt], True, True)[0], []
         parameters = api.llama_context_default_params()
@@ -211,7 +224,7 @@ def _serve():
     os.environ["GGML_NO_BACKTRACE"] = "1"
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    server, reply = _Server(), (True, None)
+    server, reply = Server(), (True, None)
     with contextlib.suppress(EOFError):
         while True:
             pickle.dump(reply, replies)
