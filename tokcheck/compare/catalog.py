@@ -29,6 +29,7 @@ _FIRST_MODULES = (
     "pipeline.pre_names",
     "pipeline.spaces",
     "pipeline.remainder",
+    "pipeline.settings",
     "files.tokenizer_json",
     "pipeline.pipeline_health",
     "files.agreement",

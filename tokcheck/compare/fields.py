@@ -46,6 +46,8 @@ def _are_of_one_type(expected: Mapping[str, Any], found: Mapping[str, Any]) -> b
 def shown(value: Any) -> str:
     if value is ABSENT:
         return "absent"
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes"
     if isinstance(value, Mapping) and isinstance(value.get("type"), str):
         return f"a {quote(value['type'])} step"
     return quote(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))

@@ -36,6 +36,11 @@ def edit_sentencepiece(model: Model, edit: Edit) -> Artifact | None:
     elif setting in ("bos", "eos", "pad") and model.vocab.has(value) and model.vocab.kinds[value] == Kind.CONTROL:
         setattr(proto.trainer_spec, f"{setting}_id", value)
         setattr(proto.trainer_spec, f"{setting}_piece", model.vocab.texts[value])
+    elif setting == "key" and (path := edit.key.rpartition(":")[2].split("."))[0].endswith("_spec") and len(path) == 2:
+        try:
+            setattr(getattr(proto, path[0]), path[1], value)
+        except (AttributeError, TypeError, ValueError):
+            return None
     else:
         return None
     return from_proto(model.path, proto)

@@ -1,4 +1,4 @@
-"""Scores every mutant, or those whose description matches a regular expression. Exits with 1 on a miss or false alarm."""
+"""Scores every mutant, or those that match a regular expression. Exits with 1 on a miss or a false alarm."""
 
 import argparse
 import re

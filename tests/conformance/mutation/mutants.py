@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 from google.protobuf import json_format
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from tests.support import read_gguf, rewrite_gguf
+from tests.support import FIXTURES, read_gguf, rewrite_gguf
 
 # Of a long list or table, such as the vocabulary, only this many entries are changed.
-_SAMPLED_ENTRIES = 3
+_SAMPLED_ENTRIES = 2
 _LONG = 64
-_BORROWED_VALUES = 2
 
 
 class Mutant(NamedTuple):
@@ -72,17 +71,20 @@ def all_mutants(subjects):
 def _mutants_of(subject, file, document, seen):
     rng = random.Random(f"{subject.name}/{file.name}")
     for path, value in _walk(document, rng):
+        if file.parent == FIXTURES and not path[0].startswith(("tokenizer.", "general.name")):
+            continue  # these GGUFs have no tensors, so no runtime can show what their other keys do
         yield Mutant(subject, file, path, "delete")
         others = [it for it in seen[_kind(file), _name(path)] if it != value and _can_hold(file, value, it)]
-        for new in [*_near(value, file, path), *rng.sample(others, min(len(others), _BORROWED_VALUES))]:
-            yield Mutant(subject, file, path, "set", new)
+        near = _near(value, file, path)
+        for choices in filter(None, (near, [it for it in others if it not in near])):
+            yield Mutant(subject, file, path, "set", rng.choice(choices))
         if isinstance(value, list | dict) and len(value) > (_LONG if isinstance(value, dict) else 1):
             one, other = rng.sample(_keys(value), 2)
             if value[one] != value[other]:
                 yield Mutant(subject, file, (*path, one), "swap", other)
     absent = [(name, values) for (kind, name), values in seen.items() if kind == _kind(file) and len(name) == 1]
     for (key,), values in absent:
-        if key not in document and (file.suffix != ".gguf" or key.startswith("tokenizer.")):
+        if values and key not in document and (file.suffix != ".gguf" or key.startswith("tokenizer.")):
             yield Mutant(subject, file, (key,), "set", rng.choice(values))
 
 

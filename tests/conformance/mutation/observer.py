@@ -94,7 +94,8 @@ def by_llama_cpp(file, texts, sequences):
         yield "encodes", (server.encode_many(texts, True, True), [ids[f"fim_{part}"] for part in ("pre", "suf", "mid")])
         known = [sequence for sequence in sequences if max(sequence) < api.llama_vocab_n_tokens(server.vocab)]
         yield "decodes", [server.decode_many(known, special) for special in (False, True)]
-        yield "stops", sorted(server.stops())
+        if api.llama_vocab_type(server.vocab) != api.LLAMA_VOCAB_TYPE_WPM:  # an encoder generates nothing
+            yield "stops", sorted(server.stops())
         if template := api.llama_model_chat_template(server.model, None):
             tokens = [server.decode_many([[ids[end] or 0]], True)[0].decode(errors="replace") for end in ("bos", "eos")]
             yield "renders", each(lambda chat: _rendered(template.decode(), chat, *tokens), CHATS)

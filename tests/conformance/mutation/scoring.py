@@ -84,7 +84,7 @@ class Scorer:
             compared = self._new_findings(self._compared, tokcheck.compare, self._loaded, path)
             checked = self._new_findings(self._checked, tokcheck.check, path)
             changes = _differences(self._healthy, self._observe(path, self._texts, self._sequences))
-            # Our texts cannot reach every merge and token, so the runtimes also get those that tokcheck offers as proof.
+            # Our texts cannot reach every merge and token, so the runtimes also get the proofs that tokcheck offers.
             if not changes and (proofs := [text for *_, text in compared if text is not None]):
                 sequences = [ids for text in proofs if (ids := self._loaded.encode(text))]
                 changes = _differences(*(self._observe(side, proofs, sequences) for side in (self._subject, path)))

@@ -13,12 +13,8 @@ _AUTO_CLASSES = {
     "unigram": "AutoModelForSeq2SeqLM",
     "wordpiece": "AutoModel",
 }
-_PUBLISHED = (
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "FacebookAI/roberta-base",
-    "google-bert/bert-base-uncased",
-    "google-t5/t5-small",
-)
+# These have pipeline steps that the fixtures lack.
+_PUBLISHED = ("HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/roberta-base")
 
 
 def all_subjects(download):

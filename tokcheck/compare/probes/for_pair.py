@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from tokcheck.compare.alignment import NO_FAULT, Alignment
 from tokcheck.compare.probes.built_in import built_in_probes
+from tokcheck.compare.probes.from_fields import field_probes
 from tokcheck.compare.probes.from_tokens import is_text, spread
+from tokcheck.compare.tokenizer_fields import differing_fields
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind
 from tokcheck.runtimes.runtime import Model
 
@@ -21,6 +23,7 @@ _OVERLAPS = 32
 def probes_for(reference: Model, candidate: Model, alignment: Alignment) -> list[str]:
     unknown = _unknown_texts(reference, candidate, alignment)
     texts = [*built_in_probes(), *special_probes(reference, unknown)]
+    texts += field_probes(differing_fields(reference, candidate))
     if unknown:
         short = sorted(text for text in unknown if len(text) <= _LONGEST_TOKEN)
         # Whole tokens that occur in the built-in texts are few, and one scan of all the texts finds them.

@@ -154,6 +154,28 @@ def _excerpts(wanted: str, got: str) -> list[str]:
     return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]
 
 
+@rule(Stage.CHAT, needs=[needs.TEMPLATE_LIST, needs.reference_template_filled])
+def template_added(comparison: Comparison) -> Iterator[Fault]:
+    """The candidate has a chat template that the reference lacks.
+
+    Harm: chats are laid out in a format that the model may never have seen. Fine-tunes add one on purpose, and so do
+    converters for a few families, so it is a warning only between two files of one format without `--base`.
+    Example: another model's template left in a GGUF by a script that copied its keys.
+    Fix: none automatic. Remove it, unless the model was trained with it.
+    """
+    reference, candidate = comparison.reference, comparison.candidate
+    is_copy = reference.artifact.format is candidate.artifact.format and not comparison.is_ancestor
+    for name in candidate.template_texts:
+        if name not in reference.template_texts:
+            yield Fault(
+                f"{title(name)} is not in the reference",
+                location_of(candidate, name),
+                "warning" if is_copy else "note",
+                help="remove it, unless the model was trained with it" if is_copy else "",
+                subjects=[Named("added template", name)],
+            )
+
+
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two runtimes start a chat prompt with different numbers of BOS tokens.

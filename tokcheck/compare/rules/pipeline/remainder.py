@@ -11,6 +11,7 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes import workarounds
 from tokcheck.compare.probes.from_tokens import is_text
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.tokenizer_fields import described
 from tokcheck.editing.normalizers import is_json_stage
 from tokcheck.model.display import count
 from tokcheck.model.edit import Edit
@@ -78,7 +79,8 @@ def _normalizer_fault(comparison: Comparison, shown: list[str], edits: list[Edit
         "error" if is_fault else "warning",
         "candidate" if is_fault else "runtime",
         help="copy the reference's normalizer" if is_fault else "no setting does this; normalize text before encoding",
-        notes=[f"normalizer here: {_normalizer_name(candidate)}; in the reference: {_normalizer_name(reference)}"],
+        notes=described(reference, candidate, candidate.keys.get("normalizer", ""))
+        or [f"normalizer here: {_normalizer_name(candidate)}; in the reference: {_normalizer_name(reference)}"],
         evidence={"probes": len(shown)},
         subjects=["normalizer" if is_fault else "normalizer limit"],
         edits=edits,
@@ -184,23 +186,4 @@ def split_approximated(comparison: Comparison) -> Iterator[Fault]:
             subjects=["approximated split"],
             probes=shown,
             workaround=lambda _: (),
-        )
-
-
-@rule(Stage.PIPELINE)
-def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
-    """A text gets other ids, and no other rule says why.
-
-    Harm: the model sees ids that it was not trained on for this text.
-    Example: `dropout` or `fuse_unk` set differently in a tokenizer.json.
-    Fix: none automatic. The counterexample shows where to look.
-    """
-    if shown := comparison.differing():
-        yield Fault(
-            f"the ids differ on {count(shown, 'probe')}, for a reason that no rule explains",
-            comparison.candidate.locate("tokens"),
-            help="convert again, or copy the reference's tokenizer files",
-            subjects=["unexplained"],
-            assumes_complete=True,
-            probes=shown,
         )

@@ -16,6 +16,7 @@ from tokcheck.compare.rules.pipeline.pre_fit import (
     splitting_probes,
     whole_word_probes,
 )
+from tokcheck.compare.tokenizer_fields import described
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
@@ -151,7 +152,8 @@ def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
             message,
             location,
             help="copy the reference's pre_tokenizer",
-            notes=[f"{side}: {quote(text, 200)}" for side, text in shown.items() if text],
+            notes=[f"{side}: {quote(text, 200)}" for side, text in shown.items() if text and patterns[0] != patterns[1]]
+            or described(reference, candidate, "pre_tokenizer"),
             subjects=["splitter"],
             edits=[Edit("splitter", reference.pipeline.splitter)],
             probes=[*comparison.probes, *shape_probes(reference.vocab, [*patterns[0], *patterns[1]])],

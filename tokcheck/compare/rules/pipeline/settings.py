@@ -1,0 +1,152 @@
+"""Every other field of a tokenizer file, and at last any difference in ids that no field explains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.fields import ABSENT, FieldDifference
+from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.tokenizer_fields import differing_fields
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import SAMPLE_COUNT, count
+from tokcheck.model.edit import Edit
+from tokcheck.model.setting import Location
+
+# tokcheck encodes with these switched off, because they would hide every other difference.
+_LENGTH_SETTINGS = ("truncation", "padding")
+# llama.cpp acts on these keys, and no text shows it.
+_UNSEEN_EFFECTS = {
+    "tokenizer.ggml.suppress_tokens": "the model may write other tokens",
+    "tokenizer.ggml.token_type_count": "the embedding of token types may not load",
+}
+_MOST_TRIED = 8
+
+
+def _location(comparison: Comparison, difference: FieldDifference) -> Location:
+    return Location(difference.key, comparison.candidate.artifact.main_file)
+
+
+def _copying(comparison: Comparison, difference: FieldDifference) -> list[Edit]:
+    """Copies the value from the reference. In a tokenizer.json, a step is copied with the whole stage that it is in."""
+    source = comparison.reference.artifact.main
+    if source.format is Format.GGUF:
+        return [Edit("key", source.content.metadata.get(difference.key), difference.key)]
+    if source.format is Format.TOKENIZER_JSON and difference.path[0] != "model":
+        key = str(difference.path[0])
+        return [Edit("key", source.content.get(key), Location(key, comparison.candidate.artifact.main_file).edit_key)]
+    value = None if difference.expected is ABSENT else difference.expected
+    return [Edit("key", value, _location(comparison, difference).edit_key)]
+
+
+def _differences(comparison: Comparison) -> list[FieldDifference]:
+    found = differing_fields(comparison.reference, comparison.repaired)
+    return [difference for difference in found if difference.path[0] not in _LENGTH_SETTINGS]
+
+
+@rule(Stage.PIPELINE)
+def tokenizer_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """A setting of the tokenizer file differs from the reference's, and texts get other ids because of it.
+
+    Harm: the model sees ids that it was not trained on. Every field is tried, by copying it from the reference.
+    Example: `fuse_unk`, `dropout` or `max_input_chars_per_word` changed in a tokenizer.json.
+    Fix: copy the reference's value (safe).
+    """
+    differences = _differences(comparison)
+    if not differences or comparison.reference.encode_error:
+        return
+    shown = [] if comparison.repaired.encode_error else comparison.differing()
+    for difference in differences[:_MOST_TRIED]:
+        edits = _copying(comparison, difference)
+        if comparison.repaired.encode_error:
+            edited = comparison.attempt(edits)
+            effect = "the tokenizer does not load" if edited and not edited.encode_error else None
+        else:
+            effect = "texts get other ids" if shown and comparison.mends(edits, shown) else None
+        if effect:
+            yield Fault(
+                f"{effect}, because {difference}",
+                _location(comparison, difference),
+                help="copy the reference's value",
+                evidence={"setting": difference.key},
+                subjects=[difference.key],
+                edits=edits,
+                probes=shown,
+            )
+
+
+@rule(Stage.PIPELINE)
+def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
+    """A text gets other ids, and no other rule says why.
+
+    Harm: the model sees ids that it was not trained on for this text.
+    Example: a server that changes the text before it encodes it.
+    Fix: none automatic. The counterexample shows where to look.
+    """
+    if shown := comparison.differing():
+        yield Fault(
+            f"the ids differ on {count(shown, 'probe')}, for a reason that no rule explains",
+            comparison.candidate.locate("tokens"),
+            help="convert again, or copy the reference's tokenizer files",
+            subjects=["unexplained"],
+            assumes_complete=True,
+            probes=shown,
+        )
+
+
+@rule(Stage.PIPELINE, may_drift=True)
+def length_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """tokenizer.json cuts or pads texts unlike the reference's.
+
+    Harm: programs that load the file as it is pass the model longer or shorter inputs than its source does.
+    Example: an embedding model's `truncation` removed, so that a long text overruns the model's positions.
+    Fix: copy the reference's setting (unsafe: it may have been changed on purpose).
+    """
+    differences = differing_fields(comparison.reference, comparison.repaired)
+    for key in _LENGTH_SETTINGS:
+        found = [difference for difference in differences if difference.path[0] == key]
+        if not found:
+            continue
+        # Where the model generates text, `truncation-saved` reports the setting itself, and removing it is a repair.
+        is_judged_alone = comparison.reference.purpose.may_generate and comparison.candidate.purpose.may_generate
+        yield Fault(
+            f"texts are {'cut' if key == 'truncation' else 'padded'} differently: {found[0]}",
+            _location(comparison, found[0]),
+            "note" if is_judged_alone and found[0].expected in (None, ABSENT) else "warning",
+            help="copy the reference's setting, unless it was changed on purpose",
+            subjects=[f"{key} setting"],
+            edits=[replace(edit, safe=False) for edit in _copying(comparison, found[0])],
+            verdict="equivalent",
+        )
+
+
+@rule(Stage.PIPELINE)
+def tokenizer_field_differs(comparison: Comparison) -> Iterator[Fault]:
+    """A field of the tokenizer file differs from the reference's, and no probe shows an effect.
+
+    Harm: probably none, so this is a note. The pair is not called identical, since some other text may show one. It is
+    a warning for the few keys of a GGUF that llama.cpp acts on outside its tokenizer.
+    Example: a key that a fork of llama.cpp reads, or a step that tokcheck's version of `tokenizers` ignores.
+    Fix: none automatic.
+    """
+    differences = _differences(comparison)
+    for difference in (difference for difference in differences if difference.key in _UNSEEN_EFFECTS):
+        yield Fault(
+            f"{_UNSEEN_EFFECTS[difference.key]}, because {difference}",
+            _location(comparison, difference),
+            "warning",
+            help="copy the reference's value",
+            subjects=[difference.key],
+            verdict="equivalent",
+        )
+    if rest := [difference for difference in differences if difference.key not in _UNSEEN_EFFECTS]:
+        yield Fault(
+            f"the tokenizer differs in {count(rest, 'more field')}, with no effect on the ids of any probe",
+            _location(comparison, rest[0]),
+            "note",
+            notes=[str(difference) for difference in rest[:SAMPLE_COUNT]],
+            evidence={"settings": [difference.key for difference in rest[:16]]},
+            subjects=["other fields"],
+            verdict="equivalent",
+        )
