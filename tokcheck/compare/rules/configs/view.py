@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tokcheck.knowledge.configs import ID_LISTS, NO_LIMIT, POOLING_FLAGS, config_facts
-from tokcheck.knowledge.transformers import CLASS_DEFAULT_TOKENS
 from tokcheck.model.artifact import Artifact, Claim
 from tokcheck.model.blob import Folder
 from tokcheck.model.setting import Location
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
-from tokcheck.runtimes.transformers.classes import chosen_class, tokenizer_class
+from tokcheck.runtimes.transformers.classes import chosen_class, default_tokens, tokenizer_class
 
 Settings = dict[str, Claim]
 TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens")
@@ -78,7 +77,7 @@ def class_default(folder: Artifact, key: str, version: str) -> Any:
 def named_tokens(folder: Artifact) -> Settings:
     """The tokens that the tokenizer has by name, such as `pad_token` and `image_token`. None stands for a null."""
     settings = tokenizer_settings(folder)
-    defaults = CLASS_DEFAULT_TOKENS.get(tokenizer_class(folder), {})
+    defaults = default_tokens(folder)
     found = {f"{role}_token": Claim(text, names.TOKENIZER_CONFIG, f"{role}_token") for role, text in defaults.items()}
     for key, claim in settings.items():
         if key.endswith("_token") and not isinstance(claim.value, bool) and not key.startswith("add_"):
