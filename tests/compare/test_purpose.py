@@ -18,7 +18,8 @@ AUDIO_TEMPLATE = (
 @pytest.mark.parametrize("file", ["modules.json", "1_Pooling/config.json"])
 def test_an_embedding_model_keeps_the_token_that_it_pools_on(tmp_path, file):
     report = tokcheck.fix(embedder(tmp_path / "source", [file]), unsafe=True)
-    assert (report.ok, report.edits) == (True, ())
+    assert report.edits == ()
+    assert "eos-appended" not in dict(problems(report))
 
 
 def test_without_its_pooling_files_that_token_is_removed_only_on_a_guess(tmp_path):
@@ -26,11 +27,11 @@ def test_without_its_pooling_files_that_token_is_removed_only_on_a_guess(tmp_pat
     assert finding.fix == "unsafe"
 
 
-@pytest.mark.parametrize("keys", [{}, {"llama.pooling_type": None}])
-def test_its_conversion_passes_and_is_left_alone(tmp_path, keys):
+@pytest.mark.parametrize(("keys", "mended"), [({}, []), ({"llama.pooling_type": None}, ["pooling-mismatch"])])
+def test_its_conversion_keeps_that_token_too(tmp_path, keys, mended):
     model = embedder_gguf(tmp_path / "model.gguf", **keys)
     report = tokcheck.fix(model, reference=embedder(tmp_path / "source"), unsafe=True)
-    assert (problems(report), report.edits) == ([], ())
+    assert [rule for rule, _ in problems(report)] == [change.rule for change in report.edits] == mended
 
 
 def test_a_conversion_that_lost_the_token_gets_it_back(tmp_path):

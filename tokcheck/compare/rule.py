@@ -12,7 +12,7 @@ from tokcheck.compare.needs import Need
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Blame, Severity
 from tokcheck.model.setting import Location
-from tokcheck.runtimes.runtime import Part
+from tokcheck.runtimes.runtime import Model, Part
 
 
 class Stage(IntEnum):
@@ -63,6 +63,8 @@ class Fault:
     add_special: bool = False
     # The severity to use instead if no probe shows the difference.
     unproven: Severity | None = None
+    # For a fault of one model: whether the model still acts like this reference, which makes an error a warning.
+    is_harmless_beside: Callable[[Model], bool] | None = None
     # The fault is a guess from the file alone. Unless it is an error, it is dropped when there is a reference.
     is_guess: bool = False
     # For a difference that no edit removes: rewrites a probe to avoid it, so that other differences still show.

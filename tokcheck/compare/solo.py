@@ -96,6 +96,10 @@ class SoloRun:
     def _record(self, entry: Entry) -> None:
         if entry.fault.is_guess and entry.fault.severity != "error" and self._reference is not None:
             return
+        is_harmless = entry.fault.is_harmless_beside
+        if self._reference and is_harmless and entry.fault.severity == "error" and is_harmless(self._reference):
+            notes = [*entry.fault.notes, "the ids in use are still those of the reference"]
+            entry.fault = replace(entry.fault, severity="warning", notes=notes)
         cause = self._ledger.cause_of(entry) or self._cured_by(entry)
         # If the cause has a repair, prefer it to this fault's, which is guessed from the file alone.
         if not (cause and cause.edits):

@@ -24,7 +24,7 @@ GENERIC_CLASSES = _words("PreTrainedTokenizer TokenizersBackend")
 # Keys of tokenizer_config.json that the rules on tokens, pipelines, decoding and templates compare.
 TOKENIZER_KEYS_MODELLED = _words("""
     tokenizer_class added_tokens_decoder chat_template add_bos_token add_eos_token clean_up_tokenization_spaces legacy
-    add_prefix_space do_lower_case strip_accents tokenize_chinese_chars extra_ids
+    add_prefix_space do_lower_case strip_accents tokenize_chinese_chars extra_ids split_special_tokens
 """)
 # Notes of where a tokenizer was loaded from, and copies of tokenizer.json's settings, which are never read back.
 TOKENIZER_KEYS_HARMLESS = _words("""
@@ -34,7 +34,6 @@ TOKENIZER_KEYS_HARMLESS = _words("""
 """)
 # Other keys that are read, with their defaults. `padding_side` and `model_input_names` have theirs from the class.
 TOKENIZER_DEFAULTS: dict[str, Any] = {
-    "split_special_tokens": False,
     "fix_mistral_regex": False,
     "from_slow": False,
     "do_basic_tokenize": True,

@@ -99,7 +99,9 @@ def test_drift_between_folders_is_named_and_repaired(source, copy, problem, tmp_
     ],
 )
 def test_look_alikes_pass(source, copy, tmp_path):
-    assert problems(tokcheck.compare(folder(tmp_path / "a", **source), folder(tmp_path / "b", **copy))) == []
+    # Another model type can make transformers 5 choose another tokenizer class, which is not the point here.
+    sides = folder(tmp_path / "a", **source), folder(tmp_path / "b", **copy)
+    assert problems(tokcheck.compare(*sides, ignore="class-setting-mismatch")) == []
 
 
 def test_another_architecture_fails_and_an_unknown_one_is_skipped(tmp_path):
@@ -108,7 +110,8 @@ def test_another_architecture_fails_and_an_unknown_one_is_skipped(tmp_path):
     gemma = folder(tmp_path / "gemma", model_type="gemma")
     assert problems(tokcheck.compare(gemma, file)) == [("architecture-mismatch", "error")]
     assert tokcheck.compare(gemma, FIXTURES / "spm.gguf").ok
-    report = tokcheck.compare(folder(tmp_path / "novel", model_type="novel", rms_norm_eps=1.0), file)
+    novel = folder(tmp_path / "novel", model_type="novel", architectures=["NovelForCausalLM"], rms_norm_eps=1.0)
+    report = tokcheck.compare(novel, file)
     assert report.ok
     assert "`novel`" in {skip.rule: skip.reason for skip in report.skipped}["epsilon-mismatch"]
 

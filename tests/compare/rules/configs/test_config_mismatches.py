@@ -22,7 +22,7 @@ def compared(tmp_path, base, shared, change, **options):
         ("tokenizer-config", "warning", "spm", {}, SETTINGS, "padding_side", "right"),
         ("tokenizer-config", "warning", "bpe", {}, SETTINGS, "model_max_length", ...),
         ("tokenizer-config", "warning", "bpe", {}, SETTINGS, "pad_token", ...),
-        ("tokenizer-config", "error", "bpe", {}, SETTINGS, "split_special_tokens", True),
+        ("class-setting", "error", "bpe", {}, SETTINGS, "split_special_tokens", True),
         ("tokenizer-config", "warning", "bpe", {SETTINGS: {"novel": 1}}, SETTINGS, "novel", 2),
         ("generation-config", "warning", "spm", {}, GENERATION, "repetition_penalty", 1.1),
         ("generation-config", "error", "unigram", {}, CONFIG, "decoder_start_token_id", 1),

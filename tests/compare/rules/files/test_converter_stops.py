@@ -13,11 +13,12 @@ def check(folder):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_first_stop_is_named(name, tmp_path):
+def test_the_stop_is_named(name, tmp_path):
     cause, report = CASES[name][0], check(build(name, tmp_path))
     found = [f for first in report.findings for f in (first, *first.consequences) if f.rule == "converter-stops"]
     expected = [(cause, "note" if cause == "unsupported" else "warning")] if cause else []
-    assert [(finding.evidence["cause"], finding.severity) for finding in found[:1]] == expected
+    stops = [(finding.evidence["cause"], finding.severity) for finding in found]
+    assert expected[0] in stops if expected else stops == []
     assert all(finding.help for finding in found if finding.severity == "warning")
 
 

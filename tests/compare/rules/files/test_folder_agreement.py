@@ -84,7 +84,8 @@ FAULTS = {
         "bpe",
         {"special_tokens_map.json": '{"eos_token": "<|endoftext|>"}'},
     ),
-    "config id past the table": ("id-out-of-range", "warning", "bpe", {CONFIG: setting(pad_token_id=9999)}),
+    "config id past the table": ("id-out-of-range", "warning", "bpe", {CONFIG: setting(bos_token_id=9999)}),
+    "pad id past the embedding": ("id-out-of-range", "error", "bpe", {CONFIG: setting(pad_token_id=9999)}),
     "Metaspace over bytes": ("byte-level-step-missing", "error", "bpe", {JSON: setting(pre_tokenizer=METASPACE)}),
     "class drops the split": (
         "class-replaces-pipeline",
@@ -232,7 +233,7 @@ def test_a_pattern_unlike_tekkens(plant):
 
 def test_another_family_is_not_held_to_mistrals_pattern(plant):
     folder = plant.folder("bpe", {CONFIG: setting(model_type="mistral", transformers_version="4.50.0")})
-    assert found(folder) == []
+    assert found(folder, "model-inputs-wrong") == []
 
 
 def test_a_template_in_its_own_file_is_a_note(plant):

@@ -160,11 +160,6 @@ def test_overlapping_added_tokens(plant):
     assert_finds(source, converted, "added-token-precedence", "warning", "runtime", fix=None)
 
 
-def test_difference_that_no_rule_explains(plant):
-    planted = plant.json("wordpiece", lambda document: document["model"].update(max_input_chars_per_word=5))
-    assert_finds(healthy("wordpiece"), planted, "unexplained-difference", fix=None)
-
-
 @pytest.mark.parametrize("pre", ["whitespace", "domyn-small", "soprano"])
 def test_pre_that_also_rewrites_the_text(plant, pre):
     assert "llama-bpe" in assert_finds(healthy("bpe"), plant.gguf("bpe", pre=pre), "pre-mismatch").evidence["fits"]

@@ -153,7 +153,7 @@ def _uncarried(pair: _Pair, converted: Conversion, known: Network, modelled: set
             continue
         if key not in stated:
             is_written = key not in converted.copies or converted.copies[key].is_unconditional
-            is_decided = key in values or key in known.required_keys
+            is_decided = key in values or (key in known.required_keys and not pair.gguf.partial)
             if pair.gguf.lacks_tensors or not (is_written and is_decided):
                 continue
         found = values.get(key, ABSENT)

@@ -44,13 +44,15 @@ def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: `expert_used_count` lowered from 8 to 2 to make a quant faster.
     Fix: `tokcheck fix FILE --set KEY=VALUE`, unless the change was meant.
     """
-    headers = [model.artifact.content for model in (comparison.reference, comparison.repaired)]
+    sides = comparison.reference, comparison.repaired
+    headers = [model.artifact.content for model in sides]
     wanted, name = (header.value(ARCHITECTURE_KEY) or ABSENT for header in headers)
     if wanted != name:
         if not (comparison.candidate.config and comparison.reference.config and are_other_models(comparison)):
             yield read_fault([FieldDifference((ARCHITECTURE_KEY,), wanted, name)], Location(ARCHITECTURE_KEY))
         return
-    if are_other_models(comparison):
+    # A converter's writer, or a file made to hold a vocabulary, may say nothing of the network.
+    if are_other_models(comparison) or any(it.lacks_tensors and not stated_keys(it.artifact.content) for it in sides):
         return
     expected, found = (_values(header) for header in headers)
     known, modelled = network(name), {*modelled_keys(comparison), *_modelled_elsewhere(comparison, name)}

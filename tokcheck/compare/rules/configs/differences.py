@@ -24,7 +24,6 @@ _EFFECTS = {
     "truncation_side": "long texts are cut at the other end",
     "padding_side": "batches are padded on the other side",
     "model_input_names": "the tokenizer returns other inputs",
-    "split_special_tokens": "special tokens in a text get other ids",
 }
 
 
@@ -73,9 +72,7 @@ def tokenizer_changes(reference: Artifact, candidate: Artifact) -> Iterator[Chan
     ignored = {*known.TOKENIZER_KEYS_MODELLED, *known.TOKENIZER_KEYS_HARMLESS, *view.TOKEN_LISTS, *by_class}
     ignored.update(view.named_tokens(reference), view.named_tokens(candidate))
     effect = "the tokenizer is built differently"
-    for change in _compared(expected, found, names.TOKENIZER_CONFIG, effect, known.TOKENIZER_DEFAULTS, ignored):
-        is_splitting = change.subject == "split_special_tokens"
-        yield change._replace(severity="error", verdict="different") if is_splitting else change
+    yield from _compared(expected, found, names.TOKENIZER_CONFIG, effect, known.TOKENIZER_DEFAULTS, ignored)
     for key in by_class:
         yield from _class_setting_changes(reference, candidate, key)
     yield from _token_changes(reference, candidate)
@@ -197,6 +194,9 @@ def id_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
         new = found.get(key)
         if (new and new.ids == old.ids) or old.name in reported or (old.stem == "eos" and not has_own_stops):
             continue
+        stops = {i for claim in claims.id_claims(reference, "eos")[:1] for i in claim.value}
+        if new and old.stem == "eos" and set(old.ids) <= set(new.ids) <= stops:
+            continue  # it only repeats more of the stops of generation_config.json
         # Saving moves generation settings to their own file, and leaves out the defaults of a nested config.
         is_moved = old.name in known.config_facts()["generation"] and old.name not in _ROLE_KEYS
         if new is None and (is_moved or ("." in key and old.name in _ROLE_KEYS)):

@@ -17,7 +17,7 @@ from tokcheck.model.vocab import SPECIAL_KINDS
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.llamacpp.converter.prediction import predict
 from tokcheck.runtimes.llamacpp.converter.settings import weight_stop
-from tokcheck.runtimes.llamacpp.converter.stop import Stop
+from tokcheck.runtimes.llamacpp.converter.stop import Cause, Stop
 from tokcheck.runtimes.llamacpp.converter.vocabulary import SENTENCEPIECE_FILE, Route
 from tokcheck.runtimes.llamacpp.converter.written import pre_written, probe_hash, stops_lost
 from tokcheck.runtimes.runtime import Model
@@ -54,14 +54,18 @@ def _is_saved_for_version_5(model: Model) -> bool:
 
 
 def _stop_fault(stop: Stop) -> Fault:
-    subjects: list[Subject] = [Named("file", stop.location)] if isinstance(stop.location, str) else []
+    subjects: dict[Cause, list[Subject]] = {
+        "size": ["rows"],
+        "tensor": ["tensor names"],
+        "file": [Named("file", stop.location)] if isinstance(stop.location, str) else [],
+    }
     return Fault(
         f"llama.cpp's converter will stop: {stop.reason}",
         stop.location,
         "note" if stop.is_by_design else "warning",
         help=stop.help,
         evidence={"cause": stop.cause},
-        subjects=["rows"] if stop.cause == "size" else subjects if stop.cause == "file" else [],
+        subjects=subjects.get(stop.cause, []),
         is_guess=True,
     )
 

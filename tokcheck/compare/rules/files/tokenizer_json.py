@@ -61,6 +61,7 @@ def added_id_ignored(model: Model) -> Iterator[Fault]:
             help="fill the gap with placeholder tokens, or correct the numbers",
             notes=notes[:SAMPLE_COUNT],
             subjects=frozenset(wrong),
+            is_harmless_beside=lambda other: all(other.vocab.find(it) == vocab.find(it) for it in wrong.values()),
         )
 
 

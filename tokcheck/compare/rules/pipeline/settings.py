@@ -54,19 +54,12 @@ def tokenizer_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: copy the reference's value (safe).
     """
     differences = _differences(comparison)
-    if not differences or comparison.reference.encode_error:
-        return
-    shown = [] if comparison.repaired.encode_error else comparison.differing()
-    for difference in differences[:_MOST_TRIED]:
+    shown = comparison.differing() if differences and comparison.can_encode else []
+    for difference in differences[:_MOST_TRIED] if shown else ():
         edits = _copying(comparison, difference)
-        if comparison.repaired.encode_error:
-            edited = comparison.attempt(edits)
-            effect = "the tokenizer does not load" if edited and not edited.encode_error else None
-        else:
-            effect = "texts get other ids" if shown and comparison.mends(edits, shown) else None
-        if effect:
+        if comparison.mends(edits, shown):
             yield Fault(
-                f"{effect}, because {difference}",
+                f"texts get other ids, because {difference}",
                 _location(comparison, difference),
                 help="copy the reference's value",
                 evidence={"setting": difference.key},
@@ -141,8 +134,9 @@ def tokenizer_field_differs(comparison: Comparison) -> Iterator[Fault]:
             verdict="equivalent",
         )
     if rest := [difference for difference in differences if difference.key not in _UNSEEN_EFFECTS]:
+        effect = "with no effect on the ids of any probe" if comparison.can_encode else "and no probe could be tried"
         yield Fault(
-            f"the tokenizer differs in {count(rest, 'more field')}, with no effect on the ids of any probe",
+            f"the tokenizer differs in {count(rest, 'more field')}, {effect}",
             _location(comparison, rest[0]),
             "note",
             notes=[str(difference) for difference in rest[:SAMPLE_COUNT]],

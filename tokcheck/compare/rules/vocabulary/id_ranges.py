@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
@@ -13,7 +14,7 @@ from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit, TableChange
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Severity
-from tokcheck.model.setting import Setting
+from tokcheck.model.setting import Role, Setting
 from tokcheck.readers import claims
 from tokcheck.runtimes.network.names import EMBEDDING
 from tokcheck.runtimes.runtime import Model
@@ -117,7 +118,12 @@ def _gguf_ids(model: Model) -> Iterator[Fault]:
                 notes=[f"llama.cpp uses {model.describe(model.id_of(role))} instead"],
                 help="set the id of the intended token",
                 subjects=[role],
+                is_harmless_beside=partial(_agree_on, role, model),
             )
+
+
+def _agree_on(role: Role, model: Model, other: Model) -> bool:
+    return role in other.ids and other.id_of(role) == model.id_of(role)
 
 
 def _pad_beyond_embedding(model: Model) -> Iterator[Fault]:

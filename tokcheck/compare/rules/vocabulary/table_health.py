@@ -46,7 +46,8 @@ def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
     kinds = {
         i: Kind.BYTE for i in named if vocab.kinds[i] != Kind.BYTE and (is_stored or vocab.kinds[i] == Kind.NORMAL)
     }
-    kinds |= {i: Kind.NORMAL for i in vocab.ids_of(Kind.BYTE) if not _ANY_CASE_BYTE.fullmatch(vocab.texts[i])}
+    # llama.cpp reads the two digits, and nothing after them.
+    kinds |= {i: Kind.NORMAL for i in vocab.ids_of(Kind.BYTE) if not _ANY_CASE_BYTE.fullmatch(vocab.texts[i][:5] + ">")}
     if kinds:
         cause = "bytes are printed as text, or text as bytes" if is_stored else "byte_fallback is off"
         yield Fault(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tokcheck.compare.alignment import Cause
 from tokcheck.compare.comparison import Comparison
@@ -13,6 +14,7 @@ from tokcheck.compare.rules.vocabulary.merge_order import reference_scores
 from tokcheck.compare.rules.weights.embedding_match import rows_of_moved
 from tokcheck.model.display import SAMPLE_COUNT, count, quote
 from tokcheck.model.edit import Edit, Row, TableChange
+from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind, Vocab
 
@@ -261,7 +263,19 @@ def tokens_renamed(comparison: Comparison) -> Iterator[Fault]:
     Example: no-break spaces turned into spaces by an editor.
     Fix: restore the text (safe).
     """
-    yield from _faults_for(comparison, Cause.RENAMED, "the text of {tokens} has changed", "restore the text")
+    for fault in _faults_for(comparison, Cause.RENAMED, "the text of {tokens} has changed", "restore the text"):
+        yield replace(fault, unproven="warning") if _print_alike(comparison, Cause.RENAMED) else fault
+
+
+def _print_alike(comparison: Comparison, cause: Cause) -> bool:
+    """A runtime may ignore the part that changed, as llama.cpp does with the end of `<0x48>`."""
+    ids = [[token_id] for token_id in comparison.alignment.groups[cause]]
+    if len(ids) > _PROBED_TOKENS or not comparison.can_encode:
+        return False
+    try:
+        return comparison.reference.decode_many(ids) == comparison.candidate.decode_many(ids)
+    except (EncodeError, UnsupportedError):
+        return False
 
 
 @rule(Stage.TABLE)

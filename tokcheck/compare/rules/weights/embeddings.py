@@ -108,7 +108,9 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     if candidate.runtime.lacks_shards(candidate):
         raise UncheckedError("a part of the split GGUF is missing")
     embedding = embedding_of(candidate)
-    if embedding and not output_names(candidate) and (output := _own_output(comparison.reference)):
+    # An output matrix under a prefix is there, and `tensor-names-wrapped` says why the loader misses it.
+    has_output = output_names(candidate) or any(name.endswith(".lm_head.weight") for name in candidate.tensors)
+    if embedding and not has_output and (output := _own_output(comparison.reference)):
         yield Fault(
             f"there is no output matrix, though the reference's {output.name} differs from its embedding",
             embedding.location,

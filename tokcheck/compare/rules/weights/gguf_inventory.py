@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.gguf_fields import network_of
 from tokcheck.compare.rules.architecture.labels import SUBJECT
 from tokcheck.compare.rules.weights.inventory import WrongSize, has_layers, missing_fault, sample, size_fault
@@ -43,6 +43,9 @@ def gguf_tensor_missing(model: Model) -> Iterator[Fault]:
     Example: a Qwen 3 converted as Qwen 2's tensors, without `attn_q_norm`, or a merge that lost `output_norm`.
     Fix: convert again.
     """
+    listed = [tensor.name for tensor in model.artifact.content.tensors]
+    if len(set(listed)) < len(listed):
+        raise UncheckedError("a tensor's name is repeated, so it is not known which tensor was meant")
     known, layers = network_of(model), range(_layer_count(model) or 0)
     names = [place % layer if "%d" in place else place for place, layer in _required(model, known, layers)]
     if absent := [name for name in dict.fromkeys(f"{it}.weight" for it in names) if name not in model.tensors]:

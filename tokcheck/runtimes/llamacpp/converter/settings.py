@@ -122,7 +122,9 @@ def weight_stop(folder: Artifact, settings: Settings) -> Stop | None:
         return Stop("quantization", "it cannot read weights that MLX has quantized", place, is_by_design=True)
     if form := _unsupported_quantization(settings):
         place = Location("quantization_config", CONFIG)
-        return Stop("quantization", f"it cannot read weights quantized with {form}", place, _UNQUANTIZED)
+        # ExLlama's formats are made for that runtime alone, as MLX's are.
+        is_final = str(as_mapping(settings.stated["quantization_config"]).get("quant_method")).startswith("exl")
+        return Stop("quantization", f"it cannot read weights quantized with {form}", place, _UNQUANTIZED, is_final)
     for tensor in weights_of(folder).find(re.compile("|".join(UNMAPPED_TENSORS)).search):
         origin, advice = next(found for form, found in UNMAPPED_TENSORS.items() if re.search(form, tensor.name))
         reason = f"it has no name for the tensor {quote(tensor.name)}, which comes from {origin}"
