@@ -10,7 +10,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.knowledge.transformers import GENERIC, PORTABLE
 from tokcheck.knowledge.transformers_classes import MAJORS, Major, Release, release
-from tokcheck.model.artifact import Artifact, Claim
+from tokcheck.model.artifact import Artifact, Claim, Format
 from tokcheck.model.blob import Folder
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
@@ -117,7 +117,7 @@ def tokenizer_class_unusable(model: Model) -> Iterator[Fault]:
     """The tokenizer's class lacks a file that it needs, or cannot use what the folder gives it.
 
     Harm: `AutoTokenizer` raises, or in version 5 makes a tokenizer without a vocabulary. It is an error if neither
-    version can load it.
+    version can load it, unless the vocabulary is a tiktoken or tekken file, which other programs read.
     Example: `BertTokenizer` beside a lone tokenizer.model.
     Fix: add the file, or name the class that the files were made for.
     """
@@ -133,10 +133,11 @@ def tokenizer_class_unusable(model: Model) -> Iterator[Fault]:
     files = [name.lower() for name in folder.source.files]
     majors = [major for major in MAJORS if _is_for(folder, major)]
     if reasons := {major: reason for major in majors if (reason := _why_unusable(folder, files, major))}:
+        is_for_others = folder.main.format in (Format.TIKTOKEN, Format.TEKKEN)
         yield Fault(
             f"transformers {' and '.join(map(str, reasons))} cannot load the tokenizer: {reasons[max(reasons)]}",
             claim.location if claim else Location("model_type", CONFIG),
-            "error" if len(reasons) == len(MAJORS) else "warning",
+            "error" if len(reasons) == len(MAJORS) and not is_for_others else "warning",
             help="add what is missing, or set tokenizer_class to the class that these files were made for",
             evidence={"transformers": list(reasons)},
             subjects=["tokenizer_class"],
