@@ -60,6 +60,7 @@ def by_auto_tokenizer(folder, texts, sequences):
         yield f"decodes {skip}", each(lambda ids, skip=skip: tokenizer.decode(ids, skip_special_tokens=skip), sequences)
     yield "renders", each(lambda chat: tokenizer.apply_chat_template(chat, add_generation_prompt=True), CHATS)
     yield "stops", tokenizer.eos_token_id
+    yield "has tokens", len(tokenizer)
 
 
 def by_auto_model(folder, *_):

@@ -10,7 +10,8 @@ from typing import Any
 from tokcheck.compare.fields import FieldDifference
 from tokcheck.compare.probes.from_tokens import is_text, spread
 
-_CONTEXTS = ("{}", "a{}b", "a {} b", "{0}{0}", " {}", "{} ", "a{}1", "{}\n")
+_SPACES = "\t\n\v\f\r\x1c\x85\xa0\u1680\u2003\u2028\u3000"
+_CONTEXTS = ("{}", "a{}b", "{}a", "{0}{0}a", "a{}", "a {} b", "{0}{0}", " {}", "{} ", "a{}1", "{}\n")
 _WORD_IN_PATTERN = re.compile(r"\\.(?:\{\w+\})?|(\w+|[^\x00-\x7f])")
 _NUMBER = re.compile(r"\b\d{1,4}\b")
 _MOST_VALUES = 200
@@ -27,7 +28,7 @@ def field_probes(differences: Sequence[FieldDifference]) -> list[str]:
     named = spread(list(dict.fromkeys(filter(None, [*values, *words]))), _MOST_VALUES)
     lengths = {int(number) + more for value in values for number in _NUMBER.findall(value) for more in (0, 1, 2)}
     runs = [unit * length for length in sorted(lengths)[:32] for unit in "a1 ."]
-    texts = [context.format(text) for text in (*named, *runs) for context in _CONTEXTS]
+    texts = [context.format(text) for text in (*named, *runs, *_SPACES) for context in _CONTEXTS]
     return list(filter(is_text, dict.fromkeys([*texts, *_rare_characters()])))
 
 

@@ -99,9 +99,10 @@ def added_ids(document: Json) -> tuple[list[int], list[int]]:
     after: list[Any] = []
     for step in steps(document.get("post_processor")):
         try:
-            if step.get("type") in ("BertProcessing", "RobertaProcessing"):
+            # The library knows a step by its fields, whatever its `type` says.
+            if "cls" in step and "sep" in step:
                 before, after = [step["cls"][1], *before], [*after, step["sep"][1]]
-            elif step.get("type") == "TemplateProcessing":
+            elif "single" in step:
                 side = before
                 for piece in step["single"]:
                     if "Sequence" in piece or "seq" in piece:

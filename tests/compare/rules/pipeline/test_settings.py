@@ -72,3 +72,19 @@ def test_a_wrong_number_that_changes_no_id_does_not_fail_a_comparison(plant):
 def test_a_change_to_a_token_that_the_runtime_ignores_does_not_fail(plant):
     planted = plant.gguf("spm", tokens=replacing({id_of("spm", "<0x48>"): "<0x48"}))
     assert tokcheck.compare(healthy("spm", "gguf"), planted).ok
+
+
+def test_an_entry_that_only_the_side_files_still_hold(plant):
+    planted = plant.json("wordpiece", lambda document: document["added_tokens"].pop(), "folder")
+    assert problems(tokcheck.compare(healthy("wordpiece"), planted)) == [("added-entry-mismatch", "warning")]
+    assert problems(tokcheck.compare(planted, healthy("wordpiece"))) == []
+
+
+def test_a_post_processor_is_known_by_its_fields(plant):
+    planted = plant.json("wordpiece", lambda document: document["post_processor"].pop("type"))
+    assert "add-bos-mismatch" not in rules_of(tokcheck.compare(healthy("wordpiece", "json"), planted))
+
+
+def test_a_flag_that_only_transformers_4_follows(plant):
+    planted = plant.folder("spm", {"tokenizer_config.json": updating(add_bos_token=False)})
+    assert problems(tokcheck.compare(healthy("spm"), planted)) == [("class-setting-mismatch", "warning")]

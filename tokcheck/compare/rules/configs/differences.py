@@ -192,7 +192,7 @@ def id_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
     # An id that only the candidate has is taken for a default that saving wrote out.
     for key, old in expected.items():
         new = found.get(key)
-        if (new and new.ids == old.ids) or old.name in reported or (old.stem == "eos" and not has_own_stops):
+        if (new and new.ids == old.ids) or old.name in reported or (new and old.stem == "eos" and not has_own_stops):
             continue
         stops = {i for claim in claims.id_claims(reference, "eos")[:1] for i in claim.value}
         if new and old.stem == "eos" and set(old.ids) <= set(new.ids) <= stops:

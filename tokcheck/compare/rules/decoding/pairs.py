@@ -46,7 +46,7 @@ def pair_encoding_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A pair of texts gets other special tokens than in the reference, or a text gets other type ids.
 
     Harm: a reranker or another classifier of pairs cannot tell its two texts apart as it did in training. This is an
-    error for an encoder, and a note for a model that only continues text. A GGUF is judged only if it is a reranker.
+    error for an encoder, and a warning for a model that only continues text. A GGUF is judged only if it is a reranker.
     Example: a post-processor that gives type id 0 to the second text of a BERT pair.
     Fix: copy the reference's post-processor (safe), where both sides have a tokenizer.json.
     """
@@ -107,7 +107,7 @@ def _shown(result: Joined | Failed, what: str) -> str:
 def _severity(reference: Model, candidate: Model, what: str) -> Severity:
     purposes = {reference.purpose, candidate.purpose}
     if purposes & {Purpose.DECODER, Purpose.BASE, Purpose.SPEECH}:
-        return "note"
+        return "warning" if reference.traits.stores_pipeline and candidate.traits.stores_pipeline else "note"
     if what == "type ids" and (config := reference.artifact.document(CONFIG)):
         types = config.get("type_vocab_size")
         if not (isinstance(types, int) and types > 1):

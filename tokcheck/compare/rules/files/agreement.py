@@ -108,11 +108,16 @@ def added_tokens_disagree(model: Model) -> Iterator[Fault]:
             notes=list(wrong.values())[:SAMPLE_COUNT],
             subjects=frozenset(wrong),
             assumes_complete=not is_written_out(folder),
+            is_harmless_beside=lambda other: all(_has_one_id(it.value["content"], model, other) for it in listed),
         )
     elif is_written_out(folder) and (ids := [claim.value["id"] for claim in listed if _flags_differ(model, claim)]):
         message = f"other flags than in {folder.main_file} for {listing(map(model.describe, ids))}"
         advice = "transformers follows these, and `tokenizers` the others: make them equal"
         yield Fault(message, listed[0].location, "warning", help=advice, subjects=frozenset(ids), is_guess=True)
+
+
+def _has_one_id(text: str, one: Model, other: Model) -> bool:
+    return text in one.vocab.index and one.vocab.find(text) == other.vocab.find(text)
 
 
 def _flags_differ(model: Model, claim: Claim) -> bool:

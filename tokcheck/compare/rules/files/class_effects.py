@@ -33,6 +33,8 @@ from tokcheck.runtimes.transformers.classes import class_under, sentinels, token
 
 SPACE_KEYS = ("legacy", "add_prefix_space")
 _SPLIT_KEY = "split_special_tokens"
+# What the rules about BOS and EOS call these keys' faults.
+_FLAG_SUBJECTS = {"add_bos_token": "add_bos", "add_eos_token": "add_eos"}
 _ABSENT = object()
 _LONGEST_PROOF = 40
 # These are tried first, so that the proof is a text that a user would write.
@@ -69,6 +71,7 @@ def changed_settings(comparison: Comparison) -> list[tuple[str, Fault]]:
 def _places() -> list[Location]:
     options = {key for major in MAJORS for it in release(major).classes.values() for key in it.get("options", ())}
     keys = ["tokenizer_class", *SPACE_KEYS, *sorted(options - {*SPACE_KEYS, "charsmap"}), "extra_ids", _SPLIT_KEY]
+    keys += _FLAG_SUBJECTS
     in_config = [Location(key, CONFIG) for key in ("tokenizer_class", "model_type")]
     return [*(Location(key, TOKENIZER_CONFIG) for key in keys), *in_config]
 
@@ -119,7 +122,8 @@ def _choices(folder: Artifact, major: Major) -> tuple[Any, ...]:
     """The class and what it is given. A class whose code was not recorded may read any of the keys."""
     chosen = class_under(folder, major)
     if chosen is None or chosen.kind in ("python", "unknown") or claims.own_tokenizer_class(folder):
-        places = (place for place in _places() if place.key not in ("tokenizer_class", "model_type", _SPLIT_KEY))
+        judged_elsewhere = ("tokenizer_class", "model_type", _SPLIT_KEY, *_FLAG_SUBJECTS)
+        places = (place for place in _places() if place.key not in judged_elsewhere)
         return chosen and chosen.name, [_value(folder, place) for place in places]
     # Version 4 reads `legacy` when it converts a SentencePiece model.
     legacy = chosen.converts_for_prefix and folder.document(TOKENIZER_CONFIG).get("legacy") is not False
@@ -191,7 +195,8 @@ def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) 
     reference, candidate = comparison.reference.artifact, comparison.candidate.artifact
     expected, found = _value(reference, place), _value(candidate, place)
     change = f"{place.key} is {_spelled(found)} here and {_spelled(expected)} in the reference"
-    subjects = [place.key, "add_space_prefix", "prefix_scheme"] if place.key in SPACE_KEYS else [place.key]
+    subjects = [_FLAG_SUBJECTS.get(place.key, place.key)]
+    subjects += ["add_space_prefix", "prefix_scheme"] if place.key in SPACE_KEYS else []
     if place.key == "tokenizer_class" and tokenizer_class(candidate) == GENERIC:
         # `needs-transformers-5` says that version 4 does not know this name, and how to mend that.
         effects = [effect for effect in effects if effect.major == 5]

@@ -1,4 +1,4 @@
-"""The tokenizer files of a folder that transformers does not use, and other tools do."""
+"""What other programs get from a folder's tokenizer files, where transformers does not notice a difference."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.probes.for_pair import in_contexts
 from tokcheck.compare.rule import Fault, Named, Stage, rule
 from tokcheck.compare.runner import run_rules
-from tokcheck.model.display import SAMPLE_COUNT
+from tokcheck.model.display import SAMPLE_COUNT, listing
 from tokcheck.runtimes.registry import resolve
+from tokcheck.runtimes.runtime import Model
+
+_MOST_TRIED = 32
 
 
 @rule(Stage.DECODING, needs=[needs.FOLDER], may_drift=True)
@@ -41,3 +45,38 @@ def second_tokenizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
             subjects=[Named("file", file)],
             verdict="equivalent",
         )
+
+
+@rule(Stage.DECODING, needs=[needs.TOKENIZER_JSON, needs.encoder], may_drift=True)
+def added_entry_mismatch(comparison: Comparison) -> Iterator[Fault]:
+    """An entry of tokenizer.json's `added_tokens` differs, and it shows only in programs that read that file alone.
+
+    Harm: transformers mends the entry from the side files. `tokenizers`, and servers built on it, split the token or
+    print it differently.
+    Example: `</s>` dropped from `added_tokens`, and still listed in tokenizer_config.json.
+    Fix: copy the reference's entry.
+    """
+    reference, candidate = (resolve(model.artifact.main) for model in (comparison.reference, comparison.repaired))
+    one, other = reference.vocab, candidate.vocab
+    ids = [
+        i
+        for i in reference.whole_ids
+        if candidate.text_of(i) == one.texts[i]
+        and (one.kinds[i], one.matching.get(i)) != (other.kinds[i], other.matching.get(i))
+    ]
+    if ids := [i for i in ids[:_MOST_TRIED] if _behaviour(reference, i) != _behaviour(candidate, i)]:
+        yield Fault(
+            f"programs that read tokenizer.json alone match or print {listing(map(candidate.describe, ids))} "
+            "differently than in the reference",
+            comparison.candidate.locate("kinds"),
+            "warning",
+            help="copy these entries of `added_tokens` from the reference",
+            evidence={"ids": ids},
+            subjects=ids,
+            verdict="different",
+        )
+
+
+def _behaviour(model: Model, token_id: int) -> list[object]:
+    texts = in_contexts([model.text_of(token_id)])
+    return [model.encode_many(texts), *(model.decode_many([[token_id]], skip) for skip in (False, True))]

@@ -100,7 +100,13 @@ def post_processor_stale(model: Model) -> Iterator[Fault]:
             help="take the ids from the vocabulary" if is_mended else "name tokens that the vocabulary has",
             subjects=["post-processor"],
             edits=[_key_edit(model, "post_processor", processor)] if is_mended else [],
+            is_harmless_beside=lambda other: _ids_stored_in(other) == _ids_stored_in(model),
         )
+
+
+def _ids_stored_in(model: Model) -> list[Any]:
+    processor = model.artifact.main.content.get("post_processor") if model.traits.stores_pipeline else None
+    return [holder[place] for _, holder, place in _stored_ids(processor)]
 
 
 def _severity_of_limit(model: Model) -> Severity:

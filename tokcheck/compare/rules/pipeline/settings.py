@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tokcheck.compare.comparison import Comparison
@@ -114,26 +114,38 @@ def length_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
+def _unseen_effect(difference: FieldDifference) -> str | None:
+    """What a difference can do although no probe shows it."""
+    expected, found = difference.expected, difference.found
+    if difference.key.endswith("precompiled_charsmap") and ABSENT not in (expected, found):
+        return "rare characters may be normalized differently, or the tokenizer may not load"
+    are_steps = isinstance(expected, Mapping) and isinstance(found, Mapping)
+    is_renamed = are_steps and {**expected, "type": None} == {**found, "type": None}
+    if is_renamed or (difference.path[-1] == "type" and found is ABSENT):
+        return "transformers 5 and other readers that go by a step's `type` may build another pipeline"
+    return _UNSEEN_EFFECTS.get(difference.key)
+
+
 @rule(Stage.PIPELINE)
 def tokenizer_field_differs(comparison: Comparison) -> Iterator[Fault]:
     """A field of the tokenizer file differs from the reference's, and no probe shows an effect.
 
     Harm: probably none, so this is a note. The pair is not called identical, since some other text may show one. It is
-    a warning for the few keys of a GGUF that llama.cpp acts on outside its tokenizer.
+    a warning where probes cannot tell: a character map, a step's `type`, and keys that llama.cpp uses elsewhere.
     Example: a key that a fork of llama.cpp reads, or a step that tokcheck's version of `tokenizers` ignores.
     Fix: none automatic.
     """
     differences = _differences(comparison)
-    for difference in (difference for difference in differences if difference.key in _UNSEEN_EFFECTS):
+    for difference in filter(_unseen_effect, differences):
         yield Fault(
-            f"{_UNSEEN_EFFECTS[difference.key]}, because {difference}",
+            f"{_unseen_effect(difference)}, because {difference}",
             _location(comparison, difference),
             "warning",
             help="copy the reference's value",
             subjects=[difference.key],
             verdict="equivalent",
         )
-    if rest := [difference for difference in differences if difference.key not in _UNSEEN_EFFECTS]:
+    if rest := [difference for difference in differences if not _unseen_effect(difference)]:
         effect = "with no effect on the ids of any probe" if comparison.can_encode else "and no probe could be tried"
         yield Fault(
             f"the tokenizer differs in {count(rest, 'more field')}, {effect}",

@@ -139,6 +139,7 @@ def eos_appended(model: Model) -> Iterator[Fault]:
             edits=[
                 Edit("add_eos", False, model.text_of(model.id_of("eos")), safe=is_certain and _chats_with_eos(model))
             ],
+            is_harmless_beside=lambda other: other.adds("eos") and not other.purpose.may_continue_text,
         )
 
 

@@ -89,7 +89,8 @@ def _too_few_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
 
 
 def _is_role_used(model: Model, role: str) -> bool:
-    return role in ("eos", "eot", "eom") or (role == "bos" and model.adds("bos"))
+    is_stop = role in ("eos", "eot", "eom") and model.pipeline.algorithm != "wordpiece"
+    return is_stop or (role == "bos" and model.adds("bos"))
 
 
 @rule(Stage.IDS, needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG], reads="keys")
