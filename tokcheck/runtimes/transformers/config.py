@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
+from tokcheck.knowledge.configs import config_facts
 from tokcheck.knowledge.families import BY_MODEL_TYPE, Architecture
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.setting import Location, Setting
@@ -181,7 +182,7 @@ def purpose_by_configs(folder: Artifact) -> Purpose:
         return Purpose.EMBEDDING
     if any(map(_SPEECH_CLASS.search, classes)):
         return Purpose.SPEECH
-    if config.get("is_encoder_decoder"):
+    if config.get("is_encoder_decoder", str(config.get("model_type")) in config_facts()["encoder_decoders"]):
         return Purpose.ENCODER_DECODER
     if config.get("is_causal") is False:
         return Purpose.ENCODER
