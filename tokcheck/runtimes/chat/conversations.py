@@ -12,6 +12,9 @@ ANSWER = "It leaves at dawn."
 FOLLOW_UP = "And when is it back?"
 REASONING = "The timetable will tell."
 TOOL_RESULT = "Sailing at first light."
+SECOND_RESULT = "No sailing before noon."
+PREAMBLE = "Let me look that up."
+PIER = "North"
 
 _TOOL = {
     "type": "function",
@@ -26,7 +29,12 @@ _TOOL = {
     },
 }
 _CALL_ID = "call12345"  # Mistral's templates insist on nine characters
-_CALL = {"id": _CALL_ID, "type": "function", "function": {"name": "find_ferry", "arguments": {"pier": "North"}}}
+_SECOND_ID = "call67890"
+_FUNCTION = {"name": "find_ferry", "arguments": {"pier": PIER}}
+# The OpenAI API holds a call's arguments as JSON text, and transformers wants an object.
+_FUNCTION_AS_TEXT = {"name": "find_ferry", "arguments": f'{{"pier": "{PIER}"}}'}
+_CALL = {"id": _CALL_ID, "type": "function", "function": _FUNCTION}
+_SECOND_CALL = {"id": _SECOND_ID, "type": "function", "function": {**_FUNCTION, "arguments": {"pier": "South"}}}
 
 
 class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is slow to import
@@ -39,6 +47,12 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
     is_common: bool = False
     # The texts that a working template must output, in this order.
     contents: tuple[str, ...] = ()
+    # Another conversation in the form that only some clients send, or that servers rewrite before rendering.
+    is_variant: bool = False
+
+    @property
+    def has_parts(self) -> bool:
+        return any(isinstance(message.get("content"), list) for message in self.messages)
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -59,11 +73,59 @@ def _said(role: str, content: Any, **more: Any) -> dict[str, Any]:
 
 _ASKED, _ANSWERED, _ASKED_AGAIN = _said("user", QUESTION), _said("assistant", ANSWER), _said("user", FOLLOW_UP)
 _THOUGHT = _said("assistant", ANSWER, reasoning_content=REASONING, thinking=REASONING)
-_CALLED = (
-    _said("assistant", "", tool_calls=[_CALL]),
-    _said("tool", TOOL_RESULT, tool_call_id=_CALL_ID, name="find_ferry"),
-)
+_THOUGHT_IN_TEXT = _said("assistant", f"<think>\n{REASONING}\n</think>\n\n{ANSWER}")
+_RESULT = _said("tool", TOOL_RESULT, tool_call_id=_CALL_ID, name="find_ferry")
+_CALLED = (_said("assistant", "", tool_calls=[_CALL]), _RESULT)
 _THREE = (QUESTION, ANSWER, FOLLOW_UP)
+
+
+def _in_parts(message: dict[str, Any]) -> dict[str, Any]:
+    return {**message, "content": [{"type": "text", "text": message["content"]}]}
+
+
+def _variant(name: str, title: str, *messages: dict[str, Any], is_finished: bool = False) -> Conversation:
+    return Conversation(name, title, messages, not is_finished, is_variant=True)
+
+
+_VARIANTS_WITH_TOOLS = (
+    _variant(
+        "tool-call-text",
+        "a tool call whose arguments are JSON text",
+        _ASKED,
+        _said("assistant", "", tool_calls=[{**_CALL, "function": _FUNCTION_AS_TEXT}]),
+        _RESULT,
+    ),
+    _variant(
+        "tool-call-null", "a tool call with null content", _ASKED, _said("assistant", None, tool_calls=[_CALL]), _RESULT
+    ),
+    _variant(
+        "tool-call-bare", "a tool call without content", _ASKED, {"role": "assistant", "tool_calls": [_CALL]}, _RESULT
+    ),
+    _variant(
+        "tool-calls",
+        "two tool calls after some text",
+        _ASKED,
+        _said("assistant", PREAMBLE, tool_calls=[_CALL, _SECOND_CALL]),
+        _RESULT,
+        {**_RESULT, "content": SECOND_RESULT, "tool_call_id": _SECOND_ID},
+    ),
+    _variant(
+        "tool-turns",
+        "a tool call with reasoning, its answer and another question",
+        _ASKED,
+        {**_CALLED[0], "reasoning_content": REASONING, "thinking": REASONING},
+        _RESULT,
+        _ANSWERED,
+        _ASKED_AGAIN,
+    ),
+    _variant(
+        "function-call",
+        "a call in the older `function_call` form",
+        _ASKED,
+        _said("assistant", "", function_call=_FUNCTION_AS_TEXT),
+        _said("function", TOOL_RESULT, name="find_ferry"),
+    ),
+)
 
 CONVERSATIONS = {
     conversation.name: conversation
@@ -87,13 +149,22 @@ CONVERSATIONS = {
             ),
         ),
         Conversation("reasoning", "an answer with reasoning", (_ASKED, _THOUGHT), False),
-        Conversation(
-            "past-reasoning",
-            "reasoning in an earlier turn",
-            (_ASKED, _said("assistant", f"<think>\n{REASONING}\n</think>\n\n{ANSWER}"), _ASKED_AGAIN),
-        ),
+        Conversation("past-reasoning", "reasoning in an earlier turn", (_ASKED, _THOUGHT_IN_TEXT, _ASKED_AGAIN)),
         Conversation("tools", "a question with tools", (_ASKED,)).with_tools(),
         Conversation("tool-call", "a tool call", (_ASKED, *_CALLED)).with_tools(),
-        Conversation("parts", "content given as parts", (_said("user", [{"type": "text", "text": QUESTION}]),)),
+        _variant(
+            "picture", "a message with a picture", _said("user", [{"type": "image"}, *_in_parts(_ASKED)["content"]])
+        ),
+        *(conversation.with_tools() for conversation in _VARIANTS_WITH_TOOLS),
+        _variant(
+            "final-reasoning", "reasoning in the text of the final turn", _ASKED, _THOUGHT_IN_TEXT, is_finished=True
+        ),
+        _variant("past-reasoning-field", "an earlier turn with a field for reasoning", _ASKED, _THOUGHT, _ASKED_AGAIN),
+        _variant("parts", "content given as parts", _in_parts(_ASKED)),
+        _variant(
+            "parts-turns",
+            "several turns given as parts",
+            *map(_in_parts, (_said("system", SYSTEM), _ASKED, _ANSWERED, _ASKED_AGAIN)),
+        ),
     )
 }

@@ -28,8 +28,8 @@ _COUNTERPART = re.compile(r"[/\d]")
 
 # Matches a marker, or one that has lost its first or last bracket.
 _POSSIBLE_MARKER = re.compile(rf"<[|｜]\w{{2,48}}[|｜](?![>|｜])|{MARKER.pattern}|(?<![<\w|])\|\w{{2,48}}\|>")
-# These conversations are not searched: they hold our own markup, or make a template print a Python list.
-_SKIPPED_CONVERSATIONS = ("past-reasoning", "parts")
+# These conversations are not searched: they hold our own markup, or repeat another in a form that may be garbled.
+_SKIPPED_CONVERSATIONS = {"past-reasoning", *(name for name, it in CONVERSATIONS.items() if it.is_variant)}
 _MOST_MARKERS = 64
 
 _SIMILAR_ENOUGH = 0.86

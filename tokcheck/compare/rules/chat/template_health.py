@@ -146,7 +146,7 @@ def template_fails(model: Model) -> Iterator[Fault]:
 def _severity_of_failure(
     model: Model, rendered: Rendered, conversation: Conversation, failure: Failure
 ) -> Severity | None:
-    if conversation.name == "parts" or (failure.kind == "declined" and conversation.name != "question"):
+    if conversation.is_variant or (failure.kind == "declined" and conversation.name != "question"):
         return None
     if not conversation.is_common:
         return "warning" if conversation.name == "system" else "note"

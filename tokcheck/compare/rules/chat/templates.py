@@ -8,7 +8,8 @@ from typing import NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, rule
-from tokcheck.compare.rules.chat.view import chat_of, location_of, title
+from tokcheck.compare.rules.chat.garbling import garbling, loss
+from tokcheck.compare.rules.chat.view import chat_of, location_of, shared_length, takes_pictures, title
 from tokcheck.model.display import count, escape, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
@@ -34,6 +35,8 @@ class Difference(NamedTuple):
     is_extension: bool = False
     # Only a leading BOS differs, and llama.cpp adds that itself.
     is_only_bos: bool = False
+    # What the candidate's template does wrong, where that has a name.
+    harm: str | None = None
 
 
 @rule(
@@ -66,7 +69,8 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A chat template renders to other ids than the reference's.
 
     Harm: prompts are laid out unlike the training data. A template that is only reworded is a note; one that differs
-    only where the reference's fails, or by a BOS that llama.cpp adds itself, is a warning.
+    only where the reference's fails, in a form that only some clients send, or by a BOS that llama.cpp adds itself, is
+    a warning.
     Example: a GGUF that still holds the template from before the publisher corrected it.
     Fix: copy the reference's template (safe).
     """
@@ -96,9 +100,11 @@ def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendere
     if not differing:
         return _mismatch(comparison, name, "is worded differently, and gives the same ids", "note", [], False)
     if serious := [item for item in differing if not (item.is_extension or item.is_only_bos)]:
-        is_plain = any(item.conversation.name != "parts" for item in serious)
-        message = f"gives other ids than the reference's for {serious[0].conversation.title}"
-        return _mismatch(comparison, name, message, "error" if is_plain else "warning", serious)
+        serious.sort(key=lambda item: (item.conversation.is_variant, item.conversation.is_variant and not item.harm))
+        first = serious[0].conversation
+        message = f"gives other ids than the reference's for {first.title}"
+        message += f": it {harm}" if (harm := serious[0].harm) else ""
+        return _mismatch(comparison, name, message, "warning" if first.is_variant else "error", serious)
     if masked := [item for item in differing if item.is_only_bos]:
         message = "differs by a leading BOS, which llama.cpp adds itself and other programs do not"
         return _mismatch(comparison, name, message, "warning", masked)
@@ -125,20 +131,24 @@ def _mismatch(
 def differences(reference: Model, candidate: Model, expected: Rendered, found: Rendered) -> Iterator[Difference]:
     for name, conversation in CONVERSATIONS.items():
         wanted, got = expected.texts.get(name), found.texts.get(name)
-        if wanted == got:
+        if wanted == got or (name == "picture" and not takes_pictures(reference)):
             continue
         if wanted is None:
             yield Difference(conversation, ["only the reference's template fails on it"], is_extension=True)
+        elif flaw := garbling(conversation, wanted):
+            if got is not None and not garbling(conversation, got):
+                yield Difference(conversation, [f"only the reference's template {flaw}"], is_extension=True)
         elif got is None:
             failure = found.fatal or found.failures[name]
-            yield Difference(conversation, [f"it fails here: {escape(failure.message)}"])
+            yield Difference(conversation, [f"it fails here: {escape(failure.message)}"], harm="fails")
         elif not _same_ids(reference, wanted, got):
             bos = reference.text_of(reference.id_of("bos"))
             adds = adds_bos_in_chat(candidate)
             is_only_bos = (adds and wanted == bos + got and not got.startswith(bos)) or (
                 adds_bos_in_chat(reference) and got == bos + wanted and not wanted.startswith(bos)
             )
-            yield Difference(conversation, _excerpts(wanted, got), is_only_bos=is_only_bos)
+            harm = garbling(conversation, got) or loss(got, wanted)
+            yield Difference(conversation, _excerpts(wanted, got), is_only_bos=is_only_bos, harm=harm)
 
 
 def _same_ids(reference: Model, wanted: str, got: str) -> bool:
@@ -148,8 +158,7 @@ def _same_ids(reference: Model, wanted: str, got: str) -> bool:
 
 
 def _excerpts(wanted: str, got: str) -> list[str]:
-    places = range(min(len(wanted), len(got), LONGEST_PROMPT))
-    start = max(next((i for i in places if wanted[i] != got[i]), len(places)) - _CONTEXT, 0)
+    start = max(shared_length(wanted[:LONGEST_PROMPT], got) - _CONTEXT, 0)
     lead = "..." if start else ""
     return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]
 

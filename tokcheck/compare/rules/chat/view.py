@@ -10,6 +10,7 @@ from tokcheck.model.display import quote
 from tokcheck.model.setting import Location
 from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP, QUESTION
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering, render
 from tokcheck.runtimes.chat.results import Rendered
@@ -102,3 +103,15 @@ def before_answer(chat: Chat, conversation: str) -> str:
     """What the model itself must write between the generation prompt and its answer."""
     prompt, lead = chat.between("question", QUESTION), chat.between(conversation, QUESTION, ANSWER)
     return lead[len(prompt) :] if lead.startswith(prompt) else ""
+
+
+def takes_pictures(model: Model) -> bool:
+    """Whether pictures reach the template. llama.cpp puts its own marker into the text instead."""
+    config = model.artifact.document(CONFIG)
+    return any(config.get(key) for key in ("vision_config", "image_token_id", "image_token_index"))
+
+
+def shared_length(one: str, other: str) -> int:
+    """How many characters the two texts have in common at their start."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((place for place, (a, b) in pairs if a != b), min(len(one), len(other)))
