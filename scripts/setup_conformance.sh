@@ -7,6 +7,7 @@ python=${PYTHON:-python3}
 cache=${TOKCHECK_DEV_CACHE:-$HOME/.cache/tokcheck-dev}
 llama_cpp_python=0.3.38
 old_llama_build=9222
+ollama_version=0.24.0
 sdist=$cache/sdist/llama_cpp_python-$llama_cpp_python.tar.gz
 
 pip() { "$cache/venv/bin/python" -m pip -q "$@"; }
@@ -57,6 +58,15 @@ install_old_llama() {
     micromamba create -q -y -p "$cache/old-llama.cpp" --override-channels -c conda-forge "llama.cpp=$old_llama_build=cpu*"
 }
 
+install_ollama() {
+    [ -x "$cache/ollama/bin/ollama" ] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "micromamba is not installed, so the tests that need Ollama cannot run." >&2
+        return
+    fi
+    micromamba create -q -y -p "$cache/ollama" --override-channels -c conda-forge "ollama=$ollama_version=cpu*"
+}
+
 install_pipeline_tools() {
     [ -x "$cache/pipeline-tools/bin/actionlint" ] && return
     if ! command -v micromamba >/dev/null; then
@@ -73,4 +83,5 @@ build_llama_wheel
 install_packages
 install_transformers4
 install_old_llama
+install_ollama
 install_pipeline_tools

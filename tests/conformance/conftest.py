@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.conformance.real_ollama import ollama  # noqa: F401
 from tests.support import ROOT
 
 CACHE = Path(os.environ.get("TOKCHECK_DEV_CACHE") or "~/.cache/tokcheck-dev").expanduser().absolute()
@@ -82,6 +83,11 @@ def llama_source():
 def old_llama_bin():
     """The folder with conda-forge's llama-quantize, llama-tokenize and the rest."""
     return installed(CACHE / "old-llama.cpp" / "bin")
+
+
+@pytest.fixture(scope="session")
+def ollama_binary():
+    return installed(CACHE / "ollama" / "bin" / "ollama")
 
 
 @pytest.fixture(scope="session")
