@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.artifact import Format, Logged
-from tokcheck.model.display import escape
-from tokcheck.model.errors import UsageError
+from tokcheck.model.blob import MemoryBlob
+from tokcheck.model.display import escape, quote
+from tokcheck.model.errors import UnsupportedError, UsageError
 from tokcheck.model.gguf import FLAG_KEYS, MODEL_KEY, TEMPLATE_KEY
 from tokcheck.model.setting import Setting
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
-from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
+from tokcheck.readers.chat_request import read_chat_request
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
+from tokcheck.runtimes.runtime import Model
+from tokcheck.sources.local import FileBlob
+
+_SHOWN_BY_DEFAULT = ("system-turns", "turns", "question")
 
 
 def overview(model: Model) -> dict[str, Any]:
@@ -125,28 +132,50 @@ def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
 
 
 def chat(model: Model, conversation: str = "") -> dict[str, Any]:
-    """A conversation as the model receives it. The default is the longest ordinary one that the template renders."""
-    from tokcheck.runtimes.chat.prompts import prompt_ids, render
+    """A conversation as the model receives it, given by its name or by a file that holds it.
+
+    The default is the longest ordinary one that the template renders.
+    """
+    from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, prompt_ids
 
     _refuse_log(model)
-    name = model.main_template
+    runtime = model.runtime
+    wanted = [_conversation(conversation)] if conversation else [CONVERSATIONS[key] for key in _SHOWN_BY_DEFAULT]
+    name = runtime.template_for(model, wanted[0])
     if name is None:
         raise UsageError(f"{model.path} has no chat template")
-    if conversation and CONVERSATIONS[conversation].tools and TOOL_TEMPLATE in model.template_texts:
-        name = TOOL_TEMPLATE
-    rendered = render(model, name)
-    conversation = conversation or next((key for key in ("system-turns", "turns") if key in rendered.texts), "question")
-    if failure := rendered.fatal or rendered.failures.get(conversation):
-        raise UsageError(f"the chat template fails on {CONVERSATIONS[conversation].title}: {escape(failure.message)}")
-    text = rendered.texts[conversation]
+    variables = runtime.template_variables(model)
+    if conversation and conversation not in CONVERSATIONS:
+        rendered = runtime.render_conversations(model, name, variables, wanted)
+    else:
+        rendered = runtime.render(model, name, variables)
+    shown = next((it for it in wanted if it.name in rendered.texts), wanted[-1])
+    if failure := rendered.fatal or rendered.failures.get(shown.name):
+        cause = escape(failure.message)
+        raise UsageError(f"in {runtime.renderer_name}, the chat template fails on {shown.title}: {cause}")
+    if shown.name not in rendered.texts:
+        reason = escape(rendered.unknown.get(shown.name, "it does not say"))
+        raise UnsupportedError(f"what {runtime.renderer_name} makes of {shown.title} is not known: {reason}")
+    text = rendered.texts[shown.name]
+    ids = prompt_ids(model, text, LONGEST_PROMPT + 2 * len(repr(shown)))
     return {
         "path": model.path,
-        "runtime": model.runtime.name,
+        "runtime": runtime.name,
+        "renderer": runtime.renderer_name,
         "template": name,
-        "conversation": conversation,
+        "conversation": shown.name,
         "text": text,
-        "tokens": [_chat_token(model, token_id) for token_id in prompt_ids(model, text)],
+        "tokens": [_chat_token(model, token_id) for token_id in ids],
     }
+
+
+def _conversation(name_or_path: str) -> Conversation:
+    if name_or_path in CONVERSATIONS:
+        return CONVERSATIONS[name_or_path]
+    if name_or_path != "-" and not os.path.lexists(name_or_path):
+        raise UsageError(f"{quote(name_or_path, 200)} is neither a file nor a conversation: {', '.join(CONVERSATIONS)}")
+    blob = MemoryBlob("standard input", sys.stdin.buffer.read()) if name_or_path == "-" else FileBlob(name_or_path)
+    return Conversation(name_or_path, f"the conversation in {escape(blob.name)}", **read_chat_request(blob)._asdict())
 
 
 def _chat_token(model: Model, token_id: int) -> dict[str, Any]:

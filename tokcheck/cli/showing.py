@@ -23,9 +23,9 @@ def add_show_arguments(parser: argparse.ArgumentParser) -> None:
         "--chat",
         nargs="?",
         const="",
-        choices=("", *CONVERSATIONS),
         metavar="CONVERSATION",
-        help=f"print a rendered conversation with its token boundaries: {', '.join(CONVERSATIONS)}",
+        help="print a conversation as the model receives it, with its token boundaries: a JSON file with messages or "
+        f"an OpenAI request, - for standard input, or one of {', '.join(CONVERSATIONS)}",
     )
     parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print it")
 
@@ -170,6 +170,8 @@ def _describe_values(parser: argparse.ArgumentParser, rules: list[str], files: o
                 _describe_values(command, rules, files)
         elif action.dest in _RULE_OPTIONS:
             action.choices = rules
+        elif action.dest == "chat":
+            action.choices = list(CONVERSATIONS)
         elif action.metavar in _PATH_METAVARS or action.dest == "file":
             vars(action)["complete"] = files
         elif action.choices:

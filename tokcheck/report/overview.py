@@ -88,5 +88,6 @@ def render_chat(facts: Mapping[str, Any]) -> str:
     body = "".join(escape(token["piece"]) + ("\n" if token["piece"].endswith("\n") else "·") for token in tokens)
     markers = {token["id"]: token for token in tokens if token["stop"] or (token["whole"] and token["piece"].strip())}
     rows = [(str(i), quote(token["piece"]), "stop" if token["stop"] else "") for i, token in markers.items()]
-    heading = f"template {quote(facts['template'])}, {count(tokens, 'token')} by {facts['runtime']}"
+    heading = f"template {quote(facts['template'])} as {facts['renderer']} renders it, "
+    heading += f"{count(tokens, 'token')} by {facts['runtime']}"
     return "\n".join([heading, "", body[:-1], "", *table(rows), ""] if rows else [heading, "", body[:-1], ""])

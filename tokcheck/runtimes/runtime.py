@@ -20,6 +20,7 @@ from tokcheck.model.setting import ENDS, End, Location, Role, Setting
 from tokcheck.model.tensor_edit import SetValues
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.rendering import render_template
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.network.config import ModelConfig
@@ -156,7 +157,26 @@ class Runtime(ABC):
 
     def render(self, model: Model, name: str, variables: Mapping[str, str]) -> Rendered:
         """The template of that name, over every conversation in `chat.conversations`."""
-        return render_template(model.template_texts[name], variables, with_tools=name == TOOL_TEMPLATE)
+        tried = [it.with_tools() if name == TOOL_TEMPLATE else it for it in CONVERSATIONS.values()]
+        return self.render_conversations(model, name, variables, tried)
+
+    def render_conversations(
+        self, model: Model, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
+    ) -> Rendered:
+        """The prompts that this runtime makes of these conversations, which may be the user's own.
+
+        One whose prompt cannot be had exactly goes into `Rendered.unknown`. If none can, raise `UnsupportedError`.
+        """
+        return render_template(model.template_texts[name], variables, conversations)
+
+    def template_for(self, model: Model, conversation: Conversation) -> str | None:
+        """The name of the template that serves this conversation. None if the runtime would refuse to chat."""
+        return TOOL_TEMPLATE if conversation.tools and TOOL_TEMPLATE in model.template_texts else model.main_template
+
+    @property
+    def renderer_name(self) -> str:
+        """Whose way of rendering `render_conversations` follows."""
+        return self.name
 
     def purpose(self, model: Model) -> Purpose:
         return purpose_by_name(PurePath(model.path).name) or Purpose.UNKNOWN

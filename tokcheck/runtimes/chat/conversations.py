@@ -49,6 +49,8 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
     contents: tuple[str, ...] = ()
     # Another conversation in the form that only some clients send, or that servers rewrite before rendering.
     is_variant: bool = False
+    # More variables for the template, as a request's `chat_template_kwargs` gives them.
+    template_arguments: dict[str, Any] | None = None
 
     @property
     def has_parts(self) -> bool:
@@ -61,10 +63,11 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
             "tools": deepcopy(list(self.tools)) or None,
             "documents": None,
             "add_generation_prompt": self.add_generation_prompt,
+            **deepcopy(self.template_arguments or {}),
         }
 
     def with_tools(self) -> Conversation:
-        return self._replace(tools=(_TOOL,))
+        return self._replace(tools=self.tools or (_TOOL,))
 
 
 def _said(role: str, content: Any, **more: Any) -> dict[str, Any]:

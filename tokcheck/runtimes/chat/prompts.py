@@ -35,9 +35,9 @@ def render_each(model: Model, tokens: Mapping[str, str] | None = None) -> Iterat
         yield name, rendered
 
 
-def encode_rendering(model: Model, text: str) -> list[int]:
+def encode_rendering(model: Model, text: str, longest: int = LONGEST_PROMPT) -> list[int]:
     """Encodes a rendered chat, without adding BOS or EOS."""
-    if len(text) > LONGEST_PROMPT:
+    if len(text) > longest:
         raise UnsupportedError(f"the chat template writes {len(text):,} characters for a short conversation")
     ids = model.encode(text)
     if ids is None:
@@ -49,7 +49,7 @@ def adds_bos_in_chat(model: Model) -> bool:
     return model.traits.adds_tokens_to_chats and model.adds("bos") and model.id_of("bos") is not None
 
 
-def prompt_ids(model: Model, text: str) -> list[int]:
+def prompt_ids(model: Model, text: str, longest: int = LONGEST_PROMPT) -> list[int]:
     """The ids that the model receives for a rendered chat.
 
     A runtime that adds its own BOS or EOS first removes one from the very start or end of the text.
@@ -61,7 +61,7 @@ def prompt_ids(model: Model, text: str) -> list[int]:
         before, text = [bos], text.removeprefix(model.text_of(bos))
     if model.traits.adds_tokens_to_chats and model.adds("eos") and eos is not None:
         after, text = [eos], text.removesuffix(model.text_of(eos))
-    return [*before, *encode_rendering(model, text), *after]
+    return [*before, *encode_rendering(model, text, longest), *after]
 
 
 def leading_bos(model: Model, text: str) -> int:

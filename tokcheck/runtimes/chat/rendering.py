@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
 from tokcheck.model.limits import MAX_RENDER_SECONDS, MAX_TEXT_BYTES, MIB
+from tokcheck.runtimes.chat.conversations import Conversation
 from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Failure, Rendered
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
 
@@ -16,17 +17,17 @@ def start_renderer() -> None:
     _renderer()
 
 
-def render_template(source: str, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
-    """Renders a template over every conversation. `tokens` holds the variables such as `bos_token`."""
+def render_template(source: str, tokens: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:
+    """Renders as transformers does. `tokens` holds the variables such as `bos_token`."""
     if len(source.encode("utf-8", "replace")) > MAX_TEXT_BYTES:
         return Rendered(fatal=Failure("runaway", f"is longer than {MAX_TEXT_BYTES // MIB} MiB"))
     known = _renderings_of(source)
     # Leaving out what the template never mentions lets a folder and its GGUFs share one rendering.
     used = {variable: text for variable, text in tokens.items() if variable in source}
-    key = (with_tools, *sorted(used.items()))
+    key = (repr(conversations), *sorted(used.items()))
     if key not in known:
         hopeless = (rendered for rendered in known.values() if rendered.fatal)
-        known[key] = next(hopeless, None) or _render_in_child(source, used, with_tools)
+        known[key] = next(hopeless, None) or _render_in_child(source, used, conversations)
     return known[key]
 
 
@@ -40,9 +41,9 @@ def _renderer() -> Remote:
     return Remote("template", "tokcheck.runtimes.chat.sandbox:Renderer")
 
 
-def _render_in_child(source: str, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
+def _render_in_child(source: str, tokens: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:
     try:
-        rendered: Rendered = _renderer().call("render", source, tokens, with_tools, allowance=RENDER_ALLOWANCE)
+        rendered: Rendered = _renderer().call("render", source, tokens, conversations, allowance=RENDER_ALLOWANCE)
     except WorkerDiedError as error:
         reason = f"does not finish within {MAX_RENDER_SECONDS:g} s" if error.timed_out else "makes Python crash"
         return Rendered(fatal=Failure("runaway", reason), seconds=MAX_RENDER_SECONDS)

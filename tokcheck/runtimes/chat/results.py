@@ -24,7 +24,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Rendered:
-    """One template over all conversations, which are keyed by name."""
+    """One template over some conversations, which are keyed by name."""
 
     texts: Mapping[str, str] = field(default_factory=dict)
     failures: Mapping[str, Failure] = field(default_factory=dict)
@@ -35,3 +35,5 @@ class Rendered:
     # The template renders only when it is given tools, so every conversation was rendered with them.
     needs_tools: bool = False
     seconds: float = 0.0
+    # Why the prompt of a conversation cannot be known. Such a conversation has neither a text nor a failure.
+    unknown: Mapping[str, str] = field(default_factory=dict)

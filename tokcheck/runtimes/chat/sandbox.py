@@ -6,7 +6,7 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn
@@ -58,14 +58,14 @@ class Renderer:
     def __init__(self) -> None:
         self._is_memory_short = is_memory_short(RENDER_ALLOWANCE)
         # An exception during rendering is blamed on the template, so first make sure that the sandbox itself works.
-        rendered = self.render(_SOUND_TEMPLATE, {}, False)
+        rendered = self.render(_SOUND_TEMPLATE, {}, [CONVERSATIONS["turns"]])
         if failure := rendered.fatal or next(iter(rendered.failures.values()), None):
             raise WorkerError(f"the installed Jinja fails on a template that is known to be sound: {failure.message}")
 
-    def render(self, source: str, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
+    def render(self, source: str, tokens: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:
         started, sandbox = time.process_time(), Sandbox()
         try:
-            rendered = _render_with_tools_if_needed(_compile(sandbox, source), tokens, with_tools)
+            rendered = _render_with_tools_if_needed(_compile(sandbox, source), tokens, conversations)
         except _NotCompiledError as error:
             rendered = Rendered(fatal=_failure("syntax", str(error)))
         except tuple(_RUNAWAYS) as error:
@@ -90,20 +90,23 @@ def _compile(sandbox: Sandbox, source: str) -> Template:
         raise _NotCompiledError(str(error)) from None
 
 
-def _render_with_tools_if_needed(template: Template, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
-    rendered = _render_all(template, tokens, with_tools)
+def _render_with_tools_if_needed(
+    template: Template, tokens: Mapping[str, str], conversations: Sequence[Conversation]
+) -> Rendered:
+    rendered = _render_all(template, tokens, conversations)
     if "question" in rendered.failures and "tools" in rendered.texts:
-        return replace(_render_all(template, tokens, True), needs_tools=True)
+        return replace(_render_all(template, tokens, [it.with_tools() for it in conversations]), needs_tools=True)
     return rendered
 
 
-def _render_all(template: Template, tokens: Mapping[str, str], with_tools: bool) -> Rendered:
+def _render_all(template: Template, tokens: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:
     texts: dict[str, str] = {}
     failures: dict[str, Failure] = {}
-    for name, conversation in CONVERSATIONS.items():
+    for conversation in conversations:
+        name = conversation.name
         room = MAX_RENDER_BYTES - sum(map(len, texts.values()))
         try:
-            texts[name] = _render_one(template, conversation.with_tools() if with_tools else conversation, tokens, room)
+            texts[name] = _render_one(template, conversation, tokens, room)
         except (*_RUNAWAYS, ImportError):
             raise
         except DeclinedError as error:

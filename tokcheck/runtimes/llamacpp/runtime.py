@@ -21,6 +21,7 @@ from tokcheck.model.vocab import Matching, Vocab, first_ids
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.readers.gguf_shards import shard_count, shards_of
 from tokcheck.runtimes import runtime
+from tokcheck.runtimes.chat.conversations import Conversation
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
 from tokcheck.runtimes.child.worker import WorkerDiedError
@@ -217,10 +218,12 @@ class LlamaCpp(Runtime):
     def is_built_in_format(self, template: str) -> bool:
         return template in BUILT_IN
 
-    def render(self, model: Model, name: str, variables: Mapping[str, str]) -> Rendered:
+    def render_conversations(
+        self, model: Model, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
+    ) -> Rendered:
         if self.is_built_in_format(text := model.template_texts[name]):
             raise UnsupportedError(f"the chat template is llama.cpp's built-in format `{text}`, which is not rendered")
-        return super().render(model, name, variables)
+        return super().render_conversations(model, name, variables, conversations)
 
     def purpose(self, model: Model) -> Purpose:
         return refined_by_name(

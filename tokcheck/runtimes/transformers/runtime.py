@@ -100,6 +100,10 @@ class Transformers(Runtime):
     def run_for_real(self, model: Model, path: str) -> Model:
         return replace(model, runtime=_RealTransformers(self._main, path), refusals=())
 
+    @property
+    def renderer_name(self) -> str:
+        return "transformers"
+
     def template_variables(self, model: Model) -> dict[str, str]:
         extra = model.artifact.document(names.TOKENIZER_CONFIG).get("extra_special_tokens")
         found = {key: claims.token_text(value) for key, value in extra.items()} if isinstance(extra, Mapping) else {}
