@@ -53,9 +53,9 @@ def modelfile(folder, gguf=HEALTHY, template=CHATML, stops=USUAL_STOPS):
     ("template", "expected"),
     [
         (CHATML, []),
-        (None, [("ollama-template-missing", "warning")]),
+        (None, []),
         ("{{ .Prompt }}", [("ollama-template-missing", "error")]),
-        ("[INST] {{ .Prompt }} [/INST]", [("ollama-template-mismatch", "error")]),
+        ("[INST] {{ .System }} {{ .Prompt }} [/INST]", [("ollama-template-mismatch", "error")]),
         (CHANNELLED, [("ollama-template-mismatch", "error")]),
     ],
 )
@@ -70,16 +70,26 @@ def test_a_base_model_needs_no_template(tmp_path):
 
 def test_a_stop_that_the_model_writes_first_is_an_error(tmp_path):
     gguf = rewrite_gguf(HEALTHY, tmp_path / "m.gguf", {"tokenizer.chat_template": CHANNELLED})
-    assert problems(tokcheck.check(modelfile(tmp_path, gguf))) == []
-    report = tokcheck.check(modelfile(tmp_path, gguf, stops=[*USUAL_STOPS, "<|reserved_0|>"]))
+    template = CHATML.replace("{{ .Content }}", '{{ if eq .Role "assistant" }}<|reserved_0|>{{ end }}{{ .Content }}')
+    assert problems(tokcheck.check(modelfile(tmp_path, gguf, template))) == []
+    report = tokcheck.check(modelfile(tmp_path, gguf, template, [*USUAL_STOPS, "<|reserved_0|>"]))
     assert problems(report) == [("ollama-stop-too-early", "error")]
 
 
-def test_a_stop_string_stands_in_for_a_stop_token(tmp_path):
+def test_a_stop_string_does_not_stand_in_for_a_control_token(tmp_path):
     changes = {"tokenizer.chat_template": lambda old: old.replace("<|im_end|>", "<|reserved_0|>")}
     gguf, template = rewrite_gguf(HEALTHY, tmp_path / "m.gguf", changes), CHATML.replace("im_end", "reserved_0")
     assert problems(tokcheck.check(modelfile(tmp_path, gguf, template, []))) == [("turn-end-not-stop", "error")]
-    assert problems(tokcheck.check(modelfile(tmp_path, gguf, template, ["<|reserved_0|>"]))) == []
+    report = tokcheck.check(modelfile(tmp_path, gguf, template, ["<|reserved_0|>"]))
+    assert problems(report) == [("turn-end-not-stop", "error")]
+    assert "only in Ollama before 0.30" in report.findings[0].evidence["notes"][-1]
+
+
+def test_a_stop_string_ends_a_turn_in_plain_text(tmp_path):
+    changes = {"tokenizer.chat_template": lambda old: old.replace("<|im_end|>", "END")}
+    gguf, template = rewrite_gguf(HEALTHY, tmp_path / "m.gguf", changes), CHATML.replace("<|im_end|>", "END")
+    assert problems(tokcheck.check(modelfile(tmp_path, gguf, template, []))) == [("turn-end-not-stop", "error")]
+    assert problems(tokcheck.check(modelfile(tmp_path, gguf, template, ["END"]))) == []
 
 
 @pytest.mark.parametrize(
@@ -130,8 +140,13 @@ def test_fix_writes_a_gguf_and_a_modelfile_and_leaves_the_store_alone(store, tmp
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_modelfile_saved_on_windows(tmp_path, encoding):
     path = modelfile(tmp_path)
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    text = path.read_text()
+    path.write_bytes(text.replace("\n", "\r\n").replace(CHATML.replace("\n", "\r\n"), CHATML).encode(encoding))
     assert problems(tokcheck.check(path)) == []
+    path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert problems(tokcheck.compare(FIXTURES / "bpe", path)) == [("ollama-template-crlf", "error")]
+    assert tokcheck.fix(path, output=tmp_path / "fixed.gguf").ok
+    assert CHATML.encode() in (tmp_path / "fixed.Modelfile").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from tokcheck.compare.ledger import Entry, Ledger
-from tokcheck.compare.needs import MODEL, Gap, Sides, Unmet, first_unmet, purpose_unmet
-from tokcheck.compare.rule import Fault, Rule, UncheckedError
+from tokcheck.compare.needs import CANDIDATE, MODEL, Gap, Sides, Unmet, first_unmet, purpose_unmet
+from tokcheck.compare.reach import within_reach
+from tokcheck.compare.rule import Fault, Rule, Stage, UncheckedError
 from tokcheck.compare.rules.files.loading import load_refused
 from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
@@ -37,7 +38,7 @@ def faults_of(
             if doubt := fault.assumes_complete and _incomplete(sides):
                 on_skip(doubt)
             else:
-                faults.append(fault)
+                faults += within_reach(rule, fault, sides.get(CANDIDATE) or sides[name])
     except (UncheckedError, EncodeError, UnsupportedError) as error:
         on_skip(Unmet(str(error)))
     return faults
@@ -49,6 +50,10 @@ def _not_requested(rule: Rule, run: Run) -> Unmet | None:
 
 
 def _not_shown(rule: Rule, sides: Sides) -> Unmet | None:
+    if rule.stage in (Stage.ARCHITECTURE, Stage.WEIGHTS) and rule.reads:
+        for reason in filter(None, (model.unknown_network for model in sides.values())):
+            unmet = first_unmet(rule.needs, sides)
+            return unmet if unmet and unmet.gap is not Gap.UNKNOWN else Unmet(reason)
     partials = (model.partial for model in sides.values() if model.partial)
     return next((Unmet(it.reason) for it in partials if rule.reads and rule.reads not in it.shows), None)
 

@@ -13,6 +13,7 @@ from tokcheck.model.artifact import Artifact
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import Field, GgufType
+from tokcheck.model.ollama import RENDERER, TEMPLATE
 from tokcheck.model.setting import Role
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
@@ -30,6 +31,8 @@ _TEMPLATE_NAMES_KEY = "tokenizer.chat_templates"
 def edit_gguf(model: Model, edit: Edit) -> Artifact | None:
     if edit.setting == "modelfile":
         return replace(model.artifact, modelfile=edit.value)
+    if edit.setting == "template" and edit.key in (TEMPLATE, RENDERER) and model.artifact.modelfile:
+        return replace(model.artifact, modelfile=model.artifact.modelfile.with_value(edit.key, edit.value))
     changes = _changes(model, edit)
     if changes is None:
         return None
@@ -99,7 +102,7 @@ def _stops(model: Model, edit: Edit) -> Changes:
 def _template(model: Model, edit: Edit) -> Changes:
     changes: Changes = {template_key(edit.key): None if edit.value is None else Field(GgufType.STRING, edit.value)}
     if edit.key != DEFAULT_TEMPLATE:
-        names = [name for name in model.templates or () if name not in (DEFAULT_TEMPLATE, edit.key)]
+        names = [name for name in model.templates or () if name not in (DEFAULT_TEMPLATE, TEMPLATE, RENDERER, edit.key)]
         names += [] if edit.value is None else [edit.key]
         if set(names) != set(model.artifact.content.value(_TEMPLATE_NAMES_KEY, list) or ()):
             changes[_TEMPLATE_NAMES_KEY] = _array(GgufType.STRING, names) if names else None

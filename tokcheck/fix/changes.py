@@ -40,6 +40,8 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
         yield from _in_metadata(before.content.metadata, after.content.metadata)
         if before.modelfile and after.modelfile:
             yield from _in_value("PARAMETER stop", before.modelfile.stops, after.modelfile.stops)
+            for name in ("TEMPLATE", "RENDERER"):
+                yield from _in_value(name, before.modelfile.last(name), after.modelfile.last(name))
     elif before.format is Format.FOLDER:
         files = [(name, _in_artifact(before.parts[name], part)) for name, part in after.parts.items()]
         for name in {**before.documents, **after.documents}:

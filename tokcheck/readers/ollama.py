@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -26,14 +27,15 @@ _LAYER = "application/vnd.ollama.image."
 _TEXT_LAYERS = {"template": "TEMPLATE", "prompt": "TEMPLATE", "system": "SYSTEM", "license": "LICENSE"}
 _FILE_LAYERS = {"projector": "FROM", "adapter": "ADAPTER", "draft": "DRAFT"}
 
+_UNPRINTABLE = ("Cc", "Cf", "Co", "Zs", "Zl", "Zp")
 _NAMES = "FROM|TEMPLATE|SYSTEM|PARAMETER|ADAPTER|DRAFT|LICENSE|MESSAGE|RENDERER|PARSER|REQUIRES"
 _WITH_KEY = ("PARAMETER", "MESSAGE")
-_BLANK = re.compile(r"\s*(?:#[^\n]*\s*)*")
+_BLANK = re.compile(r"\s*(?:#[^\r\n]*\s*)*")
 _COMMAND = re.compile(rf"(?i)({_NAMES})[ \t]+")
 _KEY = re.compile(r"(\w+)[ \t]+")
-_BARE = re.compile(r"[^\n]*")
+_BARE = re.compile(r"[^\r\n]*")
 # A quoted value may hold quotes, so only a quote at the end of a line closes it.
-_CLOSING = {quotes: re.compile(rf"{quotes}[ \t]*(?=\n|\Z)") for quotes in ('"""', '"')}
+_CLOSING = {quotes: re.compile(rf"{quotes}[ \t]*(?=[\r\n]|\Z)") for quotes in ('"""', '"')}
 
 
 def read_stored(name: str, run: Run | None = None) -> Artifact:
@@ -51,7 +53,7 @@ def read_stored(name: str, run: Run | None = None) -> Artifact:
     model = next((blob for kind, blob in blobs if kind == "model"), None)
     if model is None:
         raise ReadError(shown, "it has no GGUF layer; it may be a cloud or a safetensors model")
-    return replace(_read_gguf(model, run), path=shown, modelfile=Modelfile(tuple(commands)))
+    return replace(_read_gguf(model, run), path=shown, modelfile=Modelfile(tuple(commands), is_stored=True))
 
 
 def _commands(kind: str, blob: FileBlob) -> Iterator[Command]:
@@ -75,7 +77,8 @@ def read_modelfile(blob: Blob, run: Run | None = None) -> Artifact:
     if blob.local_path is None:
         raise ReadError(blob.name, "a Modelfile names other files, so it must be on this computer")
     folder, model, commands = os.path.dirname(blob.name), None, []
-    for command in parse_modelfile(read_text(blob, 16 * limits.MAX_TEXT_BYTES).value, blob.name):
+    text = read_text(blob, 16 * limits.MAX_TEXT_BYTES, keep_line_ends=True).value  # as Ollama keeps them
+    for command in parse_modelfile(text, blob.name):
         if command.name == "FROM":
             found = _read_from(command.value, folder, blob.name, run)
             if model is None and not accessory_kind(found):
@@ -83,10 +86,18 @@ def read_modelfile(blob: Blob, run: Run | None = None) -> Artifact:
                 continue
         if command.name in _FILE_LAYERS.values():
             command = replace(command, value=os.path.abspath(_beside(folder, command.value)))
+        else:
+            command = replace(command, value=_printable(command.value))
         commands.append(command)
     if model is None:
         raise ReadError(blob.name, "the Modelfile has no FROM line that names a model")
     return replace(model, path=blob.name, modelfile=Modelfile(tuple(commands)).over(model.modelfile or Modelfile(())))
+
+
+def _printable(value: str) -> str:
+    """Ollama drops the characters that Go does not call printable, such as a no-break space."""
+    dropped = {ord(it): None for it in set(value) if it not in " \t\r\n" and unicodedata.category(it) in _UNPRINTABLE}
+    return value.translate(dropped)
 
 
 def _beside(folder: str, name: str) -> str:
@@ -117,14 +128,16 @@ def is_modelfile(start: str) -> bool:
 
 def parse_modelfile(text: str, path: str) -> list[Command]:
     commands, position = [], _skip_blank(text, 0)
+    line = text.count("\n", 0, position) + 1
     while position < len(text):
         found = _COMMAND.match(text, position)
         key = _KEY.match(text, found.end()) if found and found[1].upper() in _WITH_KEY else None
         if found is None or (key is None and found[1].upper() in _WITH_KEY):
             raise _error(path, text, position, "is not a Modelfile command with its value")
         value, end = _value(text, (key or found).end(), path)
-        commands.append(Command(found[1].upper(), value, key[1].lower() if key else ""))
-        position = _skip_blank(text, end)
+        commands.append(Command(found[1].upper(), value, key[1] if key else "", line))
+        start, position = position, _skip_blank(text, end)
+        line += text.count("\n", start, position)
     return commands
 
 

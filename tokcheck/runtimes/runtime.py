@@ -83,6 +83,13 @@ class RealLibrary(NamedTuple):
     package: str
 
 
+class Reach(NamedTuple):
+    """Which versions of a runtime a fault affects, in words."""
+
+    note: str
+    is_harmless: bool = False  # none of them uses the value
+
+
 class Runtime(ABC):
     """`load` makes an instance for each model, so an instance may hold a connection or a child process.
 
@@ -177,6 +184,10 @@ class Runtime(ABC):
     def renderer_name(self) -> str:
         """Whose way of rendering `render_conversations` follows."""
         return self.name
+
+    def reach(self, model: Model, location: str) -> Reach | None:
+        """For a value that not every version of the runtime uses."""
+        return None
 
     def purpose(self, model: Model) -> Purpose:
         return purpose_by_name(PurePath(model.path).name) or Purpose.UNKNOWN
@@ -273,6 +284,10 @@ class Model:
     incomplete: str | None = None
     # Why a file that would hold the tensors has none.
     lacks_tensors: str | None = None
+    # Why the settings and tensors in force are not the stored ones, and so cannot be judged.
+    unknown_network: str | None = None
+    # The name of a template that the runtime lays over the file's. It is not Jinja, so it is copied only to its like.
+    overriding_template: str | None = None
     memo: Memo = field(default_factory=Memo, init=False, repr=False, compare=False)
 
     @property
@@ -389,6 +404,10 @@ class Model:
     @property
     def main_template(self) -> str | None:
         """The name of the template for ordinary chat. The others serve tasks of their own, such as retrieval."""
+        return self.overriding_template or self.main_jinja_template
+
+    @property
+    def main_jinja_template(self) -> str | None:
         return next((name for name in self.template_texts if name in (DEFAULT_TEMPLATE, TOOL_TEMPLATE)), None)
 
     @property

@@ -52,13 +52,14 @@ def adds_bos_in_chat(model: Model) -> bool:
 def prompt_ids(model: Model, text: str, longest: int = LONGEST_PROMPT) -> list[int]:
     """The ids that the model receives for a rendered chat.
 
-    A runtime that adds its own BOS or EOS first removes one from the very start or end of the text.
+    A runtime that adds its own BOS or EOS first removes one from the very start or end of the text. Ollama
+    leaves a BOS that its own template writes.
     """
     before: list[int] = []
     after: list[int] = []
     bos, eos = model.id_of("bos"), model.id_of("eos")
     if adds_bos_in_chat(model) and bos is not None:
-        before, text = [bos], text.removeprefix(model.text_of(bos))
+        before, text = [bos], text if model.overriding_template else text.removeprefix(model.text_of(bos))
     if model.traits.adds_tokens_to_chats and model.adds("eos") and eos is not None:
         after, text = [eos], text.removesuffix(model.text_of(eos))
     return [*before, *encode_rendering(model, text, longest), *after]

@@ -366,6 +366,11 @@ def _tables_of(artifact: Artifact) -> tuple[LlamaVocab, MergeTable]:
     return _load_sharing_tables(artifact.content.metadata)
 
 
+def load_tables_from(artifact: Artifact, metadata: keys.Metadata) -> None:
+    """For a program that changes a file's keys before llama.cpp sees them. Call it before `load`."""
+    artifact.memo.get(_tables_of, lambda: _load_sharing_tables(metadata))
+
+
 def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTable]:
     """Loads a vocabulary. An edited copy reuses the original's token and merge tables if their keys are unchanged."""
     shared = _first_tables(metadata[keys.TOKENS_KEY]) if keys.TOKENS_KEY in metadata else []

@@ -30,7 +30,9 @@ def generation_prompt_mismatch(model: Model) -> Iterator[Fault]:
     Example: `<|im_start|>assistant` in the prompt, and `<|im_start|>model` before every answer.
     Fix: none from the file alone; write the same header in both places.
     """
-    if not (chat := chat_of(model)) or chat.text("question") == chat.text("unprompted"):
+    if not (chat := chat_of(model)):
+        return
+    if chat.text("question") == chat.text("unprompted") and not model.overriding_template:
         return
     prompt = chat.between("question", QUESTION)
     starts = [_start_of_turn(chat, name) for name in _FINISHED if ANSWER in chat.text(name)]
@@ -46,11 +48,13 @@ def generation_prompt_mismatch(model: Model) -> Iterator[Fault]:
     is_reasoning = _ABOUT_REASONING.search(prompt[parting:])
     if is_reasoning and (not rest.strip() or _ABOUT_REASONING.search(rest)):
         return
+    # Some of Ollama's own templates add to the header. What one lacks is found against the GGUF's template.
+    is_held_to_jinja = model.overriding_template and model.main_jinja_template
     is_spacing = "".join(start.split()).startswith("".join(prompt.split()))
     yield Fault(
         f"{title(chat.name)} asks for an answer with another header than it writes before a finished one",
         chat.location,
-        "warning" if is_spacing or is_reasoning or start == prompt[:shared] else "error",
+        "warning" if is_spacing or is_reasoning or start == prompt[:shared] or is_held_to_jinja else "error",
         help="write the same header in both places, as the model saw it in training",
         notes=[f"generation prompt: {quote(prompt, 100)}", f"finished turn:     {quote(start, 100)}"],
         evidence={"prompt": prompt, "finished": start},

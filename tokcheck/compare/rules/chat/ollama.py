@@ -1,81 +1,86 @@
-"""The template and stop strings that Ollama lays over a GGUF. Go templates are read, but not rendered."""
+"""The template and the stop strings that Ollama lays over a GGUF."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.markers import MARKER
-from tokcheck.compare.rules.chat.view import before_answer, chat_of
+from tokcheck.compare.rules.chat.ollama_format import SUBJECT, USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
+from tokcheck.compare.rules.chat.view import Chat, before_answer, jinja_chat_of, trained_chat_of
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
-from tokcheck.runtimes.chat.conversations import ANSWER
+from tokcheck.model.ollama import TEMPLATE
+from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
+from tokcheck.runtimes.ollama.choice import BEFORE, SINCE, choice_of, modelfile_of
+from tokcheck.runtimes.ollama.runtime import holds_control_token
 from tokcheck.runtimes.runtime import Model
 
-_PASSES_PROMPT_THROUGH = re.compile(r"\s*\{\{-?\s*\.Prompt\s*-?\}\}\s*")
-_ACTION = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 _STOP = "PARAMETER stop"
+_ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control token's text"
 
 
 @rule(Stage.CHAT, needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
 def ollama_template_missing(model: Model) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
 
-    Harm: the model never sees its turn markers, so it rambles and does not stop. With no TEMPLATE at all, Ollama picks
-    one only if it recognises the GGUF's, so that is a warning.
-    Example: a Modelfile with only its FROM line.
+    Harm: the model never sees its turn markers, so it rambles and does not stop. From 0.30, Ollama uses the GGUF's own
+    template if there is no TEMPLATE, so that is a note. It also prefers one that takes tools or thinks to a bare
+    prompt, so that is a warning.
+    Example: `TEMPLATE {{ .Prompt }}`, as `ollama show --modelfile` prints for a model that has none.
     Fix: none automatic, since Ollama's templates are Go syntax. Copy the TEMPLATE of the family's library model.
     """
-    modelfile = model.artifact.modelfile
-    if modelfile is None or modelfile.last("RENDERER"):
+    choice = choice_of(model.artifact)
+    if choice.renderer or not choice.is_bare:
         return
-    template = modelfile.last("TEMPLATE")
-    if template is None or not template.strip() or _PASSES_PROMPT_THROUGH.fullmatch(template):
-        yield Fault(
-            "there is no TEMPLATE, so the prompt format is left to Ollama's guess"
-            if template is None
-            else "the TEMPLATE passes the bare prompt through, and this is a chat model",
-            "TEMPLATE",
-            "warning" if template is None else "error",
-            help="copy the TEMPLATE and stop lines that `ollama show --modelfile` prints for this model's family",
-            subjects=["ollama template"],
-        )
+    message = "the TEMPLATE passes the bare prompt through, and this is a chat model"
+    fault = Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[SUBJECT])
+    if choice.template is not None:
+        yield replace(fault, severity="warning" if choice.prefers_jinja else "error")
+    elif not choice.prefers_jinja:
+        yield replace(fault, message="the model gets the bare prompt, because there is a PARSER and no TEMPLATE")
+    else:
+        unless = "" if modelfile_of(model.artifact).is_stored else ", unless `ollama create` recognises the GGUF's"
+        message = f"there is no TEMPLATE, so {BEFORE} sends the bare prompt{unless}; {SINCE} uses the GGUF's template"
+        yield replace(fault, message=message, severity="note", help="")
 
 
 @rule(Stage.CHAT, needs=[needs.MODELFILE])
 def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
-    """The Ollama template is for another chat format than the GGUF's.
+    """The Ollama template makes other prompts than the GGUF's own.
 
-    Harm: it overrides the GGUF's template, so prompts carry markers that the model does not know.
-    Example: a ChatML TEMPLATE over a Llama 3 GGUF.
+    Harm: it is an error if a turn lacks a marker that the model was trained with. Other white space, a lost default
+    system prompt and lost support for tools are warnings, and other wording of tools is a note.
+    Example: a ChatML TEMPLATE over a Llama 3 GGUF; a TEMPLATE without `.Tools` over Qwen 3.
     Fix: none automatic. Copy the TEMPLATE of the family's library model.
     """
-    modelfile = model.artifact.modelfile
-    template = modelfile.last("TEMPLATE") if modelfile and not modelfile.last("RENDERER") else None
-    if not template or not template.strip() or _PASSES_PROMPT_THROUGH.fullmatch(template):
+    if model.overriding_template != TEMPLATE or choice_of(model.artifact).is_bare:
         return
-    if "{%" in template:
-        yield Fault("the TEMPLATE is Jinja, and Ollama reads it as Go syntax", "TEMPLATE", subjects=["ollama template"])
+    if "{%" in model.template_texts[TEMPLATE]:
+        message = "the TEMPLATE is Jinja, and Ollama reads it as Go syntax"
+        yield Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[SUBJECT])
         return
-    if (chat := chat_of(model)) is None:
+    if (trained := jinja_chat_of(model)) is None:
         raise UncheckedError("the GGUF has no chat template to hold Ollama's against")
-    # Ollama adds the BOS itself, and may leave the turn's end to the model.
-    spare = (model.id_of("bos"), model.id_of("eos"))
-    needed = [model.text_of(i) for i in dict.fromkeys(chat.markers(chat.text("question"))) if i not in spare]
-    own = "".join(found.value for found in (model.templates or {}).values())
-    written = dict.fromkeys(MARKER.findall(_ACTION.sub(" ", template)))
-    foreign = [marker for marker in written if marker not in own and marker not in model.vocab.index]
-    if lacking := [marker for marker in needed if marker not in template]:
-        yield Fault(
-            f"the TEMPLATE never writes {listing(map(quote, lacking))}, which the GGUF's own template does",
-            "TEMPLATE",
-            "error" if foreign or lacking == needed else "warning",
-            help="use the TEMPLATE of this model's family",
-            notes=[f"it writes {listing(map(quote, foreign))}, which the vocabulary lacks"] if foreign else [],
-            subjects=["ollama template"],
-        )
+    if (ours := plain_chat(model)) is None:
+        return
+    # Converters leave a foreign template in some GGUFs, and a TEMPLATE is the usual way to replace it.
+    is_replacement = _has_turn_tokens(ours) and not _has_turn_tokens(trained)
+    for fault in format_faults(trained, ours, "the GGUF's own template"):
+        severity = "warning" if is_replacement and fault.severity == "error" else fault.severity
+        yield replace(fault, severity=severity, is_guess=True, is_harmless_beside=partial(_has_markers_of, ours))
+
+
+def _has_turn_tokens(chat: Chat) -> bool:
+    ends = (chat.model.id_of("bos"), chat.model.id_of("eos"))
+    return any(token_id not in ends for token_id in chat.markers(chat.between("question", QUESTION)))
+
+
+def _has_markers_of(ours: Chat, reference: Model) -> bool:
+    trained = jinja_chat_of(reference)
+    return trained is not None and marker_fault(trained, ours, "") is None
 
 
 @rule(Stage.CHAT, needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
@@ -87,7 +92,7 @@ def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
     Fix: remove it (safe).
     """
     modelfile = model.artifact.modelfile
-    if modelfile is None or not modelfile.stops or (chat := chat_of(model)) is None:
+    if modelfile is None or not modelfile.stops or (chat := trained_chat_of(model)) is None:
         return
     openers = [before_answer(chat, name) for name in ("answer", "reasoning")]
     # Where white space ends a turn, as in RWKV's format, it is rightly a stop.
@@ -102,6 +107,7 @@ def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
             _STOP,
             "error" if early else "warning",
             help="remove it from the stop strings",
+            notes=[_ONLY_BEFORE] if all(holds_control_token(model, stop) for stop in found) else [],
             subjects=["ollama stops"],
             edits=[Edit("modelfile", modelfile.with_stops(kept), safe=bool(early))],
         )

@@ -47,7 +47,11 @@ def _fault(model: Model, name: str, message: str, severity: Severity, advice: st
 
 def _rendered_for_chat(model: Model) -> Iterator[tuple[str, Rendered]]:
     """Leaves out the templates for other tasks, such as retrieval."""
-    return ((name, rendered) for name, rendered in render_each(model) if name in (model.main_template, TOOL_TEMPLATE))
+    return (
+        (name, rendered)
+        for name, rendered in render_each(model)
+        if name in (model.main_template, model.main_jinja_template, TOOL_TEMPLATE)
+    )
 
 
 def _wants_parts(rendered: Rendered) -> bool:
@@ -78,7 +82,7 @@ def template_invalid(model: Model) -> Iterator[Fault]:
     Fix: none from the file alone; copy the source's template.
     """
     for name, rendered in render_each(model):
-        if rendered.fatal and rendered.fatal.kind == "syntax":
+        if rendered.fatal and rendered.fatal.kind == "syntax" and name != model.overriding_template:
             is_go = _GO_SYNTAX.search(model.template_texts[name]) and "{%" not in model.template_texts[name]
             message = "is in Go's syntax, as Ollama uses, and not Jinja" if is_go else "is not valid Jinja"
             yield _fault(model, name, message, "error", _REPLACE, escape(rendered.fatal.message))

@@ -9,6 +9,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, rule
 from tokcheck.compare.rules.chat.garbling import garbling, loss
+from tokcheck.compare.rules.chat.ollama_format import against_reference
 from tokcheck.compare.rules.chat.view import chat_of, location_of, shared_length, takes_pictures, title
 from tokcheck.model.display import count, escape, listing, quote
 from tokcheck.model.edit import Edit
@@ -54,6 +55,8 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
     """
     expected, found = comparison.reference.templates, comparison.candidate.templates
     for name, template in (expected or {}).items():
+        if name == comparison.reference.overriding_template:
+            continue
         if template.value and found is not None and name not in comparison.candidate.template_texts:
             yield Fault(
                 f"{title(name)} is lost",
@@ -71,9 +74,15 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Harm: prompts are laid out unlike the training data. A template that is only reworded is a note; one that differs
     only where the reference's fails, in a form that only some clients send, or by a BOS that llama.cpp adds itself, is
     a warning.
+    An Ollama TEMPLATE is held to less, as `ollama-template-mismatch` describes, and is never replaced with Jinja.
     Example: a GGUF that still holds the template from before the publisher corrected it.
     Fix: copy the reference's template (safe).
     """
+    yield from _mismatches_by_name(comparison)
+    yield from against_reference(comparison)
+
+
+def _mismatches_by_name(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
     expected, found = reference.template_texts, candidate.template_texts
     names = [name for name in expected if name in found and found[name] != expected[name]]
@@ -175,7 +184,7 @@ def template_added(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
     is_copy = reference.artifact.format is candidate.artifact.format and not comparison.is_ancestor
     for name in candidate.template_texts:
-        if name not in reference.template_texts:
+        if name not in reference.template_texts and name != candidate.overriding_template:
             yield Fault(
                 f"{title(name)} is not in the reference",
                 location_of(candidate, name),
@@ -199,7 +208,7 @@ def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if not (expected := chat_of(reference)) or not (found := chat_of(candidate)):
         return
     wanted, got = leading_bos(reference, expected.text("question")), leading_bos(candidate, found.text("question"))
-    if wanted != got:
+    if wanted != got and not (got > 1 and candidate.overriding_template):  # chat-bos-doubled reports that
         yield Fault(
             f"a chat prompt starts with {count(got, 'BOS token')} here, and with {wanted} in the reference",
             found.location,

@@ -8,18 +8,21 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.markers import BARRED
-from tokcheck.compare.rules.chat.view import before_answer, chat_of, ending_of, title
+from tokcheck.compare.rules.chat.view import before_answer, chat_of, ending_of, title, trained_chat_of
 from tokcheck.compare.rules.configs.stop_ids import has_stale_stops
 from tokcheck.compare.rules.weights.embeddings import untrained
 from tokcheck.knowledge.families import family_of
+from tokcheck.knowledge.ollama import STRIPPED_BOS
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
-from tokcheck.runtimes.chat.prompts import leading_bos
+from tokcheck.runtimes.chat.prompts import adds_bos_in_chat, leading_bos
+from tokcheck.runtimes.ollama.choice import BEFORE
 from tokcheck.runtimes.runtime import Model
 
 _ASSISTANT = re.compile(r"(?i)assistant|model|bot")
+_IDLE_STOP = f"`PARAMETER stop` ends the turn only in {BEFORE}; later versions never match a control token's text"
 _IF_BASE = (
     "for a chat model, make it a stop token. A base model that only ships a template looks the same, and must keep its "
     "EOS, since it never learned this token: ignore this rule for one"
@@ -35,7 +38,7 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     Example: the first Llama 3 Instruct ended turns with `<|eot_id|>`, and stopped only on `<|end_of_text|>`.
     Fix: add it to the stops, and make it a folder's EOS (unsafe: a base model must keep the EOS it was trained on).
     """
-    if not (chat := chat_of(model)):
+    if not (chat := trained_chat_of(model)):
         return
     if model.stops is None:
         raise UncheckedError("the files name no stop token")
@@ -64,6 +67,7 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
 
 def _not_a_stop_fault(model: Model, ender: int) -> Fault:
     stops, states_eos_apart = model.stops or {}, model.traits.states_eos_apart
+    modelfile = model.artifact.modelfile
     is_partial = states_eos_apart and not id_claims(model.artifact, "eos")
     edits = [Edit("stops", (ender, *stops), safe=False)]
     # Converters read only the tokenizer's EOS, so set that too, unless it would change what a template writes.
@@ -77,6 +81,7 @@ def _not_a_stop_fault(model: Model, ender: int) -> Fault:
         notes=[
             f"stops: {listing(map(model.describe, stops))}",
             *["no config.json or generation_config.json lists the stops; the model's own may hold it"] * is_partial,
+            *[_IDLE_STOP] * bool(modelfile and model.text_of(ender) in modelfile.stops),
         ],
         evidence={"turn_end": ender, "stops": list(stops)},
         subjects=[ender],
@@ -93,7 +98,7 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     Example: ExLlamaV2 read only 128001 of Llama 3.1's `[128001, 128008, 128009]`.
     Fix: none needed. For such a program, make it the EOS and put it first.
     """
-    if not model.stops or not (chat := chat_of(model)):
+    if not model.stops or not (chat := trained_chat_of(model)):
         return
     stoppers = [token_id for token_id in ending_of(chat).stoppers if token_id in model.stops]
     if not stoppers:
@@ -121,7 +126,7 @@ def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
     Example: `<|message|>` among the stops of a model that writes `<|channel|>final<|message|>` first.
     Fix: remove it from the stops (unsafe).
     """
-    if not model.stops or not (chat := chat_of(model)):
+    if not model.stops or not (chat := trained_chat_of(model)):
         return
     stops, ending = model.stops, ending_of(chat)
     written = [i for name in ("answer", "reasoning") for i in chat.markers(before_answer(chat, name))]
@@ -154,7 +159,11 @@ def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
     if not (chat := chat_of(model)) or chat.text("question") != chat.text("unprompted"):
         return
     advice = "write the assistant's header under `{% if add_generation_prompt %}`"
+    if model.overriding_template:  # Ollama always asks for an answer
+        advice = "end the TEMPLATE with the assistant's header"
     if _ASSISTANT.search(chat.between("question", QUESTION)):
+        if model.overriding_template:
+            return
         message = f"{title(chat.name)} opens the assistant's turn even when `add_generation_prompt` is off"
         yield Fault(message, chat.location, "note" if model.traits.is_inference_only else "warning", help=advice)
     elif _ASSISTANT.search(missing := before_answer(chat, "answer")):
@@ -181,6 +190,10 @@ def chat_bos_doubled(model: Model) -> Iterator[Fault]:
     found, advice = leading_bos(model, chat.text("question")), "write one BOS, at the very start of the template"
     if found > 1:
         message = f"a chat prompt starts with {found} BOS tokens"
+        if model.overriding_template and adds_bos_in_chat(model):
+            advice = "take the BOS out of the TEMPLATE, since Ollama adds one itself"
+            if found == 2 and chat.text("question").startswith(STRIPPED_BOS):
+                message += f" in {BEFORE}; later versions remove the TEMPLATE's"
         yield Fault(
             message, chat.location, help=advice, evidence={"count": found}, subjects=[Named("template", chat.name)]
         )
@@ -202,11 +215,12 @@ def chat_bos_missing(model: Model) -> Iterator[Fault]:
         return
     family = family_of(model.vocab)
     is_needed = bool(family and family.adds_bos)
+    written = quote(model.text_of(model.id_of("bos")) if model.overriding_template else "{{ bos_token }}")
     if is_needed or model.adds("bos"):
         yield Fault(
             "a chat prompt starts with no BOS token",
             chat.location,
             "warning" if is_needed else "note",
-            help="start the template with `{{ bos_token }}`, unless the model was tuned without",
+            help=f"start the template with {written}, unless the model was tuned without",
             is_guess=True,
         )

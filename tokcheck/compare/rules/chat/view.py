@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.model.display import quote
+from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.ollama import RENDERER, TEMPLATE
 from tokcheck.model.setting import Location
 from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
@@ -22,6 +25,8 @@ _ENDER_NAME = re.compile(
 
 
 def title(name: str) -> str:
+    if name in (TEMPLATE, RENDERER):
+        return f"the {name}"
     return "the chat template" if name == DEFAULT_TEMPLATE else f"the chat template {quote(name)}"
 
 
@@ -58,9 +63,9 @@ class Chat(NamedTuple):
         return [i for i in known if vocab.meaning(i).strip() and (vocab.kinds[i] in WHOLE_KINDS or i in stops)]
 
 
-def chat_of(model: Model) -> Chat | None:
+def chat_of(model: Model, name: str | None = None) -> Chat | None:
     """None for a model that does not chat. Raises `UncheckedError` if its template gives nothing to judge."""
-    name = model.main_template
+    name = name or model.main_template
     if name is None or not model.purpose.may_chat:
         return None
     chat = Chat(model, name, render(model, name))
@@ -69,6 +74,20 @@ def chat_of(model: Model) -> Chat | None:
     if any(len(text) > LONGEST_PROMPT for text in chat.rendered.texts.values()):
         raise UncheckedError("the chat template writes too much for a short conversation")
     return chat
+
+
+def jinja_chat_of(model: Model) -> Chat | None:
+    """The file's own template, even if the runtime lays another over it."""
+    return chat_of(model, model.main_jinja_template) if model.main_jinja_template else None
+
+
+def trained_chat_of(model: Model) -> Chat | None:
+    """The template that best shows what the model itself writes: the file's own, if that ends answers with a token."""
+    if model.overriding_template:
+        with suppress(UncheckedError, UnsupportedError):
+            if (own := jinja_chat_of(model)) and own.markers(own.between("answer", ANSWER)):
+                return own
+    return chat_of(model)
 
 
 class Ending(NamedTuple):
