@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from datetime import datetime
 from typing import Any
 
 from tokcheck.knowledge.families import family_of
@@ -18,7 +19,7 @@ from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.readers.chat_request import read_chat_request
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
-from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.runtime import Model, conversations_for
 from tokcheck.sources.local import FileBlob
 
 _SHOWN_BY_DEFAULT = ("system-turns", "turns", "question")
@@ -144,11 +145,11 @@ def chat(model: Model, conversation: str = "") -> dict[str, Any]:
     name = runtime.template_for(model, wanted[0])
     if name is None:
         raise UsageError(f"{model.path} has no chat template")
-    variables = runtime.template_variables(model)
-    if conversation and conversation not in CONVERSATIONS:
-        rendered = runtime.render_conversations(model, name, variables, wanted)
-    else:
-        rendered = runtime.render(model, name, variables)
+    tried = {it.name: it for it in wanted}
+    if wanted[0].name in CONVERSATIONS:  # the last two show whether the template must be given tools
+        tried = {it.name: it for it in conversations_for(name) if it.name in (*tried, "question", "tools")}
+    timed = [it._replace(now=datetime.now()) for it in tried.values()]
+    rendered = runtime.render_conversations(model, name, runtime.template_variables(model), timed)
     shown = next((it for it in wanted if it.name in rendered.texts), wanted[-1])
     if failure := rendered.fatal or rendered.failures.get(shown.name):
         cause = escape(failure.message)
@@ -164,6 +165,7 @@ def chat(model: Model, conversation: str = "") -> dict[str, Any]:
         "renderer": runtime.renderer_name,
         "template": name,
         "conversation": shown.name,
+        "notes": list(rendered.caveats.get(shown.name, ())),
         "text": text,
         "tokens": [_chat_token(model, token_id) for token_id in ids],
     }

@@ -32,7 +32,7 @@ class Stage(IntEnum):
 class Named(NamedTuple):
     """A subject of which a model has several, such as its templates."""
 
-    kind: Literal["template", "added template", "copies of template", "file", "type of", "rope"]
+    kind: Literal["template", "added template", "copies of template", "dialect of", "file", "type of", "rope"]
     name: str
 
     def __str__(self) -> str:

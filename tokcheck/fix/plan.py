@@ -25,7 +25,7 @@ _SETTINGS_WITH_IDS = {"tokens", "kinds", "scores", "matching", "stops", *ROLE_KE
 # `set` refuses to cause these errors, or one of the container or architecture stage. With others, it trusts the user.
 _PREVENTS_LOADING = {
     *("token-repeated", "array-too-short", "embedding-rows-mismatch", "load-refused", "id-out-of-range"),
-    *("pre-unknown", "template-invalid", "template-unsafe", "template-runaway"),
+    *("pre-unknown", "template-invalid", "template-unsafe", "template-runaway", "template-not-portable"),
 }
 
 
@@ -125,13 +125,17 @@ def plan_assignments(model: Model, words: Sequence[str], run_rules: RunRules) ->
 
 def _load_problems(model: Model, ledger: Ledger) -> dict[str, str]:
     entries = (entry for cause in ledger.entries for entry in (cause, *cause.consequences))
-    problems = {
-        f"{entry.fingerprint} {entry.fault.message}": entry.fault.message for entry in filter(_is_fatal, entries)
-    }
+    problems = {f"{entry.fingerprint} {entry.fault.message}": _explained(entry) for entry in filter(_is_fatal, entries)}
     return problems | {f"~{refusal.message}": refusal.message for refusal in model.refusals}
+
+
+def _explained(entry: Entry) -> str:
+    fault = entry.fault
+    return f"{fault.message}; {fault.help}" if entry.rule.name == "template-not-portable" else fault.message
 
 
 def _is_fatal(entry: Entry) -> bool:
     rule = entry.rule
     is_error = entry.fault.severity == "error" or rule.name == "id-out-of-range"
-    return is_error and (rule.stage <= Stage.ARCHITECTURE or rule.name in _PREVENTS_LOADING)
+    is_listed = rule.name in _PREVENTS_LOADING or "prevents_loading" in entry.fault.evidence
+    return is_error and (rule.stage <= Stage.ARCHITECTURE or is_listed)

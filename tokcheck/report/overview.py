@@ -90,4 +90,5 @@ def render_chat(facts: Mapping[str, Any]) -> str:
     rows = [(str(i), quote(token["piece"]), "stop" if token["stop"] else "") for i, token in markers.items()]
     heading = f"template {quote(facts['template'])} as {facts['renderer']} renders it, "
     heading += f"{count(tokens, 'token')} by {facts['runtime']}"
+    heading += "".join(f"\nnote: {escape(note)}" for note in facts["notes"])
     return "\n".join([heading, "", body[:-1], "", *table(rows), ""] if rows else [heading, "", body[:-1], ""])

@@ -49,6 +49,10 @@ RefusalCause = Literal[
 TOOL_TEMPLATE = "tool_use"
 
 
+def conversations_for(template_name: str) -> list[Conversation]:
+    return [it.with_tools() if template_name == TOOL_TEMPLATE else it for it in CONVERSATIONS.values()]
+
+
 class Encoder(Protocol):
     def encode_many(self, texts: Sequence[str], add_special: bool) -> list[Ids]:
         """Special tokens in the text are parsed. Raises `EncodeError` if the tokenizer does not load."""
@@ -101,6 +105,8 @@ class Runtime(ABC):
     library: str
     traits = Traits()
     real_library: ClassVar[RealLibrary | None] = None
+    # The option that takes variables for the chat template, as JSON.
+    template_settings_flag: ClassVar[str | None] = None
 
     @property
     def name(self) -> str:
@@ -164,8 +170,16 @@ class Runtime(ABC):
 
     def render(self, model: Model, name: str, variables: Mapping[str, str]) -> Rendered:
         """The template of that name, over every conversation in `chat.conversations`."""
-        tried = [it.with_tools() if name == TOOL_TEMPLATE else it for it in CONVERSATIONS.values()]
-        return self.render_conversations(model, name, variables, tried)
+        rendered = self.render_conversations(model, name, variables, conversations_for(name))
+        if not rendered.is_own_jinja:
+            return rendered
+        # Programs such as llama-cpp-python run the same text in Python, so it must be harmless there too.
+        python = render_template(model.template_texts[name], variables, conversations_for(name))
+        if python.fatal and python.fatal.kind == "runaway":
+            return python
+        return replace(
+            rendered, in_python=python, internals=python.internals, seconds=rendered.seconds + python.seconds
+        )
 
     def render_conversations(
         self, model: Model, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
@@ -175,6 +189,10 @@ class Runtime(ABC):
         One whose prompt cannot be had exactly goes into `Rendered.unknown`. If none can, raise `UnsupportedError`.
         """
         return render_template(model.template_texts[name], variables, conversations)
+
+    def template_settings(self, model: Model, name: str, tokens: Mapping[str, str]) -> Mapping[str, Sequence[Any]]:
+        """The variables that it sets unlike transformers, each with values that may give transformers' prompt."""
+        return {}
 
     def template_for(self, model: Model, conversation: Conversation) -> str | None:
         """The name of the template that serves this conversation. None if the runtime would refuse to chat."""

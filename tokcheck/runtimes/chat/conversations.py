@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from datetime import datetime
 
 # The rules look for these texts in the output, so they must be ones that no template contains by chance.
 SYSTEM = "Speak like a lighthouse keeper."
@@ -51,6 +54,8 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
     is_variant: bool = False
     # More variables for the template, as a request's `chat_template_kwargs` gives them.
     template_arguments: dict[str, Any] | None = None
+    # The time that the template is told. By default it is a fixed one.
+    now: datetime | None = None
 
     @property
     def has_parts(self) -> bool:

@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
@@ -22,14 +21,12 @@ from tokcheck.model.display import shorten
 from tokcheck.model.errors import WorkerError
 from tokcheck.model.limits import MAX_RENDER_BYTES, MIB
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
-from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, RENDER_MEMORY, Failure, FailureKind, Rendered
+from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, RENDER_MEMORY, TODAY, Failure, FailureKind, Rendered
 from tokcheck.runtimes.child.server import is_memory_short
 
 _LONGEST_MESSAGE = 200
 _SOUND_TEMPLATE = "{% for message in messages %}{{ message.role | trim }}{{ message | tojson }}{% endfor %}"
 
-# Fixed, so that two renderings can be compared.
-TODAY = datetime(2025, 3, 14, 9, 26, 53)
 _INTERNAL = re.compile(r"__\w+__|gi_frame|gi_code|f_globals|f_builtins")
 _FILE_TAGS = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
 
@@ -119,7 +116,8 @@ def _render_all(template: Template, tokens: Mapping[str, str], conversations: Se
 def _render_one(template: Template, conversation: Conversation, tokens: Mapping[str, str], room: int) -> str:
     random.seed(0)  # for Jinja's `random` and `lipsum`
     pieces = []
-    for piece in template.generate({**tokens, **conversation.variables}):
+    clock = {"strftime_now": conversation.now.strftime} if conversation.now else {}
+    for piece in template.generate({**tokens, **clock, **conversation.variables}):
         room -= len(piece)
         if room < 0:
             raise _TooLongError

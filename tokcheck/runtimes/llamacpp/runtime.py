@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tokcheck.knowledge.llamacpp import BUILT_IN, REVISION
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
@@ -25,6 +25,7 @@ from tokcheck.runtimes.chat.conversations import Conversation
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
 from tokcheck.runtimes.child.worker import WorkerDiedError
+from tokcheck.runtimes.llamacpp.chat.rendering import SERVER, render_as_server, settings_to_try
 from tokcheck.runtimes.llamacpp.config import gguf_config
 from tokcheck.runtimes.llamacpp.container import gguf_tensors
 from tokcheck.runtimes.llamacpp.encoding.decoder import decode
@@ -136,6 +137,7 @@ class _Reranking:
 class LlamaCpp(Runtime):
     library = "llama.cpp"
     real_library = _REAL_LIBRARY
+    template_settings_flag: ClassVar[str | None] = "--chat-template-kwargs"
     traits = Traits(
         is_inference_only=True,
         stores_token_types=True,
@@ -221,9 +223,25 @@ class LlamaCpp(Runtime):
     def render_conversations(
         self, model: Model, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
     ) -> Rendered:
-        if self.is_built_in_format(text := model.template_texts[name]):
-            raise UnsupportedError(f"the chat template is llama.cpp's built-in format `{text}`, which is not rendered")
-        return super().render_conversations(model, name, variables, conversations)
+        text = model.template_texts.get(name) or _format_without_template(model)
+        if self.is_built_in_format(text) and text != "chatml":
+            raise UnsupportedError(
+                f"the chat template is llama.cpp's built-in format `{text}`, which needs --no-jinja and is not rendered"
+            )
+        if name not in (DEFAULT_TEMPLATE, runtime.TOOL_TEMPLATE):  # the server never chats with these
+            return super().render_conversations(model, name, variables, conversations)
+        rendered = render_as_server(model.template_texts, name, variables, conversations)
+        return replace(rendered, is_own_jinja=text != "chatml")
+
+    def template_settings(self, model: Model, name: str, tokens: Mapping[str, str]) -> Mapping[str, Sequence[Any]]:
+        return settings_to_try(model.template_texts[name], tokens)
+
+    def template_for(self, model: Model, conversation: Conversation) -> str | None:
+        return super().template_for(model, conversation) or (DEFAULT_TEMPLATE if model.purpose.may_chat else None)
+
+    @property
+    def renderer_name(self) -> str:
+        return SERVER
 
     def purpose(self, model: Model) -> Purpose:
         return refined_by_name(
@@ -327,6 +345,13 @@ def _templates(header: Header) -> dict[str, Setting[str]]:
         for key, found in header.metadata.items()
         if (key == keys.TEMPLATE_KEY or key.startswith(keys.TEMPLATE_KEY + ".")) and isinstance(found.value, str)
     }
+
+
+def _format_without_template(model: Model) -> str:
+    """llama.cpp knows Mistral Small 3.1, which came without a template, by its pre-tokenizer and its depth."""
+    value = model.artifact.content.value
+    is_mistral = model.pipeline.pre == "tekken" and value(f"{value('general.architecture', str)}.block_count") == 40
+    return "mistral-v7-tekken" if is_mistral else "chatml"
 
 
 def _purpose_by_keys(gguf: Artifact) -> Purpose:

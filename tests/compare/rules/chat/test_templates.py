@@ -111,12 +111,12 @@ def test_hidden_characters(tmp_path, text, expected):
             [("template-drops-content", "warning")],
         ),
         (CHATML.replace("add_generation_prompt", "false"), [("generation-prompt-ignored", "error")]),
-        ("{% generation %}" + CHATML + "{% endgeneration %}{% for a in 'a' %}{% break %}{% endfor %}", []),
+        ("{% generation %}" + CHATML + "{% endgeneration %}{% for a in [1] %}{% break %}{% endfor %}", []),
         ("{# what __init__ does #}" + CHATML, []),
     ],
 )
 def test_conversations(tmp_path, template, expected):
-    assert found(gguf(tmp_path, template)) == expected
+    assert found(folder(tmp_path, template)) == expected
 
 
 def test_assistant_header_after_every_conversation(tmp_path):
@@ -172,7 +172,7 @@ def test_show_chat(cli):
 
 
 def test_show_chat_names_what_is_wrong(cli, tmp_path):
-    run = cli("show", gguf(tmp_path, None), "--chat")
+    run = cli("show", folder(tmp_path, None), "--chat")
     assert (run.status, "no chat template" in run.err) == (2, True)
     assert "\x1b" not in cli("show", gguf(tmp_path, CHATML + "\x1b[2J"), "--chat").out
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.view import location_of, title
+from tokcheck.compare.rules.chat.portability import runs_in_python
+from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, title
 from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM, Conversation
@@ -45,15 +47,6 @@ def _fault(model: Model, name: str, message: str, severity: Severity, advice: st
     )
 
 
-def _rendered_for_chat(model: Model) -> Iterator[tuple[str, Rendered]]:
-    """Leaves out the templates for other tasks, such as retrieval."""
-    return (
-        (name, rendered)
-        for name, rendered in render_each(model)
-        if name in (model.main_template, model.main_jinja_template, TOOL_TEMPLATE)
-    )
-
-
 def _wants_parts(rendered: Rendered) -> bool:
     """The templates of vision models may take content only as a list of parts."""
     return QUESTION in rendered.texts.get("parts", "") and QUESTION not in rendered.texts.get("question", "")
@@ -82,10 +75,14 @@ def template_invalid(model: Model) -> Iterator[Fault]:
     Fix: none from the file alone; copy the source's template.
     """
     for name, rendered in render_each(model):
-        if rendered.fatal and rendered.fatal.kind == "syntax" and name != model.overriding_template:
+        failure = None if name == model.overriding_template else (rendered.in_python or rendered).fatal
+        if failure and failure.kind == "syntax" and "question" in rendered.texts:
+            message = "is not valid Jinja in Python, although llama.cpp runs it"
+            yield _fault(model, name, message, "warning", _REPLACE, escape(failure.message))
+        elif failure and failure.kind == "syntax":
             is_go = _GO_SYNTAX.search(model.template_texts[name]) and "{%" not in model.template_texts[name]
             message = "is in Go's syntax, as Ollama uses, and not Jinja" if is_go else "is not valid Jinja"
-            yield _fault(model, name, message, "error", _REPLACE, escape(rendered.fatal.message))
+            yield _fault(model, name, message, "error", _REPLACE, escape(failure.message))
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE])
@@ -116,7 +113,8 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
     Fix: none. Read the template with `tokcheck show --chat`, which spells them out.
     """
     for name, rendered in render_each(model):
-        written = (text[:LONGEST_PROMPT] for text in rendered.texts.values())
+        prompts = {*rendered.texts.values(), *(rendered.in_python or rendered).texts.values()}
+        written = (text[:LONGEST_PROMPT] for text in sorted(prompts))
         if found := hidden_characters("\n".join([model.template_texts[name], *written])):
             points = listing(f"U+{ord(character):04X}" for character in found)
             severity: Severity = "error" if any(map(DECEPTIVE.match, found)) else "warning"
@@ -132,13 +130,22 @@ def template_fails(model: Model) -> Iterator[Fault]:
     Example: `bos_token + message.content` in a model that has no BOS token.
     Fix: none from the file alone; copy the source's template.
     """
-    for name, rendered in _rendered_for_chat(model):
+    for name, rendered in rendered_for_chat(model):
+        python = rendered.in_python
+        if python and rendered.fatal and not python.fatal and not (rendered.fatal.construct and runs_in_python(python)):
+            yield _stops_the_server(model, name, rendered.fatal)
         if rendered.needs_tools:
             yield _fault(model, name, "fails unless tools are passed", "warning", f"name it `{TOOL_TEMPLATE}`")
         judged = [
             (severity, CONVERSATIONS[key].title, failure)
             for key, failure in rendered.failures.items()
             if (severity := _severity_of_failure(model, rendered, CONVERSATIONS[key], failure))
+        ]
+        judged += [
+            ("warning", f"{CONVERSATIONS[key].title} in Python's Jinja, although llama.cpp runs it", failure)
+            for key, failure in (python.failures if python else {}).items()
+            if key in rendered.texts and python and _severity_of_failure(model, python, CONVERSATIONS[key], failure)
+            if CONVERSATIONS[key].is_common and not _CALLER_VARIABLE.match(failure.message)
         ]
         if judged:
             severity, case, failure = min(judged, key=lambda item: ("error", "warning", "note").index(item[0]))
@@ -147,15 +154,27 @@ def template_fails(model: Model) -> Iterator[Fault]:
             yield _fault(model, name, f"fails on {case}", severity, note=escape(failure.message))
 
 
+def _stops_the_server(model: Model, name: str, failure: Failure) -> Fault:
+    note = escape(failure.message)
+    if name != model.main_jinja_template:
+        return _fault(model, name, "cannot be read by llama-server, which will ignore it", "warning", note=note)
+    fault = _fault(model, name, "fails on one question, so llama-server will not start", "error", _REPLACE, note)
+    return replace(fault, evidence={**fault.evidence, "prevents_loading": True})
+
+
 def _severity_of_failure(
     model: Model, rendered: Rendered, conversation: Conversation, failure: Failure
 ) -> Severity | None:
     if conversation.is_variant or (failure.kind == "declined" and conversation.name != "question"):
         return None
+    if failure.construct and rendered.in_python and conversation.name in rendered.in_python.texts:
+        return None  # template-not-portable reports it
     if not conversation.is_common:
         return "warning" if conversation.name == "system" else "note"
-    works_elsewhere = model.traits.has_lenient_jinja and (
-        failure.kind == "forbidden" or _ONLY_IN_PYTHON.search(failure.message)
+    works_elsewhere = (
+        model.traits.has_lenient_jinja
+        and not rendered.in_python
+        and (failure.kind == "forbidden" or _ONLY_IN_PYTHON.search(failure.message))
     )
     wants_system = failure.kind == "declined" and "system" in rendered.texts
     is_up_to_caller = wants_system or _wants_parts(rendered) or _CALLER_VARIABLE.match(failure.message)
@@ -170,7 +189,7 @@ def template_drops_content(model: Model) -> Iterator[Fault]:
     Example: the first Phi-3 template ignored system messages without a word.
     Fix: none from the file alone; copy the source's template.
     """
-    for name, rendered in _rendered_for_chat(model):
+    for name, rendered in rendered_for_chat(model):
         if _takes_audio_alone(model.template_texts[name], rendered):
             raise UncheckedError("the chat template takes audio in place of the user's text, as a speech model's does")
         if "question" in rendered.texts and _wants_parts(rendered):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Named, Stage, rule
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.garbling import garbling, loss
 from tokcheck.compare.rules.chat.ollama_format import against_reference
 from tokcheck.compare.rules.chat.view import chat_of, location_of, shared_length, takes_pictures, title
@@ -96,16 +97,34 @@ def _mismatches_by_name(comparison: Comparison) -> Iterator[Fault]:
     references = dict(render_each(reference, tokens))
     for name, rendered in render_each(candidate, tokens):
         if name in names:
-            yield _judge(comparison, name, references[name], rendered)
+            yield _judge(comparison, name, *_under_one_renderer(references[name], rendered))
             names.remove(name)
         if not names:
             return
+
+
+def _under_one_renderer(expected: Rendered, found: Rendered) -> tuple[Rendered, Rendered]:
+    """Leaves a runtime's own ways out, so that only the templates differ. Two GGUFs have the same renderer already."""
+    if expected.in_python and found.in_python and "question" not in {**expected.unknown, **found.unknown}:
+        return expected, found
+    return _as_written(expected), _as_written(found)
+
+
+def _as_written(rendered: Rendered) -> Rendered:
+    """A template that was written for llama.cpp may fail in Python, and then llama.cpp's prompt stands in."""
+    if (python := rendered.in_python) is None:
+        return rendered
+    is_foreign = any(it.is_common and key not in python.texts for key, it in CONVERSATIONS.items())
+    stand_ins = {key: text for key, text in rendered.texts.items() if is_foreign and CONVERSATIONS[key].is_common}
+    return replace(python, texts={**stand_ins, **python.texts})
 
 
 def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendered) -> Fault:
     if not expected.texts:
         return _mismatch(comparison, name, "differs from the reference's, which does not render", "warning", [], False)
     differing = list(differences(comparison.reference, comparison.repaired, expected, found))
+    if not differing and (reason := expected.unknown.get("question") or found.unknown.get("question")):
+        raise UncheckedError(f"the templates differ, and their prompts are not known: {reason}")
     if not differing:
         return _mismatch(comparison, name, "is worded differently, and gives the same ids", "note", [], False)
     if serious := [item for item in differing if not (item.is_extension or item.is_only_bos)]:
@@ -140,6 +159,8 @@ def _mismatch(
 def differences(reference: Model, candidate: Model, expected: Rendered, found: Rendered) -> Iterator[Difference]:
     for name, conversation in CONVERSATIONS.items():
         wanted, got = expected.texts.get(name), found.texts.get(name)
+        if name in expected.unknown or name in found.unknown:
+            continue
         if wanted == got or (name == "picture" and not takes_pictures(reference)):
             continue
         if wanted is None:
@@ -150,23 +171,23 @@ def differences(reference: Model, candidate: Model, expected: Rendered, found: R
         elif got is None:
             failure = found.fatal or found.failures[name]
             yield Difference(conversation, [f"it fails here: {escape(failure.message)}"], harm="fails")
-        elif not _same_ids(reference, wanted, got):
+        elif not same_ids(reference, wanted, got):
             bos = reference.text_of(reference.id_of("bos"))
             adds = adds_bos_in_chat(candidate)
             is_only_bos = (adds and wanted == bos + got and not got.startswith(bos)) or (
                 adds_bos_in_chat(reference) and got == bos + wanted and not wanted.startswith(bos)
             )
             harm = garbling(conversation, got) or loss(got, wanted)
-            yield Difference(conversation, _excerpts(wanted, got), is_only_bos=is_only_bos, harm=harm)
+            yield Difference(conversation, excerpts(wanted, got), is_only_bos=is_only_bos, harm=harm)
 
 
-def _same_ids(reference: Model, wanted: str, got: str) -> bool:
+def same_ids(reference: Model, wanted: str, got: str) -> bool:
     if reference.encode_error or max(len(wanted), len(got)) > LONGEST_PROMPT:
         return False
     return encode_rendering(reference, wanted) == encode_rendering(reference, got)
 
 
-def _excerpts(wanted: str, got: str) -> list[str]:
+def excerpts(wanted: str, got: str) -> list[str]:
     start = max(shared_length(wanted[:LONGEST_PROMPT], got) - _CONTEXT, 0)
     lead = "..." if start else ""
     return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,9 +16,9 @@ from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP, QUESTION
-from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering, render
+from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering, render, render_each
 from tokcheck.runtimes.chat.results import Rendered
-from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
 _ENDER_NAME = re.compile(
     r"(?i)eo[st]|(im|assistant)_end|end.of.(turn|sentence|text)|turn.?end|turn\||^<\|end\|>$|^</s>$"
@@ -34,6 +35,12 @@ def location_of(model: Model, name: str) -> Location:
     return (model.templates or {})[name].location
 
 
+def rendered_for_chat(model: Model) -> Iterator[tuple[str, Rendered]]:
+    """Leaves out the templates for other tasks, such as retrieval."""
+    names = (model.main_template, model.main_jinja_template, TOOL_TEMPLATE)
+    return ((name, rendered) for name, rendered in render_each(model) if name in names)
+
+
 class Chat(NamedTuple):
     model: Model
     name: str
@@ -44,7 +51,8 @@ class Chat(NamedTuple):
         return location_of(self.model, self.name)
 
     def text(self, conversation: str) -> str:
-        return self.rendered.texts.get(conversation, "")
+        """A finished conversation stands for what the model writes, so a server's patch to its end is left out."""
+        return self.rendered.unpatched.get(conversation) or self.rendered.texts.get(conversation, "")
 
     def between(self, conversation: str, first: str, second: str | None = None) -> str:
         """What the template writes after the message `first`, up to `second` or else to the end."""
@@ -69,6 +77,8 @@ def chat_of(model: Model, name: str | None = None) -> Chat | None:
     if name is None or not model.purpose.may_chat:
         return None
     chat = Chat(model, name, render(model, name))
+    if reason := chat.rendered.unknown.get("question"):
+        raise UncheckedError(f"the prompt of {model.runtime.renderer_name} is not known: {reason}")
     if QUESTION not in chat.text("question"):
         raise UncheckedError("the chat template does not render a plain question")
     if any(len(text) > LONGEST_PROMPT for text in chat.rendered.texts.values()):

@@ -1,0 +1,87 @@
+"""Whether llama.cpp's own Jinja can run a template that Python's runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tokcheck.compare import needs
+from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rules.chat.portable_spellings import portable_spelling
+from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, title
+from tokcheck.model.artifact import Format
+from tokcheck.model.display import escape, quote
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS
+from tokcheck.runtimes.chat.results import Construct, Rendered
+from tokcheck.runtimes.llamacpp.chat.rendering import render_as_server
+from tokcheck.runtimes.runtime import Model, conversations_for
+
+
+class _Obstacle(NamedTuple):
+    construct: Construct
+    effect: str
+    is_reached: bool
+
+
+def runs_in_python(python: Rendered) -> bool:
+    return "question" in python.texts and not python.needs_tools
+
+
+@rule(Stage.CHAT, needs=[needs.GGUF_OR_FOLDER, needs.TEMPLATE, needs.CHAT])
+def template_not_portable(model: Model) -> Iterator[Fault]:
+    """A chat template that transformers renders uses something that llama.cpp's Jinja cannot run.
+
+    Harm: llama-server exits at start-up if a plain question reaches it, and otherwise fails the requests that do. It is
+    an error in a GGUF, and a warning in a folder or in a branch that no conversation took.
+    Example: `content.find('</think>')`, or `replace` with a count.
+    Fix: none automatic. The help gives a spelling that both engines run.
+    """
+    unknown: list[str] = []
+    for name, rendered in rendered_for_chat(model):
+        python = rendered.in_python or rendered
+        if python.fatal or python.internals:
+            continue
+        if rendered.in_python is None:
+            if model.artifact.format is not Format.FOLDER:
+                continue
+            variables = model.runtime.template_variables(model)
+            rendered = render_as_server(model.template_texts, name, variables, conversations_for(name))
+        unknown += [reason for key, reason in rendered.unknown.items() if key != "picture"]
+        if obstacles := list(_obstacles(rendered, python, is_main=name == model.main_jinja_template)):
+            yield _fault(model, name, sorted(obstacles, key=lambda it: not it.is_reached))
+    if unknown:
+        raise UncheckedError(f"llama.cpp's prompt is not known: {unknown[0]}")
+
+
+def _obstacles(served: Rendered, python: Rendered, is_main: bool) -> Iterator[_Obstacle]:
+    if served.fatal:
+        if served.fatal.construct and runs_in_python(python):
+            effect = "llama-server will not start" if is_main else "llama-server will ignore it"
+            yield _Obstacle(served.fatal.construct, effect, True)
+        return
+    for key, failure in served.failures.items():
+        conversation, construct = CONVERSATIONS[key], failure.construct
+        if construct and key in python.texts and (construct.feature or not conversation.is_variant):
+            # The server continues a final answer, so the template never sees a finished conversation.
+            is_reached = conversation.add_generation_prompt and (conversation.is_common or bool(construct.feature))
+            yield _Obstacle(construct, f"llama-server will fail on {conversation.title}", is_reached)
+    yield from (_Obstacle(gap, "llama-server will fail on a request that gets there", False) for gap in served.gaps)
+
+
+def _fault(model: Model, name: str, obstacles: list[_Obstacle]) -> Fault:
+    (construct, effect, is_reached), is_folder = obstacles[0], model.artifact.format is Format.FOLDER
+    others = {it.construct.feature: it.construct for it in obstacles if it.construct.feature != construct.feature}
+    lines = model.template_texts[name].split("\n")
+    return Fault(
+        f"{'after conversion, ' * is_folder}{effect}: line {construct.line} of {title(name)} uses "
+        f"{escape(construct.description)}, which llama.cpp cannot run",
+        location_of(model, name),
+        "error" if is_reached and not is_folder else "warning",
+        help=portable_spelling(construct),
+        notes=[
+            *(f"line {construct.line}: {quote(it.strip(), 160)}" for it in lines[construct.line - 1 : construct.line]),
+            *(f"also line {it.line}, {escape(it.description)}: {portable_spelling(it)}" for it in others.values()),
+        ],
+        evidence={"template": name, "line": construct.line, "construct": construct.description},
+        subjects=[Named("dialect of", name)],
+    )

@@ -1,0 +1,1 @@
+"""What llama-server does between a chat request and its prompt."""
