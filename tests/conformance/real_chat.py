@@ -1,4 +1,4 @@
-"""llama.cpp's own chat code, through a small driver that is linked against the library in llama-cpp-python's install."""
+"""llama.cpp's own chat code, through a small driver linked against the library in llama-cpp-python's install."""
 
 import json
 import shutil

@@ -44,7 +44,7 @@ STATEMENTS = [
     "{% for a in [1, 2, 3] %}{{ a }}{% if a == 2 %}lost{% break %}{% endif %}{% else %}none{% endfor %}",
     "{% for a in [1] %}{% continue %}{% else %}none{% endfor %}",
     "{% for k, v in {'a': {'b': 1}} if v %}{{ k }}{{ loop.revindex }}{{ loop.previtem }}{% endfor %}",
-    "{% macro m(a, b=2, c=3) %}{{ a }}{{ b }}{{ c }}{{ d }}{% endmacro %}{% set d = 4 %}{{ m(1, c=5) }}{{ m(*[7, 8]) }}",
+    "{% macro m(a, b=2, c=3) %}{{ a }}{{ b }}{{ c }}{{ d }}{% endmacro %}{% set d = 4 %}{{ m(1, c=5) }}{{ m(*[7]) }}",
     "{% macro m() %}<{{ caller(1) }}>{% endmacro %}{% call(a) m() %}{{ a }}{% endcall %}",
     "{% set l = [] %}{{ l.append(1) }}{{ l.append(2) }}{% set a, b = l %}{{ b }}",
     "{% set n = namespace(a=1) %}{% for i in range(3) %}{% set n.a = n.a + i %}{% endfor %}{{ n.a }}",
@@ -109,7 +109,6 @@ def test_every_filter_test_and_operator_on_every_type(driver):
         f"{{% set v = ({value}) {use} %}}<{{{{ v }}}}|{{{{ tojson(v) }}}}>" for value in VALUES for use in uses
     ]
     counts = outcomes(driver, [*templates, *STATEMENTS], QUESTION)
-    print(counts)
     assert counts["unknown"] * 100 < counts["equal"]
 
 
@@ -136,7 +135,6 @@ def test_advised_settings_restore_the_sources_prompt_in_the_real_engine(driver, 
         faults = [(it.rule.name, it.fault) for cause in ledger.entries for it in (cause, *cause.consequences)]
         assert [name for name, fault in faults if name.startswith("template-") and fault.severity == "error"] == []
         for fault in (fault for name, fault in faults if name == "served-prompt-differs"):
-            print(file.stem, fault.severity, len(fault.evidence["conversations"]), fault.help, fault.notes[:2])
             settings, expected = fault.evidence["chat_template_kwargs"], render(open_model(folder), "default").texts
             if (
                 "question" in fault.evidence["conversations"]

@@ -105,8 +105,6 @@ class Runtime(ABC):
     library: str
     traits = Traits()
     real_library: ClassVar[RealLibrary | None] = None
-    # The option that takes variables for the chat template, as JSON.
-    template_settings_flag: ClassVar[str | None] = None
 
     @property
     def name(self) -> str:
@@ -193,6 +191,11 @@ class Runtime(ABC):
     def template_settings(self, model: Model, name: str, tokens: Mapping[str, str]) -> Mapping[str, Sequence[Any]]:
         """The variables that it sets unlike transformers, each with values that may give transformers' prompt."""
         return {}
+
+    @property
+    def template_settings_flag(self) -> str | None:
+        """The option that takes variables for the chat template, as JSON."""
+        return None
 
     def template_for(self, model: Model, conversation: Conversation) -> str | None:
         """The name of the template that serves this conversation. None if the runtime would refuse to chat."""

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from tokcheck.knowledge.llamacpp import BUILT_IN, REVISION
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
@@ -137,7 +137,6 @@ class _Reranking:
 class LlamaCpp(Runtime):
     library = "llama.cpp"
     real_library = _REAL_LIBRARY
-    template_settings_flag: ClassVar[str | None] = "--chat-template-kwargs"
     traits = Traits(
         is_inference_only=True,
         stores_token_types=True,
@@ -236,8 +235,18 @@ class LlamaCpp(Runtime):
     def template_settings(self, model: Model, name: str, tokens: Mapping[str, str]) -> Mapping[str, Sequence[Any]]:
         return settings_to_try(model.template_texts[name], tokens)
 
+    @property
+    def _is_llama_server(self) -> bool:
+        """A program that is built on llama.cpp has neither the server's options nor its fallback."""
+        return self.renderer_name == SERVER
+
+    @property
+    def template_settings_flag(self) -> str | None:
+        return "--chat-template-kwargs" if self._is_llama_server else None
+
     def template_for(self, model: Model, conversation: Conversation) -> str | None:
-        return super().template_for(model, conversation) or (DEFAULT_TEMPLATE if model.purpose.may_chat else None)
+        falls_back = self._is_llama_server and model.purpose.may_chat
+        return super().template_for(model, conversation) or (DEFAULT_TEMPLATE if falls_back else None)
 
     @property
     def renderer_name(self) -> str:

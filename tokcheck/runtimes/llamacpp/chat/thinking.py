@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -86,12 +85,17 @@ def _differing_middles(one: bytes, other: bytes) -> tuple[bytes, bytes]:
     is_left_spent, is_right_spent = _peel(left, right)
     a, b = b"".join(left[: len(left) - is_left_spent]), b"".join(right[: len(right) - is_right_spent])
     if not (_is_marker(left[-1]) or _is_marker(right[-1])):
-        shared = len(os.path.commonprefix([a[::-1], b[::-1]]))
+        shared = _shared_bytes(a[::-1], b[::-1])
         a, b = a[: len(a) - shared], b[: len(b) - shared]
     if not (_is_marker(left[0]) or _is_marker(right[0])):
-        shared = len(os.path.commonprefix([a, b]))
+        shared = _shared_bytes(a, b)
         a, b = a[shared:], b[shared:]
     return (a, other[len(one) :]) if not a and b and other.startswith(one) else (a, b)
+
+
+def _shared_bytes(one: bytes, other: bytes) -> int:
+    shortest = min(len(one), len(other))
+    return next((place for place in range(shortest) if one[place] != other[place]), shortest)
 
 
 def _peel(left: list[bytes], right: list[bytes]) -> tuple[bool, bool]:
