@@ -6,7 +6,7 @@ import re
 import pytest
 
 import tokcheck
-from tests.compare.rules.chat.models import CHATML, END, FOLDER, GGUF, folder, gguf
+from tests.compare.rules.chat.models import CHATML, FOLDER, GGUF, folder, gguf
 from tests.support import problems
 
 CONTENT = "message['content']"
@@ -37,7 +37,9 @@ def test_construct_that_llama_cpp_lacks(tmp_path, cli, expression, named):
     assert problems(report) == [("template-not-portable", "error")]
     line = template[: template.index(expression)].count("\n") + 1
     assert f"will not start: line {line} of the chat template uses {named}" in report.findings[0].message
-    assert problems(tokcheck.check(folder(tmp_path, template, stops=[END]))) == [("template-not-portable", "warning")]
+    assert problems(tokcheck.check(folder(tmp_path, template), ignore="converter-stops")) == [
+        ("template-not-portable", "warning")
+    ]
     run = cli("set", GGUF, f"chat_template={template}", "-o", tmp_path / "out.gguf")
     assert (run.status, named in run.err, (tmp_path / "out.gguf").exists()) == (2, True, False)
 

@@ -116,7 +116,7 @@ def test_hidden_characters(tmp_path, text, expected):
     ],
 )
 def test_conversations(tmp_path, template, expected):
-    assert found(folder(tmp_path, template, stops=[END])) == expected
+    assert problems(tokcheck.check(folder(tmp_path, template), ignore="converter-stops")) == expected
 
 
 def test_assistant_header_after_every_conversation(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
+from jinja2 import filters, tests
 
 from tokcheck.knowledge.llamacpp_jinja import FILTER_ALIASES, METHODS, TESTS
 from tokcheck.runtimes.llamacpp.jinja.errors import EngineError
@@ -29,9 +29,9 @@ def gaps_in(tree: Any) -> Iterator[EngineError]:
 def _gap(node: Node) -> tuple[str, str] | None:
     if node.kind == "invalid":
         return node.parts[0], "parentheses"
-    if node.kind == "test" and node.parts[1] in DEFAULT_TESTS and node.parts[1] not in TESTS:
+    if node.kind == "test" and node.parts[1] in tests.TESTS and node.parts[1] not in TESTS:
         return f"the test `{node.parts[1]}`", f"test {node.parts[1]}"
-    if node.kind == "filter" and node.parts[1] in DEFAULT_FILTERS:
+    if node.kind == "filter" and node.parts[1] in filters.FILTERS:
         noun, name, arguments = "filter", FILTER_ALIASES.get(node.parts[1], node.parts[1]), node.parts[2]
     elif node.kind == "call" and node.parts[0].kind == "attribute" and node.parts[0].parts[1] in _PYTHON_METHODS:
         noun, name, arguments = "method", node.parts[0].parts[1], node.parts[1]
