@@ -96,7 +96,8 @@ class Pigeon(Runtime):
         prompt = turn.partition("{content}")[0].format(role="assistant")
         return Rendered(
             {
-                key: "".join(turn.format(**said) for said in chat.messages) + prompt * chat.add_generation_prompt
+                key: "".join(turn.format(**{"content": "", **said}) for said in chat.messages)
+                + prompt * chat.add_generation_prompt
                 for key, chat in CONVERSATIONS.items()
             }
         )
