@@ -72,9 +72,11 @@ def test_an_encoder_needs_its_pairs_and_type_ids(plant, edit):
     assert_finds(healthy("wordpiece"), plant.json("wordpiece", edit, "folder"), "pair-encoding-mismatch", proof=False)
 
 
-def test_a_language_model_has_no_use_for_pairs(plant):
-    report = assert_passes(healthy("spm"), plant.json("spm", pair_type, "folder"))
-    assert "pair-encoding-mismatch" in [finding.rule for finding in report.findings]
+def test_a_language_model_has_little_use_for_pairs(plant):
+    report = tokcheck.compare(healthy("spm"), plant.json("spm", pair_type, "folder"))
+    assert [(it.rule, it.severity) for it in report.findings if "pair" in it.rule] == [
+        ("pair-encoding-mismatch", "warning")
+    ]
 
 
 @pytest.mark.parametrize(("add_eos", "is_found"), [(True, False), (False, True)])
