@@ -20,6 +20,7 @@ from tokcheck.readers.corpus import Corpus
 from tokcheck.readers.gguf_purpose import accessory_kind
 from tokcheck.runtimes.registry import engine_names
 from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.servers.runtime import server_of
 
 
 @public
@@ -39,6 +40,7 @@ def compare(
     corpus_field: str | None = None,
     jobs: int = 1,
     scan_weights: bool = False,
+    model: str | None = None,
     _progress: Display = silent,
 ) -> Report:
     """Reports what each candidate gets wrong, taking the reference as right.
@@ -53,6 +55,7 @@ def compare(
         is_ancestor=base,
         every_layer=scan_weights,
         every_value=scan_weights,
+        model=model,
         progress=_progress,
     )
     if not candidates:
@@ -64,11 +67,11 @@ def compare(
     checker = Checker(selection, run, original)
 
     def report_on(source: object) -> Report:
-        model = open_model(source, run)
+        opened = open_model(source, run)
         if corpus is None:
-            return checker.report(model)
+            return checker.report(opened)
 
-        return report_with_corpus(checker, model, Corpus(os.fspath(corpus), corpus_field), jobs)
+        return report_with_corpus(checker, opened, Corpus(os.fspath(corpus), corpus_field), jobs)
 
     report = hidden_once(merged(report_on_each(expand(candidates, run), report_on), selection))
     return failing_if_unchecked(report, selection.select)
@@ -86,10 +89,17 @@ def check(
     baseline: OptionalPath = None,
     engine: str | Iterable[str] = (),
     scan_weights: bool = False,
+    model: str | None = None,
     _progress: Display = silent,
 ) -> Report:
     """Reports what is wrong with each artifact on its own."""
-    run = Run(engines=engine_names(engine), every_layer=scan_weights, every_value=scan_weights, progress=_progress)
+    run = Run(
+        engines=engine_names(engine),
+        every_layer=scan_weights,
+        every_value=scan_weights,
+        model=model,
+        progress=_progress,
+    )
     checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline), run)
     reports = report_on_each(expand((source, *more), run), lambda one: checker.report(open_model(one, run)))
     return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)
@@ -101,6 +111,8 @@ def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int
     assert reference is not None
     if jobs < 1:
         raise UsageError("jobs must be 1 or more")
+    if server_of(reference) or server_of(model):
+        jobs = 1  # a server gets one connection
     if accessory_kind(model.artifact):
         return checker.report(model)
     if reference.encode_error or model.encode_error:

@@ -21,13 +21,15 @@ from tokcheck.fix.plan import Plan, plan_assignments
 from tokcheck.fix.storage import journal, refusals
 from tokcheck.fix.storage.gguf import update_writer
 from tokcheck.fix.storage.in_place import undo
+from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
-from tokcheck.model.errors import WriteError
+from tokcheck.model.errors import UsageError, WriteError
 from tokcheck.model.progress import Display, silent
 from tokcheck.model.report import Failure, FixReport, Report, Severity
 from tokcheck.model.run import Run
 from tokcheck.readers.live import is_gguf_writer
 from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.servers.address import is_address
 from tokcheck.sources.interrupted import UNDO_SUFFIX, undo_path
 
 
@@ -52,6 +54,7 @@ def fix(
 
     The report describes what is on disk afterwards.
     """
+    _refuse_servers(source, *more, reference)
     # Read every layer before rewriting tensors: a sample could be wrong.
     run = Run(is_ancestor=base, every_layer=unsafe, progress=_progress)
     selection = Selection.of(select, ignore, require, fail_on, config, baseline)
@@ -66,6 +69,7 @@ def set_values(
     source: str, assignments: Sequence[str], output: str | None, in_place: bool, progress: Display, **options: Any
 ) -> FixReport:
     """`options` are the arguments of `Selection.of`."""
+    _refuse_servers(source)
     checker = Checker(Selection.of(**options), Run(progress=progress))
     also_read = (*value_files(assignments), options.get("config"), options.get("baseline"))
     report = _edit_each(
@@ -73,6 +77,13 @@ def set_values(
     )
     # `set` does not try the findings' edits, so it does not report any finding as left unfixed.
     return replace(report, unfixed=())
+
+
+def _refuse_servers(*sources: object) -> None:
+    if any(is_address(source) or getattr(source, "format", None) == Format.SERVER.value for source in sources):
+        raise UsageError(
+            "a server cannot be edited or copied from; name the files, or `compare` it to see which flag to change"
+        )
 
 
 def _without_refused_fixes(report: Report, plan: Plan) -> Report:
@@ -147,6 +158,7 @@ def undo_each(names: Sequence[str], progress: Display) -> FixReport:
 
 def _models(names: Sequence[str]) -> list[str]:
     """Lists each model once, although a glob may match a model, a link to it and its undo file."""
+    _refuse_servers(*names)
     # As path objects, the names are never looked up on the Hub.
     paths = [Path(name.removesuffix(UNDO_SUFFIX)) for name in names]
     with_undo_file = [path for path in paths if os.path.exists(undo_path(path))]

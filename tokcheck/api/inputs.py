@@ -17,6 +17,8 @@ from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.readers.ollama import read_stored
 from tokcheck.runtimes.registry import open_named, resolve, with_real_engine
 from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.servers.address import is_address
+from tokcheck.runtimes.servers.runtime import open_server, renew_budget
 from tokcheck.runtimes.tokenizers.runtime import read_while_loading
 from tokcheck.sources import ollama_store
 from tokcheck.sources.names import open_source
@@ -25,9 +27,12 @@ from tokcheck.sources.names import open_source
 def read(source: object, run: Run | None = None) -> Artifact:
     run = run or Run()
     if isinstance(known := getattr(source, "_artifact", None), Artifact):  # what `load` returns
+        renew_budget(known)
         return known
     if isinstance(source, str) and (held := open_named(source)):
         return held
+    if isinstance(source, str) and is_address(source):
+        return open_server(source, run)
     if isinstance(source, str) and source.startswith(ollama_store.PREFIX) and not os.path.lexists(source):
         return read_stored(source.removeprefix(ollama_store.PREFIX), run)
     if isinstance(source, str | os.PathLike):

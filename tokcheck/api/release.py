@@ -13,6 +13,7 @@ from tokcheck.model.errors import FileError
 from tokcheck.model.run import Run
 from tokcheck.readers.folder import holds_tokenizer
 from tokcheck.readers.gguf_purpose import holds_accessory
+from tokcheck.runtimes.servers.address import is_address
 from tokcheck.sources.gguf_names import first_model, may_be_a_model
 from tokcheck.sources.local import FileBlob
 from tokcheck.sources.names import open_source
@@ -51,6 +52,9 @@ def _matches(source: object) -> list[object]:
 
 
 def _members(source: object, run: Run) -> Iterator[object]:
+    if is_address(source):
+        yield source
+        return
     try:
         opened = open_source(source, run, holds_accessory) if isinstance(source, str | os.PathLike) else None
     except FileError:

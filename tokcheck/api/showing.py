@@ -20,6 +20,7 @@ from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.readers.chat_request import read_chat_request
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.runtime import Model, conversations_for
+from tokcheck.runtimes.servers.runtime import HIDDEN_TEMPLATE, has_table, server_of
 from tokcheck.sources.local import FileBlob
 
 _SHOWN_BY_DEFAULT = ("system-turns", "turns", "question")
@@ -49,7 +50,18 @@ def overview(model: Model) -> dict[str, Any]:
         "stops": None if model.stops is None else [_token(model, stop) for stop in model.stops.values()],
         "templates": None if model.templates is None else {name: _setting(t) for name, t in model.templates.items()},
     }
+    if server_of(model):
+        return facts | _told_by_server(model)
     return facts | _stated_by_log(model, model.artifact.logged) if model.artifact.logged else facts
+
+
+def _told_by_server(model: Model) -> dict[str, Any]:
+    """Replaces the facts that were filled in for the rules. None stands for what the server does not tell."""
+    server = server_of(model)
+    hidden: dict[str, Any] = {"templates": None} if HIDDEN_TEMPLATE in model.template_texts.values() else {}
+    if server is None or server.table != "whole":
+        hidden |= {"types": {}, "space_prefix": None, "ignore_merges": None}
+    return hidden if has_table(model) else hidden | {"algorithm": None, "family": None, "tokens": None}
 
 
 def _stated_by_log(model: Model, logged: Logged) -> dict[str, Any]:
@@ -110,6 +122,8 @@ def _refuse_log(model: Model) -> None:
 def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
     """The tokens that a text or an id names, each with its leading-space variants."""
     _refuse_log(model)
+    if not has_table(model):
+        raise UsageError(f"{model.path}: this server does not list its tokens; `encode` and `decode` ask it about one")
     vocab = model.vocab
     named = [int(query)] if query.isascii() and query.isdecimal() and len(query) < 12 else []
     named = [i for i in (*named, vocab.index.get(query)) if i is not None and vocab.has(i)]

@@ -10,8 +10,11 @@ from tokcheck.api.boundary import public
 from tokcheck.api.inputs import open_model
 from tokcheck.model.display import count, escape
 from tokcheck.model.errors import EncodeError, TokcheckError, UnsupportedError, UsageError
+from tokcheck.model.limits import MAX_TOKENS
+from tokcheck.model.run import Run
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.servers.runtime import HIDDEN_TEMPLATE, has_table, renew_budget
 
 
 class Tokenizer:
@@ -40,8 +43,8 @@ class Tokenizer:
 
     @property
     def tokens(self) -> Sequence[str]:
-        """Each token's text as stored, by id."""
-        return self._model.vocab.texts
+        """Each token's text as stored, by id. It is empty for a server that does not list its tokens."""
+        return self._model.vocab.texts if has_table(self._model) else ()
 
     @property
     def special_ids(self) -> dict[str, int]:
@@ -64,7 +67,9 @@ class Tokenizer:
     def chat_templates(self) -> dict[str, str] | None:
         """The chat templates by name. The usual one is called `default`."""
         templates = self._model.templates
-        return None if templates is None else {name: found.value for name, found in templates.items()}
+        if templates is None or HIDDEN_TEMPLATE in self._model.template_texts.values():
+            return None
+        return {name: found.value for name, found in templates.items()}
 
     @public
     def encode(self, text: str, *, add_special: bool = True) -> list[int]:
@@ -86,8 +91,12 @@ class Tokenizer:
 def decode_or_raise(model: Model, ids: Sequence[int], skip_special: bool, streamed: bool = False) -> str:
     if model.partial and "tokens" not in model.partial.shows:
         raise UnsupportedError(f"{model.path}: cannot decode: {model.partial.reason}")
+    renew_budget(model.artifact)
     for token_id in ids:
-        if not model.vocab.has(token_id) and token_id not in model.side_tokens:
+        if not has_table(model):
+            if not 0 <= token_id < MAX_TOKENS:
+                raise UsageError(f"{model.path}: there is no token {token_id}")
+        elif not model.vocab.has(token_id) and token_id not in model.side_tokens:
             known = f"its {count(model.vocab, 'token')} have the ids 0 to {len(model.vocab) - 1}"
             hint = "; -100 marks a label that training ignores, so leave it out" if token_id == -100 else ""
             raise UsageError(f"{model.path}: there is no token {token_id}: {known}{hint}")
@@ -102,6 +111,7 @@ def decode_or_raise(model: Model, ids: Sequence[int], skip_special: bool, stream
 
 
 def encode_or_raise(model: Model, text: str, add_special: bool) -> list[int]:
+    renew_budget(model.artifact)
     if model.encode_error:
         raise type(model.encode_error)(f"{model.path}: cannot encode with {model.runtime.name}: {model.encode_error}")
     ids = model.encoder.encode_many([text], add_special)[0]
@@ -112,11 +122,14 @@ def encode_or_raise(model: Model, text: str, add_special: bool) -> list[int]:
 
 
 @public
-def load(source: object) -> Tokenizer:
-    """Reads a tokenizer file, a GGUF's header or a model folder. Later changes to the files do not affect it."""
-    model = open_model(source)
-    if model.artifact.source and model.artifact.source.local_path:
+def load(source: object, *, model: str | None = None) -> Tokenizer:
+    """Reads a tokenizer file, a GGUF's header or a model folder. Later changes to the files do not affect it.
+
+    Given an address, it asks the server. `model` names one of a server's models.
+    """
+    opened = open_model(source, Run(model=model))
+    if opened.artifact.source and opened.artifact.source.local_path:
         # Read the config and the tensor headers before the files can change. `compare` and `check` report any error.
         with suppress(TokcheckError):
-            _ = model.tensors, model.config
-    return Tokenizer(model)
+            _ = opened.tensors, opened.config
+    return Tokenizer(opened)

@@ -9,7 +9,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 
-from tokcheck.cli.options import add_report_arguments, add_scan_argument, print_report, report_options
+from tokcheck.cli.options import (
+    add_model_argument,
+    add_report_arguments,
+    add_scan_argument,
+    print_report,
+    report_options,
+)
 from tokcheck.cli.output import progress_display
 from tokcheck.model.errors import UsageError
 
@@ -17,7 +23,10 @@ from tokcheck.model.errors import UsageError
 def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("reference", metavar="REFERENCE", help="a model folder, GGUF or tokenizer file")
     parser.add_argument(
-        "candidates", metavar="CANDIDATE", nargs="*", help="what was made from it; a folder or glob of quants too"
+        "candidates",
+        metavar="CANDIDATE",
+        nargs="*",
+        help="what was made from it; also a folder or glob of quants, or a server's address",
     )
     parser.add_argument(
         "--base", action="store_true", help="the reference is an ancestor; a model named alone is held to its own"
@@ -25,6 +34,7 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSON or CSV")
     parser.add_argument("--corpus-field", metavar="NAME", help="the JSON key or CSV column that holds the text")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that encode the corpus")
+    add_model_argument(parser)
     add_scan_argument(parser)
     add_report_arguments(parser)
 
@@ -39,7 +49,8 @@ def run_compare(arguments: argparse.Namespace) -> int:
 
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF or tokenizer file")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF, tokenizer file or server")
+    add_model_argument(parser)
     add_scan_argument(parser)
     add_report_arguments(parser)
 

@@ -41,6 +41,12 @@ def add_engine_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", metavar="NAME", help="which of a server's models; its API key goes in TOKCHECK_API_KEY"
+    )
+
+
 def add_scan_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scan-weights", action="store_true", help="read every tensor for NaN and Inf, not a sample")
 
@@ -60,7 +66,7 @@ def report_options(arguments: argparse.Namespace, *own: str) -> dict[str, Any]:
     from tokcheck.api.configuration import find_configuration
 
     config = find_configuration() if arguments.config is None and not arguments.no_config else arguments.config
-    names = ("select", "ignore", "require", "fail_on", "baseline", "engine", "scan_weights", *own)
+    names = ("select", "ignore", "require", "fail_on", "baseline", "engine", "scan_weights", "model", *own)
     return {name: getattr(arguments, name) for name in names if name in arguments} | {"config": config}
 
 

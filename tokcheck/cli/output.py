@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 
+from tokcheck.model.display import without_password
 from tokcheck.model.errors import FileError, TokcheckError, UsageError
 from tokcheck.model.progress import Advance, Display, silent
 
@@ -34,7 +35,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see `{self.prog} --help`)")
+        raise UsageError(f"{without_password(message)} (see `{self.prog} --help`)")
 
 
 def prepare_streams() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from tokcheck.cli.options import add_engine_argument
+from tokcheck.cli.options import add_engine_argument, add_model_argument
 from tokcheck.cli.output import as_typed, print_json, print_text, terminal_style
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 
@@ -14,7 +14,8 @@ _PATH_METAVARS = ("PATH", "REFERENCE", "CANDIDATE", "FILE", "FILE_OR_DIR", "OUT"
 
 
 def add_show_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a model folder, GGUF or tokenizer file")
+    parser.add_argument("path", metavar="PATH", help="a model folder, GGUF, tokenizer file or server")
+    add_model_argument(parser)
     view = parser.add_mutually_exclusive_group()
     view.add_argument(
         "--token", metavar="TEXT_OR_ID", help="list this token and its leading-space variants; exit 1 if there is none"
@@ -35,10 +36,11 @@ def run_show(arguments: argparse.Namespace) -> int:
     from tokcheck.api import showing
     from tokcheck.api.inputs import open_model
     from tokcheck.model.report import SCHEMA
+    from tokcheck.model.run import Run
     from tokcheck.report.overview import render_chat, render_overview, render_variants
     from tokcheck.report.style import ci_safe
 
-    model = open_model(arguments.path)
+    model = open_model(arguments.path, Run(model=arguments.model))
     if arguments.chat is not None:
         facts = showing.chat(model, arguments.chat)
         text = render_chat(facts)
@@ -56,7 +58,8 @@ def run_show(arguments: argparse.Namespace) -> int:
 
 
 def add_encode_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF or tokenizer file")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF, tokenizer file or server")
+    add_model_argument(parser)
     text = parser.add_mutually_exclusive_group(required=True)
     text.add_argument("--text", help="the text; special tokens in it are parsed")
     text.add_argument("--file", help="a file that holds the text, or - for standard input")
@@ -75,7 +78,7 @@ def run_encode(arguments: argparse.Namespace) -> int:
     from tokcheck.runtimes.registry import engine_names
 
     text = _read(arguments.file) if arguments.text is None else as_typed(arguments.text)
-    run = Run(engines=engine_names(arguments.engine))
+    run = Run(engines=engine_names(arguments.engine), model=arguments.model)
     results = encode_with_each([open_model(path, run) for path in arguments.paths], text, not arguments.no_special)
     if arguments.format == "json":
         print_json({"schema": SCHEMA, "results": results})
@@ -85,7 +88,8 @@ def run_encode(arguments: argparse.Namespace) -> int:
 
 
 def add_decode_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF or tokenizer file")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF, tokenizer file or server")
+    add_model_argument(parser)
     parser.add_argument("--ids", required=True, help="such as 1,2,3 or '[1, 2, 3]', or - for standard input")
     parser.add_argument("--skip-special", action="store_true", help="leave special tokens out, as a server does")
     parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print the result")
@@ -102,7 +106,7 @@ def run_decode(arguments: argparse.Namespace) -> int:
     from tokcheck.runtimes.registry import engine_names
 
     ids = parse_ids(_read("-") if arguments.ids == "-" else arguments.ids)
-    run = Run(engines=engine_names(arguments.engine))
+    run = Run(engines=engine_names(arguments.engine), model=arguments.model)
     results = decode_with_each([open_model(path, run) for path in arguments.paths], ids, arguments.skip_special)
     if arguments.format == "json":
         print_json({"schema": SCHEMA, "results": results})

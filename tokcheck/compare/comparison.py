@@ -8,6 +8,7 @@ from functools import cached_property
 from tokcheck.compare import needs
 from tokcheck.compare.alignment import Alignment
 from tokcheck.compare.probes.for_pair import probes_for
+from tokcheck.compare.probes.for_server import condensed, most_probes
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
@@ -16,11 +17,12 @@ from tokcheck.model.memo import Memo
 from tokcheck.model.run import Run
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
+from tokcheck.runtimes.servers.runtime import lined_up
 
 
 class Comparison:
     def __init__(self, reference: Model, candidate: Model, run: Run) -> None:
-        reference, candidate = numbered_alike(reference, candidate)
+        reference, candidate = lined_up(*numbered_alike(reference, candidate))
         self.reference, self.candidate, self.is_ancestor = reference, candidate, run.is_ancestor
         self.run, self.memo = run, Memo()
         # The candidate with the edits of every finding so far. What still differs has another cause.
@@ -39,6 +41,8 @@ class Comparison:
     def probes(self) -> list[str]:
         if self._probes is None:
             self._probes = probes_for(self.reference, self.candidate, self.alignment)
+            if most := most_probes(self.reference, self.candidate):
+                self._probes = condensed(self._probes, most)
             self.probe_count = len(self._probes)
         return self._probes
 

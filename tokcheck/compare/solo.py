@@ -12,6 +12,7 @@ from tokcheck.compare.needs import CANDIDATE, MODEL, Gap, Sides, Unmet, first_un
 from tokcheck.compare.reach import within_reach
 from tokcheck.compare.rule import Fault, Rule, Stage, UncheckedError
 from tokcheck.compare.rules.files.loading import load_refused
+from tokcheck.compare.served import as_served, unmet_by_server
 from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError, EncodeError, UnsupportedError
@@ -30,7 +31,8 @@ def faults_of(
     sides = subject.sides if rule.paired else {name: subject}
     faults: list[Fault] = []
     try:
-        if unmet := _not_requested(rule, run) or _not_shown(rule, sides) or first_unmet(rule.needs, sides):
+        unmet = _not_requested(rule, run) or _not_shown(rule, sides) or unmet_by_server(rule, sides)
+        if unmet := unmet or first_unmet(rule.needs, sides):
             on_skip(unmet)
             return faults
         found = rule.function(subject, run) if rule.takes_run else rule.function(subject)
@@ -38,7 +40,9 @@ def faults_of(
             if doubt := fault.assumes_complete and _incomplete(sides):
                 on_skip(doubt)
             else:
-                faults += within_reach(rule, fault, sides.get(CANDIDATE) or sides[name])
+                faults += within_reach(
+                    rule, as_served(rule, fault, subject, sides), sides.get(CANDIDATE) or sides[name]
+                )
     except (UncheckedError, EncodeError, UnsupportedError) as error:
         on_skip(Unmet(str(error)))
     return faults

@@ -25,7 +25,8 @@ class Format(Enum):
     LLAMA2C_TOKENIZER = "llama2.c tokenizer"
     LLAMA2C_MODEL = "llama2.c model"
     FOLDER = "folder"
-    OTHER = "other"  # opened by a runtime itself, as a server is
+    SERVER = "server"
+    OTHER = "other"  # opened by a runtime itself
 
 
 @dataclass(frozen=True)

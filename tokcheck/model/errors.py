@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tokcheck.model.display import without_password
+
 
 class TokcheckError(Exception):
     """Base of everything that tokcheck raises."""
@@ -15,6 +17,7 @@ class FileError(TokcheckError):
     """Something is wrong with the file at `path`."""
 
     def __init__(self, path: str, cause: str) -> None:
+        path = without_password(path)
         super().__init__(path, cause)
         self.path = path
         self.cause = cause
@@ -37,6 +40,10 @@ class LfsPointerError(ReadError):
 
 class MalformedTextError(ReadError):
     """A text file is truncated, or is not valid JSON."""
+
+
+class ServerError(ReadError):
+    """A server is down, too slow, refuses a request or answers nonsense. `path` is its address."""
 
 
 class WriteError(FileError):

@@ -19,6 +19,8 @@ class Run:
     every_value: bool = False
     # The costly checks that the user asked for. A rule for one is declared with `on_request=NAME`.
     requested: frozenset[str] = frozenset()
+    # Which of a server's models is meant.
+    model: str | None = None
     progress: Display = silent
     # What the run's models share, such as the commit to which a branch on the Hub was pinned.
     memo: Memo = field(default_factory=Memo, init=False, repr=False)

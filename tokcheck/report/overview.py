@@ -35,6 +35,8 @@ def render_overview(facts: Mapping[str, Any]) -> str:
         *_listed("stop", facts["stops"] and [_token(stop) for stop in facts["stops"]]),
         *_listed("template", facts["templates"] and [_template(*item) for item in facts["templates"].items()]),
     ]
+    if facts["format"] == "server":
+        rows = [(name, "not told by the server" if value == _UNKNOWN else value) for name, value in rows]
     return "\n".join([*table([(name, escape(value)) for name, value in rows]), ""])
 
 

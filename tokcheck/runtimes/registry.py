@@ -24,6 +24,7 @@ _BUILT_IN = (
     "sentencepiece.runtime:SentencePiece",
     "tiktoken.runtime:Tiktoken",
     "llama2c.runtime:Llama2c",
+    "servers.runtime:Served",
 )
 # Runtimes from outside this package. They are asked first.
 REGISTERED: list[type[Runtime]] = []

@@ -6,19 +6,28 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.probes.for_server import most_probes
 from tokcheck.compare.rule import Fault
 from tokcheck.runtimes.runtime import Ids, Model
 
 # Keeps those of the texts that still show the difference.
 Filter = Callable[[Sequence[str]], list[str]]
 _BATCH = 256
+# Where each text costs a request to a server, only so many are tried for one counterexample.
+_COSTLY_PROBES, _COSTLY_CUTS = 16, 80
 
 
 def find_differing_text(comparison: Comparison, fault: Fault, after: Model | None) -> str | None:
     """A text that differs because of this fault. `after` is the candidate with its edits."""
     if fault.add_special:
         return fault.probes[0]
+    is_costly = most_probes(comparison.reference, comparison.candidate) is not None
     for keep in _filters(comparison, fault, after):
+        if is_costly:
+            tried = sorted(fault.probes, key=_awkwardness)[:_COSTLY_PROBES]
+            if text := next((text for text in tried if keep([text])), None):
+                return shrink_sparingly(text, keep)
+            continue
         for start in range(0, len(fault.probes), _BATCH):
             if shown := keep(fault.probes[start : start + _BATCH]):
                 return shrink(min(shown, key=_awkwardness), keep)
@@ -68,6 +77,19 @@ def shrink(text: str, keep: Filter) -> str:
             size = min(size, max(len(text) - 1, 1))
         else:
             size = size // 2 if size > 32 else size - 1
+    return text
+
+
+def shrink_sparingly(text: str, keep: Filter) -> str:
+    """Like `shrink`, but tries one cut at a time, and no two that overlap."""
+    size, start = max(len(text) // 2, 1), 0
+    for _ in range(_COSTLY_CUTS):
+        if start >= len(text):
+            if size == 1:
+                break
+            size, start = max(min(size, len(text)) // 2, 1), 0
+        cut = text[:start] + text[start + size :]
+        text, start = (cut, start) if cut and keep([cut]) else (text, start + size)
     return text
 
 

@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qs, quote, unquote
 
+from tokcheck.model.display import without_password
 from tokcheck.model.errors import ReadError
 
 SCHEME = "hf://"
@@ -60,6 +61,12 @@ def parse_remote(name: str) -> Remote | None:
         return None
     remote = _remote(match)
     return remote and replace(remote, bare=name)
+
+
+def names_a_download(url: str) -> bool:
+    """Whether a web address is on the Hub or its mirror, or names a model's file. Any other may be a server's."""
+    plain = without_password(url).partition("#")[0].partition("?")[0]
+    return bool(_SITE.match(plain + "/") or _within_site(url) or _MODEL_FILE.search(plain))
 
 
 def repository_in(text: str) -> str | None:

@@ -12,6 +12,7 @@ from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.garbling import garbling, loss
 from tokcheck.compare.rules.chat.ollama_format import against_reference
 from tokcheck.compare.rules.chat.view import chat_of, location_of, shared_length, takes_pictures, title
+from tokcheck.compare.rules.servers.prompts import prompt_faults
 from tokcheck.model.display import count, escape, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
@@ -26,6 +27,7 @@ from tokcheck.runtimes.chat.prompts import (
 )
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.servers.runtime import server_of
 
 _CONTEXT = 16
 
@@ -85,6 +87,9 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
 def _mismatches_by_name(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
+    if server_of(reference) or server_of(candidate):
+        yield from prompt_faults(comparison)
+        return
     expected, found = reference.template_texts, candidate.template_texts
     names = [name for name in expected if name in found and found[name] != expected[name]]
     for name in [name for name in names if name not in renderable(reference) or name not in renderable(candidate)]:

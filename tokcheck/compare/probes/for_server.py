@@ -1,0 +1,27 @@
+"""Fewer probes, for a server that takes one text in each request."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tokcheck.compare.probes.from_tokens import spread
+from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.servers.batches import batches
+from tokcheck.runtimes.servers.runtime import server_of
+
+_PACKED_CHARACTERS = 1000
+# A server that allows fewer texts than this has to run its model on each, so it is sent no long ones.
+_FEWEST_TO_PACK = 100
+
+
+def most_probes(*models: Model) -> int | None:
+    """None if any number of texts may be tried."""
+    servers = filter(None, map(server_of, models))
+    return min((server.most_probes for server in servers if server.most_probes), default=None)
+
+
+def condensed(texts: Sequence[str], most: int) -> list[str]:
+    """A sample of the texts alone, since some faults show only at a text's ends, and all of them joined into a few."""
+    packed = ["\n".join(group) for group in batches(texts, _PACKED_CHARACTERS)] if most >= _FEWEST_TO_PACK else []
+    packed = spread(packed, most // 2)
+    return list(dict.fromkeys([*texts[:8], *spread(texts, most - len(packed) - 8), *packed]))

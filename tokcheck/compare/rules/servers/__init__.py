@@ -1,0 +1,1 @@
+"""What only a running server is asked, or is judged by in another way than a file."""
