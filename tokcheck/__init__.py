@@ -13,6 +13,7 @@ del globals()["compare"], globals()["fix"], globals()["tokcheck"]
 _HOMES = {
     "compare": "api.checking",
     "check": "api.checking",
+    "export": "api.exporting",
     "fix": "api.fixing",
     "guard": "api.guarding",
     "load": "api.tokenizer",
@@ -31,6 +32,7 @@ __all__ = [
     "__version__",
     "check",
     "compare",
+    "export",
     "fix",
     "guard",
     "load",
@@ -39,6 +41,7 @@ __all__ = [
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
     from tokcheck.api.checking import check, compare
+    from tokcheck.api.exporting import export
     from tokcheck.api.fixing import fix
     from tokcheck.api.guarding import guard
     from tokcheck.api.tokenizer import Tokenizer, load

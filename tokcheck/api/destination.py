@@ -69,7 +69,7 @@ class Destination:
         self.is_plan = output is None and not in_place
         self._output = None if output is None else Output(output, is_many)
         self._reference = reference.artifact if reference else None
-        self._inputs = _existing_paths(sources) + (_files_of(self._reference) if self._reference else [])
+        self._inputs = _existing_paths(sources) + (files_of(self._reference) if self._reference else [])
         # These are protected less than `_inputs`: a folder of quants may gain a file, while a model's folder may not.
         self._also_read = _existing_paths(also_read)
         self._older_undo_files: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ class Destination:
                 model = read(source, run)
             except FileError:
                 continue  # reported when its turn comes
-            if files := _files_of(model):
+            if files := files_of(model):
                 self._inputs += files
                 copies.append((model.path, model.format, output.copy_of(model)))
         owners: dict[Path, str] = {}
@@ -127,7 +127,7 @@ class Destination:
 
     def _shared_with_reference(self, original: Artifact, edited: Artifact) -> Path | None:
         """Hard links do not count: an in-place write leaves the other names of a file as they were."""
-        if self._reference is None or not _files_of(original):
+        if self._reference is None or not files_of(original):
             return None
         of_reference = set(map(refusals.real, _tokenizer_files_of(self._reference)))
         return next((path for path in files_to_change(original, edited) if path in of_reference), None)
@@ -144,7 +144,7 @@ class Destination:
                 cause = "an Ollama model is not changed in place; -o writes a GGUF and a Modelfile"
                 raise WriteError(original.path, cause)
             return original.path, write_in_place(original, edited, self._older_undo_files, progress)
-        copy, inputs = self._output.copy_of(original), [*self._inputs, *_files_of(original)]
+        copy, inputs = self._output.copy_of(original), [*self._inputs, *files_of(original)]
         self._check_copy(self._output, copy, original.format, inputs)
         if copy.modelfile is None or edited.modelfile is None:
             return str(copy.paths[0]), write_copy(original, edited, copy.target, inputs, progress)
@@ -231,7 +231,7 @@ def _current_path(artifact: Artifact) -> Path | None:
     return source.local_path if source.local_path.absolute() == source.absolute_path else source.absolute_path
 
 
-def _files_of(artifact: Artifact) -> list[Path]:
+def files_of(artifact: Artifact) -> list[Path]:
     """The model's file or folder and its other shards; for an Ollama model, also the Modelfile and what it names."""
     local = _current_path(artifact)
     if local is None:
@@ -244,13 +244,13 @@ def _files_of(artifact: Artifact) -> list[Path]:
 
 
 def _tokenizer_files_of(artifact: Artifact) -> list[Path]:
-    """Like `_files_of`, but of a folder only the files that decide its values.
+    """Like `files_of`, but of a folder only the files that decide its values.
 
     A GGUF or a second tokenizer file that lies in a folder may be repaired from that folder.
     """
     local = _current_path(artifact)
     if local is None or artifact.format is not Format.FOLDER:
-        return _files_of(artifact)
+        return files_of(artifact)
     return [local / name for name in (artifact.main_file, *artifact.documents)]
 
 

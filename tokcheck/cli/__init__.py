@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tokcheck.cli import checking, fixing, showing
+from tokcheck.cli import checking, exporting, fixing, showing
 from tokcheck.cli.output import (
     Parser,
     StdoutError,
@@ -29,6 +29,7 @@ _COMMANDS = {
     "fix": (fixing.add_fix_arguments, fixing.run_fix),
     "set": (fixing.add_set_arguments, fixing.run_set),
     "undo": (fixing.add_undo_arguments, fixing.run_undo),
+    "export": (exporting.add_export_arguments, exporting.run_export),
     "show": (showing.add_show_arguments, showing.run_show),
     "encode": (showing.add_encode_arguments, showing.run_encode),
     "decode": (showing.add_decode_arguments, showing.run_decode),

@@ -138,6 +138,17 @@ class FixReport(Report):
     notices: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class ExportReport(Report):
+    """The findings are the ways in which the export differs from its source, and the source's own errors."""
+
+    target: str = ""
+    exact: bool = False
+    written: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    pattern: str | None = None  # the split pattern that a tiktoken file needs
+
+
 class CheckError(TokcheckError):
     """A report is not `ok`. It is kept in `report`."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcheck.model.display import escape
-from tokcheck.model.report import FixReport, Report
+from tokcheck.model.report import ExportReport, FixReport, Report
 from tokcheck.report import summary
 from tokcheck.report.cards import SIDES, Card, Example, Release, shown_cards
 from tokcheck.report.encodings import draw
@@ -27,6 +27,17 @@ def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bo
         lines += [*([""] if lines and lines[-1] else []), *_table_lines(release, style)]
     status = style(summary.status_tone(report), summary.status_word(report))
     return ci_safe("\n".join([*lines, f"{status}: {summary.tally(report, verbose)}", ""]))
+
+
+def render_export(report: ExportReport, style: Style) -> str:
+    lines = [line for card in shown_cards(report, False) for line in (*_card_lines(card, style), "")]
+    pair = report.pairs[0]
+    if not report.written:
+        return ci_safe("\n".join([*lines, f"{style('error', 'failed')}: nothing was written", ""]))
+    lines += [f"{style('dim', 'notice')}: {escape(notice)}" for notice in report.notices]
+    proof = f"{pair.runtimes[1]} gives the source's ids and text on all {pair.probes:,} probes"
+    outcome = escape(f"{pair.candidate}: {proof if report.exact else 'it is not exact'}")
+    return ci_safe("\n".join([*lines, f"{style('good' if report.exact else 'warning', 'wrote')} {outcome}", ""]))
 
 
 def _card_lines(card: Card, style: Style) -> Iterator[str]:

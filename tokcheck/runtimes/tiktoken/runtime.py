@@ -64,7 +64,7 @@ def _as_tekken(model: Model) -> Model:
 
 def _pattern(artifact: Artifact) -> str | None:
     """A tiktoken file leaves its pattern to the model's code, so we know it only for published tables."""
-    if artifact.format is Format.TEKKEN:
+    if artifact.content:
         return str(artifact.content["pattern"])
     assert artifact.vocab is not None
     return tiktoken_pattern_of(artifact.vocab)

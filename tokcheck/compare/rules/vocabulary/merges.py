@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import merge_probes, rival_probes, spread, token_probes
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.vocabulary import merge_order
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.memo import memoized
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
+from tokcheck.runtimes import merge_order
 from tokcheck.runtimes.runtime import Model
 
 _PROBED_ALONE = 1500

@@ -10,13 +10,13 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.from_tokens import rival_probes, spread, token_probes
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.vocabulary.merge_order import reference_scores
 from tokcheck.compare.rules.weights.embedding_match import rows_of_moved
 from tokcheck.model.display import SAMPLE_COUNT, count, quote
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind, Vocab
+from tokcheck.runtimes.merge_order import reference_scores
 
 _MOVE_HELP = "put the tokens back at the reference's ids; that is right only if the embedding rows did not move too"
 

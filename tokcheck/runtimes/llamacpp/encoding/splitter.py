@@ -14,7 +14,7 @@ from tokcheck.runtimes.llamacpp.vocab.characters import WIDE_WHITESPACE, class_r
 
 _STAND_INS = {"N": "\xd1", "L": "\xd2", "P": "\xd3", "M": "\xd4", "S": "\xd5"}
 _OTHER, _HAN_LETTER, _HAN_OTHER = "\xd0", "\xd6", "\xd7"
-_HAN_RANGES = (
+HAN_RANGES = (
     (0x3400, 0x4DBF),
     (0x4E00, 0x9FFF),
     (0xF900, 0xFAFF),
@@ -83,7 +83,7 @@ def _class_mask() -> str:
     table = bytearray().join(_STAND_INS.get(letter, _OTHER).encode("latin-1") * n for letter, n in class_runs())
     table[:0x80] = range(0x80)
     to_han = bytes.maketrans((_STAND_INS["L"] + _OTHER).encode("latin-1"), _MEMBERS["H"].encode("latin-1"))
-    for first, last in _HAN_RANGES:
+    for first, last in HAN_RANGES:
         table[first : last + 1] = table[first : last + 1].translate(to_han)
     for char in WIDE_WHITESPACE:
         table[ord(char)] = ord("\v")

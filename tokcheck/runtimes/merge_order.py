@@ -47,18 +47,23 @@ def scores_from_merges(vocab: Vocab) -> list[float]:
     return scores
 
 
-def merges_from_scores(vocab: Vocab, scores: Sequence[float]) -> list[str]:
-    """Every way to make each token from two others, the best-scored token first."""
+def merges_from_scores(vocab: Vocab, scores: Sequence[float], longest_first: bool = False) -> list[str]:
+    """Every way to make each token from two others, the best-scored token first.
+
+    Among equal scores SentencePiece merges from the left, which grows one token as far as it goes. `longest_first`
+    orders those merges so that a list does the same.
+    """
     index = vocab.index
-    merges: list[str] = []
+    merges: list[tuple[float, int, int, str]] = []
     for token_id in sorted(vocab.ids_of(Kind.NORMAL, Kind.USER_DEFINED), key=lambda i: -scores[i]):
         text = vocab.texts[token_id]
         halves = [
             (text[:cut], text[cut:]) for cut in range(1, len(text)) if text[:cut] in index and text[cut:] in index
         ]
         if " " not in text:
-            merges += map(" ".join, sorted(halves, key=lambda pair: (index[pair[0]], index[pair[1]])))
-    return merges
+            halves.sort(key=lambda pair: (index[pair[0]], index[pair[1]]))
+            merges += ((-scores[token_id], -len(left), -len(right), f"{left} {right}") for left, right in halves)
+    return [merge[-1] for merge in (sorted(merges) if longest_first else merges)]
 
 
 def out_of_order(order: Sequence[int], scores: Sequence[float]) -> list[int]:

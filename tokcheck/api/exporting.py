@@ -1,0 +1,86 @@
+"""`export`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from tokcheck.api.boundary import public
+from tokcheck.api.destination import files_of
+from tokcheck.api.inputs import open_model
+from tokcheck.compare.exactness import Attempt, Difference, nearest
+from tokcheck.compare.runner import run_rules
+from tokcheck.exporting.targets import TARGETS, Target
+from tokcheck.fix.storage.exported import check_destination, store
+from tokcheck.model.errors import EncodeError, ReadError, UnsupportedError, UsageError
+from tokcheck.model.report import Checked, ExportReport, Finding, Pair
+from tokcheck.runtimes.runtime import Model
+
+
+@public
+def export(source: object, to: Target, output: str | os.PathLike[str], *, inexact: bool = False) -> ExportReport:
+    """Writes the source's tokenizer in the format `to`, if that gives the same ids and text.
+
+    Otherwise nothing is written and the report is not `ok`, unless `inexact` asks for the nearest that it can hold.
+    """
+    if to not in TARGETS:
+        raise UsageError(f"there is no format named {to!r}; choose {', '.join(TARGETS)}")
+    model, path = open_model(source), Path(output)
+    check_destination(path, files_of(model.artifact), is_folder=to == "folder")
+    try:
+        attempt = nearest(model, to)
+    except (EncodeError, UnsupportedError) as error:
+        raise ReadError(model.path, f"it cannot be exported: {error}") from error
+    differences = [*attempt.differences, *_unseen(model)]
+    is_written = not differences or (inexact and not attempt.model.encode_error)
+    if is_written:
+        store(attempt.files, path)
+    return ExportReport(
+        pairs=(_pair(model, attempt, str(path)),),
+        checked=(Checked(path=model.path, runtime=model.runtime.name),),
+        findings=(*(_finding(it, to, str(path), is_written) for it in differences), *_own_errors(model)),
+        target=to,
+        exact=not differences,
+        written=(str(path),) * is_written,
+        notices=tuple(attempt.notices),
+        pattern=attempt.pattern,
+    )
+
+
+def _unseen(model: Model) -> list[Difference]:
+    return [Difference(f"the source {model.incomplete}")] if model.incomplete else []
+
+
+def _pair(model: Model, attempt: Attempt, path: str) -> Pair:
+    return Pair(
+        reference=model.path,
+        candidate=path,
+        runtimes=(model.runtime.name, attempt.model.runtime.name),
+        verdict="different" if attempt.differences else "unknown" if model.incomplete else "equivalent",
+        probes=attempt.probes,
+        counterexample=next(filter(None, (difference.example for difference in attempt.differences)), None),
+    )
+
+
+def _finding(difference: Difference, target: Target, path: str, is_written: bool) -> Finding:
+    evidence = {"text": difference.text, **({"counterexample": difference.example} if difference.example else {})}
+    return Finding(
+        rule="export-differs",
+        severity="warning" if is_written else "error",
+        blame="candidate",
+        path=path,
+        location="",
+        message=f"the {target} format cannot hold this tokenizer exactly: {difference.message}",
+        evidence=evidence,
+        help="" if is_written else "choose another format, or pass --inexact to write the nearest",
+    )
+
+
+def _own_errors(model: Model) -> list[Finding]:
+    """An exact export keeps its source's faults. They do not fail it, so they are given as warnings."""
+    errors = (finding for finding in run_rules(None, model).ledger.findings() if finding.severity == "error")
+    return [
+        replace(it, severity="warning", fix=None, message=f"the source has an error of its own: {it.message}")
+        for it in errors
+    ]

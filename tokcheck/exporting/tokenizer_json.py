@@ -1,0 +1,199 @@
+"""Writes tokenizer.json.
+
+The document is built here and not by `tokenizers`, whose version 1 saves a format that transformers cannot read.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tokcheck.exporting.description import Description
+from tokcheck.exporting.draft import Draft
+from tokcheck.model.artifact import Format
+from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.spelling import Spelling, from_byte_level, to_byte_level
+from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind, Matching
+from tokcheck.readers.tokenizer_json import is_version_2
+from tokcheck.readers.vocab_files import added_entry
+
+Json = dict[str, Any]
+_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+# `tokenizers` gives up on a longer word, and llama.cpp never does.
+_LONGEST_WORD = 10_000
+
+
+def drafts(tokenizer: Description) -> Iterator[Draft]:
+    return (Draft({"": as_bytes(document)}) for document in documents(tokenizer))
+
+
+def as_bytes(document: Mapping[str, Any]) -> bytes:
+    import orjson
+
+    try:
+        return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    except orjson.JSONEncodeError as error:
+        raise UnsupportedError("a token or a template is not valid UTF-8, which JSON cannot hold") from error
+
+
+def documents(tokenizer: Description) -> Iterator[Json]:
+    common: Json = {"added_tokens": _added_tokens(tokenizer), "post_processor": _post_processor(tokenizer)}
+    original = tokenizer.original
+    if original.format is Format.TOKENIZER_JSON and not is_version_2(original.content):
+        yield dict(original.content)
+        yield {**original.content, **common}  # a vocab.json or vocab.txt leaves these to the side files
+        return
+    common |= {"version": "1.0", "truncation": None, "padding": None}
+    if tokenizer.algorithm == "wordpiece":
+        yield common | _wordpiece(tokenizer)
+    elif tokenizer.is_byte_level:
+        yield common | _byte_level(tokenizer)
+    else:
+        model = _unigram_model(tokenizer) if tokenizer.algorithm == "unigram" else _bpe_model(tokenizer)
+        # The formats do not agree on where a space is put beside an added token, so try each of this one's ways.
+        others = () if tokenizer.prefix_scheme == "never" else ("first", "always")
+        for scheme in dict.fromkeys([tokenizer.prefix_scheme, *others]):
+            yield common | _metaspace(tokenizer, scheme) | {"model": model}
+
+
+def _added_tokens(tokenizer: Description) -> list[Json]:
+    vocab = tokenizer.vocab
+    return [
+        added_entry(i, vocab.texts[i], vocab.kinds[i] in SPECIAL_KINDS, **vars(vocab.matching.get(i, Matching())))
+        for i in vocab.ids_of(*WHOLE_KINDS)
+    ]
+
+
+def _post_processor(tokenizer: Description) -> Json | None:
+    texts, before, after = tokenizer.vocab.texts, tokenizer.before, tokenizer.after
+    if not before and not after:
+        return None
+
+    def wrapped(name: str, type_id: int, opening: tuple[int, ...]) -> list[Json]:
+        ends = [[{"SpecialToken": {"id": texts[i], "type_id": type_id}} for i in ids] for ids in (opening, after)]
+        return [*ends[0], {"Sequence": {"id": name, "type_id": type_id}}, *ends[1]]
+
+    is_bert = tokenizer.algorithm == "wordpiece"
+    return {
+        "type": "TemplateProcessing",
+        "single": wrapped("A", 0, before),
+        "pair": wrapped("A", 0, before) + wrapped("B", int(is_bert or not after), () if is_bert else before),
+        "special_tokens": {texts[i]: {"id": texts[i], "ids": [i], "tokens": [texts[i]]} for i in (*before, *after)},
+    }
+
+
+def _sequence(key: str, steps: list[Json]) -> Json | None:
+    return {"type": "Sequence", key: steps} if len(steps) > 1 else next(iter(steps), None)
+
+
+def _replace(kind: str, pattern: str, content: str) -> Json:
+    return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
+
+
+def _splits(tokenizer: Description) -> list[Json]:
+    return [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in tokenizer.patterns
+    ]
+
+
+def _bpe_model(tokenizer: Description) -> Json:
+    vocab, unknown = tokenizer.vocab, tokenizer.roles.get("unk")
+    has_unknown = unknown is not None and not tokenizer.is_byte_level
+    return {
+        "type": "BPE",
+        "dropout": None,
+        "unk_token": vocab.texts[unknown or 0] if has_unknown else None,
+        "continuing_subword_prefix": None,
+        "end_of_word_suffix": None,
+        "fuse_unk": has_unknown,
+        "byte_fallback": Kind.BYTE in vocab.kinds,
+        "ignore_merges": tokenizer.ignore_merges,
+        "vocab": {text: token_id for token_id, text in enumerate(vocab.texts)},
+        "merges": tokenizer.merges,
+    }
+
+
+def _unigram_model(tokenizer: Description) -> Json:
+    vocab = tokenizer.vocab
+    return {
+        "type": "Unigram",
+        "unk_id": tokenizer.roles.get("unk"),
+        "vocab": list(zip(vocab.texts, tokenizer.scores or [0.0] * len(vocab), strict=True)),
+        "byte_fallback": Kind.BYTE in vocab.kinds,
+    }
+
+
+def _byte_level(tokenizer: Description) -> Json:
+    # The decoder reads an added token such as `õ` as the byte that the letter stands for, unless it is spelled first.
+    added = (tokenizer.vocab.texts[i] for i in tokenizer.vocab.ids_of(*WHOLE_KINDS))
+    misread = [text for text in added if not text.isascii() and from_byte_level(text) is not None]
+    spelling = [_replace("Regex", _exactly(text), to_byte_level(text.encode())) for text in misread]
+    return {
+        "normalizer": None,
+        "pre_tokenizer": _sequence("pretokenizers", [*_splits(tokenizer), _BYTE_LEVEL]),
+        "decoder": _sequence("decoders", [*spelling, _BYTE_LEVEL]),
+        "model": _bpe_model(tokenizer),
+    }
+
+
+def _exactly(text: str) -> str:
+    return r"\A" + "".join(rf"\x{{{ord(character):x}}}" for character in text) + r"\z"
+
+
+def _metaspace(tokenizer: Description, scheme: str) -> Json:
+    settings, normalizers, splitters = tokenizer.normalizer, [], _splits(tokenizer)
+    if settings.get("nfc"):
+        normalizers.append({"type": "NFC"})
+    if charsmap := settings.get("charsmap"):
+        normalizers.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(charsmap).decode()})
+    if settings.get("remove_extra_whitespaces"):
+        normalizers += [_replace("Regex", r"\A +| +\z", ""), _replace("Regex", " {2,}", " ")]
+    if scheme == "fragment":
+        normalizers.append({"type": "Prepend", "prepend": "▁"})
+    if scheme in ("first", "always"):
+        splitters.insert(0, {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False})
+    elif tokenizer.vocab.spelling is Spelling.METASPACE:
+        normalizers.append(_replace("String", " ", "▁"))
+    decoders = [_replace("String", "▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    stripping: list[Json] = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * (scheme != "never")
+    return {
+        "normalizer": _sequence("normalizers", normalizers),
+        "pre_tokenizer": _sequence("pretokenizers", splitters),
+        "decoder": _sequence("decoders", decoders + stripping),
+    }
+
+
+def _wordpiece(tokenizer: Description) -> Json:
+    """From a GGUF, which marks the start of a word where this format marks the rest of it."""
+    vocab, settings = tokenizer.vocab, tokenizer.normalizer
+    texts = [
+        text if kind != Kind.NORMAL or _is_bracketed(text) else text[1:] if text[0] == "▁" else f"##{text}"
+        for text, kind in zip(vocab.texts, vocab.kinds, strict=True)
+    ]
+    bert = {
+        "type": "BertNormalizer",
+        "clean_text": True,
+        "handle_chinese_chars": True,
+        "strip_accents": bool(settings.get("strip_accents")),
+        "lowercase": bool(settings.get("lowercase")),
+    }
+    # llama.cpp strips every mark, and BERT only those that take no room.
+    marks = [_replace("Regex", r"\p{M}", "")] if bert["strip_accents"] else []
+    return {
+        "normalizer": _sequence("normalizers", [*marks, bert]),
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": texts[tokenizer.roles.get("unk", 0)],
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": _LONGEST_WORD,
+            "vocab": {text: token_id for token_id, text in enumerate(texts)},
+        },
+    }
+
+
+def _is_bracketed(text: str) -> bool:
+    return len(text) > 2 and text[0] + text[-1] == "[]"
