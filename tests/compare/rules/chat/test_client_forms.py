@@ -92,5 +92,5 @@ def test_the_generation_prompt_is_how_a_finished_turn_starts(folder, header, exp
 )
 def test_a_vision_models_template_must_place_the_picture(folder, content, expected):
     rule = "template-ignores-pictures"
-    assert severities(folder(template(content), image_token_id=637), rule) == expected
+    assert severities(folder(template(content), vision_config={"image_size": 8}), rule) == expected
     assert severities(folder(template(content), "text-only"), rule) == []

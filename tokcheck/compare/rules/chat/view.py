@@ -137,7 +137,7 @@ def before_answer(chat: Chat, conversation: str) -> str:
 def takes_pictures(model: Model) -> bool:
     """Whether pictures reach the template. llama.cpp puts its own marker into the text instead."""
     config = model.artifact.document(CONFIG)
-    return any(config.get(key) for key in ("vision_config", "image_token_id", "image_token_index"))
+    return bool(config.get("vision_config"))
 
 
 def shared_length(one: str, other: str) -> int:

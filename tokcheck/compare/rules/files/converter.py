@@ -56,7 +56,6 @@ def _is_saved_for_version_5(model: Model) -> bool:
 def _stop_fault(stop: Stop) -> Fault:
     subjects: dict[Cause, list[Subject]] = {
         "size": ["rows"],
-        "tensor": ["tensor names"],
         "file": [Named("file", stop.location)] if isinstance(stop.location, str) else [],
     }
     return Fault(
