@@ -17,6 +17,8 @@ _HOMES = {
     "fix": "api.fixing",
     "guard": "api.guarding",
     "load": "api.tokenizer",
+    "map_ids": "api.mapping",
+    "IdMap": "mapping.result",
     "Tokenizer": "api.tokenizer",
     "Report": "model.report",
     "Finding": "model.report",
@@ -26,6 +28,7 @@ _HOMES = {
 __all__ = [
     "CheckError",
     "Finding",
+    "IdMap",
     "Report",
     "TokcheckError",
     "Tokenizer",
@@ -36,6 +39,7 @@ __all__ = [
     "fix",
     "guard",
     "load",
+    "map_ids",
 ]
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
@@ -44,7 +48,9 @@ if TYPE_CHECKING:
     from tokcheck.api.exporting import export
     from tokcheck.api.fixing import fix
     from tokcheck.api.guarding import guard
+    from tokcheck.api.mapping import map_ids
     from tokcheck.api.tokenizer import Tokenizer, load
+    from tokcheck.mapping.result import IdMap
     from tokcheck.model.errors import TokcheckError
     from tokcheck.model.report import CheckError, Finding, Report
 else:

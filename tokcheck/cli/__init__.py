@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tokcheck.cli import checking, exporting, fixing, showing
+from tokcheck.cli import checking, exporting, fixing, mapping, showing
 from tokcheck.cli.output import (
     Parser,
     StdoutError,
@@ -33,6 +33,7 @@ _COMMANDS = {
     "show": (showing.add_show_arguments, showing.run_show),
     "encode": (showing.add_encode_arguments, showing.run_encode),
     "decode": (showing.add_decode_arguments, showing.run_decode),
+    "map": (mapping.add_map_arguments, mapping.run_map),
     "guard": (checking.add_guard_arguments, checking.run_guard),
     "pre-commit": (checking.add_pre_commit_arguments, checking.run_pre_commit),
     "rules": (showing.add_rules_arguments, showing.run_rules),

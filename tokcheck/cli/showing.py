@@ -10,7 +10,19 @@ from tokcheck.cli.output import as_typed, print_json, print_text, terminal_style
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 
 _RULE_OPTIONS = ("select", "ignore", "require", "name")
-_PATH_METAVARS = ("PATH", "REFERENCE", "CANDIDATE", "FILE", "FILE_OR_DIR", "OUT", "REPORT", "SCRIPT ARGS")
+_PATH_METAVARS = (
+    "PATH",
+    "REFERENCE",
+    "CANDIDATE",
+    "FILE",
+    "FILE_OR_DIR",
+    "OUT",
+    "REPORT",
+    "SCRIPT ARGS",
+    "A",
+    "B",
+    "MAP.json",
+)
 
 
 def add_show_arguments(parser: argparse.ArgumentParser) -> None:

@@ -131,3 +131,8 @@ BUILT_IN = frozenset(_BUILT_IN_NAMES.split())
 
 # Tensors of a layer for which the `llama` architecture has no place.
 FOREIGN_TO_LLAMA = ("post_attention_norm", "post_ffw_norm", "attn_q_norm", "attn_k_norm")
+
+
+# The limits of `common_speculative_are_compatible`, which decides whether one model may draft for another.
+DRAFT_MAX_SIZE_DIFFERENCE = 128
+DRAFT_FIRST_CHECKED_ID = 5

@@ -400,6 +400,10 @@ def _tables_of(artifact: Artifact) -> tuple[LlamaVocab, MergeTable]:
     return _load_sharing_tables(artifact.content.metadata)
 
 
+def loaded_vocab(artifact: Artifact) -> LlamaVocab:
+    return _tables_of(artifact)[0]
+
+
 def load_tables_from(artifact: Artifact, metadata: keys.Metadata) -> None:
     """For a program that changes a file's keys before llama.cpp sees them. Call it before `load`."""
     artifact.memo.get(_tables_of, lambda: _load_sharing_tables(metadata))

@@ -1,0 +1,1 @@
+"""Maps one vocabulary to another, and says what the two models can do together."""
