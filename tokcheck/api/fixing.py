@@ -87,8 +87,9 @@ def _refuse_servers(*sources: object) -> None:
 
 
 def _without_refused_fixes(report: Report, plan: Plan) -> Report:
-    """Stops the report from offering a fix that was tried and rejected."""
+    """Stops the report from offering a fix that was tried and rejected, or from calling an unsure one safe."""
     findings = (replace(item, fix=None) if item.fingerprint in plan.refused else item for item in report.findings)
+    findings = (replace(item, fix="unsafe") if item.fingerprint in plan.unsure else item for item in findings)
     return replace(report, findings=tuple(findings))
 
 
@@ -113,17 +114,23 @@ def _edit_each(
         plan = make_plan(model)
         left = tuple(entry.fingerprint for entry in plan.remaining.entries)
         if before is not None:
-            return FixReport(**vars(_without_refused_fixes(before, plan)), edits=plan.changes, unfixed=left)
+            before = _without_refused_fixes(before, plan)
+            return FixReport(**vars(before), edits=plan.changes, unfixed=left, notices=plan.notices)
         if in_place and is_gguf_writer(source):
             update_writer(source, model.artifact, plan.edited.artifact)
             return FixReport(**vars(checker.report(open_model(source))), edits=plan.changes, unfixed=left)
+        remarks = plan.notices
         plan, notices = destination.storable(model, plan)
         path, written = destination.store(model.artifact, plan, checker.run.progress)
         # The result is read back and checked, so that the report describes what is really on disk.
         after = _without_refused_fixes(checker.report(open_model(path, checker.run) if written.paths else model), plan)
         left = tuple(finding.fingerprint for finding in after.findings)
         return FixReport(
-            **vars(after), edits=plan.changes, written=written.paths, unfixed=left, notices=(*written.notices, *notices)
+            **vars(after),
+            edits=plan.changes,
+            written=written.paths,
+            unfixed=left,
+            notices=(*remarks, *written.notices, *notices),
         )
 
     report = merged([FixReport(), *report_on_each(sources, edit)], checker.selection)

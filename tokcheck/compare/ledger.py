@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from tokcheck.compare.needs import Gap, Unmet
 from tokcheck.compare.rule import Fault, Rule, Stage
@@ -51,6 +51,8 @@ class Entry:
         evidence = {**fault.evidence, **({"notes": list(fault.notes)} if fault.notes else {})}
         if self.counterexample:
             evidence["counterexample"] = self.counterexample
+        # `fix` corrects this once it has tried. With a reference, too much can stand in the way to promise it.
+        rewrite: Literal["safe"] | None = "safe" if fault.rewrite and not self.rule.paired else None
         return Finding(
             rule=self.rule.name,
             severity=self.severity,
@@ -61,7 +63,7 @@ class Entry:
             evidence=evidence,
             consequences=tuple(replace(entry.finding(), fix=None) for entry in self.consequences),
             help=fault.help,
-            fix=("safe" if all(edit.safe for edit in self.edits) else "unsafe") if self.edits else None,
+            fix=("safe" if all(edit.safe for edit in self.edits) else "unsafe") if self.edits else rewrite,
             fingerprint=self.fingerprint,
         )
 

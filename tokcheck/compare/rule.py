@@ -44,6 +44,14 @@ class Named(NamedTuple):
 Subject = int | Named | str
 
 
+class Rewrite(NamedTuple):
+    """A repair that writes a whole tokenizer."""
+
+    edits: Sequence[Edit]
+    doubts: Sequence[str] = ()  # each makes it unsafe
+    remarks: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Fault:
     """What a rule yields. The runner looks for a counterexample, attaches its consequences and makes a `Finding`."""
@@ -58,6 +66,8 @@ class Fault:
     # A later fault about the same things becomes a consequence of this one.
     subjects: Collection[Subject] = ()
     edits: Sequence[Edit] = ()
+    # A repair too slow to work out for a report. `fix` calls it with the model where the edits are not enough.
+    rewrite: Callable[[Model], Rewrite] | None = None
     # Texts that may show the difference; the shortest that does becomes the counterexample.
     probes: Sequence[str] = ()
     add_special: bool = False

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from tokcheck.editing.added_files import with_file
 from tokcheck.editing.files import edit_file, edit_folder
 from tokcheck.editing.tensors import earlier_changes, edit_tensors
 from tokcheck.model.artifact import Artifact, Format
@@ -33,6 +34,9 @@ def apply(model: Model, edits: Iterable[Edit]) -> Model:
             raise EditError(f"{edit.key or edit.setting} no longer has the value that this edit expects")
         if edit.setting in TENSOR_SETTINGS:
             model = resolve(edit_tensors(model, edit))
+            continue
+        if edit.setting == "file":
+            model = resolve(with_file(model.artifact, edit.key, edit.value))
             continue
         if edit.setting == "encoding":
             model = resolve(_resaved(model.artifact, edit.key))
@@ -74,6 +78,8 @@ def current_value(model: Model, edit: Edit) -> Any:
         return model.pipeline.prefix_scheme != "never"
     if setting == "encoding":
         return model.artifact.quirks.get(edit.key)
+    if setting == "file":
+        return model.artifact.parts.get(edit.key)
     if setting == "modelfile":
         return model.artifact.modelfile
     if setting == "stops":

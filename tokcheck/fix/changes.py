@@ -43,7 +43,10 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
             for name in ("TEMPLATE", "RENDERER"):
                 yield from _in_value(name, before.modelfile.last(name), after.modelfile.last(name))
     elif before.format is Format.FOLDER:
-        files = [(name, _in_artifact(before.parts[name], part)) for name, part in after.parts.items()]
+        for name, part in after.parts.items():
+            if name not in before.parts:
+                yield name, None, f"a new file with {display.count(len(part.vocab or ()), 'token')}"
+        files = [(name, _in_artifact(part, after.parts[name])) for name, part in before.parts.items()]
         for name in {**before.documents, **after.documents}:
             old, new = before.documents.get(name), after.documents.get(name)
             files.append((name, iter([*_in_value("", old, new)] or [*_in_json_text("", old, new)])))

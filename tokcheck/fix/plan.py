@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.rule import Stage
@@ -11,7 +12,7 @@ from tokcheck.editing.apply import apply, expecting_current
 from tokcheck.fix.assignments import parse_assignment
 from tokcheck.fix.changes import changes_between
 from tokcheck.model.edit import Edit
-from tokcheck.model.errors import EditError, ReadError, UsageError
+from tokcheck.model.errors import EditError, EncodeError, ReadError, UnsupportedError, UsageError
 from tokcheck.model.gguf import ROLE_KEYS
 from tokcheck.model.report import Change
 from tokcheck.runtimes.runtime import Model
@@ -36,10 +37,92 @@ class Plan:
     remaining: Ledger  # what the rules still find in `edited`
     # The fingerprints of the findings whose edits were tried and rejected, so that the report does not offer them.
     refused: frozenset[str] = frozenset()
+    unsure: frozenset[str] = frozenset()  # those whose rewrite proved to be unsafe
+    notices: tuple[str, ...] = ()
 
 
 def plan_fixes(model: Model, run_rules: RunRules, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
-    plan = Plan(model, (), run_rules(model))
+    start = Plan(model, (), run_rules(model))
+    edit = partial(_with_edits, run_rules=run_rules, wanted=wanted, unsafe=unsafe)
+    plan = edit(start)
+    # A GGUF's tokenizer is replaced only where edits leave it wrong, and then in place of those edits.
+    for entry in _with_rewrites(start, wanted, paired=True) if _tokenizer_errors(plan) else ():
+        other = _rewritten(start, entry, run_rules, unsafe)
+        if other.changes and _tokenizer_errors(other := edit(other)) < _tokenizer_errors(plan):
+            plan = other
+        elif not other.changes:
+            plan = replace(plan, unsure=other.unsure, notices=other.notices)
+    # New files come last, so that they are made from the repaired tokenizer.
+    for entry in _with_rewrites(plan, wanted, paired=False):
+        if entry.fingerprint in _fingerprints(plan.remaining):
+            plan = _rewritten(plan, entry, run_rules, unsafe)
+    return plan
+
+
+def _every_entry(ledger: Ledger) -> list[Entry]:
+    return [entry for cause in ledger.entries for entry in (cause, *cause.consequences)]
+
+
+def _fingerprints(ledger: Ledger) -> set[str]:
+    return {entry.fingerprint for entry in _every_entry(ledger)}
+
+
+def _tokenizer_errors(plan: Plan) -> int:
+    errors = (entry for entry in _every_entry(plan.remaining) if entry.fault.severity == "error")
+    return sum(Stage.TABLE <= entry.rule.stage <= Stage.DECODING for entry in errors)
+
+
+def _with_rewrites(plan: Plan, wanted: Callable[[Entry], bool], paired: bool) -> list[Entry]:
+    if any(entry.fault.pins_ids for entry in plan.remaining.entries):
+        return []
+    entries = _every_entry(plan.remaining)
+    return [entry for entry in entries if entry.fault.rewrite and entry.rule.paired == paired and wanted(entry)]
+
+
+def _rewritten(plan: Plan, entry: Entry, run_rules: RunRules, unsafe: bool) -> Plan:
+    """The plan with the entry's rewrite, or else with a notice of why it is not made."""
+    assert entry.fault.rewrite
+    model, own = plan.edited, {entry.fingerprint}
+
+    def noting(*messages: str) -> tuple[str, ...]:
+        return (*plan.notices, *(f"{model.path}: {entry.rule.name}: {message}" for message in messages))
+
+    try:
+        rewrite = entry.fault.rewrite(model)
+        edited = apply(model, rewrite.edits)
+        ledger = run_rules(edited)
+        doubts = [*rewrite.doubts, *_side_effects(plan.remaining, ledger, entry)]
+    except (EditError, EncodeError, UnsupportedError) as error:
+        return replace(plan, refused=plan.refused | own, notices=noting(f"the tokenizer cannot be written: {error}"))
+    if doubts and not unsafe:
+        notices = noting(*(f"writing the tokenizer needs --unsafe: {doubt}" for doubt in doubts))
+        return replace(plan, unsure=plan.unsure | own, notices=notices)
+    return replace(
+        plan,
+        edited=edited,
+        changes=(*plan.changes, *changes_between(model, edited, entry.rule.name, safe=not doubts)),
+        remaining=ledger,
+        unsure=plan.unsure | own if doubts else plan.unsure,
+        notices=noting(*doubts, *rewrite.remarks),
+    )
+
+
+def _side_effects(before: Ledger, after: Ledger, entry: Entry) -> list[str]:
+    """The warnings that a new file brings. Raises `EditError` if it brings an error, or does not help."""
+    if entry.fingerprint in _fingerprints(after):
+        raise EditError("it would not mend this")
+    if entry.rule.paired:
+        return []  # edits follow, and the result is judged as a whole
+    known = {(other.rule.name, other.fault.severity) for other in _every_entry(before)}
+    new = [other for other in _every_entry(after) if (other.rule.name, other.fault.severity) not in known]
+    for other in (other for other in new if other.fault.severity == "error"):
+        raise EditError(f"then {other.fault.message}")
+    # What the converter does after the point at which it stopped is uncovered, not caused.
+    caused = (other for other in new if not other.rule.name.startswith("converter-"))
+    return [f"then {other.fault.message}" for other in caused if other.fault.severity == "warning"]
+
+
+def _with_edits(plan: Plan, run_rules: RunRules, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
     tried: set[str] = set()
     for _ in range(_MOST_ROUNDS):
         steps = [
@@ -92,11 +175,12 @@ def _with_steps(plan: Plan, steps: list[Step], run_rules: RunRules) -> Plan | No
         return None
     ledger = run_rules(model)
     known = _rules_to_mend(plan.remaining, with_warnings=True) | {skip.rule for skip in plan.remaining.skipped}
-    return Plan(model, tuple(changes), ledger) if _rules_to_mend(ledger, with_warnings=False) <= known else None
+    is_sound = _rules_to_mend(ledger, with_warnings=False) <= known
+    return replace(plan, edited=model, changes=tuple(changes), remaining=ledger) if is_sound else None
 
 
 def _rules_to_mend(ledger: Ledger, with_warnings: bool) -> set[str]:
-    entries = (entry for cause in ledger.entries for entry in (cause, *cause.consequences))
+    entries = _every_entry(ledger)
     return {
         entry.rule.name
         for entry in entries
@@ -124,7 +208,7 @@ def plan_assignments(model: Model, words: Sequence[str], run_rules: RunRules) ->
 
 
 def _load_problems(model: Model, ledger: Ledger) -> dict[str, str]:
-    entries = (entry for cause in ledger.entries for entry in (cause, *cause.consequences))
+    entries = _every_entry(ledger)
     problems = {f"{entry.fingerprint} {entry.fault.message}": _explained(entry) for entry in filter(_is_fatal, entries)}
     return problems | {f"~{refusal.message}": refusal.message for refusal in model.refusals}
 

@@ -46,7 +46,7 @@ def runtime_raises(model: Model) -> Iterator[Fault]:
                 f"{library} fails to add the special tokens to {what}, with {shown(failure)}",
                 Location("post_processor", model.artifact.main_file),
                 "error" if failure is single or not model.purpose.may_generate else "warning",
-                help="copy the `post_processor` from the source's tokenizer.json",
+                help="copy the `post_processor` from the source: `tokcheck fix FILE --from SOURCE`",
                 subjects=["post-processor"],
             )
     with suppress(UnsupportedError):  # the other rules about decoding list the skip
@@ -60,7 +60,7 @@ def _decoding_failure(model: Model, sequences: dict[str, list[int]]) -> Iterator
                 f"{model.runtime.name} fails to decode the ids of {quote(text)}, with {shown(result)}",
                 decoder_location(model),
                 "error" if text in EVERYDAY else "warning",
-                help="copy the `decoder` from the source's tokenizer.json",
+                help="copy the `decoder` from the source: `tokcheck fix FILE --from SOURCE`",
                 subjects=["decoder"],
             )
             return

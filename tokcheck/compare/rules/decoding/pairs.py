@@ -73,7 +73,8 @@ def _fault(comparison: Comparison, candidate: Model, pair: TextPair, what: str) 
     subject = f"the text {quote(first)}" if second is None else f"the pair {quote(first)}, {quote(second)}"
     expected, found = (_shown(_joined(model, pair), what) for model in (reference, candidate))
     notes, edits = [f"{what} here: {found}; in the reference: {expected}"], []
-    place, advice = candidate.locate("tokens"), "convert again, or copy the reference's tokenizer files"
+    place = candidate.locate("tokens")
+    advice = "convert again, or write the reference's tokenizer with `tokcheck export SOURCE --to FORMAT -o OUT`"
     if candidate.traits.stores_pipeline:
         place = Location(_KEY, candidate.artifact.main_file)
     elif flag := candidate.add_eos:

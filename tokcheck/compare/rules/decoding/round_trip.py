@@ -72,7 +72,7 @@ def _broken(model: Model) -> Fault | None:
         message = f"{quote(text)} comes back as {quote(back)}"
         severity: Severity = "error" if model.purpose.may_generate else "warning"
         if not _is_same(model, seen, back):
-            advice = "copy the `decoder` from the source's tokenizer.json"
+            advice = "copy the `decoder` from the source: `tokcheck fix FILE --from SOURCE`"
             message += f", because {_decoder_name(model)} does not suit the {model.vocab.spelling.value} vocabulary"
             return Fault(message, decoder_location(model), severity, help=advice, subjects=["decoder"])
         if text == PLAIN or not _normalizes(model):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tokcheck.compare import needs
+from tokcheck.compare.rewrites import JSON_FILE, adding
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.knowledge.transformers import GENERIC, PORTABLE
 from tokcheck.knowledge.transformers_classes import MAJORS, Major, Release, release
@@ -130,15 +131,20 @@ def tokenizer_class_unusable(model: Model) -> Iterator[Fault]:
         return  # the folder calls for no class
     if claim and not any(class_named(claim.value, major) for major in MAJORS):
         return  # `tokenizer-class-unknown` reports it, and nobody knows which files it needs
-    files = [name.lower() for name in folder.source.files]
+    files = [name.lower() for name in (*folder.source.files, *folder.parts)]
     majors = [major for major in MAJORS if _is_for(folder, major)]
     if reasons := {major: reason for major in majors if (reason := _why_unusable(folder, files, major))}:
         is_for_others = folder.main.format in (Format.TIKTOKEN, Format.TEKKEN)
+        lacks_json = any(f"needs {JSON_FILE}" in reason for reason in reasons.values())
+        rewrite = adding(model, JSON_FILE) if lacks_json else None
+        exporting = "`tokcheck export SOURCE --to FORMAT -o OUT`"
+        advice = "`tokcheck fix FOLDER --in-place`" if rewrite else exporting
         yield Fault(
             f"transformers {' and '.join(map(str, reasons))} cannot load the tokenizer: {reasons[max(reasons)]}",
             claim.location if claim else Location("model_type", CONFIG),
             "error" if len(reasons) == len(MAJORS) and not is_for_others else "warning",
-            help="add what is missing, or set tokenizer_class to the class that these files were made for",
+            help=f"add what is missing with {advice}, or set tokenizer_class to the class that the files were made for",
+            rewrite=rewrite,
             evidence={"transformers": list(reasons)},
             subjects=["tokenizer_class"],
         )

@@ -8,6 +8,7 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.needs import is_byte_level_json
+from tokcheck.compare.rewrites import adding
 from tokcheck.compare.rule import Fault, Named, Stage, Subject, UncheckedError, rule
 from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.knowledge.transformers import GENERIC
@@ -24,6 +25,7 @@ from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.classes import tokenizer_class
 
 _warning = partial(Fault, severity="warning", is_guess=True)
+_WRITES_IT = "`tokcheck fix FOLDER --in-place` writes it from the other tokenizer files"
 _AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
 
 
@@ -34,7 +36,8 @@ def converter_stops(model: Model) -> Iterator[Fault]:
     Harm: no GGUF is written, and the error often comes only after the tensors have been prepared. A model that
     llama.cpp does not support at all gets a note. The prediction follows the transformers 4 that the converter pins.
     Example: "BPE pre-tokenizer was not recognized", a token id past `vocab_size`, or weights quantized with AWQ.
-    Fix: it depends on the cause. For a pre-tokenizer, teach the converter the hash, with the `pre` name given here.
+    Fix: it depends on the cause. A missing tokenizer file is written from the others (safe if proven).
+    For a pre-tokenizer, teach the converter the hash, with the `pre` name given here.
     """
     if not model.artifact.document(names.CONFIG):
         return
@@ -43,7 +46,7 @@ def converter_stops(model: Model) -> Iterator[Fault]:
     for stop in filter(None, [*prediction.stops, in_weights]):
         # needs-transformers-5 reports these two, names the converter, and offers the repair.
         if not (stop.cause == "class" and _is_saved_for_version_5(model)):
-            yield _unknown_pre(model, stop) if stop.cause == "pre" else _stop_fault(stop)
+            yield _unknown_pre(model, stop) if stop.cause == "pre" else _with_missing_file(model, stop)
     if prediction.doubt:
         raise UncheckedError(prediction.doubt)
 
@@ -67,6 +70,13 @@ def _stop_fault(stop: Stop) -> Fault:
         subjects=subjects.get(stop.cause, []),
         is_guess=True,
     )
+
+
+def _with_missing_file(model: Model, stop: Stop) -> Fault:
+    fault = _stop_fault(stop)
+    if stop.cause == "file" and (rewrite := adding(model, str(stop.location))):
+        return replace(fault, help=_WRITES_IT, rewrite=rewrite)
+    return fault
 
 
 def _unknown_pre(model: Model, stop: Stop) -> Fault:
@@ -105,13 +115,13 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
 
     Harm: the GGUF cuts even plain English unlike in training.
     Example: a Mistral fine-tune saved without tokenizer.model.
-    Fix: copy the base model's tokenizer.model into the folder, or repair the GGUF afterwards.
+    Fix: write tokenizer.model from tokenizer.json (safe if proven), or repair the GGUF afterwards.
     """
     if predict(model).route is Route.WITHOUT_SCORES:
         message = f"without {SENTENCEPIECE_FILE}, llama.cpp's converter will give every token the score -1000"
-        yield _warning(
-            message, SENTENCEPIECE_FILE, help=f"add the base model's {SENTENCEPIECE_FILE}; or, {_AFTERWARDS}"
-        )
+        rewrite = adding(model, SENTENCEPIECE_FILE)
+        advice = f"{_WRITES_IT}; or, {_AFTERWARDS}" if rewrite else _AFTERWARDS
+        yield _warning(message, SENTENCEPIECE_FILE, help=advice, rewrite=rewrite)
 
 
 @rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])

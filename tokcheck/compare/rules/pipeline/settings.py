@@ -81,7 +81,7 @@ def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
         yield Fault(
             f"the ids differ on {count(shown, 'probe')}, for a reason that no rule explains",
             comparison.candidate.locate("tokens"),
-            help="convert again, or copy the reference's tokenizer files",
+            help="convert again, or write the reference's tokenizer with `tokcheck export SOURCE --to FORMAT -o OUT`",
             subjects=["unexplained"],
             assumes_complete=True,
             probes=shown,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import merge_probes, rival_probes, spread, token_probes
+from tokcheck.compare.rewrites import replacing_tokenizer
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -51,7 +52,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
     Harm: words are cut in other places, or the spaces are spelled wrongly.
     Example: a Unigram tokenizer.model converted with `tokenizer.ggml.model = llama`, which merges by score.
-    Fix: name the reference's algorithm (safe).
+    Fix: name the reference's algorithm (safe). Where that is not enough, a GGUF's whole tokenizer is replaced.
     """
     reference, candidate = comparison.reference, comparison.repaired
     expected, found = reference.pipeline.algorithm, candidate.pipeline.algorithm
@@ -65,10 +66,11 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
             f"the tokenizer runs as {found}, and the reference as {expected}"
             + label * (is_byte_level and candidate.traits.has_fixed_pipelines),
             candidate.locate("algorithm"),
-            help="name the reference's algorithm, or convert again",
+            help="name the reference's algorithm with `tokcheck fix FILE --from SOURCE`",
             evidence={"reference": expected, "candidate": found},
             subjects=["algorithm"],
             edits=[Edit("algorithm", "spm" if by_score else expected)],
+            rewrite=replacing_tokenizer(comparison),
             probes=comparison.probes,
             unproven="note",
             workaround=lambda _: (),
@@ -80,6 +82,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
             help="set it to llama",
             subjects=["algorithm"],
             edits=[Edit("algorithm", "spm")],
+            rewrite=replacing_tokenizer(comparison),
             probes=comparison.probes,
         )
 

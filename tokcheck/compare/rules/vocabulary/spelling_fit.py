@@ -15,6 +15,8 @@ from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.runtime import Model
 
 _SAMPLE = 1500
+_FROM_SOURCE = "`tokcheck fix FILE --from SOURCE`"
+_RESTORE = "restore the source's with `tokcheck export SOURCE --to tokenizer.json -o OUT`"
 _MARKS = ("Ġ", "▁", "##")
 # A vocabulary puts its own mark on a fifth of its tokens or more, and another's on hardly any.
 _COMMON, _RARE = 0.05, 0.005
@@ -61,7 +63,7 @@ def algorithm_unsuited(model: Model) -> Iterator[Fault]:
     yield Fault(
         f"words cannot be encoded as {quote(str(header.value(MODEL_KEY)))}: the vocabulary is {kind}",
         MODEL_KEY,
-        help=f"set {settings}, or convert again" if values else "convert again with a current converter",
+        help=f"set {settings}, or run {_FROM_SOURCE}" if values else f"run {_FROM_SOURCE}, or convert again",
         evidence={"expected": expected, "found": mark},
         subjects=["algorithm", "byte tokens", "scores", "merges", "pre"],
         edits=[Edit("key", Field(GgufType.STRING, value), key, safe=False) for key, value in values.items()],
@@ -88,7 +90,7 @@ def subword_prefix_unused(model: Model) -> Iterator[Fault]:
             f"words of several tokens cannot be encoded: WordPiece continues a word with {quote(prefix)}, "
             f"and the tokens are marked with `{mark}`",
             model.locate("algorithm"),
-            help="set `continuing_subword_prefix` to `##`" if mark == "##" else "restore the source's tokenizer.json",
+            help="set `continuing_subword_prefix` to `##`" if mark == "##" else _RESTORE,
             evidence={"expected": prefix, "found": mark},
             subjects=["algorithm"],
         )

@@ -25,7 +25,7 @@ from tokcheck.runtimes.runtime import Model
 SENTENCEPIECE_FILE = "tokenizer.model"
 _JSON_FILE = "tokenizer.json"
 _SIZE = Location("vocab_size", CONFIG)
-_FETCH = "fetch it from the model's source"
+_FETCH = "fetch it from the model's source, or write it with `tokcheck export SOURCE --to FORMAT -o OUT`"
 _RESIZE = "resize the embedding and set vocab_size to match, or remove the tokens"
 
 
