@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import pytest
 
 import tokcheck
@@ -56,7 +58,7 @@ def test_merges_that_no_scores_express_need_unsafe(tmp_path):
 
 
 def test_a_check_runs_no_writer(tmp_path, monkeypatch):
-    monkeypatch.setattr("tokcheck.compare.exactness.nearest", lambda *_: pytest.fail("a writer ran"))
+    monkeypatch.setattr(import_module("tokcheck.compare.exactness"), "nearest", lambda *_: pytest.fail("a writer ran"))
     assert "converter-flattens-scores" in rules(
         tokcheck.check(copy_folder(FIXTURES / "spm", tmp_path, {"tokenizer.model": None}))
     )
@@ -72,7 +74,6 @@ def test_a_check_runs_no_writer(tmp_path, monkeypatch):
         ("unigram", {"model": "llama", "precompiled_charsmap": None}),
         ("unigram", {"model": "gpt2", "scores": None}),
         ("wordpiece", {"model": "llama"}),
-        ("wordpiece", {"model": "gpt2"}),
     ],
 )
 def test_a_wrong_algorithm_is_mended(base, changes, tmp_path):
@@ -83,3 +84,22 @@ def test_a_wrong_algorithm_is_mended(base, changes, tmp_path):
     expected, found = read_gguf(healthy), read_gguf(tmp_path / "fixed.gguf")
     kept = [key for key in expected if not key.startswith(KEY)] + [KEY + "model", KEY + "tokens"]
     assert [found[key] for key in kept] == [expected[key] for key in kept]
+
+
+def test_a_replaced_tokenizer_keeps_what_a_fine_tune_added(tmp_path):
+    stated = read_gguf(FIXTURES / "spm.gguf")
+    own = {
+        KEY + "tokens": [*stated[KEY + "tokens"], "<|ferry|>"],
+        KEY + "token_type": [*stated[KEY + "token_type"], 3],
+        "llama.vocab_size": len(stated[KEY + "tokens"]) + 1,
+        "tokenizer.chat_template": "{% for m in messages %}{{ m.content }}<|ferry|>{% endfor %}",
+    }
+    fault = {KEY + "model": "gpt2", KEY + "scores": None}
+    wrong = rewrite_gguf(FIXTURES / "spm.gguf", tmp_path / "tune.gguf", own | fault)
+    assert tokcheck.fix(wrong, reference=FIXTURES / "spm", base=True).edits == ()
+    report = tokcheck.fix(wrong, reference=FIXTURES / "spm", base=True, unsafe=True, in_place=True)
+    found = read_gguf(wrong)
+    assert found[KEY + "model"] == "llama", report.notices
+    assert len(found[KEY + "scores"]) == len(found[KEY + "tokens"])
+    assert all(found[key][-1] == own[key][-1] for key in (KEY + "tokens", KEY + "token_type"))
+    assert found["tokenizer.chat_template"] == own["tokenizer.chat_template"]

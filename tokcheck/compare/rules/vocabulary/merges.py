@@ -57,6 +57,8 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.repaired
     expected, found = reference.pipeline.algorithm, candidate.pipeline.algorithm
     relabelled = comparison.alignment.same_spelling and reference.vocab.spelling is not candidate.vocab.spelling
+    is_mislabelled = relabelled and expected == found == "bpe" and candidate.traits.has_fixed_pipelines
+    spellings = reference.vocab.spelling, candidate.vocab.spelling
     if expected != found and (relabelled or {expected, found} != _MERGING):
         # Outside tokenizer.json, a vocabulary that writes spaces as `▁` is merged by score.
         by_score = expected == "bpe" and reference.vocab.spelling is Spelling.METASPACE and not comparison.same_library
@@ -75,7 +77,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
             unproven="note",
             workaround=lambda _: (),
         )
-    elif relabelled and expected == found == "bpe" and candidate.traits.has_fixed_pipelines and candidate.vocab.scores:
+    elif is_mislabelled and candidate.vocab.scores:
         yield Fault(
             "a SentencePiece vocabulary is labelled as byte-level BPE",
             candidate.locate("algorithm"),
@@ -84,6 +86,17 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
             edits=[Edit("algorithm", "spm")],
             rewrite=replacing_tokenizer(comparison),
             probes=comparison.probes,
+        )
+    elif is_mislabelled and spellings == (Spelling.METASPACE, Spelling.BYTE_LEVEL):
+        yield Fault(
+            "a SentencePiece vocabulary is labelled as byte-level BPE, and has no scores",
+            candidate.locate("algorithm"),
+            help="replace the tokenizer with `tokcheck fix FILE --from SOURCE`",
+            subjects=["algorithm"],
+            rewrite=replacing_tokenizer(comparison),
+            probes=comparison.probes,
+            unproven="note",
+            workaround=lambda _: (),
         )
 
 
