@@ -6,6 +6,7 @@ import tokcheck
 from tests.support import FIXTURES, copy_folder, problems, read_gguf, rewrite_gguf
 
 GEMMA = {"config.json": lambda config: config.update(architectures=["Gemma2ForCausalLM"], model_type="gemma2")}
+GEMMA_3 = {"config.json": lambda config: config.update(architectures=["Gemma3ForCausalLM"], model_type="gemma3_text")}
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 5\n"
 KEY = "tokenizer.ggml."
 
@@ -23,6 +24,7 @@ def rules(report):
     [
         ("tokenizer.model", {}, "converter-flattens-scores"),
         ("tokenizer.model", GEMMA, "converter-stops"),
+        ("tokenizer.model", GEMMA_3, "converter-stops"),
         ("tokenizer.json", {}, "tokenizer-json-missing"),
     ],
 )

@@ -13,6 +13,7 @@ from tokcheck.compare.rule import Fault, Named, Stage, Subject, UncheckedError, 
 from tokcheck.compare.rules.pipeline.pre_fit import fit_for
 from tokcheck.knowledge.transformers import GENERIC
 from tokcheck.model.display import count, listing
+from tokcheck.model.errors import ReadError
 from tokcheck.model.setting import Location
 from tokcheck.model.vocab import SPECIAL_KINDS
 from tokcheck.readers import folder as names
@@ -46,7 +47,8 @@ def converter_stops(model: Model) -> Iterator[Fault]:
     for stop in filter(None, [*prediction.stops, in_weights]):
         # needs-transformers-5 reports these two, names the converter, and offers the repair.
         if not (stop.cause == "class" and _is_saved_for_version_5(model)):
-            yield _unknown_pre(model, stop) if stop.cause == "pre" else _with_missing_file(model, stop)
+            fault = _unknown_pre(model, stop) if stop.cause == "pre" else _stop_fault(stop)
+            yield _with_missing_file(model, stop, fault)
     if prediction.doubt:
         raise UncheckedError(prediction.doubt)
 
@@ -72,11 +74,22 @@ def _stop_fault(stop: Stop) -> Fault:
     )
 
 
-def _with_missing_file(model: Model, stop: Stop) -> Fault:
-    fault = _stop_fault(stop)
+def _with_missing_file(model: Model, stop: Stop, fault: Fault) -> Fault:
     if stop.cause == "file" and (rewrite := adding(model, str(stop.location))):
         return replace(fault, help=_WRITES_IT, rewrite=rewrite)
+    is_misread = stop.cause in ("size", "pre") and predict(model).route is Route.BYTE_LEVEL
+    if is_misread and (rewrite := adding(model, SENTENCEPIECE_FILE)) and _would_read_pieces(model):
+        cause = f"without {SENTENCEPIECE_FILE}, it takes the vocabulary for byte-level BPE"
+        advice = f"add {SENTENCEPIECE_FILE}: {_WRITES_IT}"
+        return replace(fault, help=advice, notes=[cause, *fault.notes], rewrite=rewrite)
     return fault
+
+
+def _would_read_pieces(model: Model) -> bool:
+    """The converter opens a tokenizer.model exactly if it would stop at one that cannot be read."""
+    unreadable = {**model.artifact.unreadable, SENTENCEPIECE_FILE: ReadError(SENTENCEPIECE_FILE, "it is empty")}
+    supposed = replace(model, artifact=replace(model.artifact, unreadable=unreadable))
+    return any(stop.location == SENTENCEPIECE_FILE for stop in predict(supposed).stops)
 
 
 def _unknown_pre(model: Model, stop: Stop) -> Fault:
