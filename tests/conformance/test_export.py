@@ -81,7 +81,7 @@ def cells(sources):
 
 
 def names_of_distinct_pres():
-    return sorted({repr(pre): name for name, pre in llamacpp_pre.PRE_TOKENIZERS.items()}.values())
+    return sorted({pre.behaviour: name for name, pre in llamacpp_pre.PRE_TOKENIZERS.items()}.values())
 
 
 def source_ids(path, source, texts, add_special=False):
