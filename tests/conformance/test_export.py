@@ -7,6 +7,7 @@ import json
 import os
 
 import pytest
+import unicodedata2
 
 import tokcheck
 from tests.conformance import real_targets
@@ -14,6 +15,7 @@ from tests.conformance.real_llama import RealLlama
 from tests.conformance.texts import seeded_texts, texts_around
 from tests.support import FIXTURES, rewrite_gguf
 from tokcheck.knowledge import llamacpp_pre
+from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 
 FORMATS = ("folder", "tokenizer.json", "tokenizer.model", "gguf", "tiktoken", "llama2.c")
@@ -25,12 +27,12 @@ IS_WHOLE_MATRIX = bool(os.environ.get("TOKCHECK_EXPORT_MATRIX"))
 FIXTURE_SOURCES = {
     "bpe": f"{TRANSFORMERS} gguf",
     "bpe.gguf": f"{TRANSFORMERS} gguf",
-    "spm": f"{TRANSFORMERS} gguf tokenizer.model",
+    "spm": f"{TRANSFORMERS} gguf tokenizer.model llama2.c",
     "spm.gguf": f"{TRANSFORMERS} gguf tokenizer.model",
     "unigram": TRANSFORMERS,
     "unigram.gguf": "gguf",
     "wordpiece": TRANSFORMERS,
-    "wordpiece.gguf": "gguf",
+    "wordpiece.gguf": f"{TRANSFORMERS} gguf",
 }
 CORPUS_SOURCES = {
     "llama2c/tokenizer.model": f"{TRANSFORMERS} gguf tokenizer.model",
@@ -46,8 +48,9 @@ CORPUS_SOURCES = {
     },
     **{
         f"gguf/{name}.gguf": "gguf"
-        for name in "baichuan bert-bge deepseek-coder deepseek-llm falcon gpt-2 gpt-neox mpt phi-3 starcoder".split()  # noqa: SIM905
+        for name in "baichuan deepseek-coder deepseek-llm falcon gpt-2 gpt-neox mpt phi-3 starcoder".split()  # noqa: SIM905
     },
+    "gguf/bert-bge.gguf": f"{TRANSFORMERS} gguf",
     **{f"published/{name}.gguf": "gguf" for name in ("chatglm3-6b", "minicpm4", "yi-6b-chat")},
     **{
         f"published/{name}": TRANSFORMERS
@@ -80,8 +83,9 @@ def cells(sources):
     return [(name, to) for name in sources for to in FORMATS if IS_WHOLE_MATRIX or to in ALWAYS_RUN.get(name, ())]
 
 
-def names_of_distinct_pres():
-    return sorted({pre.behaviour: name for name, pre in llamacpp_pre.PRE_TOKENIZERS.items()}.values())
+def distinct_pres(spelling):
+    pres = llamacpp_pre.PRE_TOKENIZERS
+    return sorted({pre.behaviour: name for name, pre in pres.items() if pre.spelling is spelling}.values())
 
 
 def source_ids(path, source, texts, add_special=False):
@@ -91,7 +95,7 @@ def source_ids(path, source, texts, add_special=False):
     return [source.encode(text, add_special=add_special) for text in texts]
 
 
-def texts_for(source, to):
+def texts_for(source, to, notices):
     """Special tokens are left out where either side leaves it to its caller to find them."""
     model, texts = source._model, ["Hello world", *seeded_texts(400)]
     markers = [model.text_of(i) for i in model.whole_ids]
@@ -101,6 +105,13 @@ def texts_for(source, to):
         held = model.vocab.ids_of(Kind.USER_DEFINED) if to == "tokenizer.model" else ()
         unheld = {model.text_of(i) for i in set(model.whole_ids).difference(held)}
         texts = [text for text in texts if not any(marker in text for marker in unheld)]
+    # The differences that an exact export may have, if it says so.
+    if any("`▁` in a text" in notice for notice in notices):
+        texts = [text for text in texts if "▁" not in text]
+    if to == "llama2.c" or source.path.endswith(".bin"):
+        texts = [text for text in texts if "\0" not in text]
+    if any("versions of Unicode" in notice for notice in notices):
+        texts = [text for text in texts if "Cn" not in map(unicodedata2.category, text)]
     results = zip(texts, model.encode_many(texts), strict=True)
     return [text for text, ids in results if ids is not None]
 
@@ -144,7 +155,7 @@ def hold_to_the_real_library(path, to, folder, must_hold="", transformers4=None)
         assert to not in must_hold.split(), messages
         assert_true_refusal(path, source, to, output, tokcheck.export(source, to, output, inexact=True))
         return
-    texts = texts_for(source, to)
+    texts = texts_for(source, to, report.notices)
     expected = source_ids(path, source, texts)
     assert_same_ids(texts, expected, real_targets.encode(to, output, texts, pattern=report.pattern))
     wrapped = source_ids(path, source, texts[:1], add_special=True)
@@ -163,9 +174,18 @@ def test_fixture(name, to, tmp_path, transformers4_python):
     hold_to_the_real_library(FIXTURES / name, to, tmp_path, FIXTURE_SOURCES[name], transformers4_python)
 
 
-@pytest.mark.parametrize("pre", names_of_distinct_pres())
+@pytest.mark.parametrize("pre", distinct_pres(Spelling.BYTE_LEVEL))
 def test_byte_level_bpe_under_every_pre(pre, tmp_path):
     source = rewrite_gguf(FIXTURES / "bpe.gguf", tmp_path / "source.gguf", {"tokenizer.ggml.pre": pre})
+    hold_to_the_real_library(source, "tokenizer.json", tmp_path, TRANSFORMERS)
+
+
+@pytest.mark.parametrize("pre", distinct_pres(Spelling.METASPACE))
+def test_metaspace_bpe_under_every_pre(pre, tmp_path):
+    merges = json.loads((FIXTURES / "spm/tokenizer.json").read_bytes())["model"]["merges"]
+    changes = {"model": "gpt2", "pre": pre, "merges": list(map(" ".join, merges)), "add_space_prefix": False}
+    changes = {f"tokenizer.ggml.{key}": value for key, value in changes.items()}
+    source = rewrite_gguf(FIXTURES / "spm.gguf", tmp_path / "source.gguf", changes)
     hold_to_the_real_library(source, "tokenizer.json", tmp_path, TRANSFORMERS)
 
 
@@ -177,3 +197,9 @@ def test_corpus(corpus, name, to, tmp_path, transformers4_python):
 @pytest.mark.parametrize(("name", "to"), cells(HUB_SOURCES))
 def test_hub(hub_folder, name, to, tmp_path, transformers4_python):
     hold_to_the_real_library(hub_folder(name), to, tmp_path, HUB_SOURCES[name], transformers4_python)
+
+
+def test_t5s_gguf(hub_folder, convert, tmp_path):
+    source = convert(hub_folder("google-t5/t5-small"), "--vocab-only")
+    for to in FORMATS if IS_WHOLE_MATRIX else ("tokenizer.json",):
+        hold_to_the_real_library(source, to, tmp_path, "gguf tokenizer.model")

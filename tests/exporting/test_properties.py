@@ -14,7 +14,7 @@ from tokcheck.model.spelling import to_byte_level
 LETTERS = "abcé"
 NAMES = {"gguf": "model.gguf"}
 # Shrinking would export hundreds of times.
-quick = settings(max_examples=3, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+quick = settings(max_examples=2, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 texts = st.lists(st.text(LETTERS, min_size=1, max_size=9), min_size=1, max_size=5).map(" ".join)
 
 

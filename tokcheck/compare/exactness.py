@@ -34,6 +34,10 @@ _PROBED_TOKENS = 1000
 # These make the most convincing proof.
 _PLAIN_PROBES = ("Hello world", *EVERYDAY)
 _MOST_DECODED = 1500
+# What only a few pre-tokenizers and normalizers act on.
+_RARE_PROBES = ("[\u200cINST] <\u200c\u200cs>", "a\x0bb", "a\x0cb", "a\x85b", "a ▁▁", "▁a", "a\0b", "ΟΔΟΣ İ", "각 가")
+# A symbol, a letter and a digit that llama.cpp does not know yet, and punctuation that BERT's splitter does not.
+_NEW_CHARACTERS = "\U0001fae9\u1c89\U00010d40\u2e43"
 
 
 class Difference(NamedTuple):
@@ -124,19 +128,31 @@ def _attempt(source: Model, copy: Model, draft: Draft) -> Attempt:
         for text in sorted(overlapping, key=len)[:1]
     ]
     notices += ["these formats write a space as `▁`, and each has its own way with a `▁` in a text"] * bool(escaped)
+    if not differences:
+        notices += _unicode_notices(source, copy)
     return attempt._replace(differences=differences, notices=[*draft.notices, *notices], probes=len(texts))
+
+
+def _unicode_notices(source: Model, copy: Model) -> list[str]:
+    """The Unicode version belongs to a build of a library, so no file can settle it."""
+    texts = [form.format(new) for new in _NEW_CHARACTERS for form in (" {}", "a{}'s", "1{}12", "{}.\n", ".{}the")]
+    return [
+        f"the libraries know different versions of Unicode, so a character as new as in {text!a} is split differently"
+        for text in texts_where(texts, source, copy, same=False)[:1]
+    ]
 
 
 def _probes(source: Model, copy: Model) -> list[str]:
     """Leaves out the special tokens where either format does not say how they are found in a text."""
     vocab = source.vocab
-    texts = [*_PLAIN_PROBES, *probes_for(source, copy, Alignment(source, copy))]
+    texts = [*_PLAIN_PROBES, *_RARE_PROBES, *probes_for(source, copy, Alignment(source, copy))]
     if source.artifact.main.format is not copy.artifact.main.format:
         texts += shape_probes(vocab, source.pipeline.patterns)
         texts += token_probes(vocab, spread(vocab.ids_of(Kind.NORMAL), _PROBED_TOKENS))[::2]
         if source.pipeline.ignore_merges != copy.pipeline.ignore_merges:
             texts += unmerged_words(vocab if vocab.merges else copy.vocab)
-    texts = list(dict.fromkeys(texts))
+    ends_at_nul = Format.LLAMA2C_TOKENIZER in (source.artifact.format, copy.artifact.format)
+    texts = [text for text in dict.fromkeys(texts) if not (ends_at_nul and "\0" in text)]
     unknown = set(_unparsed_ids(source, copy))
     # Where the source itself fails, there is nothing to agree with.
     results = zip(texts, source.encode_many(texts), strict=True)
@@ -163,7 +179,7 @@ def _unparsed_ids(source: Model, copy: Model) -> list[int]:
 
 def _only_by_metaspace(source: Model, copy: Model, texts: Sequence[str]) -> set[str]:
     """The texts that agree once each `▁` in them is taken out."""
-    if source.vocab.spelling is not Spelling.METASPACE:
+    if Spelling.METASPACE not in (source.vocab.spelling, copy.vocab.spelling):
         return set()
     cleared = {text: text.replace("▁", "") for text in texts if "▁" in text}
     agreeing = set(texts_where(list(cleared.values()), source, copy, same=True))

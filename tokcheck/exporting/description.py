@@ -9,6 +9,7 @@ from typing import Any
 
 from tokcheck.editing.normalizers import normalizer_settings
 from tokcheck.exporting.patterns import from_llamacpp
+from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS, Step
 from tokcheck.knowledge.tiktoken import R50K_PATTERN
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
@@ -16,6 +17,7 @@ from tokcheck.model.setting import Role
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers.tokenizer_json import is_version_2, steps
+from tokcheck.runtimes.llamacpp.vocab.loader import PREPEND_SCHEME_KEY
 from tokcheck.runtimes.merge_order import merges_from_scores, reference_scores
 from tokcheck.runtimes.runtime import Model
 
@@ -34,6 +36,7 @@ class Description:
     normalizer: Mapping[str, Any]
     prefix_scheme: str
     patterns: tuple[str, ...]  # applied in turn, in the syntax of `tokenizers`; what none matches is a piece too
+    steps: frozenset[Step]  # what a GGUF's pre-tokenizer does besides
     ignore_merges: bool
     roles: Mapping[Role, int]
     # The ids that are put around every text.
@@ -79,8 +82,9 @@ def describe(model: Model) -> Description:
         rows=max(rows if rows <= 2 * len(model.vocab) else 0, len(model.vocab)),
         scores=None if scores is None else scores[: len(vocab)],
         normalizer=_normalizer(model),
-        prefix_scheme=pipeline.prefix_scheme,
+        prefix_scheme=_prefix_scheme(model),
         patterns=_patterns(model),
+        steps=PRE_TOKENIZERS[pipeline.pre].steps if pipeline.pre in PRE_TOKENIZERS else frozenset(),
         ignore_merges=pipeline.ignore_merges,
         roles={role: it.value for role, it in model.ids.items() if it.value is not None and vocab.has(it.value)},
         before=before,
@@ -97,6 +101,13 @@ def describe(model: Model) -> Description:
 def _name(model: Model) -> str:
     stated = model.artifact.content.value("general.name", str) if model.artifact.format is Format.GGUF else None
     return stated or PurePath(model.path).name
+
+
+def _prefix_scheme(model: Model) -> str:
+    """llama.cpp's BPE goes by a key of its own, and ignores `add_space_prefix`."""
+    if model.artifact.format is Format.GGUF and model.pipeline.algorithm == "bpe":
+        return model.artifact.content.value(PREPEND_SCHEME_KEY, str) or "never"
+    return model.pipeline.prefix_scheme
 
 
 def _added_ids(model: Model) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -20,7 +20,7 @@ _KEPT_SETTINGS = ("model_max_length", "padding_side", "truncation_side", "model_
 
 def drafts(tokenizer: Description) -> Iterator[Draft]:
     templates = {name: text for name, text in tokenizer.templates.items() if text not in BUILT_IN}
-    notices = [
+    notices = tokenizer_json.notices(tokenizer) + [
         f"the chat template only names llama.cpp's built-in format {quote(text)}, so it is left out"
         for text in tokenizer.templates.values()
         if text in BUILT_IN

@@ -21,6 +21,8 @@ def never_held(tokenizer: Description, target: Target, pattern: str | None) -> I
         parts["rule for adding BOS or EOS"] = tokenizer.before or tokenizer.after
     if lost := [name for name, value in parts.items() if value]:
         yield f"the {target} format holds no {', and no '.join(lost)}"
+    if target == "llama2.c":
+        yield "run.c takes a C string, so it ends a text at the first NUL"
     if target == "tiktoken":
         yield f"the tiktoken format holds no special tokens, and no split pattern; use it with the pattern {pattern}"
     elif target != "tokenizer.json":

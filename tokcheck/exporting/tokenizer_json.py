@@ -11,6 +11,7 @@ from typing import Any
 
 from tokcheck.exporting.description import Description
 from tokcheck.exporting.draft import Draft
+from tokcheck.knowledge.llamacpp_pre import Step
 from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.spelling import Spelling, from_byte_level, to_byte_level
@@ -22,10 +23,16 @@ Json = dict[str, Any]
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 # `tokenizers` gives up on a longer word, and llama.cpp never does.
 _LONGEST_WORD = 10_000
+_SYLLABLES_AN_INITIAL = 588
 
 
 def drafts(tokenizer: Description) -> Iterator[Draft]:
-    return (Draft({"": as_bytes(document)}) for document in documents(tokenizer))
+    return (Draft({"": as_bytes(document)}, notices(tokenizer)) for document in documents(tokenizer))
+
+
+def notices(tokenizer: Description) -> list[str]:
+    cut = "like llama.cpp, and unlike BERT's own tokenizer, it keeps only the first letter of a Korean syllable"
+    return [cut] if _cuts_hangul(tokenizer) else []
 
 
 def as_bytes(document: Mapping[str, Any]) -> bytes:
@@ -91,11 +98,18 @@ def _replace(kind: str, pattern: str, content: str) -> Json:
     return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
 
 
+def _split(pattern: str) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
 def _splits(tokenizer: Description) -> list[Json]:
-    return [
-        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        for pattern in tokenizer.patterns
-    ]
+    return list(map(_split, tokenizer.patterns))
+
+
+def _step_normalizers(tokenizer: Description) -> list[Json]:
+    if Step.DROP_GUARDS in tokenizer.steps:
+        return [_replace("String", f"{bracket}\u200c", bracket) for bracket in "[<"]
+    return [_replace("Regex", r"\s+", " "), {"type": "Lowercase"}] if Step.FOLD in tokenizer.steps else []
 
 
 def _bpe_model(tokenizer: Description) -> Json:
@@ -107,7 +121,7 @@ def _bpe_model(tokenizer: Description) -> Json:
         "unk_token": vocab.texts[unknown or 0] if has_unknown else None,
         "continuing_subword_prefix": None,
         "end_of_word_suffix": None,
-        "fuse_unk": has_unknown,
+        "fuse_unk": has_unknown and Step.FOLD not in tokenizer.steps,
         "byte_fallback": Kind.BYTE in vocab.kinds,
         "ignore_merges": tokenizer.ignore_merges,
         "vocab": {text: token_id for token_id, text in enumerate(vocab.texts)},
@@ -131,7 +145,7 @@ def _byte_level(tokenizer: Description) -> Json:
     misread = [text for text in added if not text.isascii() and from_byte_level(text) is not None]
     spelling = [_replace("Regex", _exactly(text), to_byte_level(text.encode())) for text in misread]
     return {
-        "normalizer": None,
+        "normalizer": _sequence("normalizers", _step_normalizers(tokenizer)),
         "pre_tokenizer": _sequence("pretokenizers", [*_splits(tokenizer), _BYTE_LEVEL]),
         "decoder": _sequence("decoders", [*spelling, _BYTE_LEVEL]),
         "model": _bpe_model(tokenizer),
@@ -143,7 +157,7 @@ def _exactly(text: str) -> str:
 
 
 def _metaspace(tokenizer: Description, scheme: str) -> Json:
-    settings, normalizers, splitters = tokenizer.normalizer, [], _splits(tokenizer)
+    settings, normalizers, splitters = tokenizer.normalizer, _step_normalizers(tokenizer), _splits(tokenizer)
     if settings.get("nfc"):
         normalizers.append({"type": "NFC"})
     if charsmap := settings.get("charsmap"):
@@ -156,6 +170,10 @@ def _metaspace(tokenizer: Description, scheme: str) -> Json:
         splitters.insert(0, {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False})
     elif tokenizer.vocab.spelling is Spelling.METASPACE:
         normalizers.append(_replace("String", " ", "▁"))
+    if Step.METASPACE_WORDS in tokenizer.steps:
+        normalizers.append(_replace("Regex", r"(?<=\n)(?=[^\n▁])", "▁"))
+        normalizers += [{"type": "Prepend", "prepend": "▁"}, _replace("Regex", r"\A▁(?=[\n▁])", "")]
+        splitters.append(_split("▁[^▁]*"))
     decoders = [_replace("String", "▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
     stripping: list[Json] = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * (scheme != "never")
     return {
@@ -181,9 +199,12 @@ def _wordpiece(tokenizer: Description) -> Json:
     }
     # llama.cpp strips every mark, and BERT only those that take no room.
     marks = [_replace("Regex", r"\p{M}", "")] if bert["strip_accents"] else []
+    marks += _hangul_to_initials() if _cuts_hangul(tokenizer) else []
+    # BERT drops these spaces as control characters, and its table of punctuation is older than llama.cpp's.
+    spaces = _replace("Regex", r"[\x{b}\x{c}\x{85}]", " ")
     return {
-        "normalizer": _sequence("normalizers", [*marks, bert]),
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "normalizer": _sequence("normalizers", [spaces, *marks, bert]),
+        "pre_tokenizer": _sequence("pretokenizers", [{"type": "BertPreTokenizer"}, _split(r"\p{P}")]),
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {
             "type": "WordPiece",
@@ -193,6 +214,20 @@ def _wordpiece(tokenizer: Description) -> Json:
             "vocab": {text: token_id for token_id, text in enumerate(texts)},
         },
     }
+
+
+def _cuts_hangul(tokenizer: Description) -> bool:
+    is_from_gguf = tokenizer.algorithm == "wordpiece" and tokenizer.original.format is Format.GGUF
+    return is_from_gguf and bool(tokenizer.normalizer.get("strip_accents"))
+
+
+def _hangul_to_initials() -> list[Json]:
+    """llama.cpp keeps only the first character of a decomposition. Syllables are ordered by their initial."""
+    starts = range(0xAC00, 0xD7A4, _SYLLABLES_AN_INITIAL)
+    return [
+        _replace("Regex", f"[{chr(start)}-{chr(start + _SYLLABLES_AN_INITIAL - 1)}]", chr(0x1100 + place))
+        for place, start in enumerate(starts)
+    ]
 
 
 def _is_bracketed(text: str) -> bool:
