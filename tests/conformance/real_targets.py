@@ -1,4 +1,4 @@
-"""Runs a file of each export format in the library that it is meant for. A text that the library fails on gives None."""
+"""Runs a file of each export format in the library that it is meant for. A text on which it fails gives None."""
 
 import base64
 import json

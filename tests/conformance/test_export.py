@@ -15,7 +15,7 @@ from tests.conformance.real_llama import RealLlama
 from tests.conformance.texts import seeded_texts, texts_around
 from tests.support import FIXTURES, rewrite_gguf
 from tokcheck.knowledge import llamacpp_pre
-from tokcheck.model.spelling import Spelling
+from tokcheck.model.spelling import Spelling, to_byte_level
 from tokcheck.model.vocab import Kind
 
 FORMATS = ("folder", "tokenizer.json", "tokenizer.model", "gguf", "tiktoken", "llama2.c")
@@ -110,6 +110,8 @@ def texts_for(source, to, notices):
         texts = [text for text in texts if "▁" not in text]
     if to == "llama2.c" or source.path.endswith(".bin"):
         texts = [text for text in texts if "\0" not in text]
+    if any("lacks some bytes" in notice for notice in notices):
+        texts = [text for text in texts if all(map(model.vocab.index.__contains__, to_byte_level(text.encode())))]
     if any("versions of Unicode" in notice for notice in notices):
         texts = [text for text in texts if "Cn" not in map(unicodedata2.category, text)]
     results = zip(texts, model.encode_many(texts), strict=True)
@@ -202,4 +204,4 @@ def test_hub(hub_folder, name, to, tmp_path, transformers4_python):
 def test_t5s_gguf(hub_folder, convert, tmp_path):
     source = convert(hub_folder("google-t5/t5-small"), "--vocab-only")
     for to in FORMATS if IS_WHOLE_MATRIX else ("tokenizer.json",):
-        hold_to_the_real_library(source, to, tmp_path, "gguf tokenizer.model")
+        hold_to_the_real_library(source, to, tmp_path, "gguf")

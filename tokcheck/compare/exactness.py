@@ -66,7 +66,8 @@ def nearest(source: Model, target: Target) -> Attempt:
             if not attempts[-1].differences:
                 break
         best = min(attempts, key=lambda attempt: sum(difference.weight for difference in attempt.differences))
-        known[target] = best._replace(notices=[*never_held(tokenizer, target, best.pattern), *best.notices])
+        notices = [*never_held(tokenizer, target, best.pattern), *best.notices, *_gap_notices(source, tokenizer, best)]
+        known[target] = best._replace(notices=notices)
     return known[target]
 
 
@@ -131,6 +132,18 @@ def _attempt(source: Model, copy: Model, draft: Draft) -> Attempt:
     if not differences:
         notices += _unicode_notices(source, copy)
     return attempt._replace(differences=differences, notices=[*draft.notices, *notices], probes=len(texts))
+
+
+def _gap_notices(source: Model, tokenizer: Description, attempt: Attempt) -> list[str]:
+    """Text with a byte that has no token is damaged by the source too, so no handling of it is the right one."""
+    if attempt.differences or not tokenizer.missing_bytes:
+        return []
+    characters = [chr(byte) for byte in tokenizer.missing_bytes if byte < 0x80]
+    texts = [form.format(it) for it in characters for form in (" {} \n", "\n{}\n", ".{}.", "-{}-", " {}(")]
+    return [
+        f"the vocabulary lacks some bytes, as in {quote_exactly(text, 60)}, and each library has its own way with them"
+        for text in texts_where(texts, source, attempt.model, same=False)[:1]
+    ]
 
 
 def _unicode_notices(source: Model, copy: Model) -> list[str]:

@@ -14,10 +14,10 @@ from tokcheck.knowledge.tiktoken import R50K_PATTERN
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.setting import Role
-from tokcheck.model.spelling import Spelling
+from tokcheck.model.spelling import Spelling, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers.tokenizer_json import is_version_2, steps
-from tokcheck.runtimes.llamacpp.vocab.loader import PREPEND_SCHEME_KEY
+from tokcheck.runtimes.llamacpp.vocab.keys import PREPEND_SCHEME_KEY
 from tokcheck.runtimes.merge_order import merges_from_scores, reference_scores
 from tokcheck.runtimes.runtime import Model
 
@@ -59,6 +59,12 @@ class Description:
     @property
     def is_byte_level(self) -> bool:
         return self.vocab.spelling is Spelling.BYTE_LEVEL
+
+    @property
+    def missing_bytes(self) -> bytes:
+        """The bytes of valid UTF-8 for which a byte-level vocabulary has no token."""
+        possible = (*range(0xC0), *range(0xC2, 0xF5)) if self.is_byte_level else ()
+        return bytes(byte for byte in possible if to_byte_level(bytes([byte])) not in self.vocab.index)
 
 
 def describe(model: Model) -> Description:

@@ -144,9 +144,12 @@ def _byte_level(tokenizer: Description) -> Json:
     added = (tokenizer.vocab.texts[i] for i in tokenizer.vocab.ids_of(*WHOLE_KINDS))
     misread = [text for text in added if not text.isascii() and from_byte_level(text) is not None]
     spelling = [_replace("Regex", _exactly(text), to_byte_level(text.encode())) for text in misread]
+    # Both libraries drop a byte that has no token, but only `tokenizers` would then merge across the gap.
+    missing = "".join(rf"\x{{{ord(letter):x}}}" for letter in to_byte_level(tokenizer.missing_bytes))
+    gaps = [_split(f"[{missing}]")] if missing else []
     return {
         "normalizer": _sequence("normalizers", _step_normalizers(tokenizer)),
-        "pre_tokenizer": _sequence("pretokenizers", [*_splits(tokenizer), _BYTE_LEVEL]),
+        "pre_tokenizer": _sequence("pretokenizers", [*_splits(tokenizer), _BYTE_LEVEL, *gaps]),
         "decoder": _sequence("decoders", [*spelling, _BYTE_LEVEL]),
         "model": _bpe_model(tokenizer),
     }
