@@ -95,6 +95,12 @@ def source_ids(path, source, texts, add_special=False):
     return [source.encode(text, add_special=add_special) for text in texts]
 
 
+def has_overlap(text, markers):
+    present = [marker for marker in markers if marker in text]
+    spans = [(at, at + len(marker)) for marker in present for at in range(len(text)) if text.startswith(marker, at)]
+    return any(start < other_start < end < other_end for start, end in spans for other_start, other_end in spans)
+
+
 def texts_for(source, to, notices):
     """Special tokens are left out where either side leaves it to its caller to find them."""
     model, texts = source._model, ["Hello world", *seeded_texts(400)]
@@ -112,6 +118,8 @@ def texts_for(source, to, notices):
         texts = [text for text in texts if "\0" not in text]
     if any("lacks some bytes" in notice for notice in notices):
         texts = [text for text in texts if all(map(model.vocab.index.__contains__, to_byte_level(text.encode())))]
+    if any("overlap" in notice for notice in notices):
+        texts = [text for text in texts if not has_overlap(text, markers)]
     if any("versions of Unicode" in notice for notice in notices):
         texts = [text for text in texts if "Cn" not in map(unicodedata2.category, text)]
     results = zip(texts, model.encode_many(texts), strict=True)

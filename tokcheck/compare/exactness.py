@@ -31,6 +31,7 @@ from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 
 _PROBED_TOKENS = 1000
+_PROBED_STRIPPING = 16
 # These make the most convincing proof.
 _PLAIN_PROBES = ("Hello world", *EVERYDAY)
 _MOST_DECODED = 1500
@@ -164,6 +165,9 @@ def _probes(source: Model, copy: Model) -> list[str]:
         texts += token_probes(vocab, spread(vocab.ids_of(Kind.NORMAL), _PROBED_TOKENS))[::2]
         if source.pipeline.ignore_merges != copy.pipeline.ignore_merges:
             texts += unmerged_words(vocab if vocab.merges else copy.vocab)
+    # llama.cpp strips only ASCII spaces beside an added token, and `tokenizers` strips all.
+    stripping = [i for i, matching in vocab.matching.items() if matching.lstrip or matching.rstrip]
+    texts += [f"a\xa0{source.text_of(i)}\xa0b" for i in spread(stripping, _PROBED_STRIPPING)]
     ends_at_nul = Format.LLAMA2C_TOKENIZER in (source.artifact.format, copy.artifact.format)
     texts = [text for text in dict.fromkeys(texts) if not (ends_at_nul and "\0" in text)]
     unknown = set(_unparsed_ids(source, copy))
