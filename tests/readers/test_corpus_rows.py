@@ -14,7 +14,7 @@ def read(tmp_path, name, content, field=None):
     """Return the documents, and the numbers of the rows that were not understood."""
     (tmp_path / name).write_text(content, encoding="utf-8")
     corpus = Corpus(str(tmp_path / name), field)
-    return list(corpus), [unread.row for unread in corpus.unread.first_unread_rows]
+    return [it.text for it in corpus], [unread.row for unread in corpus.unread.first_unread_rows]
 
 
 def said(content, **more):
@@ -90,7 +90,7 @@ def test_memory_does_not_grow_with_a_json_array(tmp_path):
     tracemalloc.start()
     try:
         assert sum(1 for _ in corpus) == corpus.unread.unread_rows == 3000
-        assert tracemalloc.get_traced_memory()[1] < corpus.size / 5
+        assert tracemalloc.get_traced_memory()[1] < corpus.files.size / 5
     finally:
         tracemalloc.stop()
 
@@ -145,4 +145,4 @@ def test_wide_text_is_read_and_binary_files_beside_it_are_not(tmp_path, encoding
     (tmp_path / "a.txt").write_text(text := "a 🙂" * 200, encoding=encoding)
     (tmp_path / "b.bin").write_bytes(binary)
     corpus = Corpus(str(tmp_path))
-    assert (list(corpus), corpus.unread.unread_files) == ([text], 1)
+    assert ([it.text for it in corpus], corpus.unread.unread_files) == ([text], 1)

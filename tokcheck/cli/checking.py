@@ -50,6 +50,10 @@ def run_compare(arguments: argparse.Namespace) -> int:
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF, tokenizer file or server")
+    parser.add_argument("--data", metavar="FILE_OR_DIR", help="also check this training set: JSON, CSV or Parquet")
+    parser.add_argument("--data-field", metavar="NAME", help="the field that holds each row's text or messages")
+    parser.add_argument("--max-length", type=int, metavar="N", help="the length to which the trainer cuts rows")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that check the training set")
     add_model_argument(parser)
     add_scan_argument(parser)
     add_report_arguments(parser)
@@ -59,7 +63,8 @@ def run_check(arguments: argparse.Namespace) -> int:
     """Report what is wrong with a model on its own, before converting or quantizing it."""
     from tokcheck.api.checking import check
 
-    return print_report(check(*arguments.paths, **report_options(arguments), _progress=progress_display()), arguments)
+    options = report_options(arguments, "data", "data_field", "max_length", "jobs")
+    return print_report(check(*arguments.paths, **options, _progress=progress_display()), arguments)
 
 
 def add_pre_commit_arguments(parser: argparse.ArgumentParser) -> None:

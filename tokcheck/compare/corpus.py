@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
 from typing import Any
 
+from tokcheck.compare.corpus_chats import served_ids
 from tokcheck.compare.probes.counterexamples import encoding
 from tokcheck.compare.probes.from_tokens import is_text
 from tokcheck.model.artifact import Artifact
-from tokcheck.runtimes.child.worker import Remote
+from tokcheck.readers.corpus import Document
+from tokcheck.runtimes.child.jobs import batches, in_parallel
 from tokcheck.runtimes.registry import resolve, with_real_engine
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
 
 Divergence = tuple[tuple[int, ...], tuple[int, ...]]
-_BATCH_CHARACTERS = 200_000
-_BATCH_SECONDS = 3600.0
+# In characters. It keeps a batch of short chats within the time that a template is allowed.
+_CHAT_COST = 4000
 _FURTHEST_RESYNC = 40
 _CONTEXT_TOKENS = 3
 # Rarer divergences are forgotten, which keeps memory constant and can only lower a count.
@@ -52,18 +52,27 @@ class Tally:
             {"count": times, "reference": encoding(reference, list(one)), "candidate": encoding(candidate, list(other))}
             for (one, other), times in self.divergences.most_common(_SHOWN)
         ]
-        return {**{name: self.totals[name] for name in names}, "commonest": commonest}
+        return {
+            **{name: self.totals[name] for name in (*names, "chats_rendered", "chats_not_rendered")},
+            "commonest": commonest,
+        }
 
 
 class Measurer:
     def __init__(self, reference: Model, candidate: Model) -> None:
         self._reference, self._candidate = numbered_alike(reference, candidate)
 
-    def measure(self, texts: Sequence[str]) -> Tally:
-        tally = Tally(Counter(documents=len(texts)))
-        sides = (model.encoder.encode_many(texts, False) for model in (self._reference, self._candidate))
-        for text, expected, found in zip(texts, *sides, strict=True):
-            one, other = expected or [], found or []
+    def measure(self, documents: Sequence[Document]) -> Tally:
+        models = (self._reference, self._candidate)
+        chats = [served_ids(model, documents) for model in models]
+        # A conversation that one side cannot render is measured as plain text.
+        rendered = chats[0].keys() & chats[1].keys()
+        plain = [it.text for place, it in enumerate(documents) if place not in rendered]
+        sides = [(ids or [] for ids in model.encoder.encode_many(plain, False)) for model in models]
+        tally = Tally(Counter(documents=len(documents), chats_rendered=len(rendered)))
+        tally.totals["chats_not_rendered"] = sum(bool(it.chats) for it in documents) - len(rendered)
+        for place, (text, _) in enumerate(documents):
+            one, other = [side[place] for side in chats] if place in rendered else list(map(next, sides))
             tally.totals.update(
                 reference_tokens=len(one), candidate_tokens=len(other), documents_differing=one != other
             )
@@ -89,39 +98,18 @@ def measurer_in_child(reference: Artifact, candidate: Artifact, engines: Collect
     return Measurer(with_real_engine(resolve(reference), engines), with_real_engine(resolve(candidate), engines))
 
 
-def measure(reference: Model, candidate: Model, texts: Iterable[str], jobs: int, engines: Collection[str]) -> Tally:
-    total = Tally()
+def measure(
+    reference: Model, candidate: Model, documents: Iterable[Document], jobs: int, engines: Collection[str]
+) -> Tally:
+    total, work = Tally(), batches(documents, lambda it: len(it.text) + _CHAT_COST * len(it.chats))
     if jobs == 1:
-        tallies: Iterable[Tally] = map(Measurer(reference, candidate).measure, _batches(texts))
+        tallies: Iterable[Tally] = map(Measurer(reference, candidate).measure, work)
     else:
-        recipe = ("tokcheck.compare.corpus:measurer_in_child", reference.artifact, candidate.artifact, engines)
-        tallies = _in_parallel([Remote(f"corpus job {job}", *recipe).call for job in range(jobs)], _batches(texts))
+        recipe = (f"{__name__}:measurer_in_child", reference.artifact, candidate.artifact, engines)
+        tallies = in_parallel(jobs, recipe, "measure", work)
     for tally in tallies:
         total.add(tally)
     return total
-
-
-def _in_parallel(calls: list[Callable[..., Tally]], batches: Iterable[list[str]]) -> Iterator[Tally]:
-    """Results come in order, so the report does not depend on the number of jobs."""
-    pending: deque[Future[Tally]] = deque()
-    with ThreadPoolExecutor(len(calls)) as threads:
-        for call, batch in zip(cycle(calls), batches):
-            if len(pending) == len(calls):
-                yield pending.popleft().result()
-            pending.append(threads.submit(call, "measure", batch, seconds=_BATCH_SECONDS))
-        yield from (future.result() for future in pending)
-
-
-def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for text in texts:
-        batch.append(text)
-        size += len(text) + 16
-        if size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    yield batch
 
 
 def _differing_ranges(one: list[int], other: list[int]) -> Iterator[tuple[range, range]]:

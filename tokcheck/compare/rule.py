@@ -27,6 +27,7 @@ class Stage(IntEnum):
     DECODING = 6  # how ids are turned back into text
     CHAT = 7  # chat templates and the prompts that they make
     WEIGHTS = 8  # tensors, and the network's settings such as sizes and rope
+    DATA = 9  # a training set, as this model will read it
 
 
 class Named(NamedTuple):

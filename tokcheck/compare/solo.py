@@ -122,7 +122,7 @@ class SoloRun:
 
     def _cured_by(self, entry: Entry) -> Entry | None:
         """The earlier finding whose repair makes this one go away."""
-        if entry.fault.severity == "note":
+        if entry.fault.severity == "note" or entry.rule.on_request:  # a costly rule is not run a second time
             return None
         causes = [other for other in self._ledger.entries if other.edits and other.can_cause(entry)]
         tried = (cause for cause in causes[:_MOST_TRIALS] if cause.rule is not entry.rule)

@@ -78,6 +78,7 @@ class Checked:
     path: str
     runtime: str
     same_as: str | None = None  # an earlier file of this run with the same tokenizer
+    data: dict[str, Any] | None = None  # what the training set holds, as this model reads it
 
 
 @dataclass(frozen=True, kw_only=True)

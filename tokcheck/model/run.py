@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from tokcheck.model.memo import Memo
 from tokcheck.model.progress import Display, silent
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData:
+    source: str | os.PathLike[str] | Iterable[Any]  # a file, a folder, or the rows themselves
+    text_field: str | None = None
+    max_length: int | None = None
+    jobs: int = 1
+
+    @property
+    def name(self) -> str:
+        return os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else "<data>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +34,7 @@ class Run:
     every_value: bool = False
     # The costly checks that the user asked for. A rule for one is declared with `on_request=NAME`.
     requested: frozenset[str] = frozenset()
+    data: TrainingData | None = None
     # Which of a server's models is meant.
     model: str | None = None
     progress: Display = silent

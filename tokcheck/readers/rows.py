@@ -16,6 +16,7 @@ from tokcheck.model import limits
 from tokcheck.model.errors import ReadError
 
 ROW_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+NOT_JSON = "it is not valid JSON"
 _LONGEST_ROW = 64 * limits.MIB
 _CHUNK = 1 << 16
 # No JSON literal or escape is longer, so a parse that stops further from the end of a chunk was not cut short by it.
@@ -58,12 +59,18 @@ def _json_lines(stream: TextIO, path: str) -> Iterator[Row]:
         try:
             value = json.loads(line)
         except (ValueError, RecursionError) as error:
-            if number > 1 or not line.startswith("[") or not stream.seekable():
-                raise ReadError(path, f"line {number:,} is not one JSON value") from error
-            stream.seek(0)  # an indented array, saved under the wrong suffix
-            yield from _JsonValues(stream, path).rows()
-            return
-        yield Row(number, value)
+            if number == 1 and (line.startswith("[") or line.strip() == "{") and stream.seekable():
+                stream.seek(0)  # indented JSON, saved under the wrong suffix
+                yield from _JsonValues(stream, path).rows()
+                return
+            cause = (
+                f"{error.msg.lower().removesuffix(' at')} at column {error.colno}"
+                if isinstance(error, json.JSONDecodeError)
+                else ""
+            )
+            yield Row(number, None, f"{NOT_JSON} ({cause or 'a number is too long, or the nesting too deep'})")
+        else:
+            yield Row(number, value)
 
 
 class _JsonValues:

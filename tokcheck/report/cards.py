@@ -15,6 +15,7 @@ from tokcheck.model.display import count, listing, quote_exactly, shorten
 from tokcheck.model.report import Finding, Report
 
 Example = Mapping[str, Any]  # `text`, and an encoding for each of the sides
+Drawing = Mapping[str, Mapping[str, Any]]  # encodings to line up, by label
 SIDES = ("reference", "candidate")
 _BLAME = {"reference": "inherited from the reference", "runtime": "a limit of the runtime, not a fault of the file"}
 
@@ -28,8 +29,9 @@ class Card(NamedTuple):
     details: tuple[tuple[str, str], ...]  # label and text; the example is drawn under `proof`
 
     @property
-    def example(self) -> Example | None:
-        return example_of(self.finding)
+    def drawing(self) -> Drawing:
+        """What is drawn under the `proof`."""
+        return drawing_of(example_of(self.finding)) or self.finding.evidence.get("sample", {}).get("encodings", {})
 
     @property
     def place(self) -> str:
@@ -49,7 +51,12 @@ def cards(report: Report, verbose: bool = False) -> list[Card]:
 
 
 def shown_cards(report: Report, verbose: bool) -> list[Card]:
-    return [card for card in cards(report, verbose) if card.finding.severity != "note" or shows_notes(report, verbose)]
+    return [card for card in cards(report, verbose) if is_shown(card.finding, report, verbose)]
+
+
+def is_shown(finding: Finding, report: Report, verbose: bool) -> bool:
+    """Notes are listed only on request, apart from the few that concern what the user asked about."""
+    return finding.severity != "note" or shows_notes(report, verbose) or bool(finding.evidence.get("is_shown"))
 
 
 def shows_notes(report: Report, verbose: bool) -> bool:
@@ -63,6 +70,8 @@ def details_of(finding: Finding, report: Report) -> tuple[tuple[str, str], ...]:
         details.append(("note", _BLAME[finding.blame]))
     if example := example_of(finding):
         details.append(("proof", quote_exactly(example["text"], 200)))
+    elif sample := finding.evidence.get("sample"):
+        details.append(("proof", f"the tokens at that place in row {sample['row']}"))
     details += [("causes", f"{item.message} [{item.rule}]") for item in finding.consequences]
     if finding.help or finding.fix:
         details.append(("help", f"{finding.help} ({finding.fix} fix)".strip() if finding.fix else finding.help))
@@ -72,6 +81,10 @@ def details_of(finding: Finding, report: Report) -> tuple[tuple[str, str], ...]:
 def example_of(finding: Finding) -> Example | None:
     examples = (item.evidence.get("counterexample") for item in (finding, *finding.consequences))
     return next(filter(None, examples), None)
+
+
+def drawing_of(example: Example | None) -> Drawing:
+    return {side: example[side] for side in SIDES} if example else {}
 
 
 def plain_lines(finding: Finding, report: Report) -> list[str]:

@@ -13,6 +13,7 @@ from tokcheck.model.report import Report
 from tokcheck.report.style import Style, ci_safe, pad, table, width
 
 _LONGEST_LABEL = 24
+_LONGEST_BAR = 30
 
 Encoding = Mapping[str, Any]  # `ids` and `pieces`
 Column = tuple[bool, list[range]]  # whether the sides agree, and each side's tokens
@@ -57,6 +58,7 @@ def corpus_lines(measured: Mapping[str, Any]) -> list[str]:
         f"corpus: {_share(measured['documents_differing'], measured['documents'], 'document')} and "
         f"{_share(measured['tokens_differing'], expected, 'token')} differ",
         f"token count: {found:,} against {expected:,} ({(found - expected) / max(expected, 1):+.2%})",
+        *_chat_lines(measured),
         *map(escape, unread_lines(measured)),
     ]
     rows = [
@@ -64,6 +66,33 @@ def corpus_lines(measured: Mapping[str, Any]) -> list[str]:
         for item in measured["commonest"]
     ]
     return [*lines, *(f"  {line}" for line in table(rows))]
+
+
+def _chat_lines(measured: Mapping[str, Any]) -> Iterator[str]:
+    if rendered := measured.get("chats_rendered"):
+        yield f"{count(rendered, 'conversation')} went through each side's own chat template"
+    if plain := measured.get("chats_not_rendered"):
+        yield f"{count(plain, 'conversation')} measured as plain text: one side has no template that renders them"
+
+
+def data_lines(data: Mapping[str, Any], with_lengths: bool) -> list[str]:
+    """What a training set holds. The lines are escaped."""
+    shapes = ", ".join(
+        f"{rows:,} as {shape}" if len(data["shapes"]) > 1 else shape for shape, rows in data["shapes"].items()
+    )
+    sizes = f"{count(data['tokens'], 'token')}, and {data['longest']:,} in the longest row"
+    lines = [escape(f"{data['path']}: {count(data['rows'], 'row')} ({shapes}), {sizes}")]
+    most = max((bucket["rows"] for bucket in data["lengths"]), default=1)
+    bars = [
+        (
+            f"up to {it['up_to']:,} tokens",
+            "#" * -(-_LONGEST_BAR * it["rows"] // most),
+            count(it["rows"], "row"),
+            "cut" * it["is_cut"],
+        )
+        for it in data["lengths"]
+    ]
+    return lines + [f"  {line}".rstrip() for line in table(bars) if with_lengths] if bars else lines
 
 
 def unread_lines(measured: Mapping[str, Any]) -> list[str]:

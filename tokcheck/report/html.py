@@ -12,7 +12,7 @@ from tokcheck.compare.catalog import rule_named
 from tokcheck.model.display import count, escape
 from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
-from tokcheck.report.cards import SIDES, Card, Example, Release, cards, shows_notes
+from tokcheck.report.cards import SIDES, Card, Drawing, Release, cards, drawing_of, is_shown
 from tokcheck.report.encodings import columns, shown_piece
 from tokcheck.report.summary import edit_groups, edit_remarks
 from tokcheck.version import __version__
@@ -76,7 +76,7 @@ def _outcomes(report: Report) -> Iterator[str]:
         yield f'<section class="card {tone}"><p>{_text(outcome.heading)}</p>'
         if outcome.verdict:
             yield f'<p><b class="{tone}">{outcome.verdict}</b>: {_prose(outcome.reason)}</p>'
-        yield _drawn(outcome.example)
+        yield _drawn(drawing_of(outcome.example))
         if outcome.corpus:
             yield "<pre>" + "\n".join(map(_text, outcome.corpus)) + "</pre>"
         yield "</section>"
@@ -84,7 +84,7 @@ def _outcomes(report: Report) -> Iterator[str]:
 
 def _findings(report: Report, verbose: bool) -> Iterator[str]:
     found = cards(report, verbose)
-    notes = [] if shows_notes(report, verbose) else [card for card in found if card.finding.severity == "note"]
+    notes = [card for card in found if not is_shown(card.finding, report, verbose)]
     yield from (line for card in found if card not in notes for line in _card(card))
     if notes:
         yield from _folded(count(notes, "note"), (line for card in notes for line in _card(card)))
@@ -97,24 +97,25 @@ def _card(card: Card) -> Iterator[str]:
     yield f"<h3>{_prose(finding.message)}</h3>"
     yield f"<dl><dt>where</dt><dd>{_text(card.place)}</dd>"
     for label, text in card.details:
-        yield f"<dt>{label}</dt><dd>{_prose(text)}{_drawn(card.example) if label == 'proof' else ''}</dd>"
+        yield f"<dt>{label}</dt><dd>{_prose(text)}{_drawn(card.drawing) if label == 'proof' else ''}</dd>"
     yield "</dl>"
     paragraphs = re.split(r"\n+(?=(?:Harm|Example|Fix): )|\n\n", rule_named(finding.rule).description)
     yield from _folded("About this rule", (f"<p>{_prose(' '.join(text.split()))}</p>" for text in paragraphs))
     yield "</article>"
 
 
-def _drawn(example: Example | None) -> str:
+def _drawn(drawing: Drawing) -> str:
     """Columns that wrap, each with the reference above the candidate."""
-    if example is None:
+    if not drawing:
         return ""
-    encodings = [example[side] for side in SIDES]
+    encodings = list(drawing.values())
     refusals = [" (fails on this text)" if encoding["ids"] is None else "" for encoding in encodings]
-    labels = "".join(f"<div>{side}{refusal}</div>" for side, refusal in zip(SIDES, refusals, strict=True))
+    labels = "".join(f"<div>{side}{refusal}</div>" for side, refusal in zip(drawing, refusals, strict=True))
     drawn = [f'<div class="column labels">{labels}</div>']
     for agrees, spans in columns(encodings):
         rows = (
-            f'<div class="{side}">{_tokens(example[side], span)}</div>' for side, span in zip(SIDES, spans, strict=True)
+            f'<div class="{side}">{_tokens(encoding, span)}</div>'
+            for side, encoding, span in zip(SIDES, encodings, spans, strict=False)
         )
         drawn.append(f'<div class="column {"same" if agrees else "differs"}">{"".join(rows)}</div>')
     return f'<div class="tokens">{"".join(drawn)}</div>'

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tokcheck.model.display import escape
 from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
-from tokcheck.report.cards import SIDES, Card, Example, Release, shown_cards
+from tokcheck.report.cards import Card, Drawing, Release, drawing_of, shown_cards
 from tokcheck.report.encodings import draw
 from tokcheck.report.style import Style, ci_safe
 from tokcheck.report.summary import edit_groups, edit_remarks
@@ -59,8 +59,8 @@ def _fenced(lines: Iterable[str]) -> str:
     return "\n".join(["```text", *lines, "```"])
 
 
-def _drawn(example: Example | None) -> str:
-    return _fenced(draw(SIDES, [example[side] for side in SIDES], Style())) if example else ""
+def _drawn(drawing: Drawing) -> str:
+    return _fenced(draw(list(drawing), list(drawing.values()), Style())) if drawing else ""
 
 
 def _card(card: Card) -> Iterator[str]:
@@ -68,7 +68,7 @@ def _card(card: Card) -> Iterator[str]:
     details = [("what", card.finding.message), ("where", card.place), *card.details]
     details.sort(key=lambda detail: detail[0] == "proof")  # last, next to its drawing
     yield "\n".join(f"- **{label}:** {prose(text)}" for label, text in details)
-    yield _drawn(card.example)
+    yield _drawn(card.drawing)
 
 
 def _edits(report: FixReport, is_plan: bool) -> Iterator[str]:
@@ -87,7 +87,7 @@ def _outcomes(report: Report) -> Iterator[str]:
     for outcome in summary.outcomes(report):
         yield f"**Checked:** {prose(outcome.heading)}"
         yield outcome.verdict and f"**{outcome.verdict}:** {prose(outcome.reason)}"
-        yield _drawn(outcome.example)
+        yield _drawn(drawing_of(outcome.example))
         yield _fenced(outcome.corpus) if outcome.corpus else ""
 
 

@@ -9,9 +9,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from tokcheck.model.display import count, escape, listing, quote, quote_exactly, shorten
-from tokcheck.model.report import WHOLE_FILE, Change, FixReport, Pair, Report
-from tokcheck.report.cards import Example, Release, cards, example_of, shows_notes
-from tokcheck.report.encodings import corpus_lines
+from tokcheck.model.report import WHOLE_FILE, Change, Checked, FixReport, Pair, Report
+from tokcheck.report.cards import Example, Release, cards, example_of, is_shown
+from tokcheck.report.encodings import corpus_lines, data_lines
 from tokcheck.report.style import Style
 
 _SKIP_LINES = 2
@@ -46,12 +46,18 @@ def outcomes(report: Report) -> list[Outcome]:
             _outcome(f"{p.candidate} ({p.runtimes[1]}) against {p.reference} ({p.runtimes[0]})", p, report)
             for p in report.pairs
         ]
-        return compared or [Outcome(f"{checked.path} ({checked.runtime})") for checked in report.checked]
+        return compared or [Outcome(f"{it.path} ({it.runtime})", corpus=_data_lines(it)) for it in report.checked]
     groups: dict[str, list[Pair]] = defaultdict(list)
     for pair in report.pairs:
         if (outcome := _outcome("", pair, report)).example or outcome.corpus:
             groups[repr(outcome)].append(pair)
-    return [_outcome(release.names([p.candidate for p in pairs]), pairs[0], report) for pairs in groups.values()]
+    trained = [Outcome(release.name(it.path), corpus=_data_lines(it)) for it in report.checked if it.data]
+    return trained + [_outcome(release.names([p.candidate for p in ps]), ps[0], report) for ps in groups.values()]
+
+
+def _data_lines(checked: Checked) -> tuple[str, ...]:
+    data = checked.data
+    return tuple(data_lines(data, any(bucket["is_cut"] for bucket in data["lengths"]))) if data else ()
 
 
 def _outcome(heading: str, pair: Pair, report: Report) -> Outcome:
@@ -63,7 +69,7 @@ def _outcome(heading: str, pair: Pair, report: Report) -> Outcome:
 def tally(report: Report, verbose: bool = True) -> str:
     counts = Counter(card.finding.severity for card in cards(report))
     parts = [count(counts[severity], severity) for severity in ("error", "warning", "note") if counts[severity]]
-    hint = " (-v lists the notes)" if counts["note"] and not shows_notes(report, verbose) else ""
+    hint = "" if all(is_shown(finding, report, verbose) for finding in report.findings) else " (-v lists the notes)"
     checked = {item.path for item in report.checked}
     extras = (
         ({failure.path for failure in report.errors} - checked - {""}, "file", "not checked"),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tokcheck.model.display import escape
 from tokcheck.model.report import ExportReport, FixReport, Report
 from tokcheck.report import summary
-from tokcheck.report.cards import SIDES, Card, Example, Release, shown_cards
+from tokcheck.report.cards import Card, Drawing, Release, drawing_of, shown_cards
 from tokcheck.report.encodings import draw
 from tokcheck.report.style import Style, ci_safe, table
 from tokcheck.report.summary import edit_lines
@@ -47,11 +47,11 @@ def _card_lines(card: Card, style: Style) -> Iterator[str]:
     for label, text in card.details:
         yield f"   {style('frame', '=')} {style('bold', label + ':')} {escape(text)}"
         if label == "proof":
-            yield from _drawn(card.example, style)
+            yield from _drawn(card.drawing, style)
 
 
-def _drawn(example: Example | None, style: Style) -> list[str]:
-    lines = draw(SIDES, [example[side] for side in SIDES], style) if example else []
+def _drawn(drawing: Drawing, style: Style) -> list[str]:
+    lines = draw(list(drawing), list(drawing.values()), style) if drawing else []
     return [f"     {line}".rstrip() for line in lines]
 
 
@@ -60,7 +60,7 @@ def _outcome_lines(report: Report, style: Style) -> Iterator[str]:
         yield escape(outcome.heading)
         if outcome.verdict:
             yield f"  {style('bold', outcome.verdict)}: {outcome.reason}"
-        yield from _drawn(outcome.example, style)
+        yield from _drawn(drawing_of(outcome.example), style)
         yield from (f"  {line}" for line in outcome.corpus)
 
 

@@ -56,6 +56,8 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
     template_arguments: dict[str, Any] | None = None
     # The time that the template is told. By default it is a fixed one.
     now: datetime | None = None
+    # A corpus may have millions, so their renderings are not remembered.
+    is_from_corpus: bool = False
 
     @property
     def has_parts(self) -> bool:

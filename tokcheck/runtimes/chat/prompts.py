@@ -50,7 +50,13 @@ def adds_bos_in_chat(model: Model) -> bool:
 
 
 def prompt_ids(model: Model, text: str, longest: int = LONGEST_PROMPT) -> list[int]:
-    """The ids that the model receives for a rendered chat.
+    """The ids that the model receives for a rendered chat."""
+    before, text, after = around_prompt(model, text)
+    return [*before, *encode_rendering(model, text, longest), *after]
+
+
+def around_prompt(model: Model, text: str) -> tuple[list[int], str, list[int]]:
+    """The ids that the runtime puts before a rendered chat, the text that it encodes, and the ids that it puts after.
 
     A runtime that adds its own BOS or EOS first removes one from the very start or end of the text. Ollama
     leaves a BOS that its own template writes.
@@ -62,7 +68,7 @@ def prompt_ids(model: Model, text: str, longest: int = LONGEST_PROMPT) -> list[i
         before, text = [bos], text if model.overriding_template else text.removeprefix(model.text_of(bos))
     if model.traits.adds_tokens_to_chats and model.adds("eos") and eos is not None:
         after, text = [eos], text.removesuffix(model.text_of(eos))
-    return [*before, *encode_rendering(model, text, longest), *after]
+    return before, text, after
 
 
 def leading_bos(model: Model, text: str) -> int:

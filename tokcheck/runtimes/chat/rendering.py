@@ -21,7 +21,7 @@ def render_template(source: str, tokens: Mapping[str, str], conversations: Seque
     """Renders as transformers does. `tokens` holds the variables such as `bos_token`."""
     if len(source.encode("utf-8", "replace")) > MAX_TEXT_BYTES:
         return Rendered(fatal=Failure("runaway", f"is longer than {MAX_TEXT_BYTES // MIB} MiB"))
-    known = _renderings_of(source)
+    known = {} if any(it.is_from_corpus for it in conversations) else _renderings_of(source)
     # Leaving out what the template never mentions lets a folder and its GGUFs share one rendering.
     used = {variable: text for variable, text in tokens.items() if variable in source}
     key = (repr(conversations), *sorted(used.items()))

@@ -61,3 +61,9 @@ class Rendered:
     gaps: tuple[Construct, ...] = ()
     # The same template as transformers renders it, which tells the file's faults from the runtime's ways.
     in_python: Rendered | None = None
+
+
+class RenderedRow(NamedTuple):
+    text: str
+    # Where the template's `{% generation %}` blocks wrote, in characters.
+    assistant_spans: list[tuple[int, int]]

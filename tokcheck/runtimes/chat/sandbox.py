@@ -136,6 +136,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals.update(raise_exception=_decline, strftime_now=TODAY.strftime, namespace=_PublicNamespace)
         self.globals["dict"] = _DictMaker()
         self.reached: list[str] = []
+        # Is told the text of each `{% generation %}` block, before that text is written.
+        self.on_generation: Callable[[str], None] = lambda _: None
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         """Records internal attributes whose names are computed while rendering, which `internals_in` cannot see."""
@@ -168,7 +170,10 @@ class _GenerationTag(Extension):
         return nodes.CallBlock(self.call_method("_body"), [], [], body, lineno=line)
 
     def _body(self, caller: Callable[[], str]) -> str:
-        return caller()
+        text = caller()
+        assert isinstance(self.environment, Sandbox)
+        self.environment.on_generation(text)
+        return text
 
 
 class _DictMaker:

@@ -13,6 +13,7 @@ from tokcheck.knowledge.families import family_of
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.run import Run
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP
 from tokcheck.runtimes.purpose import Purpose
@@ -20,6 +21,10 @@ from tokcheck.runtimes.runtime import Model
 
 _BRACKETED = re.compile(r"(?s)\W?[<\[].+[>\]]")
 _BOS_NAMES = ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<|startoftext|>", "<bos>", "<s>", "<|endoftext|>")
+_MASKED_WITH_PADDING = (
+    "TRL masks padding by position, which is safe. `DataCollatorForLanguageModeling` of transformers masks it by id, "
+    "and then the model never learns to stop"
+)
 
 
 def is_ordinary(model: Model, token_id: int | None) -> bool:
@@ -153,10 +158,11 @@ def _chats_with_eos(model: Model) -> bool:
 
 
 @rule(Stage.IDS, needs=[needs.FOLDER, needs.ROLES], reads="keys")
-def pad_is_eos(model: Model) -> Iterator[Fault]:
+def pad_is_eos(model: Model, run: Run) -> Iterator[Fault]:
     """The padding token is the EOS token.
 
     Harm: none at inference. A trainer that masks padding by its id also masks EOS, and the fine-tune never stops.
+    With `--data` this note is shown without `-v`.
     Example: `tokenizer.pad_token = tokenizer.eos_token` before fine-tuning Llama 3.
     Fix: none here. Choose an unused token before training; changing it afterwards does not repair the weights.
     """
@@ -167,5 +173,7 @@ def pad_is_eos(model: Model) -> Iterator[Fault]:
             model.ids["pad"].location,
             "note",
             help="before fine-tuning, pad with an unused token",
+            notes=[_MASKED_WITH_PADDING] if run.data else [],
+            evidence={"is_shown": True} if run.data else {},
             subjects=["pad"],
         )

@@ -40,7 +40,8 @@ def render_as_server(
     main = main_source(templates)
     source = main if name == DEFAULT_TEMPLATE else templates[name]
     ends = {variable: tokens.get(variable, "") for variable in _ENDS if variable in source}
-    known, key = _renderings_of(source, main), repr((ends, conversations))
+    known = {} if any(it.is_from_corpus for it in conversations) else _renderings_of(source, main)
+    key = repr((ends, conversations))
     if key not in known:
         # llama.cpp reads a template as a C string.
         known[key] = _render_in_child(source.partition("\0")[0], main.partition("\0")[0], ends, conversations)

@@ -1,0 +1,38 @@
+"""Time `tokcheck check --data` on 100 MB of chats against rendering and encoding the same rows with transformers."""
+
+import json
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import CORPUS, TOKCHECK, medians
+
+MODEL = CORPUS / "hf/qwen3"
+RIVAL = """
+import json, sys
+from transformers import AutoTokenizer
+tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+for line in open(sys.argv[2]):
+    tokenizer.apply_chat_template(json.loads(line)["messages"])
+"""
+
+
+def write_chats(path, megabytes):
+    words = (Path(__file__).parent.parent / "docs/architecture.md").read_text().replace("<", "").split()
+    draw = random.Random(0)
+    with path.open("w") as file:
+        while file.tell() < megabytes * 1e6:
+            roles = ["user", "assistant"] * draw.randint(1, 3)
+            said = [{"role": role, "content": " ".join(draw.choices(words, k=draw.randint(10, 150)))} for role in roles]
+            print(json.dumps({"messages": said}), file=file)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder, "train.jsonl")
+        write_chats(data, int(sys.argv[1]) if len(sys.argv) > 1 else 100)
+        ours = [*TOKCHECK, "check", MODEL, "--data", data]
+        one, two, rival = medians([[ours], [[*ours, "--jobs", "2"]], [[sys.executable, "-c", RIVAL, MODEL, data]]], 1)
+    print(f"transformers {rival}; check --data {one}, ratio {one.seconds / rival.seconds:.2f} (at most 2)")
+    print(f"with --jobs 2: {two}, ratio {two.seconds / rival.seconds:.2f}")

@@ -1,0 +1,1 @@
+"""Prepares a training set as a trainer would, and counts what is wrong with its rows."""
