@@ -125,4 +125,6 @@ def test_a_clean_set_passes_for_every_chat_model(corpus):
         found = [it.message for it in report.findings if it.rule.startswith("data-") and it.severity != "note"]
         complaints |= {folder.name: found} if found or not report.checked[0].data else {}
     assert len(chatting) > 10
-    assert not complaints
+    # This folder has Llama 3's template and none of its tokens, so its answers really end in no stop.
+    assert "<|eot_id|>" not in real_tokenizer(corpus / "hf/phi-3-small").get_vocab()
+    assert list(complaints) == ["phi-3-small"]
