@@ -1,5 +1,6 @@
 """A training set's ids and loss masks against TRL's own preparation, and clean sets for real chat models."""
 
+import json
 import shutil
 from types import SimpleNamespace
 
@@ -126,5 +127,7 @@ def test_a_clean_set_passes_for_every_chat_model(corpus):
         complaints |= {folder.name: found} if found or not report.checked[0].data else {}
     assert len(chatting) > 10
     # This folder has Llama 3's template and none of its tokens, so its answers really end in no stop.
-    assert "<|eot_id|>" not in real_tokenizer(corpus / "hf/phi-3-small").get_vocab()
+    config = json.loads((corpus / "hf/phi-3-small/tokenizer_config.json").read_bytes())
+    assert "<|eot_id|>" in config["chat_template"]
+    assert "<|eot_id|>" not in json.dumps(config["added_tokens_decoder"])
     assert list(complaints) == ["phi-3-small"]
