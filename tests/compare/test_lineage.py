@@ -126,3 +126,13 @@ def test_a_fine_tunes_template_is_not_overwritten_by_a_stale_copy(tmp_path):
     (tune / "chat_template.jinja").write_text(tokcheck.load(FOLDER).chat_templates["default"])
     (finding,) = tokcheck.check(tune, select="template-copies-disagree").findings
     assert finding.fix is None
+
+
+def test_what_a_fine_tune_added_is_no_fault(tmp_path):
+    assert problems(tokcheck.compare(FOLDER, fine_tune(tmp_path / "tune"), base=True)) == []
+
+
+def test_a_fine_tune_that_forgot_its_stop_is_told_the_harm(tmp_path):
+    tune = fine_tune(tmp_path / "tune")
+    (tune / "generation_config.json").write_bytes((FOLDER / "generation_config.json").read_bytes())
+    assert problems(tokcheck.compare(FOLDER, tune, base=True)) == [("turn-end-not-stop", "error")]

@@ -71,18 +71,24 @@ def tiny_gguf(folder, *arguments):
     files = [*Path(folder).iterdir(), script, script.parent / "conversion" / "base.py"]
 
     def convert(target):
-        words = [str(word) for word in (script, folder, "--outfile", target, *arguments)]
-        # An installed `gguf` that is already imported would lack the converter's newer architectures.
-        others = {name: sys.modules.pop(name) for name in _converter_modules()}
-        sys.modules.update(_CONVERTER_MODULES)
-        try:
-            with mock.patch("sys.argv", words), mock.patch("sys.path", [str(script.parent), *sys.path]):
-                runpy.run_path(str(script), run_name="__main__")
-        finally:
-            _CONVERTER_MODULES.update({name: sys.modules.pop(name) for name in _converter_modules()})
-            sys.modules.update(others)
+        run_converter(script.name, folder, "--outfile", target, *arguments)
 
     return cached(Path("converted", digest(files, Path(folder).name, *arguments), "tiny.gguf"), convert)
+
+
+def run_converter(name, *arguments):
+    """Runs one of llama.cpp's scripts in this process."""
+    script = installed(CACHE / "llama.cpp") / name
+    words = [str(word) for word in (script, *arguments)]
+    # An installed `gguf` that is already imported would lack the converter's newer architectures.
+    others = {name: sys.modules.pop(name) for name in _converter_modules()}
+    sys.modules.update(_CONVERTER_MODULES)
+    try:
+        with mock.patch("sys.argv", words), mock.patch("sys.path", [str(script.parent), *sys.path]):
+            runpy.run_path(str(script), run_name="__main__")
+    finally:
+        _CONVERTER_MODULES.update({name: sys.modules.pop(name) for name in _converter_modules()})
+        sys.modules.update(others)
 
 
 _CONVERTER_MODULES = {}

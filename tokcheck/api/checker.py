@@ -36,12 +36,13 @@ class Checker:
             return Report(skipped=(Skip(rule=WHOLE_FILE, path=model.path, reason=reason),))
         outcome = self._run(model, more_probes)
         idle = self.selection.asked_for(outcome.ledger.idle, model.path)
-        sides = (model,) if self.reference is None else (self.reference, model)
+        sides = [side for side in (self._reference_for(model), model) if side and not _is_bare_adapter(side)]
         report = Report(
             pairs=(outcome.pair,) if outcome.pair else (),
             checked=(Checked(path=model.path, runtime=model.runtime.name, same_as=outcome.same_as),),
             findings=tuple(outcome.ledger.findings()),
             skipped=(*outcome.ledger.skipped, *idle),
+            errors=_nothing_to_judge(model),
             not_encoded=tuple(
                 Failure(path=side.path, message=str(side.encode_error)) for side in sides if side.encode_error
             ),
@@ -68,6 +69,13 @@ class Checker:
         """Checks a model that was edited in memory. The result is not reused, so the written file is checked afresh."""
         return Ledger() if accessory_kind(model.artifact) else self._run(model, is_stored=False).ledger
 
+    def _reference_for(self, model: Model) -> Model | None:
+        """An adapter that uses the reference's own tokenizer, or has none, gives nothing to compare."""
+        adapter, reference = model.artifact.adapter, self.reference
+        if adapter and reference and not adapter.has_tokenizer:
+            return None if adapter.base is reference.artifact or _is_bare_adapter(model) else reference
+        return reference
+
     def _run(self, model: Model, more_probes: Sequence[str] = (), is_stored: bool = True) -> Outcome:
         if self._last is None or self._last[0] is not model:
             # Start the encoder's and the renderer's processes now, so that they load while the first rules run.
@@ -76,10 +84,22 @@ class Checker:
                 start_renderer()
             inputs = tokenizer_inputs(model)
             earlier = next((outcome for seen, outcome in self._tokenizers if seen == inputs), None)
-            self._last = model, run_rules(self.reference, model, self.run, more_probes, earlier)
+            self._last = model, run_rules(self._reference_for(model), model, self.run, more_probes, earlier)
             if is_stored and inputs is not None and earlier is None:
                 self._tokenizers.append((inputs, self._last[1]))
         return self._last[1]
+
+
+def _is_bare_adapter(model: Model) -> bool:
+    return model.artifact.adapter is not None and not model.artifact.parts
+
+
+def _nothing_to_judge(model: Model) -> tuple[Failure, ...]:
+    """With neither a tokenizer nor a base, too little of an adapter is checked to call it a pass."""
+    adapter = model.artifact.adapter
+    if adapter is None or adapter.base or adapter.has_tokenizer:
+        return ()
+    return (Failure(path=model.path, message=f"the adapter cannot be judged: {adapter.why_no_base}"),)
 
 
 def report_on_each(sources: Sequence[T], report_on: Callable[[T], Report]) -> list[Report]:

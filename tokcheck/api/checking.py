@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from tokcheck.api.adapters import ancestor_of
 from tokcheck.api.boundary import public
 from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.corpus import report_with_corpus, report_with_data, training_data
-from tokcheck.api.inputs import open_model, read
+from tokcheck.api.inputs import asks_about_loras, open_candidate, open_model, read
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.model.errors import UsageError
@@ -57,21 +58,21 @@ def compare(
         progress=_progress,
     )
     if not candidates:
-        from tokcheck.api.ancestry import find_ancestor
-
-        reference, candidates = find_ancestor(read(reference, run)), (reference,)
+        reference, candidates = ancestor_of(read(reference, run)), (reference,)
     selection = Selection.of(select, ignore, require, fail_on, config, baseline)
     original = open_model(reference, run)
     checker = Checker(selection, run, original)
+    sources = expand(candidates, run)
+    takes_lora = asks_about_loras(sources)
 
     def report_on(source: object) -> Report:
-        opened = open_model(source, run)
+        opened = open_candidate(source, run, original, takes_lora)
         if corpus is None:
             return checker.report(opened)
 
         return report_with_corpus(checker, opened, Corpus(os.fspath(corpus), corpus_field), jobs)
 
-    report = hidden_once(merged(report_on_each(expand(candidates, run), report_on), selection))
+    report = hidden_once(merged(report_on_each(sources, report_on), selection))
     return failing_if_unchecked(report, selection.select)
 
 
@@ -107,5 +108,7 @@ def check(
     )
     checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline), run)
     report_on = partial(report_with_data, checker) if training else checker.report
-    reports = report_on_each(expand((source, *more), run), lambda one: report_on(open_model(one, run)))
+    sources = expand((source, *more), run)
+    takes_lora = asks_about_loras(sources) and not training
+    reports = report_on_each(sources, lambda one: report_on(open_candidate(one, run, takes_lora=takes_lora)))
     return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from tokcheck.api.adapters import as_adapter, can_be_base, with_named_base
 from tokcheck.api.release import Member, default_quant
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.errors import ReadError
 from tokcheck.model.run import Run
 from tokcheck.readers import live
+from tokcheck.readers.adapter import holds_lora, is_adapter_folder, is_lora_gguf, read_adapter_folder, with_base
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
 from tokcheck.readers.gguf_purpose import holds_accessory
@@ -43,12 +47,42 @@ def read(source: object, run: Run | None = None) -> Artifact:
         source = source.open()
     if not isinstance(source, Blob | Folder):
         return live.read_object(source)
-    parse = partial(read_folder, source) if isinstance(source, Folder) else partial(read_file, source, run)
-    return read_while_loading(source, parse)
+    if isinstance(source, Blob):
+        return read_while_loading(source, partial(read_file, source, run))
+    reader = read_adapter_folder if is_adapter_folder(source) else read_folder
+    return read_while_loading(source, partial(reader, source))
 
 
 def open_model(source: object, run: Run | None = None) -> Model:
-    run = run or Run()
-    model = with_real_engine(resolve(read(source, run)), run.engines)
+    """An adapter's folder comes with the base that it names, and must have a tokenizer in one of the two."""
+    model = open_candidate(source, run or Run())
+    if (adapter := model.artifact.adapter) and not model.artifact.parts:
+        reason = adapter.why_no_base or "its base is not a folder"
+        raise ReadError(model.path, f"no tokenizer in this folder: it is an adapter, and {reason}")
+    return model
+
+
+def open_candidate(source: object, run: Run, reference: Model | None = None, takes_lora: bool = False) -> Model:
+    """Opens a model that is to be judged. An adapter's base is the reference, or else the one that it names.
+
+    A LoRA GGUF is left as an accessory, which is skipped, unless `takes_lora` is set.
+    """
+    artifact = read(source, run)
+    if takes_lora and is_lora_gguf(artifact):
+        artifact = as_adapter(artifact)
+    if artifact.adapter and reference is not None and can_be_base(reference):
+        artifact = with_base(artifact, reference.artifact)
+    elif artifact.adapter and artifact.adapter.base is None:
+        artifact = with_named_base(artifact, partial(read, run=run))
+    model = with_real_engine(resolve(artifact), run.engines)
     # Stop tokens belong to the model's generation config, which a tokenizer object does not hold.
     return replace(model, stops=None) if live.is_transformers_tokenizer(source) else model
+
+
+def asks_about_loras(sources: Sequence[object]) -> bool:
+    """Whether LoRA GGUFs are what the user asks about. Among the files of a release they are only accessories."""
+    if len(sources) == 1:
+        return True
+    # Only local files are looked into, since each look at the Hub costs requests.
+    paths = [os.fsdecode(source) for source in sources if isinstance(source, str | os.PathLike)]
+    return len(paths) == len(sources) and all(map(holds_lora, paths))

@@ -19,7 +19,7 @@ from tokcheck.sources.local import FileBlob
 from tokcheck.sources.names import open_source
 
 _LATER_SHARD = re.compile(r"(?i)-(?!00001)\d{5}(-of-\d{5}\.gguf)$")
-_SOURCE_WEIGHTS = re.compile(r"(?i)\.safetensors$|^pytorch_model.*\.bin$")
+_SOURCE_WEIGHTS = re.compile(r"(?i)\.safetensors$|^(?:pytorch|adapter)_model.*\.bin$")
 
 
 class Member(NamedTuple):

@@ -23,7 +23,9 @@ from tokcheck.runtimes.servers.runtime import lined_up
 class Comparison:
     def __init__(self, reference: Model, candidate: Model, run: Run) -> None:
         reference, candidate = lined_up(*numbered_alike(reference, candidate))
-        self.reference, self.candidate, self.is_ancestor = reference, candidate, run.is_ancestor
+        self.reference, self.candidate = reference, candidate
+        adapter = candidate.artifact.adapter
+        self.is_ancestor = run.is_ancestor or bool(adapter and adapter.base is reference.artifact)
         self.run, self.memo = run, Memo()
         # The candidate with the edits of every finding so far. What still differs has another cause.
         self.repaired = candidate

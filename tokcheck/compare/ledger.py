@@ -20,6 +20,7 @@ class Entry:
     edits: list[Edit] = field(default_factory=list)  # the edits on offer, including those of its consequences
     counterexample: dict[str, Any] | None = None
     consequences: list[Entry] = field(default_factory=list)
+    is_drift: bool = False  # a difference from an ancestor, which a fine-tune may have meant
 
     @property
     def severity(self) -> Severity:
@@ -28,6 +29,8 @@ class Entry:
 
     def can_cause(self, other: Entry) -> bool:
         """A note causes nothing, and a runtime's limit must not hide a fault of the file as its consequence."""
+        if self.is_drift and other.fault.severity == "error" and not other.rule.paired:
+            return False  # the harm heads its own finding, since the difference need not be undone to cure it
         return self.fault.severity != "note" and (self.fault.blame != "runtime" or other.fault.blame == "runtime")
 
     @property

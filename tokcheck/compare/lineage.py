@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokcheck.compare.alignment import NO_FAULT, Cause
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import UncheckedError
+from tokcheck.compare.rule import Fault, Rule, Stage, UncheckedError
 from tokcheck.compare.rules.architecture.settings import drifts
 from tokcheck.compare.rules.weights.attention import projections
 from tokcheck.compare.rules.weights.embedding_match import has_other_embedding
@@ -161,6 +161,17 @@ class Additions:
         adopted = {i for i in tune.whole_ids if (text := tune.text_of(i)) in own and text not in inherited}
         self._markers = self._tokens | adopted
 
+    def explain(self, rule: Rule, fault: Fault) -> bool:
+        """Whether a difference from the ancestor is just one of these additions. Other rules judge their health."""
+        tune, ids = self._tune, [subject for subject in fault.subjects if isinstance(subject, int)]
+        if rule.stage is Stage.TABLE:
+            return bool(ids) and self._tokens.issuperset(ids)
+        if lost := fault.evidence.get("lost"):
+            # The ancestor's stops may go, if the fine-tune has its own and its templates no longer write them.
+            is_written = any(tune.text_of(i) in text for i in lost for text in tune.template_texts.values())
+            return not is_written and not self._markers.isdisjoint(tune.stops or ())
+        return any(map(self.are_harmed_by, fault.edits))
+
     def are_harmed_by(self, edit: Edit) -> bool:
         tune, setting, value = self._tune, edit.setting, edit.value
         if setting == "template":
@@ -174,3 +185,8 @@ class Additions:
         if setting == "stops":
             return any(i not in value for i in self._markers.intersection(tune.stops or ()))
         return is_role(setting) and tune.id_of(setting) in self._markers
+
+
+@memoized
+def additions_of(comparison: Comparison) -> Additions:
+    return Additions(comparison)

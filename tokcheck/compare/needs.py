@@ -196,6 +196,7 @@ LLAMA2C_TOKENIZER = _format("a llama2.c tokenizer", Format.LLAMA2C_TOKENIZER)
 TOKENIZER_JSON = each_side(_is_written_tokenizer_json, "has no tokenizer.json", Gap.OTHER_KIND)
 BYTE_LEVEL_JSON = each_side(is_byte_level_json, "has no byte-level BPE tokenizer.json", Gap.OTHER_KIND)
 PRE_NAME = each_side(needs_pre, "is not a byte-level BPE GGUF", Gap.OTHER_KIND)
+ADAPTER = each_side(lambda model: model.artifact.adapter, "is not an adapter", Gap.OTHER_KIND)
 MODELFILE = each_side(lambda model: model.artifact.modelfile, "is not an Ollama model", Gap.OTHER_KIND)
 
 ROLES = _readable(_names_roles)

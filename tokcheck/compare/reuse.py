@@ -21,7 +21,7 @@ def concerns_the_file(rule: Rule) -> bool:
 def tokenizer_inputs(model: Model) -> Any:
     """Everything that the tokenizer rules read. None if findings about this model are never reused."""
     artifact = model.artifact
-    if artifact.format is not Format.GGUF or model.partial:
+    if artifact.format is not Format.GGUF or model.partial or artifact.adapter:
         return None
     metadata = {key: value for key, value in artifact.content.metadata.items() if not key.startswith(_PER_QUANT)}
     return metadata, model.embedding_rows, model.lacks_tensors, artifact.modelfile, model.runtime.name

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Entry, Ledger
-from tokcheck.compare.lineage import Additions, Relation, lineage_of
+from tokcheck.compare.lineage import Relation, additions_of, lineage_of
 from tokcheck.compare.needs import CANDIDATE, REFERENCE, Gap, Unmet
 from tokcheck.compare.probes.counterexamples import counterexample, find_differing_text
 from tokcheck.compare.reuse import concerns_the_file, shared_part
@@ -59,7 +59,7 @@ def run_rules(
     if reference is not None:
         comparison = Comparison(reference, model, run)
         _run_pair_rules([rule for rule in rules if rule.paired], comparison, ledger, more_probes)
-        is_source = lineage_of(comparison).relation is Relation.SOURCE and not run.is_ancestor
+        is_source = lineage_of(comparison).relation is Relation.SOURCE and not comparison.is_ancestor
     else:
         ledger.idle.update({rule.name: _NO_REFERENCE for rule in rules if rule.paired})
     SoloRun(model, ledger, run, reference, is_source).run(rule for rule in rules if not rule.paired)
@@ -78,7 +78,7 @@ def run_rules(
 def _limit_edits(comparison: Comparison, ledger: Ledger) -> Objection | None:
     """Drops the edits copied from the reference, or marks them unsafe, unless it is known to be the source."""
     relation = lineage_of(comparison).relation
-    additions = Additions(comparison) if comparison.is_ancestor and relation is not Relation.OTHER_MODEL else None
+    additions = additions_of(comparison) if comparison.is_ancestor and relation is not Relation.OTHER_MODEL else None
     for entry in (entry for entry in ledger.entries if entry.rule.paired):
         if relation in (Relation.OTHER_MODEL, Relation.ANCESTOR):
             entry.edits = []
@@ -139,7 +139,9 @@ def _prove_and_repair(entry: Entry, comparison: Comparison) -> Entry:
     elif entry.rule.stage in (Stage.TABLE, Stage.TYPES):
         comparison.explained_ids.update(subject for subject in fault.subjects if isinstance(subject, int))
     if comparison.is_ancestor and entry.rule.may_drift and _concerns_added_tokens(comparison, entry):
-        entry.fault = replace(fault, severity="warning")
+        entry.is_drift, entry.fault = True, replace(fault, severity="warning")
+        if additions_of(comparison).explain(entry.rule, fault):
+            entry.edits, entry.fault = [], replace(fault, severity="note", help="")
     return entry
 
 
@@ -164,7 +166,10 @@ def _reason_harmless(comparison: Comparison, fault: Fault) -> str | None:
     candidate = comparison.candidate
     if not fault.probes or candidate.encode_error:
         return None
-    if found := candidate.runtime.reloaded(candidate, comparison.reference):
+    found = candidate.runtime.reloaded(candidate, comparison.reference)
+    if not found and comparison.is_ancestor:
+        found = candidate.runtime.as_trained(candidate, comparison.reference)
+    if found:
         as_run, reason = found
         if not as_run.encode_error and as_run.encode_many(fault.probes) == candidate.encode_many(fault.probes):
             return reason

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tokcheck.compare.adapted import unmet_by_adapter
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.needs import CANDIDATE, MODEL, Gap, Sides, Unmet, first_unmet, purpose_unmet
 from tokcheck.compare.reach import within_reach
@@ -31,7 +32,8 @@ def faults_of(
     sides = subject.sides if rule.paired else {name: subject}
     faults: list[Fault] = []
     try:
-        unmet = _not_requested(rule, run) or _not_shown(rule, sides) or unmet_by_server(rule, sides)
+        unmet = _not_requested(rule, run) or unmet_by_adapter(rule, sides) or _not_shown(rule, sides)
+        unmet = unmet or unmet_by_server(rule, sides)
         if unmet := unmet or first_unmet(rule.needs, sides):
             on_skip(unmet)
             return faults

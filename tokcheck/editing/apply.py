@@ -28,6 +28,8 @@ def apply(model: Model, edits: Iterable[Edit]) -> Model:
     Raises `EditError` if the format cannot hold an edit, or the model does not have the old value that it expects.
     """
     for edit in edits:
+        if (adapter := model.artifact.adapter) and not adapter.has_tokenizer:
+            raise EditError("the adapter has no tokenizer of its own, and its base is never edited through it")
         if edit.old is not UNCHECKED and (found := current_value(model, edit)) != edit.old:
             if found == edit.value:
                 continue

@@ -63,6 +63,17 @@ class Logged:
     warnings: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Adapter:
+    """What makes a folder or a GGUF an adapter, and the model onto which it is loaded."""
+
+    config: Mapping[str, Any]  # adapter_config.json; a GGUF has none
+    has_tokenizer: bool  # of its own
+    config_error: str = ""
+    base: Artifact | None = None
+    why_no_base: str = ""  # with what to type
+
+
 @dataclass(frozen=True, eq=False)
 class Artifact:
     path: str
@@ -77,6 +88,7 @@ class Artifact:
     # A GGUF may come with an Ollama Modelfile, or have been rebuilt from a load log.
     modelfile: Modelfile | None = None
     logged: Logged | None = None
+    adapter: Adapter | None = None
 
     # The rest belongs to folders. Everything is keyed by file name.
     parts: Mapping[str, Artifact] = field(default_factory=dict)  # tokenizer files, with the main one first

@@ -70,6 +70,15 @@ def read_folder(folder: Folder) -> Artifact:
     )
 
 
+def read_side_files(folder: Folder) -> Artifact:
+    """For a folder that needs no tokenizer."""
+    unreadable: dict[str, ReadError] = {}
+    documents, quirks = _read_documents(folder, unreadable)
+    return Artifact(
+        folder.name, Format.FOLDER, source=folder, quirks=quirks, documents=documents, unreadable=unreadable
+    )
+
+
 def holds_tokenizer(folder: Folder) -> bool:
     return any(_tokenizer_files(_with_usual_names(folder, {}), {}))
 

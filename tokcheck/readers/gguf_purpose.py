@@ -21,7 +21,8 @@ _LAYER = re.compile(r"blk\.(\d{1,9})\.")
 
 
 def accessory_kind(artifact: Artifact) -> str | None:
-    if artifact.format is not Format.GGUF:
+    """None for a LoRA that is being checked as an adapter, with its base."""
+    if artifact.format is not Format.GGUF or artifact.adapter:
         return None
     value = artifact.content.value
     if kind := _BY_TYPE.get(value("general.type", str)) or _BY_ARCHITECTURE.get(value("general.architecture", str)):

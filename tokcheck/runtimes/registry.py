@@ -16,6 +16,8 @@ from tokcheck.sources.local import unchanged_path
 # The first that accepts an artifact gets it. They are imported by name, because a folder's runtime asks this module
 # for the runtime of its tokenizer file.
 _BUILT_IN = (
+    "peft.runtime:Peft",
+    "peft.runtime:BareAdapter",
     "llamacpp.log:LoadLog",
     "ollama.runtime:Ollama",
     "llamacpp.runtime:LlamaCpp",

@@ -217,6 +217,10 @@ class Runtime(ABC):
         """Returns `source` as the tool that made `model` ran it, and the reason, if that is not what its files say."""
         return None
 
+    def as_trained(self, model: Model, ancestor: Model) -> tuple[Model, str] | None:
+        """Like `reloaded`, for the tool in which `model` was fine-tuned from `ancestor`."""
+        return None
+
     def config(self, model: Model) -> ModelConfig | None:
         return None
 

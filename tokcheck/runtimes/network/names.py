@@ -44,12 +44,13 @@ def by_gguf_name(model: Model, architecture: str) -> dict[str, StoredTensor]:
     tensors = {name: tensor for name, tensor in model.tensors.items() if all(tensor.shape)}
     if model.config and (model.config.is_restated or model.config.is_built_in):
         return tensors
-    names, found = _first_layer_names(architecture), {}
-    for name, tensor in tensors.items():
-        in_first_layer = _LAYER.sub("0", name.replace("language_model.", ""), 1)
-        if known := names.get_name(in_first_layer, try_suffixes=(".weight", ".bias")):
-            found[_LAYER.sub(str(layer_of(name)), known, 1)] = tensor
-    return found
+    return {known: tensor for name, tensor in tensors.items() if (known := gguf_name(name, architecture))}
+
+
+def gguf_name(name: str, architecture: str) -> str | None:
+    in_first_layer = _LAYER.sub("0", name.replace("language_model.", ""), 1)
+    known = _first_layer_names(architecture).get_name(in_first_layer, try_suffixes=(".weight", ".bias"))
+    return _LAYER.sub(str(layer_of(name)), known, 1) if known else None
 
 
 @cache

@@ -40,6 +40,7 @@ T = TypeVar("T")
 TokenId = Setting[int | None]
 _CLASS_LOCATION = Location("tokenizer_class", names.TOKENIZER_CONFIG)
 _REAL_LIBRARY = RealLibrary("transformers", "transformers", "transformers")
+_TRAINED_NOTE = "transformers 5 saved this, and gives these ids for the base too: it builds the pipeline from its class"
 _MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
 
 
@@ -118,6 +119,12 @@ class Transformers(Runtime):
         """mlx-lm loads and saves a tokenizer through transformers 5."""
         as_run = rebuilt(source.artifact) if model.config and model.config.flavour == "mlx" else None
         return (as_run, _MLX_NOTE) if as_run else None
+
+    def as_trained(self, model: Model, ancestor: Model) -> tuple[Model, str] | None:
+        """Only transformers 5 writes `backend` into tokenizer_config.json."""
+        is_from_5 = "backend" in model.artifact.document(names.TOKENIZER_CONFIG)
+        as_run = rebuilt(ancestor.artifact) if is_from_5 and ancestor.artifact.format is Format.FOLDER else None
+        return (as_run, _TRAINED_NOTE) if as_run else None
 
     def config(self, model: Model) -> ModelConfig | None:
         return folder_config(model.artifact)

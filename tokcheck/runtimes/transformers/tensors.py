@@ -28,10 +28,10 @@ def folder_tensors(folder: Artifact) -> Iterator[StoredTensor]:
     settings = folder.document(CONFIG).get("quantization")
     quantized = {name: found for name in listed if (found := _affine(name, listed, settings))}
     parts = {name.removesuffix("weight") + part for name in quantized for part in ("scales", "biases")}
-    yield from (quantized.get(name) or _plain(tensor) for name, tensor in listed.items() if name not in parts)
+    yield from (quantized.get(name) or plain_tensor(tensor) for name, tensor in listed.items() if name not in parts)
 
 
-def _plain(tensor: Tensor) -> StoredTensor:
+def plain_tensor(tensor: Tensor) -> StoredTensor:
     if _holds_floats(tensor):
         return float_tensor(tensor.name, tensor.shape, tensor.blob, tensor.offset, tensor.dtype, tensor.file)
     return StoredTensor(tensor.name, tensor.shape, tensor.dtype, (), None, tensor.file)

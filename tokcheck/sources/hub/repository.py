@@ -28,6 +28,7 @@ _ALWAYS_READ = (
     *("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
 )
 _USUAL_FILES = (*_ALWAYS_READ, "vocab.json", "merges.txt", "vocab.txt", "modules.json", "model.safetensors", MODEL_CARD)
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 # What belongs to a folder, as on disk: its own files, further templates, pooling settings, and quants in subfolders.
 _IN_FOLDER = re.compile(r"[^/]+|additional_chat_templates/[^/]+|\d+_Pooling/config\.json|[^/]+/[^/]+\.(?i:gguf)")
 _DEFAULT_TAG = "latest"  # as in Ollama
@@ -102,7 +103,7 @@ def _try_usual_names(remote: Remote) -> Listing:
     if remote.path and (commit := client.commit_with(remote.at(remote.path), remote.revision)):
         return Listing(commit, frozenset([remote.path]), is_whole=False)
     revision, files = remote.revision, set()
-    for path in (posixpath.join(remote.path, name) for name in _USUAL_FILES):
+    for path in (posixpath.join(remote.path, name) for name in (*_USUAL_FILES, *_ADAPTER_FILES)):
         if commit := client.commit_with(remote.at(path), revision):
             revision = commit
             files.add(path)
@@ -116,7 +117,7 @@ def _folder(remote: Remote, paths: dict[str, str], found: Listing) -> Folder:
     folder = Folder(str(remote), {name: partial(HubBlob, remote.at(path), found) for name, path in paths.items()})
     # Open these now, so that a server's refusal stops the run and is not mistaken for a fault of the model.
     weights = [name for name in paths if name.startswith("model") and name.endswith(".safetensors")]
-    for name in [*(name for name in paths if name in _ALWAYS_READ), *weights[:1]]:
+    for name in [*(name for name in paths if name in (*_ALWAYS_READ, *_ADAPTER_FILES)), *weights[:1]]:
         folder.open(name)
     return folder
 

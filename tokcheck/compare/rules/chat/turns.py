@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rules.adapters.view import is_never_written
 from tokcheck.compare.rules.chat.markers import BARRED
 from tokcheck.compare.rules.chat.view import before_answer, chat_of, ending_of, title, trained_chat_of
 from tokcheck.compare.rules.configs.stop_ids import has_stale_stops
@@ -19,10 +20,15 @@ from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
 from tokcheck.runtimes.chat.prompts import adds_bos_in_chat, leading_bos
 from tokcheck.runtimes.ollama.choice import BEFORE
+from tokcheck.runtimes.peft.runtime import inherits_stops
 from tokcheck.runtimes.runtime import Model
 
 _ASSISTANT = re.compile(r"(?i)assistant|model|bot")
 _IDLE_STOP = f"`PARAMETER stop` ends the turn only in {BEFORE}; later versions never match a control token's text"
+_FOR_ADAPTER = (
+    "PEFT takes the stops from the base: pass `eos_token_id={}` to `generate`. To record that, save it in a "
+    "generation_config.json beside the adapter, and load it from there"
+)
 _IF_BASE = (
     "for a chat model, make it a stop token. A base model that only ships a template looks the same, and must keep its "
     "EOS, since it never learned this token: ignore this rule for one"
@@ -49,7 +55,7 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
         return  # eos-id-stale reports it, and there the old stop must not be kept
     if any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in model.runtime.stop_strings(model)):
         return
-    if ending.ender is not None and untrained(model, [ending.ender]):
+    if ending.ender is not None and (untrained(model, [ending.ender]) or is_never_written(model, ending.ender)):
         ender = model.describe(ending.ender)
         raise UncheckedError(f"the template ends a turn with {ender}, which is untrained, as in a base model")
     if ending.ender is not None:
@@ -68,7 +74,7 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
 def _not_a_stop_fault(model: Model, ender: int) -> Fault:
     stops, states_eos_apart = model.stops or {}, model.traits.states_eos_apart
     modelfile = model.artifact.modelfile
-    is_partial = states_eos_apart and not id_claims(model.artifact, "eos")
+    is_partial = states_eos_apart and not id_claims(model.artifact, "eos") and not inherits_stops(model)
     edits = [Edit("stops", (ender, *stops), safe=False)]
     # Converters read only the tokenizer's EOS, so set that too, unless it would change what a template writes.
     if states_eos_apart and not any("eos_token" in text for text in model.template_texts.values()):
@@ -77,7 +83,7 @@ def _not_a_stop_fault(model: Model, ender: int) -> Fault:
         f"the assistant's turn ends with {model.describe(ender)}, and generation does not stop on it",
         next((stop.location for stop in stops.values() if stop.origin != "name"), model.locate("stops")),
         "warning" if is_partial else "error",
-        help=_IF_BASE,
+        help=_FOR_ADAPTER.format([ender, *stops]) if inherits_stops(model) else _IF_BASE,
         notes=[
             f"stops: {listing(map(model.describe, stops))}",
             *["no config.json or generation_config.json lists the stops; the model's own may hold it"] * is_partial,

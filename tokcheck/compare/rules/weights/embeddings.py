@@ -135,8 +135,12 @@ def _own_output(model: Model) -> StoredTensor | None:
 def untrained(model: Model, ids: list[int]) -> dict[int, str]:
     """Those of these special tokens whose embedding row looks untrained, each with the reason."""
     embedding = embedding_of(model)
-    ids = [i for i in ids if embedding and i < embedding.row_count][:_MOST_TOKENS]
-    if not (embedding and ids):
+    return untrained_rows(embedding, model, ids) if embedding else {}
+
+
+def untrained_rows(embedding: StoredTensor, model: Model, ids: list[int]) -> dict[int, str]:
+    """The same for any matrix that has a row for each of the model's tokens."""
+    if not (ids := [i for i in ids if i < embedding.row_count][:_MOST_TOKENS]):
         return {}
     sample = finite_rows(embedding, rows_across(embedding, len(model.vocab)))
     centre, usual = sample.mean(0), median(lengths(sample))

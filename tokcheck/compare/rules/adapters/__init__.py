@@ -1,0 +1,1 @@
+"""An adapter together with its base, as they will be loaded."""

@@ -1,0 +1,80 @@
+"""An adapter: a folder that PEFT saved, or a LoRA GGUF. Only the config and the tensors' headers are read."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from tokcheck.model.artifact import Adapter, Artifact, Format
+from tokcheck.model.blob import Folder
+from tokcheck.model.errors import ReadError
+from tokcheck.model.gguf import Header
+from tokcheck.model.memo import memoized
+from tokcheck.readers import folder as names
+from tokcheck.readers.gguf_header import read_header
+from tokcheck.readers.safetensors import Tensor, read_tensors
+from tokcheck.readers.text import read_json_object
+from tokcheck.sources.local import FileBlob
+
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+PICKLED_WEIGHTS = "adapter_model.bin"
+_WHOLE_WEIGHTS = re.compile(r"model.*\.safetensors|pytorch_model.*\.bin")
+_NETWORK_FILES = (names.CONFIG, names.GENERATION_CONFIG, *names.PROCESSOR_CONFIGS)
+
+
+def is_adapter_folder(folder: Folder) -> bool:
+    """A merged model that was saved over its adapter is a model, and so is one beside a stray adapter_config.json."""
+    has_weights = ADAPTER_WEIGHTS in folder.files or PICKLED_WEIGHTS in folder.files
+    is_marked = has_weights or (ADAPTER_CONFIG in folder.files and names.CONFIG not in folder.files)
+    return is_marked and not any(map(_WHOLE_WEIGHTS.fullmatch, folder.files))
+
+
+def is_lora_gguf(artifact: Artifact) -> bool:
+    if artifact.format is not Format.GGUF or artifact.logged:
+        return False
+    header: Header = artifact.content
+    return bool(header.value("general.type", str) == "adapter" and header.value("adapter.type", str) == "lora")
+
+
+def holds_lora(path: str) -> bool:
+    try:
+        return is_lora_gguf(Artifact(path, Format.GGUF, read_header(FileBlob(path))))
+    except ReadError:
+        return False
+
+
+def read_adapter_folder(folder: Folder) -> Artifact:
+    """The adapter without its base. It has no parts if the folder holds no tokenizer."""
+    has_tokenizer = names.holds_tokenizer(folder)
+    try:
+        adapter = Adapter(read_json_object(folder.open(ADAPTER_CONFIG)).value, has_tokenizer)
+    except ReadError as error:
+        adapter = Adapter({}, has_tokenizer, config_error=error.cause)
+    artifact = names.read_folder(folder) if has_tokenizer else names.read_side_files(folder)
+    return replace(artifact, adapter=adapter)
+
+
+def with_base(artifact: Artifact, base: Artifact) -> Artifact:
+    """A folder without a tokenizer is used with its base's, and so takes those files."""
+    assert artifact.adapter is not None
+    joined = replace(artifact, adapter=replace(artifact.adapter, base=base))
+    if artifact.parts or artifact.format is not Format.FOLDER or base.format is not Format.FOLDER:
+        return joined
+    documents = {name: value for name, value in base.documents.items() if name not in _NETWORK_FILES}
+    own = {name: value for name, value in artifact.documents.items() if name in _NETWORK_FILES}
+    return replace(joined, parts=base.parts, documents=documents | own)
+
+
+@memoized
+def saved_tensors(folder: Artifact) -> dict[str, Tensor] | ReadError:
+    try:
+        assert isinstance(folder.source, Folder)
+        return read_tensors(folder.source.open(ADAPTER_WEIGHTS), ADAPTER_WEIGHTS)
+    except ReadError as error:
+        return error
+
+
+def is_pickled(artifact: Artifact) -> bool:
+    files = artifact.source.files if isinstance(artifact.source, Folder) else {}
+    return PICKLED_WEIGHTS in files and ADAPTER_WEIGHTS not in files

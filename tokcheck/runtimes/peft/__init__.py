@@ -1,0 +1,1 @@
+"""Adapters, as PEFT and llama.cpp load them onto a base."""
