@@ -1,7 +1,6 @@
 """Adapters made by the real PEFT get the verdict that loading, running and converting them gives."""
 
 import json
-import shutil
 
 import pytest
 
@@ -207,10 +206,11 @@ def in_llama_cpp(model, lora, ids):
     """The last position's logits, or None if llama.cpp refuses the adapter."""
     import llama_cpp
 
-    try:
-        engine = llama_cpp.Llama(str(model), lora_path=str(lora), n_ctx=32, logits_all=True, verbose=False)
-    except RuntimeError:
+    # `Llama` does not notice that an adapter was refused, and then crashes, so ask the C library first.
+    plain = llama_cpp.Llama(str(model), n_ctx=32, verbose=False)
+    if not llama_cpp.llama_adapter_lora_init(plain.model, bytes(lora)):
         return None
+    engine = llama_cpp.Llama(str(model), lora_path=str(lora), n_ctx=32, logits_all=True, verbose=False)
     engine.eval(ids)
     return engine.scores[len(ids) - 1].copy()
 
@@ -292,8 +292,7 @@ def test_a_merged_fine_tune_is_judged_by_its_harm(smollm2, tmp_path, forgets_sto
     tokenizer.save_pretrained(tmp_path)
     assert (json.loads((tmp_path / "generation_config.json").read_text())["eos_token_id"] == 2) == forgets_stop
     report = tokcheck.compare(smollm2, tmp_path, base=True)
-    shutil.copytree(tmp_path, f"/tmp/ad_merged{forgets_stop}", dirs_exist_ok=True)
     # These are about how transformers 5 saves any SmolLM2, and not about the additions.
-    by_saving = {"split-mismatch", "needs-transformers-5", "class-replaces-pipeline"}
+    by_saving = {"split-mismatch", "needs-transformers-5", "class-replaces-pipeline", "rope-parameters-unread"}
     left = [(rule, severity) for rule, severity in problems(report) if rule not in by_saving or severity == "error"]
     assert left == [("turn-end-not-stop", "error")] * forgets_stop

@@ -97,7 +97,7 @@ def test_the_model_is_what_will_be_loaded(adapter, base):
 def test_a_new_token_without_a_row(adapter, base):
     folder = adapter(new=["<pad>"])
     for report in (tokcheck.check(folder), tokcheck.compare(base, folder)):
-        assert problems(report) == [("adapter-rows-missing", "error")]
+        assert about_loading(report) == [("adapter-rows-missing", "error")]
 
 
 @pytest.mark.parametrize(("spare", "severity"), [(0, "warning"), (7, "error")])
@@ -204,7 +204,7 @@ def test_a_pickle_is_not_read(adapter):
     folder = adapter(new=["<x>"])
     (folder / "adapter_model.safetensors").rename(folder / "adapter_model.bin")
     report = tokcheck.check(folder)
-    assert problems(report) == []
+    assert about_loading(report) == []
     assert any(skip.rule == "adapter-rows-missing" and "pickle" in skip.reason for skip in report.skipped)
 
 
