@@ -1,7 +1,10 @@
 """Adapters made by the real PEFT get the verdict that loading, running and converting them gives."""
 
 import json
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 
 import tokcheck
@@ -202,17 +205,20 @@ def convert(adapter, base):
     return target
 
 
-def in_llama_cpp(model, lora, ids):
-    """The last position's logits, or None if llama.cpp refuses the adapter."""
-    import llama_cpp
+RUN_LORA = """
+import json, sys, llama_cpp
+model, lora, ids = sys.argv[1:]
+engine = llama_cpp.Llama(model, lora_path=lora, n_ctx=32, logits_all=True, verbose=False)
+engine.eval(json.loads(ids))
+print(engine.scores[engine.n_tokens - 1].tolist())
+"""
 
-    # `Llama` does not notice that an adapter was refused, and then crashes, so ask the C library first.
-    plain = llama_cpp.Llama(str(model), n_ctx=32, verbose=False)
-    if not llama_cpp.llama_adapter_lora_init(plain.model, bytes(lora)):
-        return None
-    engine = llama_cpp.Llama(str(model), lora_path=str(lora), n_ctx=32, logits_all=True, verbose=False)
-    engine.eval(ids)
-    return engine.scores[len(ids) - 1].copy()
+
+def in_llama_cpp(model, lora, ids):
+    """The last position's logits, or None if the adapter does not run. That ends the process, so a child tries."""
+    done = subprocess.run([sys.executable, "-c", RUN_LORA, model, lora, str(ids)], capture_output=True, text=True)
+    assert done.returncode <= 0, done.stderr
+    return None if done.returncode else np.array(json.loads(done.stdout))
 
 
 CONVERSIONS = {

@@ -14,9 +14,11 @@ from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.errors import FileError
 from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
 from tokcheck.model.run import Run
+from tokcheck.readers.adapter import ADAPTER_WEIGHTS
 from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
 from tokcheck.runtimes.chat.prompts import renderable
 from tokcheck.runtimes.chat.rendering import start_renderer
+from tokcheck.runtimes.peft.weights import adapter_weights
 from tokcheck.runtimes.runtime import Model
 
 T = TypeVar("T")
@@ -95,11 +97,12 @@ def _is_bare_adapter(model: Model) -> bool:
 
 
 def _nothing_to_judge(model: Model) -> tuple[Failure, ...]:
-    """With neither a tokenizer nor a base, too little of an adapter is checked to call it a pass."""
+    """An adapter without a tokenizer is no pass unless its tensors were held against a base."""
     adapter = model.artifact.adapter
-    if adapter is None or adapter.base or adapter.has_tokenizer:
+    if adapter is None or adapter.has_tokenizer or (adapter.base and adapter_weights(model.artifact)):
         return ()
-    return (Failure(path=model.path, message=f"the adapter cannot be judged: {adapter.why_no_base}"),)
+    reason = adapter.why_no_base or f"it has no tokenizer, and no {ADAPTER_WEIGHTS} that can be read"
+    return (Failure(path=model.path, message=f"the adapter cannot be judged: {reason}"),)
 
 
 def report_on_each(sources: Sequence[T], report_on: Callable[[T], Report]) -> list[Report]:

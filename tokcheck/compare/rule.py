@@ -150,7 +150,8 @@ def rule(
         reads: The part of a model that it looks at, for inputs that show only some, such as a load log. By default
             that is the tensors in the architecture and weights stages, and the tokens in the others.
         on_request: The rule is costly, and runs only if this name is in `Run.requested`.
-        may_drift: A fine-tune may differ from its base in this, so with `--base` a difference is a warning.
+        may_drift: A fine-tune may differ from its base in this, so with `--base` a difference is a warning, or a
+            note if it is one of the fine-tune's additions.
         on_reference: The rule also runs on the reference, whose faults are reported as warnings.
     """
     if reads == "by stage":

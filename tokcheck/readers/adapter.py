@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tokcheck.model.artifact import Adapter, Artifact, Format
 from tokcheck.model.blob import Folder
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import MissingFileError, ReadError
 from tokcheck.model.gguf import Header
 from tokcheck.model.memo import memoized
 from tokcheck.readers import folder as names
@@ -68,8 +68,9 @@ def with_base(artifact: Artifact, base: Artifact) -> Artifact:
 
 @memoized
 def saved_tensors(folder: Artifact) -> dict[str, Tensor] | ReadError:
+    if not isinstance(folder.source, Folder) or ADAPTER_WEIGHTS not in folder.source.files:
+        return MissingFileError(ADAPTER_WEIGHTS, "no such file")
     try:
-        assert isinstance(folder.source, Folder)
         return read_tensors(folder.source.open(ADAPTER_WEIGHTS), ADAPTER_WEIGHTS)
     except ReadError as error:
         return error

@@ -152,6 +152,11 @@ def test_an_adapter_may_choose_its_layers(adapter):
     [
         ({"model.layers.0.self_attn.q_proj.lora_magnitude_vector": noise(WIDTH)}, {}, "lora-converter-stops"),
         ({"model.norm.weight": noise(WIDTH)}, {}, "lora-converter-drops"),
+        (
+            {"lm_head.lora_A.weight": noise(4, WIDTH), "lm_head.lora_B.weight": noise(ROWS, 4)},
+            {},
+            "lora-converter-drops",
+        ),
         ({}, {"use_rslora": True}, "lora-converter-drops"),
     ],
 )
@@ -165,7 +170,7 @@ def test_the_lora_converter(adapter, extra, config, rule):
         ("adapter_config.json", lambda data: data[:-1]),
         ("adapter_model.safetensors", lambda data: data[:-8]),
         ("adapter_model.safetensors", lambda data: b"\2\0\0\0\0\0\0\0{}"),
-        ("adapter_model.safetensors", lambda data: b"version https://git-lfs.github.com/spec/v1\n"),
+        ("adapter_model.safetensors", lambda data: b"<html>Not found</html>"),
     ],
 )
 def test_a_damaged_adapter(adapter, file, damage):
@@ -206,6 +211,16 @@ def test_a_pickle_is_not_read(adapter):
     report = tokcheck.check(folder)
     assert about_loading(report) == []
     assert any(skip.rule == "adapter-rows-missing" and "pickle" in skip.reason for skip in report.skipped)
+
+
+def test_a_pickle_without_a_tokenizer_is_no_pass(adapter):
+    folder = adapter(tokenizer=False)
+    (folder / "adapter_model.safetensors").rename(folder / "adapter_model.bin")
+    assert tokcheck.check(folder).exit_status == 2
+
+
+def test_an_adapter_can_be_the_reference_of_its_merged_model(adapter, base):
+    assert problems(tokcheck.compare(adapter(), base)) == []
 
 
 def test_the_base_is_not_edited_through_an_adapter(adapter, base, cli):

@@ -16,6 +16,7 @@ from tokcheck.model.setting import Location
 from tokcheck.readers.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from tokcheck.runtimes.llamacpp.converter.settings import Settings, architecture_stop, weight_stop
 from tokcheck.runtimes.peft.runtime import base_of
+from tokcheck.runtimes.peft.weights import table_of
 from tokcheck.runtimes.runtime import Model
 
 Fate = Literal["converted", "refused", "other modality", "output", "frozen copy", "norm"]
@@ -132,14 +133,25 @@ def _lost_settings(model: Model) -> Iterator[tuple[str, str, str]]:
         yield "layer_replication", "its repeated layers", _MERGE
 
 
+def _table_module(name: str) -> str | None:
+    module = name.removeprefix("base_model.model.").partition(".lora_")[0]
+    return module if table_of(module) else None
+
+
 def _lost_beside_base(pair: Loaded, fates: dict[Fate, list[str]]) -> Iterator[Fault]:
     model, base = pair.model, pair.base
     if pair.rows != pair.base_rows:
         loss = f"its resized embedding, with {count(pair.rows, 'row')} for the base's {pair.base_rows:,}"
         yield _drop(loss, ADAPTER_WEIGHTS, "rows")
-    elif pair.is_tied and any("lm_head." in name for name in fates.get("converted", ())):
-        loss = "the matrix for its `lm_head` update, which a GGUF of a tied base lacks, so llama.cpp refuses it"
-        yield _drop(loss, ADAPTER_WEIGHTS, "output")
+    elif pair.is_tied and (module := next(filter(None, map(_table_module, fates.get("converted", ()))), None)):
+        yield Fault(
+            f"converted to a LoRA GGUF, the adapter does not run: llama.cpp cannot apply its update to {quote(module)}, "
+            "because the base's embedding is also its output matrix",
+            ADAPTER_WEIGHTS,
+            "warning",
+            help=_MERGE,
+            subjects=["lora tied"],
+        )
     if not len(model.vocab):
         return
     changes = {

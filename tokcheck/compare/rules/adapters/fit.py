@@ -11,9 +11,9 @@ from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.adapters.view import Loaded, config_of, loaded, weights_of_adapter
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
-from tokcheck.model.errors import ReadError, UnsupportedError
+from tokcheck.model.errors import LfsPointerError, MissingFileError, ReadError, UnsupportedError
 from tokcheck.model.setting import Location
-from tokcheck.readers.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_pickled, saved_tensors
+from tokcheck.readers.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, saved_tensors
 from tokcheck.runtimes.network.names import gguf_name, layer_of
 from tokcheck.runtimes.peft.weights import Update, factors, listed, table_of
 from tokcheck.runtimes.runtime import Model
@@ -30,7 +30,7 @@ Shape = tuple[int, ...]
 
 @rule(Stage.CONTAINER, needs=[needs.ADAPTER])
 def adapter_damaged(model: Model) -> Iterator[Fault]:
-    """An adapter's config or weights are missing, unreadable, empty or cut short.
+    """An adapter's config or weights are unreadable, empty or cut short.
 
     Harm: it does not load, or loads and changes nothing.
     Example: the adapter_model.safetensors of a few bytes that is saved under ZeRO-3 without gathering the parameters.
@@ -40,7 +40,9 @@ def adapter_damaged(model: Model) -> Iterator[Fault]:
     assert adapter is not None
     if adapter.config_error:
         yield _damage(ADAPTER_CONFIG, f"{ADAPTER_CONFIG} cannot be read: {adapter.config_error}")
-    if is_folder and not is_pickled(model.artifact) and isinstance(error := saved_tensors(model.artifact), ReadError):
+    # A checkout or a cache may hold the small files alone, as for a whole model.
+    error = saved_tensors(model.artifact) if is_folder else None
+    if isinstance(error, ReadError) and not isinstance(error, MissingFileError | LfsPointerError):
         yield _damage(ADAPTER_WEIGHTS, f"{ADAPTER_WEIGHTS} cannot be read: {error.cause}")
         return
     weights, file = weights_of_adapter(model), ADAPTER_WEIGHTS if is_folder else "tensors"
@@ -71,7 +73,7 @@ def adapter_base_mismatch(model: Model) -> Iterator[Fault]:
     """
     if found := misfit(loaded(model)):
         effect, cause, location = found
-        message = f"{effect}, because it was made for another base: {cause}"
+        message = f"{effect}, because it does not fit this base: {cause}"
         yield Fault(message, location, help=_NAME_THE_BASE, subjects=["base"])
 
 
@@ -87,6 +89,9 @@ def misfit(pair: Loaded) -> tuple[str, str, Location] | None:
         if (shape := shapes.get(key)) and not _fits(pair, update, shape):
             sizes = f"{_shown(update.shape)} in the adapter and {_shown(shape)} in the base"
             return refused, f"{quote(update.module)} is {sizes}", update.location
+    if is_gguf and pair.is_tied and (tied := updates.get("embedding") or updates.get("output")):
+        cause = f"it changes {quote(tied.module)} alone, and the base uses one matrix as embedding and output"
+        return "llama.cpp refuses the adapter or aborts", cause, tied.location
     if lacking := _lacking(pair, updates, shapes):
         is_refused = is_gguf or not any(key in shapes for key in updates)
         cause = f"the base has no {listing((quote(update.module) for update in lacking), 2)}"
@@ -194,8 +199,7 @@ def _lacking(pair: Loaded, updates: dict[str, Update], shapes: dict[str, Shape |
         return []
     is_same_format = pair.model.artifact.format is pair.base.artifact.format
     if is_same_format and pair.model.artifact.format is Format.GGUF:
-        has_output = "output.weight" in pair.base.tensors
-        return [it for key, it in updates.items() if key not in shapes or (key == "output" and not has_output)]
+        return [update for key, update in updates.items() if key not in shapes]
     leaves, layers = {key.rpartition(".")[2] for key in shapes}, pair.base.layout.layers
     return [
         update
