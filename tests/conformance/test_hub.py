@@ -24,5 +24,5 @@ def base(hub_folder):
 def test_a_fine_tune_drifts_from_the_base_in_its_card(base):
     report = tokcheck.compare(REPO, base=True)
     assert report.pairs[0].reference == f"hf://{base}"
-    assert ("eos-mismatch", "warning") in problems(report)
+    assert ("eos-mismatch", "note") in [(finding.rule, finding.severity) for finding in report.findings]
     assert "error" not in dict(problems(report)).values()

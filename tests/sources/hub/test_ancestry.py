@@ -60,22 +60,22 @@ def test_a_remote_quant_is_held_to_the_base_in_its_card(hub, python, derived, tm
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("changes", "is_addition"),
     [
-        {TOKENS: lambda tokens: [*tokens, "<|tool|>"], TYPES: lambda types: [*types, 3]},
-        {TOKENS: lambda tokens: [*tokens, "<plan>"], TYPES: lambda types: [*types, 4]},
-        {TOKENS: renamed(CONTROL[1], "<|other|>")},
-        {"tokenizer.ggml.eos_token_id": lambda old: next(index for index in CONTROL if index != old)},
-        {"tokenizer.chat_template": lambda old: "Be kind. " + old},
+        ({TOKENS: lambda tokens: [*tokens, "<|tool|>"], TYPES: lambda types: [*types, 3]}, True),
+        ({TOKENS: lambda tokens: [*tokens, "<plan>"], TYPES: lambda types: [*types, 4]}, True),
+        ({TOKENS: renamed(CONTROL[1], "<|other|>")}, True),
+        ({"tokenizer.ggml.eos_token_id": lambda old: next(index for index in CONTROL if index != old)}, False),
+        ({"tokenizer.chat_template": lambda old: "Be kind. " + old}, True),
     ],
 )
-def test_a_descendant_may_drift(derived, changes):
+def test_a_descendant_may_drift(derived, changes, is_addition):
     model = derived(changes)
     drift = tokcheck.compare(BASE, model, base=True)
     paired = {rule for rule, _ in problems(tokcheck.compare(BASE, model))} - {"stop-token-derived"}
     own = set(problems(tokcheck.check(model)))
     assert paired
-    assert {severity for _, severity in set(problems(drift)) - own} == {"warning"}
+    assert {severity for _, severity in set(problems(drift)) - own} == (set() if is_addition else {"warning"})
 
 
 @pytest.mark.parametrize(
@@ -105,4 +105,4 @@ def test_a_reserved_id_may_be_taken(derived, tmp_path):
 
     base = rewrite_gguf(GOOD, tmp_path / "base.gguf", appended("<unused0>", 1))
     report = tokcheck.compare(base, derived(appended("<|tool|>", 3)), base=True)
-    assert {severity for _, severity in problems(report)} == {"warning"}
+    assert {finding.severity for finding in report.findings} == {"note"}

@@ -145,7 +145,7 @@ def _lost_beside_base(pair: Loaded, fates: dict[Fate, list[str]]) -> Iterator[Fa
         yield _drop(loss, ADAPTER_WEIGHTS, "rows")
     elif pair.is_tied and (module := next(filter(None, map(_table_module, fates.get("converted", ()))), None)):
         yield Fault(
-            f"converted to a LoRA GGUF, the adapter does not run: llama.cpp cannot apply its update to {quote(module)}, "
+            f"converted to a LoRA GGUF, the adapter does not run: llama.cpp cannot change {quote(module)} alone, "
             "because the base's embedding is also its output matrix",
             ADAPTER_WEIGHTS,
             "warning",
