@@ -102,7 +102,10 @@ def download_folder(repo_id, weights=False):
     def download(target):
         patterns = [*TOKENIZER_FILES, "model*.safetensors"] if weights else TOKENIZER_FILES
         try:
-            huggingface_hub.snapshot_download(repo_id, local_dir=target, allow_patterns=patterns, ignore_patterns="*/*")
+            # Of the subfolders only 1_Pooling is wanted. The others hold copies in other formats.
+            huggingface_hub.snapshot_download(
+                repo_id, local_dir=target, allow_patterns=patterns, ignore_patterns="[!1]*/*"
+            )
         except OSError as error:
             unavailable(f"cannot download {repo_id}: {error}")
         shutil.rmtree(target / ".cache", ignore_errors=True)

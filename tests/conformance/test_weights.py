@@ -3,7 +3,6 @@
 import filecmp
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import gguf
@@ -14,7 +13,8 @@ from transformers import AutoTokenizer
 
 import tokcheck
 from tests.compare.rules.weights.models import found, permute, stored_tensors
-from tests.conformance.conftest import cached, digest, require_modules, run
+from tests.conformance.altered_weights import to_mlx, unpermute, with_tensors
+from tests.conformance.conftest import require_modules
 from tests.conformance.tiny_models import ARCHITECTURES, tiny_gguf, tiny_model
 from tests.support import copy_folder
 from tokcheck.api.inputs import open_model
@@ -39,25 +39,6 @@ QWEN3_NEXT = {
     "moe_intermediate_size": 64,
     "shared_expert_intermediate_size": 64,
 }
-
-
-def to_mlx(folder, *arguments):
-    require_modules("mlx_lm")
-    entry = Path("mlx", digest(list(folder.iterdir()), *arguments), "model")
-    command = sys.executable, "-m", "mlx_lm", "convert", "--hf-path", folder, *arguments
-    return cached(entry, lambda target: run(*command, "--mlx-path", target))
-
-
-def with_tensors(folder, target, change, **config):
-    """A copy in which each tensor is `change(name, tensor)`."""
-    from safetensors import safe_open
-    from safetensors.torch import save_file
-
-    copy = copy_folder(folder, target, {"config.json": lambda old: old.update(config)})
-    with safe_open(folder / "model.safetensors", "pt") as file:
-        tensors = {name: change(name, file.get_tensor(name)).contiguous() for name in file.keys()}  # noqa: SIM118
-        save_file(tensors, copy / "model.safetensors", file.metadata())
-    return copy
 
 
 def safetensors_bytes(folder):
@@ -117,10 +98,6 @@ def test_the_base_model_has_not_learned_the_instruct_models_markers(hub_folder, 
         base, tmp_path / "model", {"tokenizer_config.json": (smollm2 / "tokenizer_config.json").read_bytes()}
     )
     assert found(tokcheck.check(folder), "token-untrained").evidence["ids"] == [1, 2]
-
-
-def unpermute(matrix, heads):
-    return matrix.reshape(heads, -1, 2, matrix.shape[1]).swapaxes(1, 2).reshape(matrix.shape)
 
 
 # What is done to the source, whose Q has 4 heads and K 2, so that the converter's own permutation gives the fault.

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokcheck.api.selection import AnyReport, Selection
 from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.reuse import tokenizer_inputs
 from tokcheck.compare.runner import Outcome, run_rules
 from tokcheck.fix.plan import Plan, plan_fixes
-from tokcheck.model.errors import FileError
+from tokcheck.model.computation import Computation
+from tokcheck.model.errors import FileError, RunError
 from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
 from tokcheck.model.run import Run
 from tokcheck.readers.adapter import ADAPTER_WEIGHTS
@@ -21,12 +22,17 @@ from tokcheck.runtimes.chat.rendering import start_renderer
 from tokcheck.runtimes.peft.weights import adapter_weights
 from tokcheck.runtimes.runtime import Model
 
+if TYPE_CHECKING:
+    from tokcheck.running.both import Runner
+
 T = TypeVar("T")
 
 
 class Checker:
-    def __init__(self, selection: Selection, run: Run, reference: Model | None = None) -> None:
-        self.selection, self.run, self.reference = selection, run, reference
+    def __init__(
+        self, selection: Selection, run: Run, reference: Model | None = None, runner: Runner | None = None
+    ) -> None:
+        self.selection, self.run, self.reference, self._runner = selection, run, reference, runner
         self._last: tuple[Model, Outcome] | None = None
         # Each distinct tokenizer so far, with what was found about its first file.
         self._tokenizers: list[tuple[Any, Outcome]] = []
@@ -36,20 +42,28 @@ class Checker:
     def report(self, model: Model, more_probes: Sequence[str] = ()) -> Report:
         if reason := reason_to_skip(model.artifact):
             return Report(skipped=(Skip(rule=WHOLE_FILE, path=model.path, reason=reason),))
-        outcome = self._run(model, more_probes)
+        computation, errors = self._compute(model)
+        outcome = self._run(model, more_probes, computation=computation)
         idle = self.selection.asked_for(outcome.ledger.idle, model.path)
         sides = [side for side in (self._reference_for(model), model) if side and not _is_bare_adapter(side)]
         report = Report(
-            pairs=(outcome.pair,) if outcome.pair else (),
+            pairs=(replace(outcome.pair, run=computation),) if outcome.pair else (),
             checked=(Checked(path=model.path, runtime=model.runtime.name, same_as=outcome.same_as),),
             findings=tuple(outcome.ledger.findings()),
             skipped=(*outcome.ledger.skipped, *idle),
-            errors=_nothing_to_judge(model),
+            errors=(*errors, *_nothing_to_judge(model)),
             not_encoded=tuple(
                 Failure(path=side.path, message=str(side.encode_error)) for side in sides if side.encode_error
             ),
         )
         return self.selection.apply(report)
+
+    def _compute(self, model: Model) -> tuple[Computation | None, tuple[Failure, ...]]:
+        """A model that cannot be run fails the call, and its files are still compared."""
+        try:
+            return self._runner.compute(model) if self._runner else None, ()
+        except RunError as error:
+            return None, (Failure(path=error.path, message=error.cause),)
 
     def objection(self, model: Model, unsafe: bool = False) -> Report | None:
         """The report of a `fix` that must not go ahead, because the reference is not this model's source."""
@@ -78,7 +92,13 @@ class Checker:
             return None if adapter.base is reference.artifact or _is_bare_adapter(model) else reference
         return reference
 
-    def _run(self, model: Model, more_probes: Sequence[str] = (), is_stored: bool = True) -> Outcome:
+    def _run(
+        self,
+        model: Model,
+        more_probes: Sequence[str] = (),
+        is_stored: bool = True,
+        computation: Computation | None = None,
+    ) -> Outcome:
         if self._last is None or self._last[0] is not model:
             # Start the encoder's and the renderer's processes now, so that they load while the first rules run.
             model.runtime.start_loading(model)
@@ -86,7 +106,8 @@ class Checker:
                 start_renderer()
             inputs = tokenizer_inputs(model)
             earlier = next((outcome for seen, outcome in self._tokenizers if seen == inputs), None)
-            self._last = model, run_rules(self._reference_for(model), model, self.run, more_probes, earlier)
+            run = replace(self.run, computation=computation)
+            self._last = model, run_rules(self._reference_for(model), model, run, more_probes, earlier)
             if is_stored and inputs is not None and earlier is None:
                 self._tokenizers.append((inputs, self._last[1]))
         return self._last[1]
@@ -132,6 +153,7 @@ def merged(reports: Iterable[Report], selection: Selection | None = None) -> Rep
         findings=tuple(findings.values()),
         skipped=tuple(dict.fromkeys(joined.skipped)),
         not_encoded=tuple(dict.fromkeys(joined.not_encoded)),
+        errors=tuple(dict.fromkeys(joined.errors)),
         fail_on=selection.fail_on if selection else "error",
     )
 

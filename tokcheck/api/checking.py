@@ -40,33 +40,43 @@ def compare(
     jobs: int = 1,
     scan_weights: bool = False,
     model: str | None = None,
+    run: bool = False,
+    run_long: bool = False,
     _progress: Display = silent,
 ) -> Report:
     """Reports what each candidate gets wrong, taking the reference as right.
 
     With `base` the reference is an ancestor, and a model named alone is compared with the ancestor that it names.
+    `run` also runs both models, and `run_long` does so past their original context length too.
     """
     candidates = more if candidate is None else (candidate, *more)
     if not candidates and not base:
         raise UsageError("name a reference and at least one candidate")
-    run = Run(
+    options = Run(
         engines=engine_names(engine),
         is_ancestor=base,
+        requested=frozenset(["run"] if run or run_long else []),
         every_layer=scan_weights,
         every_value=scan_weights,
         model=model,
         progress=_progress,
     )
     if not candidates:
-        reference, candidates = ancestor_of(read(reference, run)), (reference,)
+        reference, candidates = ancestor_of(read(reference, options)), (reference,)
     selection = Selection.of(select, ignore, require, fail_on, config, baseline)
-    original = open_model(reference, run)
-    checker = Checker(selection, run, original)
-    sources = expand(candidates, run)
+    original = open_model(reference, options)
+    runner = None
+    if run or run_long:
+        from tokcheck.running.both import Runner
+
+        texts = None if corpus is None else (it.text for it in Corpus(os.fspath(corpus), corpus_field))
+        runner = Runner(original, texts, run_long, _progress)
+    checker = Checker(selection, options, original, runner)
+    sources = expand(candidates, options)
     takes_lora = asks_about_loras(sources)
 
     def report_on(source: object) -> Report:
-        opened = open_candidate(source, run, original, takes_lora)
+        opened = open_candidate(source, options, original, takes_lora)
         if corpus is None:
             return checker.report(opened)
 

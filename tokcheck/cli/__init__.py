@@ -53,7 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, (add_arguments, run) in _COMMANDS.items():
         command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
         add_arguments(command)
-        command.set_defaults(run=run)
+        command.set_defaults(handler=run)
     return parser
 
 
@@ -92,7 +92,7 @@ def _run(words: list[str]) -> int:
     report_format = format_named_in(words)
     try:
         arguments = build_parser().parse_args(words)
-        status: int = arguments.run(arguments)
+        status: int = arguments.handler(arguments)
     except (BrokenPipeError, StdoutError):
         raise
     except TokcheckError as error:

@@ -34,6 +34,8 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSON or CSV")
     parser.add_argument("--corpus-field", metavar="NAME", help="the JSON key or CSV column that holds the text")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that encode the corpus")
+    parser.add_argument("--run", action="store_true", help="also run both models, and compare what they compute")
+    parser.add_argument("--run-long", action="store_true", help="like --run, and past the original context length too")
     add_model_argument(parser)
     add_scan_argument(parser)
     add_report_arguments(parser)
@@ -43,7 +45,7 @@ def run_compare(arguments: argparse.Namespace) -> int:
     """Report what the candidates get wrong, taking the reference as right."""
     from tokcheck.api.checking import compare
 
-    options = report_options(arguments, "base", "corpus", "corpus_field", "jobs")
+    options = report_options(arguments, "base", "corpus", "corpus_field", "jobs", "run", "run_long")
     report = compare(arguments.reference, *arguments.candidates, **options, _progress=progress_display())
     return print_report(report, arguments)
 

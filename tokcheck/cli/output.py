@@ -177,13 +177,13 @@ def progress_display() -> Display:
 
 
 @contextmanager
-def _progress_bar(description: str, total_bytes: int) -> Iterator[Advance]:
+def _progress_bar(description: str, total: int) -> Iterator[Advance]:
     from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
     from tokcheck.model.display import escape
 
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(escape(description), total=total_bytes)
+        task = bar.add_task(escape(description), total=total)
         yield lambda done: bar.update(task, completed=done)

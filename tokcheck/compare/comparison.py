@@ -32,6 +32,8 @@ class Comparison:
         # The tokens of findings that could not be repaired. A probe that holds one no longer counts as differing.
         self.explained_ids: set[int] = set()
         self.probe_count = 0
+        # A finding about the files accounts for what `--run` measured.
+        self.has_explained_outputs = False
         self._attempts: list[tuple[Model, Sequence[Edit], Model | None]] = []
         self._probes: list[str] | None = None
 

@@ -15,7 +15,7 @@ _PER_QUANT = ("general.file_type", "general.quantization_version", "quantize.", 
 
 
 def concerns_the_file(rule: Rule) -> bool:
-    return rule.stage in (Stage.CONTAINER, Stage.ARCHITECTURE, Stage.WEIGHTS, Stage.DATA)
+    return rule.stage in (Stage.CONTAINER, Stage.ARCHITECTURE) or rule.stage >= Stage.WEIGHTS
 
 
 def tokenizer_inputs(model: Model) -> Any:

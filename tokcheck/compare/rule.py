@@ -28,6 +28,7 @@ class Stage(IntEnum):
     CHAT = 7  # chat templates and the prompts that they make
     WEIGHTS = 8  # tensors, and the network's settings such as sizes and rope
     DATA = 9  # a training set, as this model will read it
+    OUTPUTS = 10  # what the two models compute. These rules run after all others, which may explain what they find
 
 
 class Named(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.explaining import judge_outputs
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.lineage import Relation, additions_of, lineage_of
 from tokcheck.compare.needs import CANDIDATE, REFERENCE, Gap, Unmet
@@ -58,11 +59,15 @@ def run_rules(
     ledger, comparison, is_source = shared or Ledger(), None, False
     if reference is not None:
         comparison = Comparison(reference, model, run)
-        _run_pair_rules([rule for rule in rules if rule.paired], comparison, ledger, more_probes)
+        _run_pair_rules(
+            [rule for rule in rules if rule.paired and rule.stage < Stage.OUTPUTS], comparison, ledger, more_probes
+        )
         is_source = lineage_of(comparison).relation is Relation.SOURCE and not comparison.is_ancestor
     else:
         ledger.idle.update({rule.name: _NO_REFERENCE for rule in rules if rule.paired})
     SoloRun(model, ledger, run, reference, is_source).run(rule for rule in rules if not rule.paired)
+    if comparison:
+        judge_outputs([rule for rule in rules if rule.stage is Stage.OUTPUTS], comparison, ledger)
     # This comes last, because an edit that is not offered still shows which findings follow from which.
     objection = _limit_edits(comparison, ledger) if comparison else None
     if earlier and shared is not None:

@@ -46,6 +46,10 @@ class ServerError(ReadError):
     """A server is down, too slow, refuses a request or answers nonsense. `path` is its address."""
 
 
+class RunError(FileError):
+    """`--run` could not try this model. That is no finding."""
+
+
 class WriteError(FileError):
     """An output could not be written. The original is intact, or `tokcheck undo` restores it."""
 

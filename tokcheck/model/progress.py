@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-# Takes the number of bytes done so far.
+# Takes how much is done so far.
 Advance = Callable[[int], None]
-# Takes a description of the job and its size in bytes.
+# Takes a description of the job and its size, in any unit.
 Display = Callable[[str, int], AbstractContextManager[Advance]]
 
 
-def silent(description: str, total_bytes: int) -> AbstractContextManager[Advance]:
+def silent(description: str, total: int) -> AbstractContextManager[Advance]:
     return nullcontext(lambda _: None)

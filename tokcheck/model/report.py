@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tokcheck.model.computation import Computation
 from tokcheck.model.display import count, escape
 from tokcheck.model.errors import TokcheckError
 
@@ -69,6 +70,7 @@ class Pair:
     probes: int = 0
     counterexample: dict[str, Any] | None = None
     corpus: dict[str, Any] | None = None
+    run: Computation | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

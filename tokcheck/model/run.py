@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokcheck.model.computation import Computation
 from tokcheck.model.memo import Memo
 from tokcheck.model.progress import Display, silent
 
@@ -35,8 +36,10 @@ class Run:
     # The costly checks that the user asked for. A rule for one is declared with `on_request=NAME`.
     requested: frozenset[str] = frozenset()
     data: TrainingData | None = None
+    # What came of `--run`, for the candidate at hand.
+    computation: Computation | None = None
     # Which of a server's models is meant.
     model: str | None = None
     progress: Display = silent
     # What the run's models share, such as the commit to which a branch on the Hub was pinned.
-    memo: Memo = field(default_factory=Memo, init=False, repr=False)
+    memo: Memo = field(default_factory=Memo, repr=False)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tokcheck.knowledge.configs import POOLING_FLAGS
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import POOLING_CONFIG, Folder
@@ -175,3 +176,9 @@ def pooling_config(folder: Artifact) -> Mapping[str, object] | None:
 def pools_last_token(folder: Artifact) -> bool:
     config = pooling_config(folder) or {}
     return bool(config.get("pooling_mode_lasttoken")) or config.get("pooling_mode") == "lasttoken"
+
+
+def pooling_modes(config: Mapping[str, Any]) -> list[str]:
+    if mode := config.get("pooling_mode"):
+        return list(map(str, mode)) if isinstance(mode, list) else [str(mode)]
+    return [mode for flag, mode in POOLING_FLAGS.items() if config.get(flag, mode == "mean")]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from tokcheck.model.display import count, listing, quote_exactly, shorten
 from tokcheck.model.report import Finding, Report
+from tokcheck.report import running
 
 Example = Mapping[str, Any]  # `text`, and an encoding for each of the sides
 Drawing = Mapping[str, Mapping[str, Any]]  # encodings to line up, by label
@@ -126,7 +127,9 @@ class Release:
         self.paths = sorted({*self._checked, *(set(others) - references)} - {""})
         self.is_several = len(self.paths) > 1
         self.folder = _shared_folder(self.paths) if self.is_several else ""
-        self.header = ("file", "tokenizer", *(["verdict"] if report.pairs else []), "result")
+        self._runs = {pair.candidate: pair.run for pair in report.pairs if pair.run}
+        measured = running.TABLE_HEADER if self._runs else ()
+        self.header = ("file", "tokenizer", *(["verdict"] if report.pairs else []), *measured, "result")
 
     def name(self, path: str) -> str:
         return path.removeprefix(self.folder) if path in self.paths else path
@@ -149,7 +152,8 @@ class Release:
         for path in self.paths:
             tone, result = self._result(path)
             verdict = [verdicts.get(path, "-")] if verdicts else []
-            rows.append(Row((self.name(path), letters.get(path, "-"), *verdict, result), tone))
+            measured = running.table_cells(self._runs.get(path)) if self._runs else ()
+            rows.append(Row((self.name(path), letters.get(path, "-"), *verdict, *measured, result), tone))
         return rows
 
     def _letters(self) -> dict[str, str]:

@@ -14,6 +14,7 @@ from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
 from tokcheck.report.cards import SIDES, Card, Drawing, Release, cards, drawing_of, is_shown
 from tokcheck.report.encodings import columns, shown_piece
+from tokcheck.report.running import layer_chart
 from tokcheck.report.summary import edit_groups, edit_remarks
 from tokcheck.version import __version__
 
@@ -77,8 +78,9 @@ def _outcomes(report: Report) -> Iterator[str]:
         if outcome.verdict:
             yield f'<p><b class="{tone}">{outcome.verdict}</b>: {_prose(outcome.reason)}</p>'
         yield _drawn(drawing_of(outcome.example))
-        if outcome.corpus:
-            yield "<pre>" + "\n".join(map(_text, outcome.corpus)) + "</pre>"
+        if outcome.measurements:
+            yield "<pre>" + "\n".join(map(_text, outcome.measurements)) + "</pre>"
+        yield layer_chart(outcome.run) if outcome.run else ""
         yield "</section>"
 
 

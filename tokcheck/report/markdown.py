@@ -88,7 +88,7 @@ def _outcomes(report: Report) -> Iterator[str]:
         yield f"**Checked:** {prose(outcome.heading)}"
         yield outcome.verdict and f"**{outcome.verdict}:** {prose(outcome.reason)}"
         yield _drawn(drawing_of(outcome.example))
-        yield _fenced(outcome.corpus) if outcome.corpus else ""
+        yield _fenced(outcome.measurements) if outcome.measurements else ""
 
 
 def _table(release: Release) -> Iterator[str]:

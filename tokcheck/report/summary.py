@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from tokcheck.model.computation import Computation
 from tokcheck.model.display import count, escape, listing, quote, quote_exactly, shorten
 from tokcheck.model.report import WHOLE_FILE, Change, Checked, FixReport, Pair, Report
 from tokcheck.report.cards import Example, Release, cards, example_of, is_shown
 from tokcheck.report.encodings import corpus_lines, data_lines
+from tokcheck.report.running import run_lines
 from tokcheck.report.style import Style
 
 _SKIP_LINES = 2
@@ -24,7 +27,8 @@ class Outcome(NamedTuple):
     verdict: str = ""
     reason: str = ""
     example: Example | None = None  # None if a finding already shows it
-    corpus: tuple[str, ...] = ()
+    measurements: tuple[str, ...] = ()  # escaped lines about a corpus, a training set or a run
+    run: Computation | None = None
 
 
 def verdict_text(pair: Pair) -> str:
@@ -46,12 +50,13 @@ def outcomes(report: Report) -> list[Outcome]:
             _outcome(f"{p.candidate} ({p.runtimes[1]}) against {p.reference} ({p.runtimes[0]})", p, report)
             for p in report.pairs
         ]
-        return compared or [Outcome(f"{it.path} ({it.runtime})", corpus=_data_lines(it)) for it in report.checked]
+        return compared or [Outcome(f"{it.path} ({it.runtime})", measurements=_data_lines(it)) for it in report.checked]
     groups: dict[str, list[Pair]] = defaultdict(list)
     for pair in report.pairs:
-        if (outcome := _outcome("", pair, report)).example or outcome.corpus:
+        pair = replace(pair, run=None) if pair.run and pair.run.answer == "as expected" else pair
+        if (outcome := _outcome("", pair, report)).example or outcome.measurements:
             groups[repr(outcome)].append(pair)
-    trained = [Outcome(release.name(it.path), corpus=_data_lines(it)) for it in report.checked if it.data]
+    trained = [Outcome(release.name(it.path), measurements=_data_lines(it)) for it in report.checked if it.data]
     return trained + [_outcome(release.names([p.candidate for p in ps]), ps[0], report) for ps in groups.values()]
 
 
@@ -62,8 +67,9 @@ def _data_lines(checked: Checked) -> tuple[str, ...]:
 
 def _outcome(heading: str, pair: Pair, report: Report) -> Outcome:
     is_drawn = any(example_of(finding) == pair.counterexample for finding in report.findings)
-    corpus = tuple(corpus_lines(pair.corpus)) if pair.corpus else ()
-    return Outcome(heading, pair.verdict, verdict_text(pair), None if is_drawn else pair.counterexample, corpus)
+    lines = (*(corpus_lines(pair.corpus) if pair.corpus else ()), *(run_lines(pair.run) if pair.run else ()))
+    example = None if is_drawn else pair.counterexample
+    return Outcome(heading, pair.verdict, verdict_text(pair), example, lines, pair.run)
 
 
 def tally(report: Report, verbose: bool = True) -> str:

@@ -61,7 +61,7 @@ def _outcome_lines(report: Report, style: Style) -> Iterator[str]:
         if outcome.verdict:
             yield f"  {style('bold', outcome.verdict)}: {outcome.reason}"
         yield from _drawn(drawing_of(outcome.example), style)
-        yield from (f"  {line}" for line in outcome.corpus)
+        yield from (f"  {line}" for line in outcome.measurements)
 
 
 def _table_lines(release: Release, style: Style) -> Iterator[str]:

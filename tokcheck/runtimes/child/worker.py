@@ -86,6 +86,12 @@ class Remote:
             raise result
         return result
 
+    def stop(self) -> None:
+        """Ends the pool's child, to free its memory."""
+        with self._lock():
+            if worker := _idle_workers.pop((os.getpid(), self._pool), None):
+                worker.stop()
+
     def _lock(self) -> threading.RLock:
         return _locks.setdefault((os.getpid(), self._pool), threading.RLock())
 
@@ -249,7 +255,14 @@ def _child_import_path() -> list[str]:
 def _child_environment() -> dict[str, str]:
     # On huge pages a big tokenizer loads a fifth faster. The user's own tunables come last, and win.
     tunables = ":".join(filter(None, ("glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES"))))
-    return {**os.environ, "TOKENIZERS_PARALLELISM": "false", "RUST_BACKTRACE": "0", "GLIBC_TUNABLES": tunables}
+    # Threads that spin while they wait make a model run ten times slower on a busy machine.
+    return {
+        "OMP_WAIT_POLICY": "passive",
+        **os.environ,
+        "TOKENIZERS_PARALLELISM": "false",
+        "RUST_BACKTRACE": "0",
+        "GLIBC_TUNABLES": tunables,
+    }
 
 
 def _stop_child(process: subprocess.Popen[Any], owner: int) -> None:

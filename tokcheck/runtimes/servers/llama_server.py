@@ -86,6 +86,11 @@ class LlamaServer(Server):
         """Sends a request to this model, also through a router."""
         return self.client.send(route + self._query, {**body, **self._named}, is_slow=is_slow)
 
+    @property
+    def bits_a_weight(self) -> float | None:
+        size, weights = self._meta.get("size"), self._meta.get("n_params")
+        return 8 * size / weights if type(size) is int and type(weights) is int and size > 0 < weights else None
+
     def override(self, key: str, value: bool | int | str) -> str:
         shown = str(value).lower() if isinstance(value, bool) else value
         flag = f"--override-kv {key}={type(value).__name__}:{shown}"

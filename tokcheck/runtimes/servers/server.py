@@ -107,6 +107,10 @@ class Server(ABC):
     def facts(self) -> Facts:
         return self._describe()
 
+    @property
+    def bits_a_weight(self) -> float | None:
+        return None
+
     @abstractmethod
     def _describe(self) -> Facts: ...
 

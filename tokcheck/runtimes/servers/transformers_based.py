@@ -28,8 +28,8 @@ class _WithoutTable(Server):
         self._seen = SeenTokens(Spelling.PLAIN)
         self._named = {"model": model} if model else {}
 
-    def post(self, route: str, body: Mapping[str, Any]) -> Reply:
-        return self.client.send(route, {**body, **self._named})
+    def post(self, route: str, body: Mapping[str, Any], is_slow: bool = False) -> Reply:
+        return self.client.send(route, {**body, **self._named}, is_slow=is_slow)
 
     def _describe(self) -> Facts:
         ends = self._ends()

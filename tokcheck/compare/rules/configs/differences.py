@@ -14,6 +14,7 @@ from tokcheck.model.blob import POOLING_CONFIG
 from tokcheck.model.report import Severity
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
+from tokcheck.readers.folder import pooling_modes
 from tokcheck.runtimes.transformers.classes import is_written_out
 
 UNKNOWN_EFFECT = "the effect is not known"
@@ -260,7 +261,7 @@ def sentence_changes(reference: Artifact, candidate: Artifact) -> Iterator[Chang
         expected, found = (_sentence_settings(side, file) for side in sides)
         yield from _compared(expected, found, file, effect, known.SENTENCE_DEFAULTS, ignored)
     for file in pooling:
-        old, new = (view.pooling_modes(side.document(file)) for side in sides)
+        old, new = (pooling_modes(side.document(file)) for side in sides)
         if old != new:
             flags = [flag for flag, mode in known.POOLING_FLAGS.items() if (mode in old) != (mode in new)]
             stated = [flag for flag in flags if any(flag in side.document(file) for side in sides)]

@@ -18,6 +18,7 @@ from tokcheck.model.report import Severity
 from tokcheck.model.setting import Location
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
+from tokcheck.readers.folder import pooling_modes
 from tokcheck.runtimes.runtime import Model
 
 
@@ -109,7 +110,7 @@ def _config_faults(folder: Artifact) -> Iterator[Fault]:
 
 def _pooling_faults(folder: Artifact) -> Iterator[Fault]:
     for file in filter(POOLING_CONFIG.fullmatch, folder.documents):
-        if not view.pooling_modes(folder.document(file)):
+        if not pooling_modes(folder.document(file)):
             message = "sentence-transformers raises, because every pooling_mode is off"
             yield Fault(
                 message, file, help="turn on the mode that the model was trained with", subjects=["pooling_mode"]

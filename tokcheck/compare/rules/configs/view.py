@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tokcheck.knowledge.configs import ID_LISTS, NO_LIMIT, POOLING_FLAGS, config_facts
+from tokcheck.knowledge.configs import ID_LISTS, NO_LIMIT, config_facts
 from tokcheck.model.artifact import Artifact, Claim
 from tokcheck.model.blob import Folder
 from tokcheck.model.setting import Location
@@ -122,12 +122,6 @@ def generation_settings(folder: Artifact) -> Settings:
         for key in config_facts()["generation"]
         if section.get(key) is not None
     }
-
-
-def pooling_modes(config: Mapping[str, Any]) -> list[str]:
-    if mode := config.get("pooling_mode"):
-        return list(map(str, mode)) if isinstance(mode, list) else [str(mode)]
-    return [mode for flag, mode in POOLING_FLAGS.items() if config.get(flag, mode == "mean")]
 
 
 def sentence_modules(folder: Artifact) -> list[tuple[str, str]]:

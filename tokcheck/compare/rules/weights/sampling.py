@@ -77,11 +77,15 @@ def are_floats(*tensors: StoredTensor) -> bool:
 
 
 def in_chosen_layers(names: Iterable[str], run: Run) -> list[str]:
-    """The tensor names outside the layers, and those of the first, middle and last layer (or of all, on request)."""
+    """The tensor names outside the layers, and those of the first, middle and last layer (or of all, on request).
+
+    The layer at which `--run` saw the outputs part is chosen too.
+    """
     layers = {name: layer_of(name) for name in names}
     chosen = sorted({layer for layer in layers.values() if layer is not None})
     if chosen and not run.every_layer:
-        chosen = [chosen[0], chosen[len(chosen) // 2], chosen[-1]]
+        departing = run.computation.layer if run.computation else None
+        chosen = [chosen[0], chosen[len(chosen) // 2], chosen[-1], *filter(None, [departing])]
     return sorted((name for name, layer in layers.items() if layer in (None, *chosen)), key=lambda n: layers[n] or 0)
 
 

@@ -1,0 +1,1 @@
+"""Rules about what two models compute, which need `--run`."""

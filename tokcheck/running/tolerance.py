@@ -1,0 +1,91 @@
+"""What quantizing should cost. docs/running.md has the measurements behind these numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from math import log, prod
+from typing import NamedTuple
+
+from tokcheck.model.computation import Answer
+from tokcheck.runtimes.network.names import embedding_of, layer_of, output_of
+from tokcheck.runtimes.network.tensors import StoredTensor
+from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.servers.runtime import server_of
+
+# Assumed for a server that does not say, and for a quantization that tokcheck cannot read.
+UNKNOWN_BITS, _USUAL_OUTPUT_BITS = 4.0, 6.0
+# A float's precision is that of its mantissa, relative to each value and not to the largest of a block.
+_FLOAT_BITS = {"F32": 16.0, "F16": 16.0, "BF16": 10.0, "F8_E4M3": 5.5, "F8_E5M2": 4.5}
+# Below this many bits a small model can be healthy and still write nonsense, so no divergence proves a fault.
+_FEWEST_JUDGED_BITS = 3.25
+
+
+def bits_of(tensor: StoredTensor) -> float:
+    if tensor.type_name in _FLOAT_BITS:
+        return _FLOAT_BITS[tensor.type_name]
+    return 8 * tensor.row_bytes / tensor.width if tensor.decode else UNKNOWN_BITS
+
+
+def weight_error(tensor: StoredTensor) -> float:
+    """The largest relative error that storing a matrix in this type explains."""
+    return min(0.01 + 6 * 2 ** -bits_of(tensor), 0.8)
+
+
+def effective_bits(model: Model) -> float | None:
+    """The precision at which all matrices would give the same noise. Each bit less doubles a weight's error."""
+    if server := server_of(model):
+        # Its average counts the large embedding, which is often kept more exact than the layers.
+        return server.bits_a_weight and (
+            server.bits_a_weight if server.bits_a_weight > 8 else 0.8 * server.bits_a_weight
+        )
+    matrices = [it for it in model.tensors.values() if len(it.shape) > 1 and all(it.shape)]
+    groups = [[it for it in matrices if (layer_of(it.name) is None) == is_outside] for is_outside in (False, True)]
+    noises = [
+        sum(prod(it.shape) * 4 ** -bits_of(it) for it in group) / sum(prod(it.shape) for it in group)
+        for group in groups
+        if group
+    ]
+    # The embedding and the output matrix are few, and every token passes through them.
+    return -log(max(noises[0], noises[-1] / 3), 4) if noises else None
+
+
+def _output_bits(model: Model) -> float:
+    matrix = output_of(model) or embedding_of(model)
+    return bits_of(matrix) if matrix else max(effective_bits(model) or 0, _USUAL_OUTPUT_BITS)
+
+
+def _together(bits: Iterable[float]) -> float:
+    return -log(sum(4**-each for each in bits), 4)
+
+
+class Tolerance(NamedTuple):
+    """The precision of two models together."""
+
+    bits: float  # of their weights and their arithmetic
+    output_bits: float  # of their output matrices
+
+    @classmethod
+    def of(cls, models: Sequence[Model], activation_bits: Sequence[float]) -> Tolerance:
+        weight_bits = (effective_bits(model) or UNKNOWN_BITS for model in models)
+        return cls(
+            _together([*weight_bits, *activation_bits]), _together([*map(_output_bits, models), *activation_bits])
+        )
+
+    def divergence(self, logit_size: float) -> float:
+        """The last term is large only for a model such as GPT-2, whose logits all lie far from zero."""
+        return 0.002 + 160 * 4**-self.bits + 0.3 * logit_size**2 * 4**-self.output_bits
+
+    @property
+    def cosine_distance(self) -> float:
+        return 0.0005 + 20 * 4**-self.bits
+
+    @property
+    def layer_error(self) -> float:
+        return 0.01 + 12 * 2**-self.bits
+
+    def judge(self, found: float, expected: float, is_sudden: bool = False) -> Answer:
+        """An error that sets in suddenly, in one layer, is not noise, and needs less of a margin."""
+        doubtful, broken = (1, 2) if is_sudden else (2, 5)
+        if found > broken * expected and self.bits >= _FEWEST_JUDGED_BITS:
+            return "broken"
+        return "doubtful" if found > doubtful * expected else "as expected"
