@@ -12,7 +12,7 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from tokcheck.model.display import count, listing, quote_exactly, shorten
-from tokcheck.model.report import Finding, Report
+from tokcheck.model.report import SEVERITY_RANK, Finding, Report
 from tokcheck.report import running
 
 Example = Mapping[str, Any]  # `text`, and an encoding for each of the sides
@@ -44,7 +44,7 @@ class Card(NamedTuple):
 def cards(report: Report, verbose: bool = False) -> list[Card]:
     release = Release(report)
     groups: dict[object, list[Finding]] = {}
-    for finding in report.findings:
+    for finding in sorted(report.findings, key=lambda finding: -SEVERITY_RANK[finding.severity]):
         said = (finding.rule, finding.severity, finding.location, finding.message, details_of(finding, report))
         groups.setdefault((*said, repr(example_of(finding))), []).append(finding)
     shared = ((group[0], dict.fromkeys(finding.path for finding in group)) for group in groups.values())

@@ -23,6 +23,7 @@ _HEAD = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+_RUN_TONES = {"doubtful": "warning", "broken": "error"}
 _VERDICT_TONES = {"identical": "good", "equivalent": "good", "different": "error", "unknown": "warning"}
 # Brackets and colons are escaped too, so that a CI runner finds no command in a page that is printed to its log.
 _ENTITIES = str.maketrans({"[": "&#91;", ":": "&#58;"})
@@ -74,7 +75,8 @@ def _every_skip(report: Report, verbose: bool) -> list[str]:
 def _outcomes(report: Report) -> Iterator[str]:
     for outcome in summary.outcomes(report):
         tone = _VERDICT_TONES.get(outcome.verdict, "dim")
-        yield f'<section class="card {tone}"><p>{_text(outcome.heading)}</p>'
+        card_tone = _RUN_TONES.get(outcome.run.answer, tone) if outcome.run else tone
+        yield f'<section class="card {card_tone}"><p>{_text(outcome.heading)}</p>'
         if outcome.verdict:
             yield f'<p><b class="{tone}">{outcome.verdict}</b>: {_prose(outcome.reason)}</p>'
         yield _drawn(drawing_of(outcome.example))

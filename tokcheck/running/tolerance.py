@@ -18,6 +18,8 @@ UNKNOWN_BITS, _USUAL_OUTPUT_BITS = 4.0, 6.0
 _FLOAT_BITS = {"F32": 16.0, "F16": 16.0, "BF16": 10.0, "F8_E4M3": 5.5, "F8_E5M2": 4.5}
 # Below this many bits a small model can be healthy and still write nonsense, so no divergence proves a fault.
 _FEWEST_JUDGED_BITS = 3.25
+# A divergence or a layer's error beyond this means that the outputs are unrelated.
+_NONSENSE = 3.0
 
 
 def bits_of(tensor: StoredTensor) -> float:
@@ -86,6 +88,6 @@ class Tolerance(NamedTuple):
     def judge(self, found: float, expected: float, is_sudden: bool = False) -> Answer:
         """An error that sets in suddenly, in one layer, is not noise, and needs less of a margin."""
         doubtful, broken = (1, 2) if is_sudden else (2, 5)
-        if found > broken * expected and self.bits >= _FEWEST_JUDGED_BITS:
+        if found > min(broken * expected, _NONSENSE) and self.bits >= _FEWEST_JUDGED_BITS:
             return "broken"
         return "doubtful" if found > doubtful * expected else "as expected"
