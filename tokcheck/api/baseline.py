@@ -24,16 +24,24 @@ _INCIDENTAL = frozenset({"notes", "counterexample", "probes", "fits", "exact", "
 
 
 class Baseline:
-    def __init__(self, records: Iterable[Record] = ()) -> None:
+    def __init__(self, records: Iterable[Record] = (), has_older_wording: bool = False) -> None:
+        self._has_older_wording = has_older_wording
         self._known: dict[tuple[tuple[str, ...], str], list[Record]] = defaultdict(list)
-        for record in records:
+        for record in (part for whole in records for part in (whole, *_joined_to(whole))):
             self._known[segments(record["path"]), record["fingerprint"]].append(record)
 
     def holds(self, finding: Finding) -> bool:
         if not self._known:
             return False
         record = plain_data(finding)
-        return any(_covers(old, record) for old in self._known.get((segments(record["path"]), finding.fingerprint), ()))
+        known = self._known.get((segments(record["path"]), finding.fingerprint), ())
+        return any(_covers(old, record, self._has_older_wording) for old in known)
+
+
+def _joined_to(record: Record) -> list[Record]:
+    """The findings that a report shows under this one only after the baseline has been applied."""
+    joined = record["evidence"].get("joins")
+    return [it for it in record["consequences"] if isinstance(joined, list) and it["fingerprint"] in joined]
 
 
 def read_baseline(file: str | os.PathLike[str]) -> Baseline:
@@ -50,7 +58,8 @@ def read_baseline(file: str | os.PathLike[str]) -> Baseline:
     for number, record in enumerate(records, 1):
         if not _is_finding(record):
             raise ReadError(path, f"finding {number} is damaged; save the report again with `--format json`")
-    return Baseline(records)
+    # The first release wrote no `not_encoded`.
+    return Baseline(records, has_older_wording="not_encoded" not in document)
 
 
 def _is_finding(record: Any) -> bool:
@@ -64,20 +73,23 @@ def _is_finding(record: Any) -> bool:
     )
 
 
-def _covers(old: Record, new: Record) -> bool:
+def _covers(old: Record, new: Record, has_older_wording: bool) -> bool:
     """Whether `new` is the same fault as `old`, with the same values, no more severe, and with no new consequence."""
     return (
         old["fingerprint"] == new["fingerprint"]
         and SEVERITY_RANK[new["severity"]] <= SEVERITY_RANK[old["severity"]]
-        and _cites_no_new_value(old, new)
+        and _cites_same_values(old, new, has_older_wording)
         and _evidence_agrees(old["evidence"], new["evidence"])
-        and all(any(_covers(known, effect) for known in old["consequences"]) for effect in new["consequences"])
+        and all(
+            any(_covers(known, effect, has_older_wording) for known in old["consequences"])
+            for effect in new["consequences"]
+        )
     )
 
 
-def _cites_no_new_value(old: Record, new: Record) -> bool:
-    """Only numbers and quotations are compared, so that a release may reword a message."""
-    return _cited(new) <= _cited(old)
+def _cites_same_values(old: Record, new: Record, has_older_wording: bool) -> bool:
+    """Only numbers and quotations are compared, so that a release may reword a message, or spell more out."""
+    return _cited(new) <= _cited(old) or (has_older_wording and _cited(old) <= _cited(new))
 
 
 def _cited(record: Record) -> set[str]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokcheck.api.selection import AnyReport, Selection
 from tokcheck.compare.ledger import Ledger
+from tokcheck.compare.natural_skips import graded_skip
+from tokcheck.compare.resaving import with_one_resaving_warning
 from tokcheck.compare.reuse import tokenizer_inputs
 from tokcheck.compare.runner import Outcome, run_rules
 from tokcheck.fix.plan import Plan, plan_fixes
@@ -50,13 +52,14 @@ class Checker:
             pairs=(replace(outcome.pair, run=computation),) if outcome.pair else (),
             checked=(Checked(path=model.path, runtime=model.runtime.name, same_as=outcome.same_as),),
             findings=tuple(outcome.ledger.findings()),
-            skipped=(*outcome.ledger.skipped, *idle),
+            skipped=(*(graded_skip(skip, sides) for skip in outcome.ledger.skipped), *idle),
             errors=(*errors, *_nothing_to_judge(model)),
             not_encoded=tuple(
                 Failure(path=side.path, message=str(side.encode_error)) for side in sides if side.encode_error
             ),
         )
-        return self.selection.apply(report)
+        report = self.selection.apply(report)
+        return replace(report, findings=with_one_resaving_warning(report.findings))
 
     def _compute(self, model: Model) -> tuple[Computation | None, tuple[Failure, ...]]:
         """A model that cannot be run fails the call, and its files are still compared."""

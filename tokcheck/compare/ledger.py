@@ -27,6 +27,12 @@ class Entry:
         severities = [self.fault.severity, *(entry.severity for entry in self.consequences)]
         return max(severities, key=SEVERITY_RANK.__getitem__)
 
+    @property
+    def is_runtime_limit(self) -> bool:
+        """No change to the file removes it. Rope scaling that a runtime ignores is too harmful to count."""
+        is_limit = self.fault.blame == "runtime" and self.rule.stage < Stage.WEIGHTS and not self.fault.has_remedy
+        return is_limit and self.severity == "warning" and all(it.is_runtime_limit for it in self.consequences)
+
     def can_cause(self, other: Entry) -> bool:
         """A note causes nothing, and a runtime's limit must not hide a fault of the file as its consequence."""
         if self.is_drift and other.fault.severity == "error" and not other.rule.paired:
@@ -58,7 +64,7 @@ class Entry:
         rewrite: Literal["safe"] | None = "safe" if fault.rewrite and not self.rule.paired else None
         return Finding(
             rule=self.rule.name,
-            severity=self.severity,
+            severity="note" if self.is_runtime_limit else self.severity,
             blame=fault.blame,
             path=self.path,
             location=str(fault.location),

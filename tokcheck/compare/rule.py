@@ -75,6 +75,10 @@ class Fault:
     add_special: bool = False
     # The severity to use instead if no probe shows the difference.
     unproven: Severity | None = None
+    # A warning that blames the runtime is reported as a note, unless its help gives the user something to do.
+    has_remedy: bool = False
+    # The severity to use where the fault is found in the reference.
+    in_reference: Severity = "warning"
     # For a fault of one model: whether the model still acts like this reference, which makes an error a warning.
     is_harmless_beside: Callable[[Model], bool] | None = None
     # The fault is a guess from the file alone. Unless it is an error, it is dropped when there is a reference.

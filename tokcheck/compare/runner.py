@@ -14,8 +14,10 @@ from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.lineage import Relation, additions_of, lineage_of
 from tokcheck.compare.needs import CANDIDATE, REFERENCE, Gap, Unmet
 from tokcheck.compare.probes.counterexamples import counterexample, find_differing_text
+from tokcheck.compare.resaving import RESAVED
 from tokcheck.compare.reuse import concerns_the_file, shared_part
 from tokcheck.compare.rule import Fault, Rule, Stage
+from tokcheck.compare.rules.decoding.samples import EVERYDAY
 from tokcheck.compare.solo import SoloRun, faults_of, gives_roles_to_real_tokens
 from tokcheck.compare.verdict import verdict_on
 from tokcheck.knowledge.families import MARKER_SHAPE
@@ -134,7 +136,9 @@ def _prove_and_repair(entry: Entry, comparison: Comparison) -> Entry:
         and fault.severity == "error"
         and (excuse := _reason_harmless(comparison, fault))
     ):
-        entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, excuse])
+        entry.fault = fault = replace(
+            fault, severity="warning", notes=[*fault.notes, excuse], evidence=fault.evidence | RESAVED
+        )
     if after is not None:
         comparison.repaired = after
         entry.edits = list(fault.edits) if gives_roles_to_real_tokens(after, fault.edits) else []
@@ -172,8 +176,9 @@ def _reason_harmless(comparison: Comparison, fault: Fault) -> str | None:
     if not fault.probes or candidate.encode_error:
         return None
     found = candidate.runtime.reloaded(candidate, comparison.reference)
-    if not found and comparison.is_ancestor:
-        found = candidate.runtime.as_trained(candidate, comparison.reference)
+    if not found and (found := candidate.runtime.as_trained(candidate, comparison.reference)):
+        # A fine-tune has learned the new ids. A model that was only saved again has not, so everyday text must agree.
+        found = found if comparison.is_ancestor or not comparison.differing(EVERYDAY) else None
     if found:
         as_run, reason = found
         if not as_run.encode_error and as_run.encode_many(fault.probes) == candidate.encode_many(fault.probes):
@@ -203,7 +208,7 @@ def _warn_about_reference(reference: Model, ledger: Ledger, run: Run) -> None:
     for rule in (rule for rule in all_rules() if rule.on_reference):
         skips: list[Unmet] = []
         for fault in faults_of(rule, reference, run, skips.append, REFERENCE):
-            entry = Entry(rule, replace(fault, severity="warning", blame="reference"), reference.path)
+            entry = Entry(rule, replace(fault, severity=fault.in_reference, blame="reference"), reference.path)
             if fault.severity != "note" and entry.fingerprint not in inherited:
                 ledger.add(entry, None)
         for unmet in (unmet for unmet in skips if unmet.gap is Gap.UNKNOWN and not reference.partial):

@@ -51,6 +51,8 @@ class Skip:
     rule: str
     path: str
     reason: str
+    # Every input of this kind gets it, as a GGUF without tensors does for the rules about weights.
+    is_natural: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,13 +12,17 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from tokcheck.model.display import count, listing, quote_exactly, shorten
-from tokcheck.model.report import SEVERITY_RANK, Finding, Report
+from tokcheck.model.report import SEVERITY_RANK, Finding, Pair, Report
 from tokcheck.report import running
 
 Example = Mapping[str, Any]  # `text`, and an encoding for each of the sides
 Drawing = Mapping[str, Mapping[str, Any]]  # encodings to line up, by label
+LIMITS_VERDICT = "the same, but for limits of the runtime"
 SIDES = ("reference", "candidate")
-_BLAME = {"reference": "inherited from the reference", "runtime": "a limit of the runtime, not a fault of the file"}
+_BLAME = {
+    "reference": "inherited from the reference",
+    "runtime": "this comes from the runtime, not from a fault of the file",
+}
 
 
 class Card(NamedTuple):
@@ -82,6 +86,20 @@ def details_of(finding: Finding, report: Report) -> tuple[tuple[str, str], ...]:
 def example_of(finding: Finding) -> Example | None:
     examples = (item.evidence.get("counterexample") for item in (finding, *finding.consequences))
     return next(filter(None, examples), None)
+
+
+def differs_only_by_limits(pair: Pair, report: Report) -> bool:
+    """Hidden findings count too, since hiding one does not change the ids."""
+    own = [it for it in (*report.findings, *(item.finding for item in report.hidden)) if it.path == pair.candidate]
+    proven = [it for it in own if example_of(it)]
+    is_limit = all(it.blame == "runtime" and it.severity == "note" for it in proven)
+    examples = (item.evidence.get("counterexample") for it in proven for item in (it, *it.consequences))
+    return (
+        pair.counterexample is not None
+        and pair.counterexample in examples
+        and is_limit
+        and all(it.severity != "error" for it in own)
+    )
 
 
 def drawing_of(example: Example | None) -> Drawing:
@@ -148,7 +166,10 @@ class Release:
 
     def rows(self) -> list[Row]:
         letters, rows = self._letters(), []
-        verdicts: dict[str, str] = {pair.candidate: pair.verdict for pair in self._report.pairs}
+        verdicts: dict[str, str] = {
+            pair.candidate: "runtime limits" if differs_only_by_limits(pair, self._report) else pair.verdict
+            for pair in self._report.pairs
+        }
         for path in self.paths:
             tone, result = self._result(path)
             verdict = [verdicts.get(path, "-")] if verdicts else []

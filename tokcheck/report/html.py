@@ -12,7 +12,7 @@ from tokcheck.compare.catalog import rule_named
 from tokcheck.model.display import count, escape
 from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
-from tokcheck.report.cards import SIDES, Card, Drawing, Release, cards, drawing_of, is_shown
+from tokcheck.report.cards import LIMITS_VERDICT, SIDES, Card, Drawing, Release, cards, drawing_of, is_shown
 from tokcheck.report.encodings import columns, shown_piece
 from tokcheck.report.running import layer_chart
 from tokcheck.report.summary import edit_groups, edit_remarks
@@ -24,7 +24,13 @@ _HEAD = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 _RUN_TONES = {"doubtful": "warning", "broken": "error"}
-_VERDICT_TONES = {"identical": "good", "equivalent": "good", "different": "error", "unknown": "warning"}
+_VERDICT_TONES = {
+    LIMITS_VERDICT: "good",
+    "identical": "good",
+    "equivalent": "good",
+    "different": "error",
+    "unknown": "warning",
+}
 # Brackets and colons are escaped too, so that a CI runner finds no command in a page that is printed to its log.
 _ENTITIES = str.maketrans({"[": "&#91;", ":": "&#58;"})
 

@@ -12,12 +12,10 @@ from typing import Any, NamedTuple
 from tokcheck.model.computation import Computation
 from tokcheck.model.display import count, escape, listing, quote, quote_exactly, shorten
 from tokcheck.model.report import WHOLE_FILE, Change, Checked, FixReport, Pair, Report
-from tokcheck.report.cards import Example, Release, cards, example_of, is_shown
+from tokcheck.report.cards import LIMITS_VERDICT, Example, Release, cards, differs_only_by_limits, example_of, is_shown
 from tokcheck.report.encodings import corpus_lines, data_lines
 from tokcheck.report.running import run_lines
 from tokcheck.report.style import Style
-
-_SKIP_LINES = 2
 
 
 class Outcome(NamedTuple):
@@ -68,6 +66,9 @@ def _data_lines(checked: Checked) -> tuple[str, ...]:
 def _outcome(heading: str, pair: Pair, report: Report) -> Outcome:
     is_drawn = any(example_of(finding) == pair.counterexample for finding in report.findings)
     lines = (*(corpus_lines(pair.corpus) if pair.corpus else ()), *(run_lines(pair.run) if pair.run else ()))
+    if differs_only_by_limits(pair, report):
+        reason = f"{verdict_text(pair)}, and no change to the file mends that"
+        return Outcome(heading, LIMITS_VERDICT, reason, None, lines, pair.run)
     example = None if is_drawn else pair.counterexample
     return Outcome(heading, pair.verdict, verdict_text(pair), example, lines, pair.run)
 
@@ -89,6 +90,24 @@ def tally(report: Report, verbose: bool = True) -> str:
         *(f"{count(things, noun)} {status}" for things, noun, status in extras if things),
     ]
     return ("; ".join(clauses) or "no model was read") + hint
+
+
+def brief_tally(report: Report) -> str:
+    """Leaves out what `unshown_line` counts."""
+    findings = tuple(it for it in report.findings if is_shown(it, report, False))
+    return tally(replace(report, findings=findings, skipped=tuple(it for it in report.skipped if not it.is_natural)))
+
+
+def unshown_line(report: Report) -> str:
+    """What only `-v` prints, in one line. It is empty if there is nothing."""
+    notes = [card.finding for card in cards(report) if not is_shown(card.finding, report, False)]
+    limits = sum(finding.blame == "runtime" for finding in notes)
+    parts = [f"{count(limits, 'limit')} of the runtime"] * bool(limits)
+    parts += [count(len(notes) - limits, "note")] * (len(notes) > limits)
+    if natural := [skip for skip in report.skipped if skip.is_natural]:
+        [(reason, _)] = Counter(skip.reason for skip in natural).most_common(1)
+        parts.append(f"{count({skip.rule for skip in natural}, 'skipped rule')} ({shorten(reason, 80)})")
+    return f"-v also shows {', '.join(parts)}" if parts else ""
 
 
 def _hidden_and_regraded(report: Report) -> list[str]:
@@ -129,7 +148,7 @@ def skipped_files(report: Report) -> list[str]:
 
 
 def skip_lines(report: Report, verbose: bool) -> list[str]:
-    """The skipped rules: a line for each reason, and two at most unless `verbose`."""
+    """The skipped rules: a line for each reason. Unless `verbose`, it is one line, for the reason of most."""
     groups: dict[str, tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
     for skip in report.skipped:
         if skip.rule != WHOLE_FILE:
@@ -142,10 +161,10 @@ def skip_lines(report: Report, verbose: bool) -> list[str]:
         is_some = release.is_several and set(paths) != {checked.path for checked in report.checked}
         files = f" for {release.names(paths, verbose)}" if is_some else ""
         lines.append(f"{listing(rules, len(rules) if verbose else 2)}{files}: {reason}")
-    if verbose or len(lines) <= _SKIP_LINES:
+    if verbose or len(lines) < 2:
         return lines
-    rest = dict.fromkeys(rule for reason in reasons[1:] for rule in groups[reason][0])
-    return [lines[0], f"{listing(rest, 2)}: for {len(reasons) - 1} other reasons, which -v lists"]
+    rest = {rule for reason in reasons[1:] for rule in groups[reason][0]}
+    return [f"{lines[0]}; -v lists {len(rest)} more"]
 
 
 class EditLine(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokcheck.model.display import escape
 from tokcheck.model.report import ExportReport, FixReport, Report
@@ -15,18 +16,24 @@ from tokcheck.report.summary import edit_lines
 
 def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bool = False) -> str:
     lines = [line for card in shown_cards(report, verbose) for line in (*_card_lines(card, style), "")]
+    if report.ok and lines.count("") == 1 and not isinstance(report, FixReport):
+        lines.pop()  # a single warning needs no space around it
     if isinstance(report, FixReport):
         lines += [*edit_lines(report, style, is_plan), ""]
     lines += [style("warning", escape(line)) for line in summary.not_encoded_lines(report)]
     lines += _outcome_lines(report, style)
     release = Release(report)
-    skips = [*([] if release.is_several else summary.skipped_files(report)), *summary.skip_lines(report, verbose)]
+    notable = report if verbose else replace(report, skipped=tuple(it for it in report.skipped if not it.is_natural))
+    skips = [*([] if release.is_several else summary.skipped_files(report)), *summary.skip_lines(notable, verbose)]
     lines += [f"{style('warning', 'skipped')} {escape(line)}" for line in skips]
     lines += [f"{style('dim', 'hidden')} {escape(line)}" for line in summary.hidden_lines(report) if verbose]
+    if not verbose and (unshown := summary.unshown_line(report)):
+        lines.append(style("dim", escape(unshown)))
     if release.is_several:
         lines += [*([""] if lines and lines[-1] else []), *_table_lines(release, style)]
     status = style(summary.status_tone(report), summary.status_word(report))
-    return ci_safe("\n".join([*lines, f"{status}: {summary.tally(report, verbose)}", ""]))
+    tally = summary.tally(report) if verbose else summary.brief_tally(report)
+    return ci_safe("\n".join([*lines, f"{status}: {tally}", ""]))
 
 
 def render_export(report: ExportReport, style: Style) -> str:

@@ -415,7 +415,9 @@ class Model:
     def describe(self, token_id: int | None) -> str:
         if token_id is None:
             return "none"
-        return f"{token_id} {quote(self.text_of(token_id))}" if self.vocab.has(token_id) else f"{token_id} (no token)"
+        if not self.vocab.has(token_id):
+            return f"id {token_id} (no token)"
+        return f"{quote(self.text_of(token_id))} (id {token_id})"
 
     def locate(self, setting: SettingName) -> Location:
         return Location(self.keys.get(setting, self.keys["tokens"]), self.artifact.main_file)

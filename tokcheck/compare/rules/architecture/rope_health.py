@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
+from tokcheck.compare.resaving import RESAVED
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.settings import architecture_of, config_of, show
 from tokcheck.knowledge import exllama
@@ -45,7 +46,7 @@ def rope_parameters_unread(model: Model) -> Iterator[Fault]:
         section.locate(NESTED),
         "error" if is_hidden or config.flavour != "transformers" else "warning",
         help=f"state {listing(keys)} beside it",
-        evidence={"reader": reader.name, "keys": list(keys)},
+        evidence={"reader": reader.name, "keys": list(keys), **RESAVED},
         subjects=["rope layout"],
         edits=[Edit("key", value, section.locate(k).edit_key, section.get(k) is None) for k, value in keys.items()],
     )

@@ -121,6 +121,7 @@ def _fault(
         notes=notes,
         evidence={"template": name, "conversations": [it.name for it in differing], "chat_template_kwargs": settings},
         subjects=["served prompt"],
+        has_remedy=True,
     )
 
 

@@ -185,6 +185,7 @@ def needs_tokenizers_0(model: Model) -> Iterator[Fault]:
             "runtime",
             help="to have its ids checked, run `pip install 'tokenizers<1'`",
             subjects=["tokenizers version"],
+            has_remedy=True,
         )
 
 

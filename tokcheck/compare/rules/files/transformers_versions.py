@@ -8,7 +8,9 @@ from tokcheck.compare import needs
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.counterexamples import texts_where
 from tokcheck.compare.probes.from_tokens import spread, unmerged_words
+from tokcheck.compare.resaving import RESAVED
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.compare.rules.decoding.samples import EVERYDAY
 from tokcheck.compare.rules.files.class_effects import EVERYDAY_TEXTS
 from tokcheck.knowledge.transformers import GENERIC, PORTABLE
 from tokcheck.model.display import count, quote
@@ -83,6 +85,7 @@ def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
         help=f"load it with {PORTABLE}" if is_forced else f"set tokenizer_class to {PORTABLE}",
         notes=[f"it differs on {count(texts, 'probe')}"],
         evidence={"class": name, "text": shortest},
+        in_reference="warning" if other and texts_where(EVERYDAY, model, other, same=False) else "note",
         subjects=["tokenizer class"],
         edits=[_key_edit("tokenizer_class", PORTABLE, safe=False)] if serious and not is_forced else [],
         is_guess=True,
@@ -137,7 +140,7 @@ def needs_transformers_5(model: Model) -> Iterator[Fault]:
     if tokenizer_class(model.artifact) == GENERIC:
         edits = [_key_edit("tokenizer_class", PORTABLE)]
         message = f"transformers 4 does not know the class {GENERIC}"
-        yield Fault(message, _CLASS_PLACE, "warning", help=f"name it {PORTABLE}", edits=edits)
+        yield Fault(message, _CLASS_PLACE, "warning", help=f"name it {PORTABLE}", evidence=RESAVED, edits=edits)
     if isinstance(extra := config.get("extra_special_tokens"), list):
         old = config.get("additional_special_tokens")
         old = old if isinstance(old, list) else []
@@ -147,6 +150,7 @@ def needs_transformers_5(model: Model) -> Iterator[Fault]:
             Location("extra_special_tokens", TOKENIZER_CONFIG),
             "warning",
             help="move the list to additional_special_tokens",
+            evidence=RESAVED,
             edits=[_key_edit("additional_special_tokens", merged), _key_edit("extra_special_tokens", None)],
         )
 
