@@ -12,15 +12,15 @@ RESAVED = {"saved_by": "transformers 5"}
 
 
 def with_one_resaving_warning(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """The last of them heads the others, because the later stages have the worse effects."""
     group = [it for it in findings if it.severity == "warning" and it.evidence.items() >= RESAVED.items()]
     if len(group) < 2:
         return tuple(findings)
-    *others, head = group
+    head, *others = group
     notes = [*head.evidence.get("notes", ()), "all of this comes from how transformers 5 saves a model"]
     joined = replace(
         head,
         evidence={**head.evidence, "notes": notes, "joins": [it.fingerprint for it in others]},
+        help="; ".join(it.help for it in group if it.help),
         consequences=(*head.consequences, *others),
     )
     return tuple(joined if it is head else it for it in findings if it not in others)

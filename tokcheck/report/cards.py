@@ -77,7 +77,10 @@ def details_of(finding: Finding, report: Report) -> tuple[tuple[str, str], ...]:
         details.append(("proof", quote_exactly(example["text"], 200)))
     elif sample := finding.evidence.get("sample"):
         details.append(("proof", f"the tokens at that place in row {sample['row']}"))
-    details += [("causes", f"{item.message} [{item.rule}]") for item in finding.consequences]
+    joined = finding.evidence.get("joins", ())
+    details += [
+        ("also" if it.fingerprint in joined else "causes", f"{it.message} [{it.rule}]") for it in finding.consequences
+    ]
     if finding.help or finding.fix:
         details.append(("help", f"{finding.help} ({finding.fix} fix)".strip() if finding.fix else finding.help))
     return tuple(details)

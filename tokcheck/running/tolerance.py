@@ -90,4 +90,4 @@ class Tolerance(NamedTuple):
         doubtful, broken = (1, 2) if is_sudden else (2, 5)
         if found > min(broken * expected, _NONSENSE) and self.bits >= _FEWEST_JUDGED_BITS:
             return "broken"
-        return "doubtful" if found > doubtful * expected else "as expected"
+        return "doubtful" if found > min(doubtful * expected, _NONSENSE) else "as expected"
