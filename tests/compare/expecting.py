@@ -32,11 +32,11 @@ def assert_passes(reference, candidate, besides=()):
 
 
 def assert_finds(reference, candidate, rule, severity="error", blame="candidate", proof=True, fix="safe", besides=()):
-    """The rule gives the only finding above a note, which is returned. `besides` may give warnings."""
+    """The rule gives the only finding above a note, or the note that is asked for. `besides` may give warnings."""
     reference, candidate = loaded(reference, candidate)
     report = tokcheck.compare(reference, candidate)
     shown = [found for found in problems(report) if found[0] not in besides or found[1] == "error"]
-    assert shown == [(rule, severity)], [finding.message for finding in report.findings]
+    assert shown == [(rule, severity)] * (severity != "note"), [finding.message for finding in report.findings]
     (finding,) = [found for found in report.findings if found.rule == rule and found.severity == severity]
     assert (finding.blame, finding.fix, "counterexample" in finding.evidence) == (blame, fix, proof)
     assert_proofs_hold(reference, candidate, report)
