@@ -2,11 +2,21 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
 from tests.conformance.conftest import require_modules, unavailable
 from tests.support import FIXTURES, ROOT
+
+CONVERTER = """
+import gguf, sys
+writer = gguf.GGUFWriter("written.gguf", "llama")
+for field in gguf.GGUFReader(sys.argv[1]).fields.values():
+    if field.name.startswith(("tokenizer.", "llama.")):
+        writer.add_key_value(field.name, field.contents(), *field.types)
+writer.write_header_to_file()
+"""
 
 
 def run(folder, *command, status=0):
@@ -36,6 +46,31 @@ def assert_compare_works(programs):
     assert errors == ["pre-mismatch", "token-type-mismatch", "tokens-swapped"]
 
 
+def assert_each_command_runs(programs):
+    folder, file = FIXTURES / "bpe", FIXTURES / "bpe.gguf"
+    (programs / "convert.py").write_text(CONVERTER)
+    commands = [
+        ["check", folder, "--data", FIXTURES / "chats.jsonl"],
+        ["compare", folder, file, "--format", "html"],
+        ["fix", FIXTURES / "bpe-faulty.gguf", "--from", folder, "--unsafe", "-o", "fixed.gguf"],
+        ["set", "fixed.gguf", "general.name=Tiny", "--in-place"],
+        ["undo", "fixed.gguf"],
+        ["export", file, "--to", "folder", "-o", "exported"],
+        ["show", file, "--chat"],
+        ["encode", file, "--text", "boat"],
+        ["decode", file, "--ids", "288"],
+        ["map", file, FIXTURES / "spm"],
+        ["guard", "--from", folder, "--", "convert.py", file],
+        ["pre-commit", file],
+        ["rules"],
+        ["completion", "bash"],
+    ]
+    for words in commands:
+        assert run(programs, "./tokcheck", *words)
+    listed = re.findall(r"(?m)^    ([a-z-]+)\b", run(programs, "./tokcheck", "--help"))
+    assert set(listed) == {words[0] for words in commands}
+
+
 def test_wheel_runs_with_the_newest_tokenizers(tmp_path):
     require_modules("build")
     # With no --wheel, the wheel is built from the sdist, which tests both.
@@ -44,6 +79,7 @@ def test_wheel_runs_with_the_newest_tokenizers(tmp_path):
     assert tokenizers_major(programs) >= 1
     assert list(tmp_path.glob("venv/lib/*/site-packages/tokcheck/py.typed"))
     assert_compare_works(programs)
+    assert_each_command_runs(programs)
 
 
 def test_git_url_runs_beside_transformers(tmp_path):
@@ -52,3 +88,4 @@ def test_git_url_runs_beside_transformers(tmp_path):
     programs = install(tmp_path, f"git+{ROOT.as_uri()}", "transformers==5.27.1")
     assert tokenizers_major(programs) == 0
     assert_compare_works(programs)
+    assert_each_command_runs(programs)

@@ -12,6 +12,7 @@ from tokcheck.api.boundary import public
 from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.corpus import report_with_corpus, report_with_data, training_data
 from tokcheck.api.inputs import asks_about_loras, open_candidate, open_model, read
+from tokcheck.api.loaded_models import paired
 from tokcheck.api.release import expand
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
 from tokcheck.model.errors import UsageError
@@ -118,7 +119,7 @@ def check(
     )
     checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline), run)
     report_on = partial(report_with_data, checker) if training else checker.report
-    sources = expand((source, *more), run)
+    sources = expand(paired((source, *more)), run)
     takes_lora = asks_about_loras(sources) and not training
     reports = report_on_each(sources, lambda one: report_on(open_candidate(one, run, takes_lora=takes_lora)))
     return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from tokcheck.api.adapters import as_adapter, can_be_base, with_named_base
+from tokcheck.api.loaded_models import as_folder
 from tokcheck.api.release import Member, default_quant
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
@@ -41,6 +42,7 @@ def read(source: object, run: Run | None = None) -> Artifact:
         return read_stored(source.removeprefix(ollama_store.PREFIX), run)
     if isinstance(source, str | os.PathLike):
         source = open_source(source, run, holds_accessory)
+    source = as_folder(source, run) or source
     if isinstance(source, Folder):
         source = default_quant(source) or source
     if isinstance(source, Member):

@@ -7,11 +7,12 @@ import sys
 from datetime import datetime
 from typing import Any
 
+from tokcheck.api.network_facts import network_facts
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.artifact import Format, Logged
 from tokcheck.model.blob import MemoryBlob
-from tokcheck.model.display import escape, quote
+from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.errors import UnsupportedError, UsageError
 from tokcheck.model.gguf import FLAG_KEYS, MODEL_KEY, TEMPLATE_KEY
 from tokcheck.model.setting import Setting
@@ -34,6 +35,7 @@ def overview(model: Model) -> dict[str, Any]:
         "path": model.path,
         "format": model.artifact.format.value,
         "runtime": model.runtime.name,
+        "network": None if server_of(model) else network_facts(model),
         "algorithm": "bpe by rank" if is_ranked else pipeline.algorithm,
         "family": family and family.name,
         "tokens": len(vocab),
@@ -117,6 +119,17 @@ def _token(model: Model, found: Setting[Any]) -> dict[str, Any]:
 def _refuse_log(model: Model) -> None:
     if model.artifact.logged:
         raise UsageError(f"{model.path} is a load log, which holds neither the tokens nor the template; name the GGUF")
+
+
+def template(model: Model, name: str = "") -> dict[str, Any]:
+    """The text of the template with that name, or of the one for ordinary chat."""
+    _refuse_log(model)
+    texts = {key: text for key, text in model.template_texts.items() if text != HIDDEN_TEMPLATE}
+    name = name or model.main_template or next(iter(texts), "")
+    if name not in texts:
+        others = f" named {quote(name)}; it has {listing(map(quote, texts), 8)}" if texts else ""
+        raise UsageError(f"{model.path} shows no chat template{others}")
+    return {"path": model.path, "template": name, "text": texts[name]}
 
 
 def token_variants(model: Model, query: str) -> list[dict[str, Any]]:

@@ -40,22 +40,26 @@ def add_show_arguments(parser: argparse.ArgumentParser) -> None:
         help="print a conversation as the model receives it, with its token boundaries: a JSON file with messages or "
         f"an OpenAI request, - for standard input, or one of {', '.join(CONVERSATIONS)}",
     )
+    view.add_argument("--template", nargs="?", const="", metavar="NAME", help="print the chat template's own text")
     parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print it")
 
 
 def run_show(arguments: argparse.Namespace) -> int:
-    """Print a tokenizer's effective settings, look a token up, or render a chat."""
+    """Print a model's effective settings or its template, look a token up, or render a chat."""
     from tokcheck.api import showing
     from tokcheck.api.inputs import open_model
     from tokcheck.model.report import SCHEMA
     from tokcheck.model.run import Run
-    from tokcheck.report.overview import render_chat, render_overview, render_variants
+    from tokcheck.report.overview import render_chat, render_overview, render_template, render_variants
     from tokcheck.report.style import ci_safe
 
     model = open_model(arguments.path, Run(model=arguments.model))
     if arguments.chat is not None:
         facts = showing.chat(model, arguments.chat)
         text = render_chat(facts)
+    elif arguments.template is not None:
+        facts = showing.template(model, arguments.template)
+        text = render_template(facts["text"], sys.stdout.isatty())
     elif arguments.token is None:
         facts = showing.overview(model)
         text = render_overview(facts)

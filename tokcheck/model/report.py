@@ -115,6 +115,18 @@ class Report:
         if not self.ok:
             raise CheckError(self)
 
+    def __str__(self) -> str:
+        """The text that the command prints, without colours."""
+        from tokcheck.report.for_python import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from tokcheck.report.for_python import as_notebook_html
+
+        return as_notebook_html(self)
+
     def to_dict(self) -> dict[str, Any]:
         """The document that `--format json` prints."""
         return {"schema": SCHEMA, "ok": self.ok, **plain_data(self)}

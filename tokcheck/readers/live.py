@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import tempfile
 from array import array
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.blob import Folder, MemoryBlob
+from tokcheck.model.blob import Blob, Folder, MemoryBlob
 from tokcheck.model.errors import ReadError, UsageError
 from tokcheck.model.gguf import Field, GgufType, Header, TensorInfo
 from tokcheck.readers import sentencepiece_model, tokenizer_json
@@ -38,27 +39,27 @@ def read_object(thing: Any) -> Artifact:
     if has_shape(thing, "fields", "tensors", "data") and getattr(thing.data, "filename", None):  # a GGUFReader
         return read_file(FileBlob(str(thing.data.filename)))
     if is_transformers_tokenizer(thing):
-        return _from_transformers(thing, name)
+        return read_folder(Folder(name, files_of_tokenizer(thing)))
     if has_shape(thing, "serialized_model_proto"):
         return sentencepiece_model.read_sentencepiece(MemoryBlob(name, thing.serialized_model_proto()))
     if has_shape(thing, "to_str", "pre_tokenizer"):
         return tokenizer_json.from_document(name, json.loads(thing.to_str()))
     raise UsageError(
-        f"cannot read a {type(thing).__name__}: expected a path, a transformers tokenizer, a tokenizers.Tokenizer, "
-        "a SentencePieceProcessor, a GGUFWriter or a GGUFReader"
+        f"cannot read a {type(thing).__name__}: expected a path, a transformers model or tokenizer, "
+        "a tokenizers.Tokenizer, a SentencePieceProcessor, a GGUFWriter or a GGUFReader"
     )
 
 
-def _from_transformers(tokenizer: Any, name: str) -> Artifact:
-    """Reads what `save_pretrained` writes. Every class and version has it, and those files are what gets shipped."""
+def files_of_tokenizer(tokenizer: Any) -> dict[str, Callable[[], Blob]]:
+    """What `save_pretrained` writes. Every class and version has it, and those files are what gets shipped."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             tokenizer.save_pretrained(scratch)
         except Exception as error:
-            raise ReadError(name, f"it cannot be saved: {error}") from error
+            raise ReadError(f"<{type(tokenizer).__name__}>", f"it cannot be saved: {error}") from error
         paths = [path for path in Path(scratch).rglob("*") if path.is_file()]
         contents = {path.relative_to(scratch).as_posix(): path.read_bytes() for path in paths}
-    return read_folder(Folder(name, {file: partial(MemoryBlob, file, data) for file, data in contents.items()}))
+    return {file: partial(MemoryBlob, file, data) for file, data in contents.items()}
 
 
 def first_shard(writer: Any) -> dict[str, Any]:

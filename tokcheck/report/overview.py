@@ -23,6 +23,7 @@ def render_overview(facts: Mapping[str, Any]) -> str:
     rows = [
         ("path", f"{facts['path']} ({'load log' if facts.get('is_log') else facts['format']})"),
         ("runtime", facts["runtime"]),
+        *(_network_rows(facts["network"]) if facts["network"] else ()),
         ("algorithm", (facts["algorithm"] or _UNKNOWN) + merges),
         ("tokens", _UNKNOWN if facts["tokens"] is None else f"{facts['tokens']:,}" + (types and f": {types}")),
         *((name, facts[name]) for name in ("family", "pre") if facts[name]),
@@ -40,6 +41,50 @@ def render_overview(facts: Mapping[str, Any]) -> str:
     return "\n".join([*table([(name, escape(value)) for name, value in rows]), ""])
 
 
+def _network_rows(network: Mapping[str, Any]) -> list[tuple[str, str]]:
+    rope, types = network["rope"], network["tensor_types"]
+    total = sum(types.values()) or 1
+    shares = ", ".join(f"{number / total:.0%} {name}" for name, number in types.items() if 100 * number >= total)
+    shares = shares.removeprefix("100% ")
+    rows = {
+        "architecture": [
+            network["architecture"],
+            network["layers"] and count(network["layers"], "layer"),
+            network["hidden_size"] and f"hidden size {network['hidden_size']:,}",
+        ],
+        "size": [
+            network["parameters"] and f"{_rounded(network['parameters'], 'KMBT')} parameters",
+            network["bytes"] and _rounded(network["bytes"], (" kB", " MB", " GB", " TB")),
+        ],
+        "quantization": [
+            f"{network['quantization']} ({shares})"
+            if network["quantization"] and len(types) > 1
+            else network["quantization"] or shares
+        ],
+        "context": [network["context"] and count(network["context"], "token")],
+        "rope": [
+            rope["theta"] and f"theta {rope['theta']:,.0f}",
+            rope["scaling"] and f"{rope['scaling']} scaling",
+            rope["scaling"] and rope["factor"] and f"factor {rope['factor']:g}",
+            rope["scaling"] and rope["original_context"] and f"from {count(rope['original_context'], 'token')}",
+        ],
+    }
+    return [(name, ", ".join(filter(None, parts))) for name, parts in rows.items() if any(parts)]
+
+
+def _rounded(number: int, units: Sequence[str]) -> str:
+    """`units` are those of a thousand, a million and so on."""
+    power = min(max((len(str(number)) - 1) // 3, 1), len(units))
+    return f"{number / 1000**power:.1f}{units[power - 1]}"
+
+
+def render_template(text: str, is_terminal: bool) -> str:
+    """Exact when it goes to a file. On a terminal, control characters are spelled out."""
+    return (
+        "\n".join("\t".join(map(escape, line.split("\t"))) for line in text.split("\n")) + "\n" if is_terminal else text
+    )
+
+
 def _fit(fit: Mapping[str, Any]) -> str:
     name: str = fit["names"][0]
     return name if fit["exact"] else f"none fits exactly; the nearest is {name}"
@@ -54,8 +99,8 @@ def _origin(found: Mapping[str, Any]) -> str:
 
 
 def _token(token: Mapping[str, Any]) -> str:
-    text = "" if token["text"] is None else f" {quote(token['text'])}"
-    return f"{token['id']}{text} ({_origin(token)})"
+    text = "" if token["text"] is None else f"{quote(token['text'])}, "
+    return f"{text}id {token['id']} ({_origin(token)})"
 
 
 def _flag(flag: Mapping[str, Any] | None) -> str:
