@@ -48,10 +48,11 @@ def _differing(pieces: Vocab, vocab: Vocab, offset: int) -> list[int]:
 
 @rule(Stage.TABLE, needs=[needs.FOLDER])
 def tokenizer_files_disagree(model: Model) -> Iterator[Fault]:
-    """Two tokenizer files of a folder have other tokens at the same ids.
+    """Two tokenizer files of a folder have different tokens at the same ids.
 
-    Harm: transformers reads tokenizer.json, and llama.cpp's converter tokenizer.model, so one of them is wrong. Spare
-    pieces that were renamed into added tokens are a warning: only loaders that ignore the side files miss them.
+    Harm: transformers reads tokenizer.json, and llama.cpp's converter tokenizer.model, so one of them gets the
+    wrong ids. It is a warning if unused pieces were only renamed into added tokens, since most loaders find the new
+    names in tokenizer_config.json.
     Example: a tokenizer.model left over from another model.
     Fix: replace or remove the stale file.
     """
@@ -61,6 +62,7 @@ def tokenizer_files_disagree(model: Model) -> Iterator[Fault]:
         if ids := _differing(pieces, vocab, offset):
             are_renamed = all(vocab.has(i) and vocab.kinds[i] in WHOLE_KINDS for i in ids)
             yield Fault(
+                f"ids will depend on which file a program reads: "
                 f"{file} and {model.artifact.main_file} differ in {count(ids, 'token')}",
                 file,
                 "warning" if are_renamed else "error",
@@ -82,16 +84,16 @@ def _misnumbered(model: Model, listed: list[Claim]) -> Iterator[tuple[int, str]]
         if not (vocab.has(token_id) and vocab.texts[token_id] == text):
             given = vocab.index[text] if text in vocab.index else next(free)
             if given != token_id:
-                yield token_id, f"{quote(text)} is listed as {token_id}, and transformers makes it {given}"
+                yield token_id, f"{quote(text)} is listed as id {token_id}, and transformers gives it id {given}"
 
 
 @rule(Stage.TABLE, needs=[needs.FOLDER])
 def added_tokens_disagree(model: Model) -> Iterator[Fault]:
     """`added_tokens_decoder` or added_tokens.json gives a token an id or flags that the tokenizer file does not.
 
-    Harm: transformers gives the token another id than the one written, while converters write it over that id. Where
-    there is only a tokenizer.model this is a warning, and so are differing flags. A folder's own class may honour the
-    id, so there the rule is skipped.
+    Harm: transformers ignores the listed id, while converters overwrite the token that has it. It is a warning if only
+    the flags differ, or if the folder has only a tokenizer.model. The rule is skipped if the folder brings its own
+    tokenizer class, which may honour the id.
     Example: a fine-tune renames the piece `[UNUSED_TOKEN_145]` to `<|im_end|>` in tokenizer_config.json alone.
     Fix: give the token the id that it had in training, in every file.
     """
@@ -101,7 +103,8 @@ def added_tokens_disagree(model: Model) -> Iterator[Fault]:
         return
     if wrong := dict(_misnumbered(model, listed)):
         yield Fault(
-            f"{count(wrong, 'added token')} with another id than in {folder.main_file}",
+            f"programs will disagree on the id of {count(wrong, 'added token')}: "
+            f"the id listed here does not match {folder.main_file}",
             listed[0].location,
             "error" if is_written_out(folder) else "warning",
             help="give each token the id that it had in training, in every file",
@@ -111,8 +114,13 @@ def added_tokens_disagree(model: Model) -> Iterator[Fault]:
             is_harmless_beside=lambda other: all(_has_one_id(it.value["content"], model, other) for it in listed),
         )
     elif is_written_out(folder) and (ids := [claim.value["id"] for claim in listed if _flags_differ(model, claim)]):
-        message = f"other flags than in {folder.main_file} for {listing(map(model.describe, ids))}"
-        advice = "transformers follows these, and `tokenizers` the others: make them equal"
+        message = (
+            f"programs will match {listing(map(model.describe, ids))} differently: "
+            f"the flags here differ from those in {folder.main_file}"
+        )
+        advice = (
+            "give `lstrip`, `rstrip` and `single_word` the same values in both files; transformers follows this one"
+        )
         yield Fault(message, listed[0].location, "warning", help=advice, subjects=frozenset(ids), is_guess=True)
 
 
@@ -143,11 +151,11 @@ def special_token_unregistered(model: Model) -> Iterator[Fault]:
     encoded = model.encode_many([vocab.texts[i] for i in plain])
     if ids := [i for i, found in zip(plain, encoded, strict=True) if i not in (found or ())]:
         yield Fault(
-            f"{count(ids, 'marker')} whole in one tokenizer file and split in the other: "
+            f"fast and slow tokenizers will give different ids: only one keeps {count(ids, 'marker')} whole: "
             + listing(map(model.describe, ids)),
             model.locate("kinds"),
             "warning",
-            help="list them in added_tokens",
+            help="list them in tokenizer.json's `added_tokens`, if the model was trained on them as single tokens",
             subjects=frozenset(ids),
             edits=[Edit("kinds", dict.fromkeys(ids, Kind.USER_DEFINED), safe=False)],
             is_guess=True,
@@ -158,7 +166,7 @@ def special_token_unregistered(model: Model) -> Iterator[Fault]:
 def special_token_undefined(model: Model) -> Iterator[Fault]:
     """The configs name a special token that the vocabulary lacks.
 
-    Harm: transformers appends it without a word, at an id that was never trained or has no row.
+    Harm: transformers silently appends it, at an id that was never trained or has no embedding row.
     Example: `pad_token: "[PAD]"` copied from another model.
     Fix: name a token that exists.
     """
@@ -170,8 +178,11 @@ def special_token_undefined(model: Model) -> Iterator[Fault]:
     for role in claims.NAMED_ROLES:
         read = [c for c in claims.name_claims(folder, role) if not is_hidden or c.file == names.TOKENIZER_CONFIG]
         if read and (text := read[-1].value) and text not in listed and text not in folder.main.vocab.index:
-            message = f"the {role} token {quote(text)} is not in the vocabulary, so transformers appends it"
-            advice = "name a token that exists"
+            message = (
+                f"the {role} token will get an untrained id: {quote(text)} is not in the vocabulary, "
+                f"so transformers appends it"
+            )
+            advice = f"set {role}_token to a token that the vocabulary has"
             severity: Severity = "error" if role == "eos" else "warning"
             yield Fault(message, read[-1].location, severity, help=advice, subjects=[role], assumes_complete=True)
 
@@ -193,10 +204,10 @@ def special_tokens_disagree(model: Model) -> Iterator[Fault]:
             stated |= {claim.location: model.text_of(claim.value[0]) for claim in numbered}
         if len(set(stated.values())) > 1:
             yield Fault(
-                f"the files disagree on the {role} token",
+                f"programs will use different {role} tokens: the files disagree",
                 next(iter(stated)),
                 "warning",
-                help="state the same token everywhere",
+                help="name the token that the model was trained with in each of these files",
                 notes=[f"{quote(text)} in {location}" for location, text in stated.items()],
                 subjects=[role],
                 is_guess=True,

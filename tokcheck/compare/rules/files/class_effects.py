@@ -202,14 +202,14 @@ def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) 
         effects = [effect for effect in effects if effect.major == 5]
     if not effects:
         if place.key in SPACE_KEYS and isinstance(expected, bool) and isinstance(found, bool):
-            return Fault(f"{change}, but no probe is affected", place, "note", subjects=subjects)
+            return Fault(f"{change}, but no text that was tried encodes differently", place, "note", subjects=subjects)
         return None
     first = next((effect for effect in reversed(effects) if effect.text), effects[-1])
     is_everywhere = len(effects) == len(MAJORS) and all(effect.changes_ids for effect in effects)
     # The model type also picks the network, so it is not ours to change.
     edits = [Edit("key", None if expected is _ABSENT else expected, place.edit_key)] * (place.key != "model_type")
     return Fault(
-        f"{change}, so transformers {first.major} {first.description}",
+        f"transformers {first.major} {first.description}, because {change}",
         place,
         "error" if is_everywhere and not comparison.is_ancestor else "warning",
         help=f"remove {place.key}" if expected is _ABSENT else f"set {place.key} to {_spelled(expected)}",

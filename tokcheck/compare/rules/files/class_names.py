@@ -54,7 +54,7 @@ def _unknown(claim: Claim, known: set[str], harm: str, subject: str) -> Fault:
     if meant := _meant(claim.value, known):
         is_certain = meant.lower() == claim.value.lower()
         return Fault(
-            f"{stated}, which transformers does not have, so {harm}",
+            f"{harm}: {stated}, which transformers does not have",
             claim.location,
             "warning",
             help=f"did you mean {meant}?",
@@ -90,13 +90,15 @@ def tokenizer_class_unknown(model: Model) -> Iterator[Fault]:
     lacking = [major for major in MAJORS if class_named(claim.value, major) is None]
     if len(lacking) == len(MAJORS):
         known = _known(lambda it: [*it.classes, *it.aliases])
-        yield _unknown(claim, known, "`AutoTokenizer` of version 4 raises", "tokenizer_class")
+        yield _unknown(claim, known, "`AutoTokenizer` of version 4 will fail", "tokenizer_class")
     elif lacking == [4] and _is_for(folder, 4):
         message = f"transformers 4 cannot load the tokenizer, because it has no class {quote(claim.value)}"
         advice = f"use transformers 5, or set tokenizer_class to {PORTABLE}"
         yield Fault(message, claim.location, "warning", help=advice, subjects=["tokenizer_class"])
     elif lacking == [5] and _is_for(folder, 5):
-        message = f"transformers 5 no longer has the class {quote(claim.value)}, and takes another in its place"
+        message = (
+            f"transformers 5 no longer has the class {quote(claim.value)}, and will load the tokenizer with another"
+        )
         yield Fault(message, claim.location, "note", subjects=["tokenizer_class"])
 
 
@@ -167,7 +169,7 @@ def _brings_code(folder: Artifact) -> bool:
 
 @rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.READABLE_CONFIG])
 def model_class_unknown(model: Model) -> Iterator[Fault]:
-    """`model_type`, `architectures` or `processor_class` names what neither transformers nor `auto_map` supplies.
+    """`model_type`, `architectures` or `processor_class` has a name that transformers and `auto_map` do not define.
 
     Harm: transformers picks the network by `model_type`, and converters and servers by `architectures`. A name that
     resembles no known one is a note, since it may be newer than tokcheck.
@@ -178,13 +180,21 @@ def model_class_unknown(model: Model) -> Iterator[Fault]:
     faults = []
     if not folder.document(CONFIG).get("auto_map"):
         for key, known, harm in (
-            ("model_type", _known(lambda it: it.model_types), "`AutoConfig` raises"),
-            ("architectures", _known(lambda it: it.architectures), "converters and servers do not find the network"),
+            ("model_type", _known(lambda it: it.model_types), "`AutoConfig` will fail"),
+            (
+                "architectures",
+                _known(lambda it: it.architectures),
+                "converters and servers will not recognise the model",
+            ),
         ):
             faults += [_unknown(it, known, harm, key) for it in _stated(folder, key, CONFIG) if it.value not in known]
     if not _brings_code(folder):
         known, key = _known(lambda it: it.processors), "processor_class"
         stated = _stated(folder, key, CONFIG, TOKENIZER_CONFIG)
-        faults += [_unknown(it, known, "`AutoProcessor` cannot make it", key) for it in stated if it.value not in known]
+        faults += [
+            _unknown(it, known, "`AutoProcessor` cannot load the processor", key)
+            for it in stated
+            if it.value not in known
+        ]
     # A new model brings a new name of each kind, and one note says so.
     yield from [fault for fault in faults if fault.severity != "note"] or faults[:1]

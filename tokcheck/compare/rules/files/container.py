@@ -18,6 +18,7 @@ from tokcheck.runtimes.llamacpp import container as ggml
 from tokcheck.runtimes.runtime import Model
 
 _DOWNLOAD = "download or copy the file again"
+_REFUSED = "llama.cpp will not load it"
 
 
 def _shards(model: Model) -> list[split.Shard]:
@@ -35,12 +36,22 @@ def key_malformed(model: Model) -> Iterator[Fault]:
     header = model.artifact.content
     for key in dict.fromkeys(filter(None, header.repeated_keys)):
         edits = [Edit("key", header.metadata[key], key, safe=False)]
-        yield Fault(f"the key {quote(key)} occurs more than once", key, help="keep one value", edits=edits)
+        yield Fault(
+            f"{_REFUSED}: the key {quote(key)} occurs more than once",
+            key,
+            help="keep one value; `tokcheck fix FILE --unsafe --in-place` keeps the first",
+            edits=edits,
+        )
     for key, found in header.metadata.items():
         if not key:
-            yield Fault("a key has an empty name", "metadata", help="remove it", edits=[Edit("key", None, key)])
+            yield Fault(
+                f"{_REFUSED}: a key has an empty name",
+                "metadata",
+                help="remove it with `tokcheck fix FILE --in-place`",
+                edits=[Edit("key", None, key)],
+            )
         elif found.item_type is GgufType.ARRAY:
-            message = f"{quote(key)} is an array of arrays, which llama.cpp cannot read"
+            message = f"{_REFUSED}: {quote(key)} is an array of arrays"
             yield Fault(message, key, help="flatten or remove it", edits=[Edit("key", None, key, safe=False)])
 
 
@@ -55,10 +66,12 @@ def alignment_invalid(model: Model) -> Iterator[Fault]:
     header, key = model.artifact.content, ggml.ALIGNMENT_KEY
     found = header.metadata.get(key)
     if not ggml.has_valid_alignment(header):
-        yield Fault(f"the alignment is {quote(str(found.value))}, not a power of two", key, help="convert again")
+        message = f"{_REFUSED}: the alignment is {quote(str(found.value))}, not a power of two"
+        yield Fault(message, key, help="convert again")
     elif found and found.type is not GgufType.UINT32:
         edits = [Edit("key", Field(GgufType.UINT32, found.value), key)] if found.value < 1 << 32 else []
-        yield Fault(f"{key} is {found.type_name}, and llama.cpp accepts only UINT32", key, edits=edits)
+        advice = "store it as UINT32 with `tokcheck fix FILE --in-place`" if edits else "convert again"
+        yield Fault(f"{_REFUSED}: {key} is {found.type_name}, and must be UINT32", key, help=advice, edits=edits)
 
 
 @rule(Stage.CONTAINER, needs=[needs.GGUF])
@@ -67,21 +80,22 @@ def shard_not_first(model: Model) -> Iterator[Fault]:
 
     Harm: llama.cpp loads a split only by its first file, which alone holds the tokenizer.
     Example: `model-00002-of-00003.gguf` given as the model.
-    Fix: name the first file. The others are checked with it.
+    Fix: use the first file. The others are checked with it.
     """
     for shard in _shards(model)[:1]:
         if number := split.shard_number(shard.header):
             total = split.shard_count(shard.header)
-            advice = f"name the file that ends in {split.name_ending(0, total)}"
-            yield Fault(f"this is part {number + 1} of {total} of a split model", split.NUMBER_KEY, help=advice)
+            advice = f"use the file that ends in {split.name_ending(0, total)}"
+            message = f"{_REFUSED}: this is part {number + 1} of {total} of a split model"
+            yield Fault(message, split.NUMBER_KEY, help=advice)
 
 
 @rule(Stage.CONTAINER, needs=[needs.GGUF_OR_FOLDER])
 def shard_missing(model: Model) -> Iterator[Fault]:
     """A file of the weights is absent, unreadable, or from another split.
 
-    Harm: the model does not load. A folder that has none of its weights is taken for a tokenizer's, and passes; one
-    whose weights are Git LFS pointers gets a warning.
+    Harm: the model does not load. A folder with no weights at all is treated as a tokenizer and passes. A folder whose
+    weights are all Git LFS pointers gets a warning.
     Example: two of three files downloaded, or the first one renamed.
     Fix: put all the files in one folder, under their published names.
     """
@@ -94,7 +108,7 @@ def shard_missing(model: Model) -> Iterator[Fault]:
     elif shards.is_complete and len(shards.found) > 1:
         declared = shards.found[0].header.value(split.TENSOR_COUNT_KEY, int)
         if declared != (held := sum(len(shard.header.tensors) for shard in shards.found)):
-            message = f"the files hold {count(held, 'tensor')}, and the first declares {declared or 'none'}"
+            message = f"{_REFUSED}: the files hold {count(held, 'tensor')}, and the first declares {declared or 'none'}"
             yield Fault(message, split.TENSOR_COUNT_KEY, help="take all the files from one release")
 
 
@@ -134,7 +148,10 @@ def index_stale(model: Model) -> Iterator[Fault]:
             evidence={"files": absent},
         )
     elif lacking and not weights.unreadable:
-        message = f"the index lists {count(lacking, 'tensor')} that its files lack: {listing(map(quote, lacking), 3)}"
+        message = (
+            f"loading may fail or leave weights random: the index lists {count(lacking, 'tensor')} that its "
+            f"files lack: {listing(map(quote, lacking), 3)}"
+        )
         # The loader does not miss a tensor that it has no use for, and tensor-missing reports one that it needs.
         yield Fault(
             message, INDEX_FILE, "warning", help=advice, evidence={"tensors": lacking}, subjects=["tensor names"]
@@ -143,7 +160,7 @@ def index_stale(model: Model) -> Iterator[Fault]:
 
 def _unusable(causes: dict[str, str], location: str, is_mild: bool = False) -> Fault:
     samples = listing((f"{quote(file, 100)} ({cause})" for file, cause in causes.items()), 2)
-    message = f"{count(causes, 'file')} of the weights cannot be used: {samples}"
+    message = f"the model will not load: {count(causes, 'file')} of the weights cannot be used: {samples}"
     return Fault(message, location, "warning" if is_mild else "error", help=_DOWNLOAD, evidence={"files": list(causes)})
 
 
@@ -157,12 +174,13 @@ def tensor_list_invalid(model: Model) -> Iterator[Fault]:
     """
     shards = _shards(model)
     if faults := list(ggml.entry_faults([tensor for shard in shards for tensor in shard.header.tensors])):
-        yield Fault(f"llama.cpp refuses {count(faults, 'tensor')}: {listing(faults, 2)}", "tensors")
+        message = f"{_REFUSED}, because of {count(faults, 'invalid tensor')}: {listing(faults, 2)}"
+        yield Fault(message, "tensors", help="convert or quantize again")
         return
     for shard in shards:
         if shard.blob and ggml.has_valid_alignment(shard.header) and (found := ggml.first_misplaced(shard.header)):
             tensor, expected = found
-            message = f"{quote(tensor.name)} is at offset {tensor.offset:,}, and llama.cpp expects it at {expected:,}"
+            message = f"{_REFUSED}: {quote(tensor.name)} is at offset {tensor.offset:,}, and must be at {expected:,}"
             yield Fault(message, tensor.name, notes=[f"in {quote(shard.file_name, 100)}"], help="convert again")
 
 
@@ -187,7 +205,7 @@ def file_truncated(model: Model) -> Iterator[Fault]:
 def _cut_short(file: str, size: int, ends: list[int]) -> Iterator[Fault]:
     if lost := sum(end > size for end in ends):
         yield Fault(
-            f"{quote(file, 100)} is truncated: it has {size:,} of {max(ends):,} bytes",
+            f"the model will not load: {quote(file, 100)} is truncated, with {size:,} of {max(ends):,} bytes",
             file,
             help=_DOWNLOAD,
             notes=[f"data is missing for {lost:,} of {count(ends, 'tensor')}"],

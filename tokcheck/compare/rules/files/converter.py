@@ -27,6 +27,9 @@ from tokcheck.runtimes.transformers.classes import tokenizer_class
 
 _warning = partial(Fault, severity="warning", is_guess=True)
 _WRITES_IT = "`tokcheck fix FOLDER --in-place` writes it from the other tokenizer files"
+_NO_NAME_FITS = (
+    "no `pre` name fits exactly: try the latest llama.cpp, or add the pre-tokenizer with convert_hf_to_gguf_update.py"
+)
 _AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
 
 
@@ -97,7 +100,9 @@ def _unknown_pre(model: Model, stop: Stop) -> Fault:
     name = fit.names[0] if fit and not fit.failures else None
     return replace(
         _stop_fault(stop),
-        help=f"`{name}` fits: return it for this hash in get_vocab_base_pre()" if name else "no name fits exactly",
+        help=f"`{name}` fits: make the converter's get_vocab_base_pre() return it for this hash"
+        if name
+        else _NO_NAME_FITS,
         notes=[f"the hash is {digest}"],
         evidence={"cause": stop.cause, "hash": digest, "fits": name},
     )
@@ -107,7 +112,8 @@ def _unknown_pre(model: Model, stop: Stop) -> Fault:
 def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will write a `pre` name that does not fit.
 
-    Harm: the GGUF splits some texts unlike in training. The converter goes by a hash that also changes with BOS.
+    Harm: the GGUF splits some texts differently from training. The converter picks the name by a hash of the ids of a
+    test text, and adding or dropping the BOS changes that hash.
     Example: a Llama 3 tokenizer that adds no BOS is labelled `smaug-bpe`.
     Fix: set the name that fits, after converting.
     """
@@ -115,7 +121,8 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
         return
     if (written := pre_written(model)) and (fit := fit_for(model)) and written not in fit.names:
         yield _warning(
-            f"llama.cpp's converter will write pre = {written}, and {fit.names[0]} is the name that fits",
+            f"a GGUF will split some texts wrongly: llama.cpp's converter will write pre = {written}, "
+            f"and {fit.names[0]} is the name that fits",
             model.locate("splitter"),
             help=_AFTERWARDS,
             evidence={"written": written, "fits": list(fit.names)},
@@ -126,12 +133,15 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
 def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will give every token the same score.
 
-    Harm: the GGUF cuts even plain English unlike in training.
+    Harm: the GGUF splits even plain English differently from training.
     Example: a Mistral fine-tune saved without tokenizer.model.
     Fix: write tokenizer.model from tokenizer.json (safe if proven), or repair the GGUF afterwards.
     """
     if predict(model).route is Route.WITHOUT_SCORES:
-        message = f"without {SENTENCEPIECE_FILE}, llama.cpp's converter will give every token the score -1000"
+        message = (
+            f"a GGUF will split words wrongly: without {SENTENCEPIECE_FILE}, "
+            f"llama.cpp's converter will give every token the score -1000"
+        )
         rewrite = adding(model, SENTENCEPIECE_FILE)
         advice = f"{_WRITES_IT}; or, {_AFTERWARDS}" if rewrite else _AFTERWARDS
         yield _warning(message, SENTENCEPIECE_FILE, help=advice, rewrite=rewrite)
@@ -141,8 +151,8 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
 def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will lose added tokens that only tokenizer.json lists.
 
-    Harm: beside a tokenizer.model it does not read tokenizer.json's, so they become filler or ordinary pieces, and
-    markers in prompts are split up.
+    Harm: if there is a tokenizer.model, the converter ignores the added tokens of tokenizer.json. They become filler or
+    ordinary pieces, and markers in prompts are split up.
     Example: a fine-tune saved by transformers 5, which writes no `added_tokens_decoder`.
     Fix: list them in tokenizer_config.json's `added_tokens_decoder`, or repair the GGUF afterwards.
     """
@@ -157,7 +167,7 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
         yield _warning(
             f"llama.cpp's converter will lose {count(ids, 'added token')}: {listing(map(model.describe, ids), 3)}",
             Location("added_tokens_decoder", names.TOKENIZER_CONFIG),
-            help=f"list them there; or, {_AFTERWARDS}",
+            help=f"list them in `added_tokens_decoder`; or, {_AFTERWARDS}",
             evidence={"count": len(ids), "ids": ids[:16]},
         )
 
@@ -167,12 +177,13 @@ def converter_drops_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will leave out a stop token.
 
     Harm: the GGUF runs on past it. The converter reads no list of ids, and llama.cpp knows only common names.
-    Example: `eos_token_id: [2, 32000]` in generation_config.json, where 32000 is a fine-tune's own turn ender.
+    Example: `eos_token_id: [2, 32000]` in generation_config.json, where 32000 ends a fine-tune's turns.
     Fix: make it the tokenizer's `eos_token`, or repair the GGUF afterwards.
     """
     if predict(model).route not in (None, Route.TEKKEN, Route.OTHER) and (ids := stops_lost(model)):
         yield _warning(
-            f"llama.cpp's converter will drop {count(ids, 'stop token')}: {listing(map(model.describe, ids))}",
+            f"a GGUF's replies may not stop: llama.cpp's converter will drop {count(ids, 'stop token')}: "
+            f"{listing(map(model.describe, ids))}",
             (model.stops or {})[ids[0]].location,
             help=_AFTERWARDS,
             evidence={"ids": ids},

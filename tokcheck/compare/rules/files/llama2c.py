@@ -14,14 +14,24 @@ from tokcheck.runtimes.runtime import Model
 def llama2c_byte_tokens(model: Model) -> Iterator[Fault]:
     """A tokenizer.bin does not have `<0x00>` to `<0xFF>` at ids 3 to 258.
 
-    Harm: run.c takes those ids for any character that has no token, so other tokens there are an error. The layout from
-    before August 2023 is a warning: it suits runners of that time, and today's prints its bytes above 127 wrongly.
+    Harm: run.c uses those ids for any character that has no token, so other tokens there are an error. The layout from
+    before August 2023 is a warning: it suits runners of that time, but today's run.c prints bytes above 127 wrongly.
     Example: an export of a tokenizer that has control tokens before its bytes.
-    Fix: none in the file. Export again with today's script, or change the runner.
+    Fix: export again with today's script, or change the runner.
     """
     if model.artifact.content.has_literal_bytes:
-        message = "byte tokens are stored as characters, as llama2.c did until August 2023"
+        message = (
+            "run.c will garble non-ASCII text: byte tokens are stored as characters, as llama2.c did until August 2023"
+        )
         yield Fault(message, "tokens", "warning", help="export it again, unless your runner is of that time")
     elif model.vocab.texts[FIRST_BYTE : FIRST_BYTE + 256] != [f"<0x{byte:02X}>" for byte in range(256)]:
-        message = f"run.c takes id {FIRST_BYTE} onwards for the byte tokens, and it is {model.describe(FIRST_BYTE)}"
-        yield Fault(message, "tokens", help="this tokenizer needs a runner with another offset", subjects=["bytes"])
+        message = (
+            f"rare characters will get wrong ids: run.c expects the byte tokens in order from id {FIRST_BYTE}, "
+            f"and this file has {model.describe(FIRST_BYTE)} there"
+        )
+        yield Fault(
+            message,
+            "tokens",
+            help="change the byte offset in run.c's `encode` to the id of `<0x00>`",
+            subjects=["bytes"],
+        )

@@ -31,13 +31,18 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _LARGEST_FLOAT32 = 3.4e38
 
 
+def _will_not_load(model: Model, refusal: Refusal) -> str:
+    effect = "the model will not load" if "llama.cpp" in refusal.message else f"{model.runtime.library} will fail on it"
+    return f"{effect}: {refusal.message}"
+
+
 def _refusals(model: Model, cause: RefusalCause) -> list[Refusal]:
     return [refusal for refusal in model.refusals if refusal.cause == cause]
 
 
 @rule(Stage.CONTAINER, needs=[needs.FOLDER], on_reference=True)
 def unreadable_file(model: Model) -> Iterator[Fault]:
-    """A file of the folder cannot be read, and the others were used without it.
+    """A file of the folder cannot be read. tokcheck goes on with the other files.
 
     Harm: a tool that prefers this file fails. llama.cpp's converter prefers tokenizer.model. Broken JSON in
     config.json or tokenizer_config.json stops transformers, so that is an error.
@@ -47,12 +52,16 @@ def unreadable_file(model: Model) -> Iterator[Fault]:
     for file, error in model.artifact.unreadable.items():
         is_fatal = file in (CONFIG, TOKENIZER_CONFIG) and isinstance(error, MalformedTextError)
         severity: Severity = "error" if is_fatal else "warning"
-        yield Fault(f"{file} cannot be read: {error.cause}", file, severity, subjects=[Named("file", file)])
+        effect = "transformers will not load the folder" if is_fatal else "programs that use this file will fail"
+        message = f"{effect}: {file} cannot be read: {error.cause}"
+        yield Fault(
+            message, file, severity, help="download the file again, or repair it", subjects=[Named("file", file)]
+        )
 
 
 @rule(Stage.CONTAINER, needs=[needs.GGUF])
 def tokenizer_missing(model: Model) -> Iterator[Fault]:
-    """A GGUF has no tokens, or does not say which algorithm runs them.
+    """A GGUF has no tokens, or does not name its tokenizer's algorithm.
 
     Harm: llama.cpp refuses it as a model. Adapters, projectors and importance matrices need no tokenizer, and pass.
     Example: a script that copied the tensors and left the metadata behind.
@@ -67,7 +76,8 @@ def tokenizer_missing(model: Model) -> Iterator[Fault]:
     if absent:
         what = "has no tokenizer" if keys.TOKENS_KEY in absent else "does not name its tokenizer's algorithm"
         subjects = [] if keys.TOKENS_KEY in absent else ["algorithm"]
-        yield Fault(f"this GGUF {what}: it lacks {' and '.join(absent)}", absent[0], subjects=subjects)
+        message = f"llama.cpp will not load it: this GGUF {what} (it lacks {' and '.join(absent)})"
+        yield Fault(message, absent[0], help="convert again", subjects=subjects)
 
 
 @rule(Stage.CONTAINER, needs=[needs.GGUF], reads="keys")
@@ -82,7 +92,7 @@ def key_mistyped(model: Model) -> Iterator[Fault]:
         field = retyped(key, model.artifact.content.metadata[key])
         edits = [Edit("key", field, key)] if field else []
         advice = f"store it as {field.type_name}" if field else "set the key again, or remove it"
-        yield Fault(refusal.message, key, help=advice, subjects=[Named("type of", key)], edits=edits)
+        yield Fault(_will_not_load(model, refusal), key, help=advice, subjects=[Named("type of", key)], edits=edits)
 
 
 def retyped(key: str, found: Field) -> Field | None:
@@ -115,7 +125,7 @@ def _converted(wanted: GgufType, value: Any) -> Any:
 def token_repeated(model: Model) -> Iterator[Fault]:
     """Two ids of a GGUF have the same text.
 
-    Harm: llama.cpp aborts while loading. It cuts a text at its first NUL, which can make two equal.
+    Harm: llama.cpp aborts while loading. It cuts a text at its first NUL, which can make two tokens equal.
     Example: a Gemma export with 262,144 tokens, of which 262,141 were distinct.
     Fix: restore the texts from the source (safe), or turn the later ones into filler (unsafe).
     """
@@ -123,7 +133,7 @@ def token_repeated(model: Model) -> Iterator[Fault]:
     for refusal in _refusals(model, "duplicate-token"):
         rows = {i: Row(f"[PAD{i}]", Kind.UNUSED, -10000.0) for i in refusal.ids if vocab.index[vocab.texts[i]] != i}
         yield Fault(
-            refusal.message,
+            _will_not_load(model, refusal),
             refusal.location,
             help="`tokcheck compare SOURCE FILE` finds the texts that were lost",
             subjects=refusal.ids,
@@ -142,7 +152,7 @@ def array_too_short(model: Model) -> Iterator[Fault]:
     for refusal in _refusals(model, "short-array"):
         is_types = refusal.location == keys.TYPES_KEY
         edit = Edit("kinds", {}, safe=False) if is_types else Edit("scores", model.vocab.scores, safe=False)
-        yield Fault(refusal.message, refusal.location, help="give every token an entry", edits=[edit])
+        yield Fault(_will_not_load(model, refusal), refusal.location, help="give every token an entry", edits=[edit])
 
 
 @rule(Stage.TYPES, on_reference=True)
@@ -151,14 +161,17 @@ def load_refused(model: Model) -> Iterator[Fault]:
 
     Harm: the model does not load.
     Example: a GGUF named Phi-3 that lacks Phi-3's tokens, or a tokenizer.json with a step that `tokenizers` lacks.
-    Fix: see the runtime's message.
+    Fix: correct what the message names, or convert again.
     """
     for refusal in model.refusals:
         if refusal.cause not in _CAUSES_WITH_A_RULE:
             # A byte-level vocabulary has no `▁` to prepend, so there the key has one right value: none.
             is_spare = refusal.location == PREPEND_SCHEME_KEY and model.vocab.spelling is Spelling.BYTE_LEVEL
             edits = [Edit("key", None, refusal.location)] if is_spare else []
-            yield Fault(refusal.message, refusal.location, subjects=refusal.ids, edits=edits)
+            advice = "remove the key" if is_spare else "convert again, or run `tokcheck fix FILE --from SOURCE`"
+            yield Fault(
+                _will_not_load(model, refusal), refusal.location, help=advice, subjects=refusal.ids, edits=edits
+            )
     if not model.refusals and isinstance(model.encode_error, EncodeError):
         message = f"{model.runtime.name} refuses it: {shorten(str(model.encode_error), 200)}"
         yield Fault(message, model.locate("tokens"), subjects=["loading"])
@@ -172,7 +185,7 @@ def needs_tokenizers_0(model: Model) -> Iterator[Fault]:
 
     Harm: programs built on version 1 do not load the file, and tokcheck skips the rules that need its ids.
     Example: BPE dropout, or `add_prefix_space` in a sequence of pre-tokenizers.
-    Fix: none needed for transformers, which uses 0.2x. To have the ids checked, `pip install 'tokenizers<1'`.
+    Fix: run `pip install 'tokenizers<1'` to have the ids checked. transformers uses 0.2x, and is not affected.
     """
     is_older_format = model.artifact.main.format is Format.TOKENIZER_JSON and not is_version_2(
         model.artifact.main.content
@@ -195,8 +208,8 @@ def needs_tokenizers_1(model: Model) -> Iterator[Fault]:
 
     Harm: transformers 4 and 5.27, and so llama.cpp's converter, use 0.2x and fail on the file.
     Example: `Tokenizer.from_file(path).save(path)` after an upgrade.
-    Fix: none automatic. Ship the file as it was before it was saved.
+    Fix: ship the file as it was before it was saved.
     """
     if model.artifact.source is not None and is_version_2(model.artifact.main.content):
-        message = "tokenizer.json has the format 2.0, which transformers cannot load"
+        message = "transformers will not load the tokenizer: tokenizer.json has the format 2.0"
         yield Fault(message, model.locate("tokens"), "warning", help="ship the file as `tokenizers` 0.2x saves it")

@@ -50,7 +50,7 @@ def file_encoding(model: Model) -> Iterator[Fault]:
         # tiktoken ignores a byte-order mark, and a blank line in vocab.txt only adds a token that is never used.
         is_mild = (part is not None and part.format is Format.TIKTOKEN) or (part and quirk == STRAY_WHITE_SPACE)
         yield Fault(
-            f"{file or 'the file'} {quirk}",
+            f"some programs will fail on it or misread it: {file or 'the file'} {quirk}",
             file or "encoding",
             "error" if _is_needed(artifact, file) and not is_mild else "warning",
             help=_ADVICE.get(quirk, "save it as UTF-8 without a byte-order mark"),
@@ -78,7 +78,8 @@ def template_copies_disagree(model: Model) -> Iterator[Fault]:
         # Jinja drops one final line break.
         if len({claim.value.removesuffix("\n") for claim in copies}) > 1:
             yield Fault(
-                f"the {quote(name)} template differs between {' and '.join(claim.file for claim in copies)}",
+                f"prompts will depend on the program: the {quote(name)} template differs between "
+                f"{' and '.join(claim.file for claim in copies)}",
                 copies[-1].location,
                 "warning",
                 help=f"transformers uses the one in {copies[0].file}; make the others equal, or remove them",
@@ -107,13 +108,15 @@ def template_hidden(model: Model) -> Iterator[Fault]:
     has_named_files = any(claim.file.startswith(names.TEMPLATE_FOLDER) for same in found.values() for claim in same)
     advice = f"copy it to {names.TEMPLATE_FILE}"
     if files == {names.TEMPLATE_JSON}:
-        message = f"the template is only in {names.TEMPLATE_JSON}, which processors read and tokenizers do not"
+        message = (
+            f"tokenizers will find no chat template: it is only in {names.TEMPLATE_JSON}, which only processors read"
+        )
         yield Fault(message, copies[0].location, "warning", help=advice)
     elif files and has_named_files and names.TEMPLATE_FILE not in files:
         message = f"transformers discards this template, because {names.TEMPLATE_FOLDER} holds others"
         yield Fault(message, copies[0].location, "warning", help=advice)
     elif files == {names.TEMPLATE_FILE}:
-        message = f"the template is only in {names.TEMPLATE_FILE}, which older servers do not read"
+        message = f"older servers will find no chat template: it is only in {names.TEMPLATE_FILE}"
         yield Fault(message, names.TEMPLATE_FILE, "note", help=f"for them, copy it to {names.TOKENIZER_CONFIG}")
 
 
@@ -142,7 +145,7 @@ def value_mistyped(model: Model) -> Iterator[Fault]:
         editable = [item for item in items if file != names.ADDED_TOKENS or set(item.key).isdisjoint(".:")]
         forms = [f"{item.key} should be {json.dumps(item.right)}" for item in items if not _is_object(item.right)]
         yield Fault(
-            f"{file} holds {listing([item.key for item in items], 3)} as the wrong type: {harm}",
+            f"{harm}: {file} holds {listing([item.key for item in items], 3)} as the wrong type",
             Location(items[0].key, file),
             "error" if items[0].is_fatal else "warning",
             help="`tokcheck fix` writes the same values in the form that transformers saves",

@@ -34,7 +34,7 @@ def second_tokenizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
         found = [it for it in findings if it.severity != "note" and it.blame == "candidate" and it.path == part.path]
         example = outcome.pair.counterexample if outcome.pair else None
         yield Fault(
-            f"tools that read {file} get another tokenizer than the reference's: {found[0].message}"
+            f"tools that read {file} will not tokenize like the reference: {found[0].message}"
             if found
             else f"{file} differs from the reference's, with no effect on any probe",
             file,
@@ -51,7 +51,7 @@ def second_tokenizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
 def added_entry_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """An entry of tokenizer.json's `added_tokens` differs, and it shows only in programs that read that file alone.
 
-    Harm: transformers mends the entry from the side files. `tokenizers`, and servers built on it, split the token or
+    Harm: transformers restores the entry from the configs. `tokenizers`, and servers built on it, split the token or
     print it differently.
     Example: `</s>` dropped from `added_tokens`, and still listed in tokenizer_config.json.
     Fix: copy the reference's entry.
@@ -67,7 +67,7 @@ def added_entry_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if ids := [i for i in ids[:_MOST_TRIED] if _behaviour(reference, i) != _behaviour(candidate, i)]:
         yield Fault(
             f"programs that read tokenizer.json alone match or print {listing(map(candidate.describe, ids))} "
-            "differently than in the reference",
+            "differently from the reference",
             comparison.candidate.locate("kinds"),
             "warning",
             help="copy these entries of `added_tokens` from the reference",

@@ -38,7 +38,9 @@ def id_repeated(model: Model) -> Iterator[Fault]:
     if isinstance(table, Mapping) and len(set(table.values())) < len(table):
         ids = [token_id for token_id, uses in Counter(table.values()).items() if uses > 1]
         texts = [quote(text) for text, token_id in table.items() if token_id == ids[0]]
-        message = f"{count(ids, 'id')} with more than one token: {ids[0]} is {listing(texts)}"
+        message = (
+            f"the model cannot tell some tokens apart: they share {count(ids, 'id')}; id {ids[0]} is {listing(texts)}"
+        )
         yield Fault(message, model.locate("tokens"), help="give each token its own id", subjects=frozenset(ids))
 
 
@@ -46,7 +48,7 @@ def id_repeated(model: Model) -> Iterator[Fault]:
 def added_id_ignored(model: Model) -> Iterator[Fault]:
     """`tokenizers` does not honour the id written for an added token.
 
-    Harm: a new text takes the next free id, whatever is written. Tools that read the number select another row.
+    Harm: a new token gets the next free id, whatever the file says. Tools that trust the file use another id for it.
     Example: a token listed as 32010 when the table ends at 32000.
     Fix: fill the gap with placeholder tokens, or correct the number.
     """
@@ -54,9 +56,11 @@ def added_id_ignored(model: Model) -> Iterator[Fault]:
     entries = [entry for entry in model.artifact.main.content.get("added_tokens") or () if type(entry.get("id")) is int]
     wrong = {e["id"]: e["content"] for e in entries if e["content"] and model.text_of(e["id"]) != e["content"]}
     if wrong:
-        notes = [f"{quote(text)} is written as {i}, and loads as {vocab.index.get(text)}" for i, text in wrong.items()]
+        notes = [
+            f"{quote(text)} is written as id {i}, and loads as id {vocab.index.get(text)}" for i, text in wrong.items()
+        ]
         yield Fault(
-            f"{count(wrong, 'added token')} will not get the id that is written",
+            f"{count(wrong, 'added token')} will not get the id that tokenizer.json states",
             _place(model, "added_tokens"),
             help="fill the gap with placeholder tokens, or correct the numbers",
             notes=notes[:SAMPLE_COUNT],
@@ -94,10 +98,12 @@ def post_processor_stale(model: Model) -> Iterator[Fault]:
     if stale:
         is_mended = all(right is not None for _, right in stale.values())
         yield Fault(
-            "the post-processor adds "
-            + listing(f"{model.describe(stored)} for {quote(text)}" for text, (stored, _) in stale.items()),
+            "every text will get a wrong token: the post-processor adds "
+            + listing(f"{model.describe(stored)} in place of {quote(text)}" for text, (stored, _) in stale.items()),
             _place(model, "post_processor"),
-            help="take the ids from the vocabulary" if is_mended else "name tokens that the vocabulary has",
+            help="correct the ids with `tokcheck fix PATH --in-place`"
+            if is_mended
+            else "name tokens that the vocabulary has",
             subjects=["post-processor"],
             edits=[_key_edit(model, "post_processor", processor)] if is_mended else [],
             is_harmless_beside=lambda other: _ids_stored_in(other) == _ids_stored_in(model),
@@ -137,7 +143,7 @@ def truncation_saved(model: Model) -> Iterator[Fault]:
         severity = _severity_of_limit(model)
         is_mild = list(effects.values()) == ["pads every batch"] and severity == "error"
         yield Fault(
-            f"the tokenizer {' and '.join(effects.values())}",
+            f"programs that load tokenizer.json as it is get altered prompts: it {' and '.join(effects.values())}",
             _place(model, next(iter(effects))),
             "warning" if is_mild else severity,
             help=f"set {' and '.join(effects)} to null, unless that is meant",

@@ -79,7 +79,8 @@ def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
         serious = texts_where(tidied, model, other, same=False)
     shortest = min(serious or texts, key=len)
     yield Fault(
-        f"transformers 5 replaces tokenizer.json's pipeline with {name}'s, which encodes {quote(shortest)} differently",
+        f"transformers 5 encodes {quote(shortest)} differently from other programs: "
+        f"it replaces tokenizer.json's pipeline with {name}'s",
         _CLASS_PLACE,
         "warning" if serious else "note",
         help=f"load it with {PORTABLE}" if is_forced else f"set tokenizer_class to {PORTABLE}",
@@ -139,14 +140,16 @@ def needs_transformers_5(model: Model) -> Iterator[Fault]:
     config = model.artifact.document(TOKENIZER_CONFIG)
     if tokenizer_class(model.artifact) == GENERIC:
         edits = [_key_edit("tokenizer_class", PORTABLE)]
-        message = f"transformers 4 does not know the class {GENERIC}"
-        yield Fault(message, _CLASS_PLACE, "warning", help=f"name it {PORTABLE}", evidence=RESAVED, edits=edits)
+        message = f"transformers 4 will not load the tokenizer: it does not know the class {GENERIC}"
+        yield Fault(
+            message, _CLASS_PLACE, "warning", help=f"set tokenizer_class to {PORTABLE}", evidence=RESAVED, edits=edits
+        )
     if isinstance(extra := config.get("extra_special_tokens"), list):
         old = config.get("additional_special_tokens")
         old = old if isinstance(old, list) else []
         merged = [*old, *(token for token in extra if token not in old)]
         yield Fault(
-            "extra_special_tokens is a list, and transformers 4 fails on anything but a mapping",
+            "transformers 4 will not load the tokenizer: extra_special_tokens is a list, and it needs a mapping",
             Location("extra_special_tokens", TOKENIZER_CONFIG),
             "warning",
             help="move the list to additional_special_tokens",
@@ -157,9 +160,9 @@ def needs_transformers_5(model: Model) -> Iterator[Fault]:
 
 @rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES])
 def flag_needs_transformers_4(model: Model) -> Iterator[Fault]:
-    """transformers 4 follows `add_bos_token` or `add_eos_token`, and version 5 a post-processor that says otherwise.
+    """`add_bos_token` or `add_eos_token` disagrees with the post-processor in tokenizer.json.
 
-    Harm: one folder gives prompts with the token under one version, and without it under the other.
+    Harm: transformers 4 follows the flag and version 5 the post-processor, so only one of them adds the token.
     Example: `add_bos_token: true` beside a null post-processor, under the Llama class.
     Fix: state in both places what the model was trained with.
     """
