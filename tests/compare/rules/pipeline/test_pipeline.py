@@ -79,7 +79,7 @@ def test_split_pattern_respelled_passes(plant, reference):
 
 def test_split_that_no_name_reproduces(plant):
     source = plant.json("bpe", pattern("(?i:", "Hel|(?i:"))
-    assert_finds(source, plant.gguf("bpe"), "split-approximated", "warning", "runtime", fix=None)
+    assert_finds(source, plant.gguf("bpe"), "split-approximated", "note", "runtime", fix=None)
 
 
 @pytest.mark.parametrize("reference", FORMATS["spm"])
@@ -99,19 +99,22 @@ def test_space_prefix_on_byte_level_bpe(plant):
     plain, planted = (plant.json("bpe", methodcaller("update", byte_level_stages(None, on))) for on in (False, True))
     assert_finds(plain, planted, "space-prefix-mismatch", besides=["pre-for-conversion"])
     assert_passes(healthy("bpe"), plant.gguf("bpe", add_space_prefix=True))
+    converted = plant.gguf("bpe", pre="gpt-2")
+    limit = assert_finds(planted, converted, "space-prefix-mismatch", "warning", "runtime", fix=None)
+    assert "with a space" in limit.help
 
 
 def test_space_after_special(plant):
     first, always = plant.json("spm", metaspace("first")), plant.json("spm", metaspace("always"))
     assert_finds(first, always, "space-after-special")
     assert_finds(healthy("spm"), first, "space-after-special")
-    assert_finds(first, healthy("spm", "gguf"), "space-after-special", "warning", "runtime", fix=None)
+    assert_finds(first, healthy("spm", "gguf"), "space-after-special", "note", "runtime", fix=None)
 
 
 def test_space_before_space(plant):
     always = plant.json("spm", metaspace("always"))
     assert_finds(healthy("spm"), always, "space-before-space")
-    assert_finds(always, healthy("spm", "gguf"), "space-before-space", "warning", "runtime", fix=None)
+    assert_finds(always, healthy("spm", "gguf"), "space-before-space", "note", "runtime", fix=None)
 
 
 @pytest.mark.parametrize("name", ["lstrip", "rstrip", "single_word"])
@@ -119,7 +122,7 @@ def test_space_before_space(plant):
 def test_matching_flag(plant, name, form):
     flagged = plant.json("bpe", flag(name), form)
     assert_finds(healthy("bpe"), flagged, "token-matching-mismatch")
-    assert_finds(flagged, healthy("bpe", "gguf"), "token-matching-mismatch", "warning", "runtime", fix=None)
+    assert_finds(flagged, healthy("bpe", "gguf"), "token-matching-mismatch", "note", "runtime", fix=None)
 
 
 def test_normalized_flag_without_a_normalizer_passes(plant):
@@ -136,8 +139,8 @@ def test_legacy_flag(plant):
 def test_normalizer(plant, kind):
     normalizing = plant.json("bpe", normalizer(kind))
     assert_finds(healthy("bpe"), normalizing, "normalizer-mismatch")
-    assert_finds(healthy("bpe", "gguf"), normalizing, "normalizer-mismatch", "warning", "runtime", fix=None)
-    assert_finds(normalizing, healthy("bpe", "gguf"), "normalizer-mismatch", "warning", "runtime", fix=None)
+    assert_finds(healthy("bpe", "gguf"), normalizing, "normalizer-mismatch", "note", "runtime", fix=None)
+    assert_finds(normalizing, healthy("bpe", "gguf"), "normalizer-mismatch", "note", "runtime", fix=None)
 
 
 @pytest.mark.parametrize("reference", FORMATS["unigram"])
@@ -157,7 +160,7 @@ def test_overlapping_added_tokens(plant):
         document["added_tokens"].append({**document["added_tokens"][-1], "id": 640, "content": ">>quoted<<"})
 
     source, converted = plant.json("bpe", add), plant.spliced("bpe", 640, None, (">>quoted<<", USER_DEFINED))
-    assert_finds(source, converted, "added-token-precedence", "warning", "runtime", fix=None)
+    assert_finds(source, converted, "added-token-precedence", "note", "runtime", fix=None)
 
 
 @pytest.mark.parametrize("pre", ["whitespace", "domyn-small", "soprano"])

@@ -50,4 +50,4 @@ def test_a_folder_is_told_that_no_name_fits(tmp_path):
 
     folder = copy_folder(FIXTURES / "bpe", tmp_path / "model", {"tokenizer.json": split_every_two_letters})
     [finding] = tokcheck.check(folder, select="pre-for-conversion").findings
-    assert (finding.severity, finding.blame, finding.evidence["exact"]) == ("warning", "runtime", False)
+    assert (finding.severity, finding.blame, finding.evidence["exact"]) == ("note", "runtime", False)

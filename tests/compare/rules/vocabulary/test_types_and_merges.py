@@ -42,7 +42,7 @@ def test_type_that_the_converter_gives_by_shape_passes(plant):
 
 def test_type_derived_from_the_name(plant):
     source, converted = (plant.renamed("bpe", form, {"Quixote": "</s>"}) for form in ("json", "gguf"))
-    assert proof_text(assert_finds(source, converted, "token-type-derived", "warning", "runtime", fix=None)) == "</s>"
+    assert proof_text(assert_finds(source, converted, "token-type-derived", "note", "runtime", fix=None)) == "</s>"
     assert_passes(converted, converted)
 
 
@@ -129,7 +129,7 @@ def test_cuts_with_the_same_score(plant):
 
     texts, runs = column("unigram", "tokens"), {"0": -1.1, "000": -2.3}
     source, converted = plant.model("unigram", tied), plant.gguf("unigram", scores=in_gguf)
-    assert_finds(source, converted, "score-tie", "warning", "runtime", fix=None, besides=["normalizer-mismatch"])
+    assert_finds(source, converted, "score-tie", "note", "runtime", fix=None)
 
 
 def test_the_probes_meet_no_tie_in_the_healthy_unigram_pair():

@@ -32,8 +32,9 @@ def byte_level_step_missing(model: Model) -> Iterator[Fault]:
     if "ByteLevel" not in types:
         seen = model.surface(model.encode("hello world") or ())
         if " world" not in seen:
-            message = f"the vocabulary is byte-level and the pipeline is not: `hello world` becomes {quote(seen)}"
-            yield Fault(message, model.locate("splitter"), help="restore the source's", subjects=["splitter"])
+            message = f"`hello world` becomes {quote(seen)}: the vocabulary is byte-level, and no ByteLevel step is run"
+            advice = "restore the source's pre-tokenizer and decoder with `tokcheck fix FILE --from SOURCE`"
+            yield Fault(message, model.locate("splitter"), help=advice, subjects=["splitter"])
 
 
 @rule(Stage.PIPELINE, needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
@@ -47,16 +48,21 @@ def split_unusual(model: Model) -> Iterator[Fault]:
     """
     if (tekken := model.artifact.parts.get("tekken.json")) and tekken.format is Format.TEKKEN:
         text = _first_difference(model, resolve(tekken))
-        unlike = text and f"tekken.json, such as {quote(text)}"
+        unlike = text and f"tekken.json, for example {quote(text)}"
     else:
         family = family_of(model.vocab)
         fit = fit_for(model) if family and family.pre else None
         unlike = f"the {family.name} family" if family and fit and family.pre not in fit.names else None
     if unlike:
-        advice = "`tokcheck compare SOURCE FOLDER` tells whether it was trained so"
+        advice = "run `tokcheck compare SOURCE FOLDER` to see whether the model was trained this way"
         location = model.locate("splitter")
         yield Fault(
-            f"text is split unlike in {unlike}", location, "warning", help=advice, subjects=["splitter"], is_guess=True
+            f"words may be cut unlike in training: text is split differently from {unlike}",
+            location,
+            "warning",
+            help=advice,
+            subjects=["splitter"],
+            is_guess=True,
         )
 
 
@@ -82,10 +88,11 @@ def space_prefix_unusual(model: Model) -> Iterator[Fault]:
     logged = model.artifact.logged
     if family and family.adds_space_prefix is (not adds) and not (logged and key in logged.unread):
         yield Fault(
-            f"{'a' if adds else 'no'} space is put before text, unlike in the {family.name} family",
+            f"the first word will get another id: {'a' if adds else 'no'} space is put before text, "
+            f"unlike in the {family.name} family",
             key,
             "warning" if logged or key in model.artifact.content.metadata else "error",
-            help=f"set it to {str(not adds).lower()}",
+            help=f"set {key} to {str(not adds).lower()}",
             subjects=["add_space_prefix"],
             edits=[Edit("add_space_prefix", not adds, safe=False)],
             is_guess=True,

@@ -30,7 +30,7 @@ class Fit(NamedTuple):
     @property
     def as_good(self) -> str:
         """The end of a message, naming the other names that do as well as the first."""
-        return f"; as good: {listing(self.names[1:], 3)}" if self.names[1:] else ""
+        return f"; {listing(self.names[1:], 3)} would do as well" if self.names[1:] else ""
 
 
 @memoized

@@ -18,14 +18,14 @@ from tokcheck.model.gguf import PRE_KEY
 from tokcheck.runtimes.llamacpp.runtime import RUNTIME
 from tokcheck.runtimes.runtime import Model
 
-_WITH_SOURCE = "`tokcheck compare SOURCE FILE` names the one that fits"
+_WITH_SOURCE = "run `tokcheck compare SOURCE FILE` to find the name that fits"
 
 
 def _guess(model: Model) -> tuple[str, list[Edit]]:
     family = family_of(model.vocab, model.artifact.logged)
     if family is None or family.pre is None:
         return _WITH_SOURCE, []
-    advice = f"this is the {family.name} vocabulary, whose name is {family.pre}; {_WITH_SOURCE}"
+    advice = f"set it to {family.pre}, as usual for the {family.name} vocabulary, or {_WITH_SOURCE}"
     return advice, [Edit("pre", family.pre, safe=False)]
 
 
@@ -39,7 +39,8 @@ def pre_missing(model: Model) -> Iterator[Fault]:
     """
     if not model.pipeline.pre and PRE_KEY not in {r.location for r in model.refusals}:
         advice, edits = _guess(model)
-        yield Fault("the pre-tokenizer name is missing", PRE_KEY, help=advice, subjects=["pre"], edits=edits)
+        message = "numbers and code will be split unlike in training: the pre-tokenizer name is missing"
+        yield Fault(message, PRE_KEY, help=advice, subjects=["pre"], edits=edits)
 
 
 @rule(Stage.PIPELINE, needs=[needs.GGUF], reads="keys")
@@ -53,9 +54,13 @@ def pre_unknown(model: Model) -> Iterator[Fault]:
     if any(refusal.cause == "unknown-pre" for refusal in model.refusals):
         pre = model.pipeline.pre or ""
         close = difflib.get_close_matches(pre, PRE_TOKENIZERS, 1, 0.85)
-        advice, edits = (f"did you mean {close[0]}?", [Edit("pre", close[0], safe=False)]) if close else _guess(model)
+        advice, edits = (
+            (f"set it to {close[0]}, the nearest known name", [Edit("pre", close[0], safe=False)])
+            if close
+            else _guess(model)
+        )
         yield Fault(
-            f"{RUNTIME} refuses the pre-tokenizer name {quote(pre)}",
+            f"{RUNTIME} will not load it: the pre-tokenizer name {quote(pre)} is unknown",
             PRE_KEY,
             help=advice,
             notes=["the name may just be newer than tokcheck; `--engine llama.cpp` asks the installed library"],
@@ -81,8 +86,8 @@ def pre_unusual(model: Model) -> Iterator[Fault]:
     if pre == "default" or (usual and PRE_TOKENIZERS[usual].behaviour != PRE_TOKENIZERS[pre].behaviour):
         advice, edits = _guess(model)
         yield Fault(
-            f"the pre-tokenizer name is {quote(pre)}, which "
-            + (f"splits unlike the usual `{usual}`" if usual else "converters write when they know no better"),
+            f"text is probably split unlike in training: the pre-tokenizer name is {quote(pre)}, "
+            + (f"and this vocabulary usually has `{usual}`" if usual else "which converters write as a last resort"),
             PRE_KEY,
             "error" if usual and pre == "default" else "warning",
             help=advice,
@@ -107,7 +112,7 @@ def pre_recent(model: Model) -> Iterator[Fault]:
     # Prefer a name that also decodes alike and has the same defaults.
     older = min(alike, key=lambda name: PRE_TOKENIZERS[name] != replace(found, in_old_builds=True), default=None)
     yield Fault(
-        f"llama.cpp build {OLD_BUILD} and older refuse the name `{model.pipeline.pre}`",
+        f"llama.cpp build {OLD_BUILD} and older will not load it: they lack the name `{model.pipeline.pre}`",
         PRE_KEY,
         "warning" if older else "note",
         help=f"set it to the older name `{older}`, which splits alike" if older else "",
@@ -130,11 +135,14 @@ def pre_for_conversion(model: Model) -> Iterator[Fault]:
     evidence = {"fits": list(fit.names), "exact": not fit.failures}
     location = model.locate("splitter")
     if not fit.failures:
-        yield Fault(f"as a GGUF this needs pre = {fit.names[0]}{fit.as_good}", location, "note", evidence=evidence)
+        yield Fault(
+            f"a GGUF of this model needs pre = {fit.names[0]}{fit.as_good}", location, "note", evidence=evidence
+        )
         return
     shortest = quote(min(fit.failures, key=len))
     yield Fault(
-        f"no pre-tokenizer name of llama.cpp splits exactly like this; the nearest is `{fit.names[0]}`",
+        "a GGUF of this model will split some texts differently: no pre-tokenizer of llama.cpp fits exactly, "
+        f"and the nearest is `{fit.names[0]}`",
         location,
         "warning",
         "runtime",

@@ -73,14 +73,17 @@ def _rewritten(comparison: Comparison, edited: Model | None = None) -> list[str]
 def _normalizer_fault(comparison: Comparison, shown: list[str], edits: list[Edit]) -> Fault:
     reference, candidate = comparison.reference, comparison.repaired
     is_fault = bool(edits) or comparison.same_library
+    found, expected = _normalizer_name(candidate), _normalizer_name(reference)
+    names = [f"the normalizer is {found} here, and {expected} in the reference"] if found != expected else []
     return Fault(
-        "characters are normalized differently from the reference",
+        "some characters get other ids: they are normalized differently from the reference",
         candidate.locate("normalizer"),
         "error" if is_fault else "warning",
         "candidate" if is_fault else "runtime",
-        help="copy the reference's normalizer" if is_fault else "no setting does this; normalize text before encoding",
-        notes=described(reference, candidate, candidate.keys.get("normalizer", ""))
-        or [f"normalizer here: {_normalizer_name(candidate)}; in the reference: {_normalizer_name(reference)}"],
+        help="copy the reference's normalizer"
+        if is_fault
+        else "normalize text as the reference does, before encoding it",
+        notes=described(reference, candidate, candidate.keys.get("normalizer", "")) or names,
         evidence={"probes": len(shown)},
         subjects=["normalizer" if is_fault else "normalizer limit"],
         edits=edits,
@@ -101,7 +104,7 @@ def _normalized(comparison: Comparison, text: str) -> list[str]:
 
 @rule(Stage.PIPELINE)
 def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
-    """The same added tokens are cut out of a text in another way.
+    """Both sides have the same added tokens, and find them at different places in a text.
 
     Harm: small. It needs a text in which added tokens overlap, or hold spaces.
     Example: llama.cpp takes the longest token anywhere in the text first, and `tokenizers` the leftmost.
@@ -114,7 +117,7 @@ def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
     if shown := [text for text, (one, other) in cuts.items() if one != other]:
         without = workarounds.without_tokens(reference, whole)
         yield Fault(
-            "added tokens are cut out of some texts in other places than by the reference",
+            "some texts get other ids: the two libraries look for added tokens in different ways",
             candidate.locate("kinds"),
             "warning",
             "runtime",
@@ -142,7 +145,7 @@ def score_tie(comparison: Comparison) -> Iterator[Fault]:
         return
     if shown := [text for text in comparison.differing() if _is_tie(comparison, text)]:
         yield Fault(
-            "of two cuts with the same score, the reference takes the other",
+            "a few texts get other ids: where two ways to cut a word score the same, the libraries choose differently",
             comparison.candidate.locate("scores"),
             "warning",
             "runtime",
@@ -177,8 +180,8 @@ def split_approximated(comparison: Comparison) -> Iterator[Fault]:
         return
     if shown := comparison.differing():
         yield Fault(
-            f"no pre-tokenizer name splits exactly as the reference: {len(shown):,} of "
-            f"{count(comparison.probe_count, 'probe')} differ",
+            f"{len(shown):,} of {count(comparison.probe_count, 'probe')} get other ids: "
+            "no pre-tokenizer of llama.cpp splits text exactly as the other side does",
             comparison.candidate.locate("splitter"),
             "warning",
             "runtime",

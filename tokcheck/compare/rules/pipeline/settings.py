@@ -79,7 +79,7 @@ def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
     """
     if shown := comparison.differing():
         yield Fault(
-            f"the ids differ on {count(shown, 'probe')}, for a reason that no rule explains",
+            f"the ids differ on {count(shown, 'probe')}, and tokcheck cannot tell why",
             comparison.candidate.locate("tokens"),
             help="convert again, or write the reference's tokenizer with `tokcheck export SOURCE --to FORMAT -o OUT`",
             subjects=["unexplained"],
@@ -107,7 +107,7 @@ def length_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
             f"texts are {'cut' if key == 'truncation' else 'padded'} differently: {found[0]}",
             _location(comparison, found[0]),
             "note" if is_judged_alone and found[0].expected in (None, ABSENT) else "warning",
-            help="copy the reference's setting, unless it was changed on purpose",
+            help=f"copy the reference's `{key}`, unless it was changed on purpose",
             subjects=[f"{key} setting"],
             edits=[replace(edit, safe=False) for edit in _copying(comparison, found[0])],
             verdict="equivalent",
@@ -146,7 +146,9 @@ def tokenizer_field_differs(comparison: Comparison) -> Iterator[Fault]:
             verdict="equivalent",
         )
     if rest := [difference for difference in differences if not _unseen_effect(difference)]:
-        effect = "with no effect on the ids of any probe" if comparison.can_encode else "and no probe could be tried"
+        effect = (
+            "with no effect on the ids of any probe" if comparison.can_encode else "and the effect could not be tested"
+        )
         yield Fault(
             f"the tokenizer differs in {count(rest, 'more field')}, {effect}",
             _location(comparison, rest[0]),

@@ -18,7 +18,6 @@ from tokcheck.model.vocab import Matching
 from tokcheck.runtimes.runtime import Model
 
 _WORDS = ("Hello", "a", "This")
-_NO_SETTING = "no setting matches the reference here; the effect is usually small"
 
 
 def _differ_in_spaces(one: str, other: str) -> bool:
@@ -37,15 +36,17 @@ def _extra_spaces(comparison: Comparison, texts: Sequence[str]) -> tuple[list[st
     return shown, bool(shown) and surfaces[shown[0]][1].count(" ") > surfaces[shown[0]][0].count(" ")
 
 
-def _by_which_side(is_candidate: bool) -> str:
-    return "here, and not by the reference" if is_candidate else "by the reference, and not here"
+def who_puts(space: str, is_candidate: bool) -> str:
+    """Says that only one side adds a space. `space` says which space, and where."""
+    one, other = ("this model", "the reference") if is_candidate else ("the reference", "this model")
+    return f"{one} puts {space}, and {other} does not"
 
 
 @rule(Stage.PIPELINE)
 def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a space before the text and the other does not.
 
-    Harm: the first word of every prompt, and of every turn, becomes its other leading-space variant.
+    Harm: the first word of every prompt, and of every turn, gains or loses a leading space, and so gets another id.
     Example: Gemma without `add_space_prefix = false`, so that `user` becomes `▁user`.
     Fix: set the reference's value (safe).
     """
@@ -59,12 +60,14 @@ def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if not edits and _is_caused_by_normalizer(comparison, shown):
         return
     is_limit = not edits and candidate.traits.has_fixed_pipelines
+    by_hand = "" if adds else "start each prompt with a space"
     yield Fault(
-        f"a space is put before the text {_by_which_side(adds)}",
+        f"the first word gets another id: {who_puts('a space before the text', adds)}",
         candidate.locate("add_space_prefix"),
         "warning" if is_limit else "error",
         "runtime" if is_limit else "candidate",
-        help=_NO_SETTING if is_limit else f"turn the space prefix {'off' if adds else 'on'}",
+        help=by_hand if is_limit else f"turn the space prefix {'off' if adds else 'on'}",
+        has_remedy=is_limit and bool(by_hand),
         evidence={"reference": not adds, "candidate": adds},
         subjects=["add_space_prefix"],
         edits=edits,
@@ -86,7 +89,7 @@ def _scheme_faults(
         candidate.locate("prefix_scheme"),
         "error" if is_fault else "warning",
         "candidate" if is_fault else "runtime",
-        help="use the reference's prepend_scheme and `legacy` value" if is_fault else _NO_SETTING,
+        help="use the reference's prepend_scheme and `legacy` value" if is_fault else "",
         evidence={"reference": reference.pipeline.prefix_scheme, "candidate": candidate.pipeline.prefix_scheme},
         subjects=["prefix_scheme"],
         edits=edits if is_fault else [],
@@ -106,7 +109,7 @@ def token_matching_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Harm: white space beside the token is kept on one side and dropped on the other, or the token is not recognised.
     A GGUF cannot store these flags, so losing them is a limit of llama.cpp, which strips only for a few model names.
     Example: RoBERTa's `<mask>` swallows the space before it.
-    Fix: copy the flags (safe). In a GGUF, only `general.name` has a say.
+    Fix: copy the flags (safe). In a GGUF, only a change of `general.name` can help.
     """
     reference, candidate = comparison.reference, comparison.repaired
     if not (reference.parses_specials and candidate.parses_specials):
@@ -122,7 +125,7 @@ def token_matching_mismatch(comparison: Comparison) -> Iterator[Fault]:
     ids = [i for i in ids if sorts[i] in harmful]
     edits = _flag_edits(comparison, ids, shown)
     yield Fault(
-        f"{count(ids, 'added token')} matched with other flags than in the reference",
+        f"text beside {count(ids, 'added token')} gets other ids: the flags differ from the reference's",
         candidate.locate("matching"),
         "error" if edits else "warning",
         "candidate" if edits else "runtime",
@@ -170,10 +173,10 @@ def _flag_edits(comparison: Comparison, ids: list[int], shown: list[str]) -> lis
 
 def _flag_help(edits: Sequence[Edit]) -> str:
     if not edits:
-        return "llama.cpp has no keys for these flags"
+        return ""
     if edits[0].setting == "matching":
         return "copy the reference's flags"
-    return f"llama.cpp strips white space by the model's name; set general.name to {quote(edits[0].value.value)}"
+    return f"set general.name to {quote(edits[0].value.value)}, since llama.cpp strips white space by the model's name"
 
 
 def _named(flags: Matching) -> str:
@@ -184,7 +187,7 @@ def _named(flags: Matching) -> str:
 def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a space after each special token and the other does not.
 
-    Harm: the first word of every turn becomes its other leading-space variant. llama.cpp always adds this space when
+    Harm: the first word of every turn gains or loses a leading space. llama.cpp always adds this space when
     it adds one at the start, so against a non-legacy Llama tokenizer it is a limit of the runtime.
     Example: `prepend_scheme` changed from `first` to `always` when a tokenizer was saved again.
     Fix: copy the reference's scheme (safe), where the format has one.
@@ -198,7 +201,7 @@ def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     texts = [text for text in texts if not comparison.differing([text[:-1].removesuffix("\n")])]
     shown, adds = _extra_spaces(comparison, texts)
     if shown:
-        message = f"a space is put after special tokens {_by_which_side(adds)}"
+        message = f"the word after a special token gets another id: {who_puts('a space there', adds)}"
         yield from _scheme_faults(comparison, message, shown, workarounds.cut_after_tokens(reference))
 
 
@@ -212,7 +215,7 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
     """
     shown, adds = _extra_spaces(comparison, [f" {word}" for word in _WORDS])
     if shown:
-        message = f"a second `▁` is put before text that starts with a space {_by_which_side(adds)}"
+        message = f"text that starts with a space gets other ids: {who_puts('a second `▁` before it', adds)}"
         yield from _scheme_faults(comparison, message, shown, workarounds.without_leading_spaces(comparison.reference))
 
 

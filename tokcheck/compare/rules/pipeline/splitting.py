@@ -55,9 +55,14 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
 def _by_name_alone(reference: Model, candidate: Model) -> Iterator[Fault]:
     """For a candidate without tables, such as a load log: tries its `pre` name on the reference's tables."""
     if not (is_byte_level_json(reference) or needs_pre(reference)) or not (fit := fit_for(reference)):
-        raise UncheckedError("the reference is not a byte-level BPE")
+        raise UncheckedError(
+            "without its tokens, the pre-tokenizer name can be tried only on a byte-level BPE reference"
+        )
     if (pre := candidate.pipeline.pre) not in fit.names and not fit.failures:
-        message = f"the pre-tokenizer name is {quote(pre) if pre else 'missing'}; `{fit.names[0]}` fits the reference"
+        message = (
+            f"text will be split differently: the pre-tokenizer name is {quote(pre) if pre else 'missing'}, "
+            f"and `{fit.names[0]}` fits the reference"
+        )
         edits = [Edit("pre", fit.names[0])]
         yield Fault(message, candidate.locate("pre"), help=f"set it to {fit.names[0]}", subjects=["pre"], edits=edits)
 
@@ -90,17 +95,19 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     comparison.add_probes(texts if fit.failures else wrong)
     if pre in PRE_TOKENIZERS and fit.failures and not _is_clearly_better(fit, len(comparison.differing(texts))):
         return
-    state = "is missing" if not pre else f"is {quote(pre)}, which " + ("splits differently" if wrong else "is unknown")
+    is_unknown = bool(pre) and pre not in PRE_TOKENIZERS
+    effect = "llama.cpp will not load it" if is_unknown else "text will be split differently"
+    state = f"{quote(pre or '')} is unknown" if is_unknown else f"is {quote(pre) if pre else 'missing'}"
     score = f"all but {len(fit.failures):,}" if fit.failures else "all"
     is_inherited = comparison.same_library and not pre and not reference.pipeline.pre
     if not is_inherited:
         yield Fault(
-            f"the pre-tokenizer name {state}; `{fit.names[0]}` {'comes closest to' if fit.failures else 'fits'} "
-            "the reference",
+            f"{effect}: the pre-tokenizer name {state}, and `{fit.names[0]}` "
+            f"{'comes closest to' if fit.failures else 'fits'} the reference",
             candidate.locate("pre"),
             help=f"set it to {fit.names[0]}",
             notes=[
-                *(["a newer llama.cpp than ours may know this name"] if pre and pre not in PRE_TOKENIZERS else []),
+                *(["a llama.cpp that is newer than tokcheck may know this name"] if is_unknown else []),
                 f"{fit.names[0]} matches {score} of {count(fit.probes, 'probe')}{fit.as_good}",
             ],
             evidence={"candidate": pre, "fits": list(fit.names), "exact": not fit.failures},
@@ -123,9 +130,10 @@ def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     expected = reference.pipeline.ignore_merges
     if candidate.traits.stores_pipeline and expected != candidate.pipeline.ignore_merges:
         yield Fault(
-            f"ignore_merges is {'off' if expected else 'on'} here and {'on' if expected else 'off'} in the reference",
+            f"some words can get other ids: ignore_merges is {'off' if expected else 'on'} here, "
+            f"and {'on' if expected else 'off'} in the reference",
             candidate.locate("ignore_merges"),
-            help=f"set it to {str(expected).lower()}",
+            help=f"set ignore_merges to {str(expected).lower()}",
             subjects=["ignore_merges"],
             edits=[Edit("ignore_merges", expected)],
             probes=unmerged_words(candidate.vocab),
@@ -144,7 +152,8 @@ def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.repaired
     if not candidate.traits.stores_pipeline or reference.pipeline.splitter == candidate.pipeline.splitter:
         return
-    message, location = "text is split into words differently from the reference", candidate.locate("splitter")
+    message = "some texts can get other ids: they are split into words differently from the reference"
+    location = candidate.locate("splitter")
     if comparison.same_library and reference.pipeline.prefix_scheme == candidate.pipeline.prefix_scheme:
         patterns = reference.pipeline.patterns, candidate.pipeline.patterns
         shown = {"here": " then ".join(patterns[1]), "reference": " then ".join(patterns[0])}

@@ -39,15 +39,19 @@ def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
         raise UncheckedError(model.lacks_tensors)
     is_exact = model.traits.fills_every_row
     if (rows := model.embedding_rows) is None:
-        raise UncheckedError(f"no {EMBEDDING} was found" if is_exact else "no weights, and no vocab_size")
+        raise UncheckedError(
+            f"the file has no {EMBEDDING}" if is_exact else "the folder has neither weights nor a vocab_size"
+        )
     yield from _not_one_token_a_row(model, rows) if is_exact else _too_few_rows(model, rows)
 
 
 def _rows_fault(model: Model, rows: Setting[int], severity: Severity, advice: str, edits: list[Edit]) -> Fault:
     size = len(model.vocab)
     surplus = range(rows.value, size)
+    is_refused = model.traits.fills_every_row
+    effect = f"{model.runtime.library} will not load it" if is_refused else "some tokens will crash the model"
     return Fault(
-        f"{count(size, 'token')} for {count(rows.value, 'embedding row')}",
+        f"{effect}: it has {count(size, 'token')} for {count(rows.value, 'embedding row')}",
         rows.location,
         severity,
         help=advice,
@@ -65,7 +69,8 @@ def _not_one_token_a_row(model: Model, rows: Setting[int]) -> Iterator[Fault]:
         is_credible = rows.value <= 2 * size  # a damaged header can claim any number of rows
         can_edit = is_credible and not any(_is_token_used(model, i) for i in range(rows.value, size))
         edits = [Edit("tokens", TableChange({}, rows.value), safe=is_filler)] if can_edit else []
-        yield _rows_fault(model, rows, "error", f"{model.runtime.library} needs exactly one token a row", edits)
+        advice = "pad or cut the token list" if can_edit else "resize the source's embedding and convert again"
+        yield _rows_fault(model, rows, "error", f"{advice}, so that each row has exactly one token", edits)
 
 
 def _is_token_used(model: Model, token_id: int) -> bool:
@@ -83,9 +88,11 @@ def _too_few_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
         advice = "resize the embedding and vocab_size, or remove the tokens"
         yield _rows_fault(model, rows, "warning" if is_nested and rows == declared else "error", advice, [])
     elif declared and declared.value != rows.value and not is_nested:
-        message = f"{key} is {declared.value:,}, and the embedding has {count(rows.value, 'row')}"
+        message = (
+            f"the model will not load: {key} is {declared.value:,}, and the embedding has {count(rows.value, 'row')}"
+        )
         edits = [Edit("key", rows.value, declared.location.edit_key)]
-        yield Fault(message, declared.location, help=f"set it to {rows.value}", subjects=["rows"], edits=edits)
+        yield Fault(message, declared.location, help=f"set {key} to {rows.value}", subjects=["rows"], edits=edits)
 
 
 def _is_role_used(model: Model, role: str) -> bool:
@@ -113,7 +120,7 @@ def _gguf_ids(model: Model) -> Iterator[Fault]:
         if size and token_id is not None and not model.vocab.has(token_id):
             is_unset = token_id in _NO_TOKEN and role != "eos"
             yield Fault(
-                f"the {role} id is {token_id}, and there are {count(size, 'token')}",
+                f"llama.cpp will ignore the {role} token: id {token_id} is not among the {count(size, 'token')}",
                 key,
                 "note" if is_unset else "error" if _is_role_used(model, role) else "warning",
                 notes=[f"llama.cpp uses {model.describe(model.id_of(role))} instead"],
@@ -137,7 +144,7 @@ def _pad_beyond_embedding(model: Model) -> Iterator[Fault]:
     is_beside_size = pad.key.rpartition(".")[0] == size.location.key.rpartition(".")[0]
     if is_beside_size and kind.value in config_facts()["pad_in_embedding"]:
         yield Fault(
-            f"the model does not load: the pad id is {pad.value}, and the embedding has {count(size.value, 'row')}",
+            f"the model will not load: it pads with id {pad.value}, and the embedding has {count(size.value, 'row')}",
             pad.location,
             help="set pad_token_id to a token that has a row, or resize the embedding",
             notes=["torch says `Padding_idx must be within num_embeddings`"],
@@ -155,7 +162,9 @@ def _config_ids(model: Model) -> Iterator[Fault]:
         for claim in found:
             if outside := [i for i in claim.value if not model.vocab.has(i) and i not in _NO_TOKEN]:
                 never_stops = role == "eos" and claim is found[0] and len(outside) == len(claim.value)
-                message = f"the {role} id is {listing(map(str, outside))}, and there are {count(size, 'token')}"
+                effect = "replies will never stop" if never_stops else f"the {role} token cannot be used"
+                ids = listing(f"id {i}" for i in outside)
+                message = f"{effect}: {role} is set to {ids}, outside the vocabulary's {count(size, 'token')}"
                 severity: Severity = "error" if never_stops else "warning"
                 advice = "set the id of the intended token"
                 yield Fault(message, claim.location, severity, help=advice, subjects=[role], assumes_complete=True)
@@ -175,10 +184,11 @@ def id_on_placeholder(model: Model) -> Iterator[Fault]:
     lost = {role: i for role, i in ids.items() if i is not None and vocab.has(i) and vocab.is_placeholder(i)}
     if lost:
         yield Fault(
-            "special ids point at filler: " + listing(f"{role} is {model.describe(i)}" for role, i in lost.items()),
+            "special tokens were replaced by filler, so prompts cannot use them: "
+            + listing(f"{role} is {model.describe(i)}" for role, i in lost.items()),
             model.ids[next(iter(lost))].location,
             "error" if any(_is_role_used(model, role) for role in lost) else "warning",
-            help="`tokcheck fix FILE --from SOURCE` restores the tokens",
+            help="restore the tokens with `tokcheck fix FILE --from SOURCE`",
             subjects=[*lost, *lost.values()],
             assumes_complete=True,
         )

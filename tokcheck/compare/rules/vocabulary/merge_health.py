@@ -13,7 +13,7 @@ from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.encoding.merging import merged_texts
 from tokcheck.runtimes.runtime import Model
 
-_FROM_SOURCE = "`tokcheck fix FILE --from SOURCE` restores them"
+_FROM_SOURCE = "restore the source's tokens and merges with `tokcheck fix FILE --from SOURCE`"
 # A sound vocabulary may have a few tokens that no merge makes, such as words added by hand.
 _SUSPECT_SHARE = 0.004
 _BROKEN_SHARE = 0.25
@@ -69,13 +69,13 @@ def merges_missing(model: Model) -> Iterator[Fault]:
     if is_absent or (
         model.vocab.merges is not None and len(_unreachable_ids(model)) > len(model.vocab) * _BROKEN_SHARE
     ):
-        effect = f"{model.runtime.library} refuses it" if is_absent else "no word is ever joined"
-        yield Fault(f"this BPE tokenizer has no merges, so {effect}", location, help=_FROM_SOURCE, subjects=["merges"])
+        effect = f"{model.runtime.library} will not load it" if is_absent else "text will fall into single characters"
+        yield Fault(f"{effect}: this BPE tokenizer has no merges", location, help=_FROM_SOURCE, subjects=["merges"])
 
 
 @rule(Stage.TYPES)
 def merges_dangling(model: Model) -> Iterator[Fault]:
-    """A merge joins or makes a text that is no token.
+    """A part or the result of a merge is not in the vocabulary.
 
     Harm: `tokenizers` refuses the file. llama.cpp applies the merge, finds no token, and falls back to single bytes
     or drops the text; a merge that it can never apply is a warning.
@@ -85,11 +85,13 @@ def merges_dangling(model: Model) -> Iterator[Fault]:
     if not _is_bpe(model) or not (merges := _dangling(model)):
         return
     is_unchecked, dropped = not model.traits.checks_merges, set(merges)
+    effect = "text can be dropped or cut wrongly" if is_unchecked else "the tokenizer will not load"
     yield Fault(
-        f"{count(merges, 'merge')} with a part or a result that is no token: {listing(map(quote, merges))}",
+        f"{effect}: the vocabulary lacks a part or the result of {count(merges, 'merge')} "
+        f"({listing(map(quote, merges))})",
         model.locate("merges"),
         "error" if not is_unchecked or any(_has_halves(model, merge) for merge in merges) else "warning",
-        help=f"tokens or merges were changed; {_FROM_SOURCE}",
+        help=_FROM_SOURCE,
         evidence={"count": len(merges), "samples": merges[:4]},
         subjects=["merges"] if is_unchecked else ["merges", "loading"],
         edits=[Edit("merges", [merge for merge in model.vocab.merges or () if merge not in dropped], safe=False)],
@@ -107,7 +109,7 @@ def _unreachable_ids(model: Model) -> list[int]:
 
 @rule(Stage.PIPELINE)
 def tokens_unreachable(model: Model) -> Iterator[Fault]:
-    """Many ordinary tokens are made by no merge.
+    """Many ordinary tokens are not the result of any merge.
 
     Harm: their words fall into smaller pieces than in training. A model may have been trained so, which makes this a
     warning, unless a GGUF has lost a quarter of its tokens.
@@ -122,10 +124,11 @@ def tokens_unreachable(model: Model) -> Iterator[Fault]:
     # Looking whole words up first reaches a few such tokens, but cannot stand in for the merges.
     if len(ids) >= _FEWEST_SUSPECT and share > (_BROKEN_SHARE if model.pipeline.ignore_merges else _SUSPECT_SHARE):
         yield Fault(
-            f"no merge makes {count(ids, 'token')}: {listing(map(model.describe, ids), 3)}",
+            f"words will fall into smaller pieces: no merge makes {count(ids, 'token')}, "
+            f"such as {listing(map(model.describe, ids), 3)}",
             model.locate("merges"),
             "error" if share > _BROKEN_SHARE and model.traits.has_fixed_pipelines else "warning",
-            help="merges may be lost, or the source may set `ignore_merges`; `tokcheck compare SOURCE FILE` tells",
+            help="run `tokcheck compare SOURCE FILE` to see whether merges or `ignore_merges` were lost",
             evidence={"count": len(ids)},
             subjects=["merges", "pre"],
             is_guess=True,

@@ -63,9 +63,9 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
         # Outside tokenizer.json, a vocabulary that writes spaces as `▁` is merged by score.
         by_score = expected == "bpe" and reference.vocab.spelling is Spelling.METASPACE and not comparison.same_library
         is_byte_level = relabelled and reference.vocab.spelling is Spelling.BYTE_LEVEL
-        label = ": the vocabulary is byte-level BPE, so the tokenizer model should be `gpt2`"
+        label = "; for byte-level BPE, the tokenizer model should be `gpt2`"
         yield Fault(
-            f"the tokenizer runs as {found}, and the reference as {expected}"
+            f"words can be cut differently: the tokenizer runs as {found}, and the reference as {expected}"
             + label * (is_byte_level and candidate.traits.has_fixed_pipelines),
             candidate.locate("algorithm"),
             help="name the reference's algorithm with `tokcheck fix FILE --from SOURCE`",
@@ -79,9 +79,9 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
     elif is_mislabelled and candidate.vocab.scores:
         yield Fault(
-            "a SentencePiece vocabulary is labelled as byte-level BPE",
+            "spaces will be encoded wrongly: a SentencePiece vocabulary is labelled as byte-level BPE",
             candidate.locate("algorithm"),
-            help="set it to llama",
+            help="set the tokenizer model to `llama`",
             subjects=["algorithm"],
             edits=[Edit("algorithm", "spm")],
             rewrite=replacing_tokenizer(comparison),
@@ -89,7 +89,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
     elif is_mislabelled and spellings == (Spelling.METASPACE, Spelling.BYTE_LEVEL):
         yield Fault(
-            "a SentencePiece vocabulary is labelled as byte-level BPE, and has no scores",
+            "spaces can be encoded wrongly: a SentencePiece vocabulary without scores is labelled as byte-level BPE",
             candidate.locate("algorithm"),
             help="replace the tokenizer with `tokcheck fix FILE --from SOURCE`",
             subjects=["algorithm"],
@@ -120,7 +120,7 @@ def merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     ids = merge_order.products(comparison.reference.vocab, [*lost, *added])
     changes = [f"{count(merges, 'merge')} {verb}" for merges, verb in ((lost, "lost"), (added, "added")) if merges]
     yield Fault(
-        f"{' and '.join(changes)}: {listing(map(quote, lost or added), 3)}",
+        f"words can be cut differently: {' and '.join(changes)} ({listing(map(quote, lost or added), 3)})",
         candidate.locate("merges"),
         help="copy the reference's merges",
         notes=[f"{len(found):,} merges here, {len(expected):,} in the reference"],
@@ -153,7 +153,8 @@ def merges_reordered(comparison: Comparison) -> Iterator[Fault]:
     if distances:
         furthest = sorted(distances, key=distances.__getitem__, reverse=True)
         yield Fault(
-            f"{count(distances, 'merge')} in another position: {listing(map(quote, furthest[:3]))}",
+            f"words can be cut differently: {count(distances, 'merge')} changed places "
+            f"({listing(map(quote, furthest[:3]))})",
             candidate.locate("merges"),
             help="copy the reference's merges",
             evidence={"count": len(distances), "samples": furthest[:4]},
@@ -191,11 +192,14 @@ def scores_mismatch(comparison: Comparison) -> Iterator[Fault]:
         return
     is_flat = len({found[i] for i in candidate.vocab.ids_of(Kind.NORMAL)}) == 1
     restored = [expected[i] if i < size and kinds[i] == Kind.NORMAL else score for i, score in enumerate(found)]
+    cause = f"every token has the score {found[changed[0]]:g}" if is_flat else f"{count(changed, 'score')} changed"
     yield Fault(
-        f"every token has the score {found[changed[0]]:g}" if is_flat else f"{count(changed, 'score')} changed",
+        f"words can be cut differently: {cause}",
         candidate.locate("scores"),
         help="restore the reference's scores",
-        notes=[f"{candidate.describe(i)}: {found[i]:g} here, {expected[i]:g} by the reference" for i in changed[:3]],
+        notes=[
+            f"{candidate.describe(i)} scores {found[i]:g} here, {expected[i]:g} in the reference" for i in changed[:3]
+        ],
         evidence={"count": len(changed), "flattened": is_flat},
         subjects=[*changed, "scores"],
         edits=[Edit("scores", restored)],

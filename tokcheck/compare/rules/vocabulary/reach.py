@@ -83,7 +83,7 @@ def _lost(model: Model, folding: _Folding | None) -> tuple[dict[int, str], float
 
 @rule(Stage.PIPELINE, needs=[needs.encoder])
 def words_unreachable(model: Model) -> Iterator[Fault]:
-    """Many tokens that are plain words are not produced by their own text.
+    """Many words have a token of their own, and encoding the word does not give it.
 
     Harm: text is cut into other pieces than in training. If only a part of the words is lost, this is a warning.
     Example: a Unigram table run as BPE, or a Metaspace step with another character than the tokens' `▁`.
@@ -93,11 +93,14 @@ def words_unreachable(model: Model) -> Iterator[Fault]:
     cause = _wrong_algorithm(model) if share >= 0.15 else None
     if not cause and share < 0.5:
         return
-    reason, advice = cause or _wrong_space(model) or ("", "`tokcheck compare SOURCE MODEL` finds what was changed")
+    reason, advice = (
+        cause or _wrong_space(model) or ("", "run `tokcheck compare SOURCE MODEL` to find what was changed")
+    )
     token_id, word = next(iter(lost.items()))
     pieces = " ".join(quote(model.text_of(i)) for i in _encode_words(model, [word])[0][:8])
     yield Fault(
-        f"about {share:.0%} of the tokens that are words are never produced" + (reason and f", because {reason}"),
+        f"words will be cut wrongly: about {share:.0%} of the whole-word tokens are never produced"
+        + (reason and f", because {reason}"),
         model.locate("algorithm" if cause else "splitter"),
         "error" if share >= _NEARLY_ALL else "warning",
         help=advice,
@@ -137,7 +140,10 @@ def _wrong_space(model: Model) -> tuple[str, str] | None:
             written = str(step.get("content"))
     if written == "▁":
         return None
-    return f"the pipeline writes a space as {quote(written)}, and the tokens as `▁`", "have it write `▁` (U+2581)"
+    return (
+        f"the pipeline writes a space as {quote(written)}, and the tokens as `▁`",
+        "make the Metaspace or Replace step write `▁` (U+2581)",
+    )
 
 
 @rule(Stage.PIPELINE, needs=[needs.encoder])
@@ -172,7 +178,7 @@ def normalizer_hides_tokens(model: Model) -> Iterator[Fault]:
 
 @rule(Stage.PIPELINE, needs=[needs.encoder])
 def normalizer_step_missing(model: Model) -> Iterator[Fault]:
-    """The vocabulary has no capitals, or no accents either, and text keeps them.
+    """The vocabulary has no capitals or no accents, and the normalizer does not remove them from text.
 
     Harm: such words become the unknown token. The model may have been trained so, and that makes this a warning.
     Example: `do_lower_case: false` over the vocabulary of an uncased BERT.

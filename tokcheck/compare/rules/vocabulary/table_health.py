@@ -21,7 +21,7 @@ _UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
 _EVERYDAY_BYTES = frozenset(b"\t\n").union(range(0x20, 0x7F))
 _IS_NORMAL = bytes(kind == Kind.NORMAL for kind in range(256))
 _FILLER_SCORE = -1000.0
-_RESTORE_SCORES = "convert again with tokenizer.model in the folder, or `tokcheck fix FILE --from SOURCE`"
+_RESTORE_SCORES = "convert again with tokenizer.model in the folder, or run `tokcheck fix FILE --from SOURCE`"
 _ANY_CASE_BYTE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 _WORDS = re.compile(r"[▁Ġ ]?[^\W\d_]{2,}(?:[ ▁'-][^\W\d_]+)*")
 
@@ -49,12 +49,15 @@ def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
     # llama.cpp reads the two digits, and nothing after them.
     kinds |= {i: Kind.NORMAL for i in vocab.ids_of(Kind.BYTE) if not _ANY_CASE_BYTE.fullmatch(vocab.texts[i][:5] + ">")}
     if kinds:
-        cause = "bytes are printed as text, or text as bytes" if is_stored else "byte_fallback is off"
+        tokens = f"{count(kinds, 'token')}, such as {listing(map(model.describe, kinds), 2)}"
+        advice = "give the byte type to the tokens spelled <0xNN>, and to no others"
         yield Fault(
-            f"wrong type for {count(kinds, 'token')}, {listing(map(model.describe, kinds), 2)}: {cause}",
+            f"replies will be garbled: the byte type is wrong for {tokens}"
+            if is_stored
+            else f"rare characters will be lost: byte_fallback is off, which disables {tokens}",
             model.locate("kinds"),
             "error" if is_stored else "warning",
-            help="give the byte type to the tokens spelled <0xNN>, and to no others",
+            help=advice if is_stored else "set `byte_fallback` to true, unless the model was trained without it",
             subjects=frozenset(kinds),
             edits=[Edit("kinds", kinds, safe=is_stored)],
             is_guess=not is_stored,
@@ -73,19 +76,21 @@ def byte_tokens_missing(model: Model) -> Iterator[Fault]:
     vocab, algorithm = model.vocab, model.pipeline.algorithm
     aborts = model.traits.aborts_without_byte_token and algorithm == "spm"
     if vocab.spelling is Spelling.BYTE_LEVEL and algorithm == "bpe":
-        missing, effect = [b for b in _UTF8_BYTES if BYTE_ALPHABET[b] not in vocab.index], "they are dropped from text"
+        missing = [b for b in _UTF8_BYTES if BYTE_ALPHABET[b] not in vocab.index]
     elif aborts or (_spells_bytes_by_name(model) and Kind.BYTE in vocab.kinds):
         unnamed = (b for b in _UTF8_BYTES if BYTE_NAMES[b] not in vocab.index)
         missing = [b for b in unnamed if b >= 0x80 or chr(b).replace(" ", "▁") not in vocab.index]
-        effect = f"{model.runtime.library} aborts on text that needs one" if aborts else "text that needs one is lost"
     else:
         return
     if missing and len(vocab):
         is_rare = vocab.spelling is Spelling.BYTE_LEVEL and _EVERYDAY_BYTES.isdisjoint(missing)
+        effect = f"{model.runtime.library} will abort on some characters" if aborts else "some characters will be lost"
+        advice = "restore them with `tokcheck fix FILE --from SOURCE`, or keep such characters out of prompts"
         yield Fault(
-            f"no token for {count(missing, 'byte')}, {listing(f'0x{byte:02X}' for byte in missing)}: {effect}",
+            f"{effect}: no token stands for {count(missing, 'byte')} ({listing(f'0x{byte:02X}' for byte in missing)})",
             model.locate("tokens"),
             "error" if aborts else "note" if is_rare else "warning",
+            help="" if is_rare else advice,
             evidence={"bytes": missing},
             subjects=["byte tokens"],
             is_guess=not aborts,
@@ -112,8 +117,9 @@ def scores_flat(model: Model) -> Iterator[Fault]:
     if any(score != first for score in scores):
         return
     ranked = [-float(token_id) for token_id in range(len(vocab))]
+    cause = "the tokens have no scores" if first is None else f"every ordinary token has the score {first:g}"
     yield Fault(
-        "the tokens have no scores" if first is None else f"every ordinary token has the score {first:g}",
+        f"words will be cut unlike in training: {cause}",
         model.locate("scores"),
         help=_RESTORE_SCORES,
         subjects=["scores"],
@@ -156,10 +162,10 @@ def control_token_wordlike(model: Model) -> Iterator[Fault]:
     words = [i for i in vocab.ids_of(Kind.CONTROL) if _WORDS.fullmatch(vocab.texts[i]) and i not in roles]
     if ids := [i for i in words if vocab.texts[i] not in templates]:
         yield Fault(
-            f"{count(ids, 'word')} marked special, and so hidden from the output: {listing(map(model.describe, ids))}",
+            f"replies will leave out {count(ids, 'word')} marked as special: {listing(map(model.describe, ids))}",
             model.locate("kinds"),
             "warning",
-            help="if they are words, make them user-defined: `special: false`",
+            help="set `special` to false for each word; in a GGUF, give it the type USER_DEFINED",
             subjects=frozenset(ids),
             edits=[Edit("kinds", dict.fromkeys(ids, Kind.USER_DEFINED), safe=False)],
             is_guess=True,
@@ -182,10 +188,11 @@ def special_token_normalized(model: Model) -> Iterator[Fault]:
     encoded = model.encode_many([f"a{vocab.texts[i]}" for i in flagged])
     if ids := [i for i, found in zip(flagged, encoded, strict=True) if found is not None and i not in found]:
         yield Fault(
-            f"{count(ids, 'special token')} not matched after a letter: {listing(map(model.describe, ids))}",
+            f"straight after a letter, {count(ids, 'special token')} will be read as plain text: "
+            f"{listing(map(model.describe, ids))}",
             model.locate("matching"),
             "warning",
-            help="set `normalized` to false",
+            help="set `normalized` to false for these tokens",
             notes=[f"{quote('a' + vocab.texts[ids[0]])} is encoded as plain text"],
             subjects=frozenset(ids),
             edits=[Edit("matching", {i: replace(vocab.matching[i], normalized=False) for i in ids}, safe=False)],

@@ -26,13 +26,13 @@ class _Effect(NamedTuple):
     unproven: Severity  # if no probe gets other ids
 
 
-_HIDDEN = _Effect("hidden from the output", "error", "error")
-_BYTES = _Effect("bytes are printed as text, or text as bytes", "error", "error")
-_SPLIT = _Effect("split into pieces in prompts", "error", "warning")
-_CUT_OUT = _Effect("cut out of other words", "error", "warning")
-_MERGED = _Effect("no longer matched whole", "error", "note")
-_PRINTED = _Effect("printed in the output", "warning", "warning")
-_MASKED = _Effect("corrected by llama.cpp, by name", "warning", "warning")
+_HIDDEN = _Effect("text will be missing from replies", "error", "error")
+_BYTES = _Effect("bytes will be printed as text, or text as bytes", "error", "error")
+_SPLIT = _Effect("markers in prompts will be split into pieces", "error", "warning")
+_CUT_OUT = _Effect("tokens will be cut out of the middle of words", "error", "warning")
+_MERGED = _Effect("added tokens can be split into pieces", "error", "note")
+_PRINTED = _Effect("markers will appear in replies", "warning", "warning")
+_MASKED = _Effect("llama.cpp corrects this, but other programs may not", "warning", "warning")
 _WORST_FIRST = (_HIDDEN, _BYTES, _SPLIT, _CUT_OUT, _MERGED, _PRINTED, _MASKED)
 
 
@@ -105,7 +105,7 @@ def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
         groups[_effect(comparison, token_id)].append(token_id)
     if harmless := groups.pop(None, None):
         notes = _samples(comparison, harmless, candidate.declared_kinds)
-        message = f"the type of {display.count(harmless, 'token')} differs by convention"
+        message = f"the type of {display.count(harmless, 'token')} differs only by the converter's convention"
         yield Fault(message, candidate.locate("kinds"), "note", notes=notes, subjects=["conventional types"])
     if not groups:
         return
@@ -116,10 +116,10 @@ def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     # A tokenizer.json types all its byte tokens with one flag.
     is_flag = effects[0] is _BYTES and candidate.traits.stores_pipeline and Kind.BYTE not in candidate.vocab.kinds
     yield Fault(
-        f"wrong type for {display.count(ids, 'token')}: {effects[0].text}",
+        f"{effects[0].text}: the type of {display.count(ids, 'token')} is wrong",
         candidate.locate("byte_fallback" if is_flag else "kinds"),
         effects[0].severity,
-        help="set it to true" if is_flag else "copy the reference's token types",
+        help="set `byte_fallback` to true" if is_flag else "copy the reference's token types",
         notes=_samples(comparison, ids, candidate.declared_kinds),
         evidence={"count": len(ids), "ids": ids[:16]},
         subjects=frozenset(ids),
@@ -150,8 +150,8 @@ def token_type_derived(comparison: Comparison) -> Iterator[Fault]:
         ]
         if ids:
             yield Fault(
-                f"{model.runtime.library} retypes {display.count(ids, 'token')} by name: "
-                f"{display.listing(map(model.describe, ids))}",
+                f"{model.runtime.library} changes the type of {display.count(ids, 'token')}, "
+                f"because it recognises the name: {display.listing(map(model.describe, ids))}",
                 comparison.candidate.locate("kinds"),
                 "warning",
                 "runtime",

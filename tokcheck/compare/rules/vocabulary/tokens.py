@@ -18,13 +18,13 @@ from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.merge_order import reference_scores
 
-_MOVE_HELP = "put the tokens back at the reference's ids; that is right only if the embedding rows did not move too"
+_MOVE_HELP = "put the tokens back at the reference's ids, unless their embedding rows moved too"
 
 _PROBED_TOKENS = 24
 _ADVICE_BY_ROWS = {
     "stayed": "put the tokens back at the reference's ids, where their embedding rows still are",
-    "moved": "the embedding rows moved with the tokens, so putting the tokens back would break the model; "
-    "use it with its own tokenizer only, or convert again",
+    "moved": "use the model only with its own tokenizer, or convert again; its embedding rows moved with the tokens, "
+    "so putting the tokens back would break it",
 }
 
 
@@ -55,7 +55,7 @@ def table_fault(comparison: Comparison, ids: Sequence[int], message: str, advice
     return Fault(
         message,
         comparison.candidate.locate("tokens"),
-        help=advice if change else "the embedding has no rows for them: convert again",
+        help=advice if change else "convert again, since the embedding has no rows for these tokens",
         notes=notes,
         evidence={"count": len(ids), "samples": samples, **({"embedding_rows": rows} if rows else {})},
         subjects=frozenset(ids),
@@ -131,7 +131,8 @@ def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
         shared = alignment.shared_count()
         in_place = shared - len(alignment.moved)
         yield Fault(
-            f"these are unrelated tokenizers: they share {shared / max(*sizes, 1):.0%} of their tokens",
+            f"almost every text gets other ids: the tokenizers are unrelated, "
+            f"and share {shared / max(*sizes, 1):.0%} of their tokens",
             comparison.candidate.locate("tokens"),
             notes=[
                 f"{sizes[1]:,} tokens here and {sizes[0]:,} in the reference",
@@ -157,7 +158,9 @@ def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
         run = max(alignment.runs, key=len)
         total, offset = sum(map(len, alignment.runs)), alignment.moved[run.start] - run.start
         others = f", and {count(len(alignment.runs) - 1, 'shorter run')}" if len(alignment.runs) > 1 else ""
-        message = f"{count(total, 'token')} at shifted ids: {run.start} to {run[-1]} moved by {offset:+}{others}"
+        message = (
+            f"the model will misread {count(total, 'token')}: ids {run.start} to {run[-1]} moved by {offset:+}{others}"
+        )
         yield table_fault(comparison, ids, message, _MOVE_HELP, moves=True)
 
 
@@ -169,7 +172,7 @@ def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
     Example: `<|im_start|>` and `<|im_end|>` in each other's places.
     Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
     """
-    message = "special tokens have moved: {tokens} at other ids"
+    message = "prompts will carry the wrong markers: {specials} changed id"
     yield from _faults_for(comparison, Cause.SPECIAL_MOVED, message, _MOVE_HELP, True)
 
 
@@ -181,7 +184,7 @@ def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
     Example: `This` (4013) and `▁This` (910) swapped in Llama 2.
     Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
     """
-    message = "leading-space variants have changed places: {tokens}"
+    message = "spaces will be wrong: {tokens} changed places with the same word with or without a leading space"
     yield from _faults_for(comparison, Cause.VARIANTS_SWAPPED, message, _MOVE_HELP, True)
 
 
@@ -193,7 +196,9 @@ def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
     Example: with `ĠParis` and `ĠBerlin` swapped, "The capital of France is Berlin".
     Fix: put them back. Unsafe unless the embedding rows are known to follow the reference.
     """
-    yield from _faults_for(comparison, Cause.SWAPPED, "{tokens} have changed places", _MOVE_HELP, True)
+    yield from _faults_for(
+        comparison, Cause.SWAPPED, "the model will take one word for another: {tokens} changed places", _MOVE_HELP, True
+    )
 
 
 @rule(Stage.TABLE)
@@ -204,8 +209,8 @@ def space_respelled(comparison: Comparison) -> Iterator[Fault]:
     Example: ` Hello` with a literal space in a SentencePiece GGUF, where llama.cpp looks for `▁Hello`.
     Fix: restore the spelling (safe).
     """
-    message = "the space is spelled wrongly in {tokens}"
-    yield from _faults_for(comparison, Cause.RESPELLED, message, "restore the spelling")
+    message = "words will fall into smaller pieces: the space is spelled wrongly in {tokens}"
+    yield from _faults_for(comparison, Cause.RESPELLED, message, "restore the reference's spelling")
 
 
 @rule(Stage.TABLE)
@@ -216,8 +221,8 @@ def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
     Example: `▁This` stripped to `This`.
     Fix: restore the text (safe).
     """
-    message = "a leading space was lost or gained in {tokens}"
-    yield from _faults_for(comparison, Cause.VARIANTS_MERGED, message, "restore {them}")
+    message = "spaces will be wrong: {tokens} lost or gained a leading space"
+    yield from _faults_for(comparison, Cause.VARIANTS_MERGED, message, "restore {them} from the reference")
 
 
 @rule(Stage.TABLE, may_drift=True)
@@ -228,8 +233,8 @@ def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
     Example: `<|im_start|>` written as `[PAD151644]`.
     Fix: restore its text and type (safe).
     """
-    message = "{specials} turned into padding"
-    yield from _faults_for(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore the text and type")
+    message = "markers in prompts will be split into pieces: {specials} turned into filler"
+    yield from _faults_for(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore {them} from the reference")
 
 
 @rule(Stage.TABLE, may_drift=True)
@@ -240,7 +245,12 @@ def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
     Example: a fine-tune's `<|im_end|>` left out because the converter read only tokenizer.model.
     Fix: restore it (safe), if the embedding has a row for it.
     """
-    yield from _faults_for(comparison, Cause.SPECIAL_MISSING, "the vocabulary lacks {specials}", "restore {them}")
+    yield from _faults_for(
+        comparison,
+        Cause.SPECIAL_MISSING,
+        "markers in prompts will be split into pieces: the vocabulary lacks {specials}",
+        "restore {them} from the reference",
+    )
 
 
 @rule(Stage.TABLE)
@@ -251,8 +261,8 @@ def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
     Example: three of Gemma's 262,144 tokens made equal to others by a lossy export.
     Fix: restore the text (safe).
     """
-    message = "another token's text was written over {tokens}"
-    yield from _faults_for(comparison, Cause.DUPLICATED, message, "restore the text")
+    message = "the tokenizer may not load, or will lose tokens: another token's text was written over {tokens}"
+    yield from _faults_for(comparison, Cause.DUPLICATED, message, "restore the reference's text")
 
 
 @rule(Stage.TABLE, may_drift=True)
@@ -263,7 +273,8 @@ def tokens_renamed(comparison: Comparison) -> Iterator[Fault]:
     Example: no-break spaces turned into spaces by an editor.
     Fix: restore the text (safe).
     """
-    for fault in _faults_for(comparison, Cause.RENAMED, "the text of {tokens} has changed", "restore the text"):
+    message = "prompts and replies can change: the text of {tokens} differs from the reference's"
+    for fault in _faults_for(comparison, Cause.RENAMED, message, "restore the reference's text"):
         yield replace(fault, unproven="warning") if _print_alike(comparison, Cause.RENAMED) else fault
 
 
@@ -286,8 +297,8 @@ def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
     Example: a table cut short at a wrong `vocab_size`.
     Fix: restore them (safe), if the embedding has rows for them.
     """
-    message = "the vocabulary lacks {tokens} of the reference"
-    yield from _faults_for(comparison, Cause.MISSING, message, "restore {them}")
+    message = "some text will be cut differently or dropped: the vocabulary lacks {tokens} of the reference"
+    yield from _faults_for(comparison, Cause.MISSING, message, "restore {them} from the reference")
 
 
 @rule(Stage.TABLE, may_drift=True)
@@ -299,13 +310,13 @@ def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
     Fix: remove those past the last embedding row of a GGUF (safe). Any other may be a fine-tune's, and is never
     removed: compare with `--base`.
     """
-    advice = "if a fine-tune added {them} on purpose, compare with --base; otherwise remove {them}"
-    message = "the vocabulary has {tokens} that the reference lacks"
+    advice = "remove {them}, or compare with --base if a fine-tune added {them}"
+    message = "some text can get other ids: the vocabulary has {tokens} that the reference lacks"
     yield from _faults_for(comparison, Cause.EXTRA, message, "remove {them}" if comparison.is_ancestor else advice)
     alignment = comparison.alignment
     if harmless := alignment.groups[Cause.HARMLESS]:
         sizes = f"{len(alignment.candidate):,} tokens here, {len(alignment.reference):,} in the reference"
-        message = f"{count(harmless, 'id')} on one side only: padding, or tokens that the other cannot hold"
+        message = f"only one side has {count(harmless, 'token')}: padding, or tokens that the other format cannot hold"
         yield Fault(message, comparison.candidate.locate("tokens"), "note", notes=[sizes], subjects=["padding"])
     if unseen := alignment.groups[Cause.UNSEEN]:
         doubt = comparison.reference.incomplete or comparison.candidate.incomplete
