@@ -76,8 +76,11 @@ def test_embedding_model_on_a_decoder_wants_its_eos(tmp_path):
 
 def test_bos_that_only_llama_cpp_adds_to_a_chat(tmp_path):
     report = tokcheck.compare(folder(tmp_path, WITHOUT_BOS), gguf(tmp_path, WITHOUT_BOS))
-    assert problems(report) == [("chat-bos-mismatch", "warning")]
-    assert problems(tokcheck.compare(FOLDER, GGUF)) == []
+    assert problems(report) == []
+    assert ("chat-bos-mismatch", "note", "runtime") in [(it.rule, it.severity, it.blame) for it in report.findings]
+    healthy = tokcheck.compare(FOLDER, GGUF)
+    assert problems(healthy) == []
+    assert "chat-bos-mismatch" not in [it.rule for it in healthy.findings]
 
 
 def test_template_without_bos_is_masked_only_by_llama_cpp(tmp_path):

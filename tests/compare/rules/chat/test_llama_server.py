@@ -73,7 +73,7 @@ def test_what_is_not_modelled_is_a_skip(tmp_path):
         ),
         ("{{ 'On' if enable_thinking is not defined or enable_thinking }}", """'{"enable_thinking": true}'"""),
         ("{{ 'Tools' if tools is not none }}", '"chat_template_kwargs": {"tools": null}'),
-        ("{{ [1, 2] }}", "no flag restores it"),
+        ("{{ [1, 2] }}", "edit the template"),
     ],
 )
 @pytest.mark.parametrize("rewording", ["", "{# reworded #}"])

@@ -28,7 +28,7 @@ def generation_prompt_mismatch(model: Model) -> Iterator[Fault]:
     Harm: the model is asked to continue from a header that it never saw in training. It is an error if a word or a
     marker differs, and a warning for white space. Opening the model's reasoning in the prompt is fine.
     Example: `<|im_start|>assistant` in the prompt, and `<|im_start|>model` before every answer.
-    Fix: none from the file alone; write the same header in both places.
+    Fix: write the same header in both places.
     """
     if not (chat := chat_of(model)):
         return
@@ -52,7 +52,8 @@ def generation_prompt_mismatch(model: Model) -> Iterator[Fault]:
     is_held_to_jinja = model.overriding_template and model.main_jinja_template
     is_spacing = "".join(start.split()).startswith("".join(prompt.split()))
     yield Fault(
-        f"{title(chat.name)} asks for an answer with another header than it writes before a finished one",
+        f"answers may get worse: {title(chat.name)} prompts with one assistant header, "
+        "and writes another in finished turns",
         chat.location,
         "warning" if is_spacing or is_reasoning or start == prompt[:shared] or is_held_to_jinja else "error",
         help="write the same header in both places, as the model saw it in training",
@@ -73,7 +74,7 @@ def template_ignores_pictures(model: Model) -> Iterator[Fault]:
     Harm: a request with a picture is refused, or is answered as if there were none. It is a note if the folder has
     code of its own, which may place the picture itself.
     Example: a vision model saved with the template of its text-only base.
-    Fix: none from the file alone; copy the template of the vision model that it came from.
+    Fix: copy the template of the vision model that it came from.
     """
     if not takes_pictures(model) or (name := model.main_template) is None:
         return
@@ -85,8 +86,8 @@ def template_ignores_pictures(model: Model) -> Iterator[Fault]:
     if failure or (prompt and (prints_parts(prompt) or prompt == rendered.texts.get("parts"))):
         has_code = "auto_map" in model.artifact.document(CONFIG)
         yield Fault(
-            f"{title(name)} {'fails on' if failure else 'writes no placeholder for'} image content, "
-            "and this model takes pictures",
+            f"the model will not see pictures: {title(name)} "
+            f"{'fails on' if failure else 'writes no placeholder for'} image content",
             location_of(model, name),
             "note" if has_code else "warning",
             help="copy the template of the vision model that this one came from",
@@ -102,7 +103,7 @@ def tool_arguments_requoted(model: Model) -> Iterator[Fault]:
     Harm: the model sees, and copies, `"{\\"city\\": ...}"`. llama.cpp and vLLM parse the arguments first, and many
     published templates rely on that, so this is a note.
     Example: `tool_call.arguments | tojson`, in a program that passes OpenAI's messages on unchanged.
-    Fix: none automatic. Write the arguments as they are `if arguments is string`.
+    Fix: make the template write the arguments as they are `if arguments is string`.
     """
     if (chat := chat_of(model)) and quotes_arguments_again(chat.text("tool-call-text")):
         message = f"{title(chat.name)} encodes a call's `arguments` twice when they are JSON text already"

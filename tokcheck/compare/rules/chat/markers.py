@@ -74,7 +74,7 @@ def _broken_in(chat: Chat, text: str) -> Iterator[str]:
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def marker_split(model: Model) -> Iterator[Fault]:
-    """A marker of the chat template is in the vocabulary, and still falls apart into pieces.
+    """A marker of the chat template is in the vocabulary, but is encoded as several pieces.
 
     Harm: the model sees spelled-out text where it was trained on one token, and copies it into its answers.
     Example: `<|im_start|>` typed NORMAL in a GGUF.
@@ -88,10 +88,11 @@ def marker_split(model: Model) -> Iterator[Fault]:
         return
     plain = [i for i in ids if vocab.kinds[i] not in WHOLE_KINDS]
     yield Fault(
+        "the model will see markers in pieces: "
         f"the chat template writes {listing(map(model.describe, ids))}, which is not encoded as one token",
         model.locate("kinds" if plain else "matching"),
         "error" if any(broken[i].is_common for i in certain) else "warning",
-        help="type it as a special token" if plain else "clear its `normalized` and `single_word` flags",
+        help="make it a special token" if plain else "clear its `normalized` and `single_word` flags",
         notes=[f"{model.describe(i)} has the type {vocab.kind(i).name}" for i in plain[:4]],
         evidence={"ids": ids},
         subjects=ids,
@@ -114,9 +115,9 @@ def _unflagging(model: Model, ids: list[int]) -> list[Edit]:
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def marker_unknown(model: Model) -> Iterator[Fault]:
-    """A marker of the chat template is no token.
+    """A marker of the chat template is not in the vocabulary.
 
-    Harm: if it is a slip for a token, the model misses a turn boundary. With no token like it this is a note, since
+    Harm: if it is a typo of a token, the model misses a turn boundary. If no token resembles it this is a note, since
     some families, such as OLMo 2, are trained on plain-text markers.
     Example: `<|im_start>` for `<|im_start|>`.
     Fix: write the nearest token in its place (unsafe).
@@ -133,13 +134,7 @@ def marker_unknown(model: Model) -> Iterator[Fault]:
     yield from (_typo_fault(model, found) for found in typos.values())
     if plain:
         message = f"the chat template writes {listing(dict.fromkeys(quote(b.text) for b in plain))} as plain text"
-        yield Fault(
-            message,
-            plain[0].chat.location,
-            "note",
-            help="fine if the model was trained that way",
-            assumes_complete=True,
-        )
+        yield Fault(message, plain[0].chat.location, "note", assumes_complete=True)
 
 
 def _intended_token(model: Model, found: Broken) -> str | None:
@@ -163,7 +158,8 @@ def _typo_fault(model: Model, typos: list[tuple[Broken, str]]) -> Fault:
         # A marker that lost a bracket is part of the right one, which must stay as it is.
         corrected = meant.join(part.replace(found.text, meant) for part in corrected.split(meant))
     return Fault(
-        f"{title(chat.name)} writes {listing(quote(found.text) for found, _ in typos)}, which is no token",
+        f"the model will miss a marker: {title(chat.name)} writes "
+        f"{listing(quote(found.text) for found, _ in typos)}, which is not a token",
         chat.location,
         "error" if any(found.is_common for found, _ in typos) else "warning",
         help=f"did you mean {listing(quote(meant) for _, meant in typos)}?",
@@ -180,7 +176,7 @@ def template_space_stripped(model: Model) -> Iterator[Fault]:
 
     Harm: the ids depend on the runtime. A GGUF cannot hold the flags, and llama.cpp strips only for known names.
     Example: Phi-3 writes a newline after `<|user|>`, and the model never sees it.
-    Fix: none. Keep what the model was trained with; for Phi-3, keep `phi-3` in the GGUF's name.
+    Fix: keep what the model was trained with; for Phi-3, keep `phi-3` in the GGUF's name.
     """
     stripping = {i: flags for i, flags in model.vocab.matching.items() if flags.lstrip or flags.rstrip}
     if not stripping or not (chat := chat_of(model)):
@@ -191,10 +187,11 @@ def template_space_stripped(model: Model) -> Iterator[Fault]:
     ]
     if found:
         yield Fault(
-            f"the white space that the chat template writes beside {listing(map(model.describe, found))} is stripped",
+            "prompts may differ between runtimes: the white space that the chat template writes beside "
+            f"{listing(map(model.describe, found))} is stripped",
             model.locate("matching"),
             "note" if model.traits.strips_by_model_name else "warning",
-            help="right if the model was trained so; compare each conversion with this one",
+            help="after converting, run `tokcheck compare SOURCE CONVERTED` to see whether it is still stripped",
             evidence={"ids": found},
             is_guess=True,
         )

@@ -26,16 +26,16 @@ _ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control tok
 def ollama_template_missing(model: Model) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
 
-    Harm: the model never sees its turn markers, so it rambles and does not stop. From 0.30, Ollama uses the GGUF's own
-    template if there is no TEMPLATE, so that is a note. It also prefers one that takes tools or thinks to a bare
-    prompt, so that is a warning.
+    Harm: the model never sees its turn markers, so it rambles and does not stop. A missing TEMPLATE is a note, because
+    Ollama 0.30 and later use the GGUF's own template. A bare TEMPLATE is only a warning if the GGUF's template supports
+    tools or thinking, because those versions then prefer it.
     Example: `TEMPLATE {{ .Prompt }}`, as `ollama show --modelfile` prints for a model that has none.
-    Fix: none automatic, since Ollama's templates are Go syntax. Copy the TEMPLATE of the family's library model.
+    Fix: copy the TEMPLATE of the family's library model.
     """
     choice = choice_of(model.artifact)
     if choice.renderer or not choice.is_bare:
         return
-    message = "the TEMPLATE passes the bare prompt through, and this is a chat model"
+    message = "replies may ramble and not stop: the TEMPLATE passes the bare prompt to a chat model"
     fault = Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[SUBJECT])
     if choice.template is not None:
         yield replace(fault, severity="warning" if choice.prefers_jinja else "error")
@@ -49,21 +49,21 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
 
 @rule(Stage.CHAT, needs=[needs.MODELFILE])
 def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
-    """The Ollama template makes other prompts than the GGUF's own.
+    """The Ollama template and the GGUF's own template give different prompts.
 
-    Harm: it is an error if a turn lacks a marker that the model was trained with. Other white space, a lost default
-    system prompt and lost support for tools are warnings, and other wording of tools is a note.
+    Harm: it is an error if a turn lacks a marker that the model was trained with. Different white space, a lost
+    default system prompt and lost support for tools are warnings, and different wording of tools is a note.
     Example: a ChatML TEMPLATE over a Llama 3 GGUF; a TEMPLATE without `.Tools` over Qwen 3.
-    Fix: none automatic. Copy the TEMPLATE of the family's library model.
+    Fix: copy the TEMPLATE of the family's library model.
     """
     if model.overriding_template != TEMPLATE or choice_of(model.artifact).is_bare:
         return
     if "{%" in model.template_texts[TEMPLATE]:
-        message = "the TEMPLATE is Jinja, and Ollama reads it as Go syntax"
+        message = "chat will not work: the TEMPLATE is Jinja, and Ollama reads it as Go syntax"
         yield Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[SUBJECT])
         return
     if (trained := jinja_chat_of(model)) is None:
-        raise UncheckedError("the GGUF has no chat template to hold Ollama's against")
+        raise UncheckedError("the GGUF has no chat template to compare the TEMPLATE with")
     if (ours := plain_chat(model)) is None:
         return
     # Converters leave a foreign template in some GGUFs, and a TEMPLATE is the usual way to replace it.

@@ -112,7 +112,13 @@ def _error(message: str, trained: Chat, ours: Chat, conversation: str = "questio
     foreign = [marker for marker in written if marker not in own and marker not in ours.model.vocab.index]
     notes = _excerpts(*_prompts(trained, ours, conversation))
     notes += [f"it writes {listing(map(quote, foreign))}, which the vocabulary lacks"] if foreign else []
-    return Fault(message, TEMPLATE, help=USE_THE_FAMILYS, notes=notes, subjects=[SUBJECT])
+    return Fault(
+        f"the model gets the wrong chat format: {message}",
+        TEMPLATE,
+        help=USE_THE_FAMILYS,
+        notes=notes,
+        subjects=[SUBJECT],
+    )
 
 
 def _prompts(trained: Chat, ours: Chat, conversation: str) -> tuple[str, str]:
@@ -138,10 +144,11 @@ def _wording_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
         return None
     wanted, got = _prompts(trained, ours, differing[0])
     fault = Fault(
-        f"the TEMPLATE lays out {CONVERSATIONS[differing[0]].title} otherwise than {whose}",
+        "prompts will differ from training: "
+        f"the TEMPLATE lays out {CONVERSATIONS[differing[0]].title} differently from {whose}",
         TEMPLATE,
         "warning",
-        help="the turns have the right markers; for the prompts that the model was trained on, write the rest alike",
+        help="edit the text and white space between the markers of the TEMPLATE to match the expected prompt",
         notes=_excerpts(wanted, got),
         evidence={"template": TEMPLATE, "conversations": differing},
         subjects=["ollama wording"],
@@ -173,5 +180,5 @@ def _tools_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
         return None
     if lost := loss(got, wanted):
         return replace(fault, message=f"given a tool call, the TEMPLATE {lost}")
-    message = f"the TEMPLATE words tools and their calls otherwise than {whose}"
+    message = f"the TEMPLATE words tools and their calls differently from {whose}"
     return replace(fault, message=message, severity="note", help="", notes=_excerpts(wanted, got))

@@ -42,7 +42,7 @@ def ollama_modelfile_refused(model: Model) -> Iterator[Fault]:
 
     Harm: the model cannot be created.
     Example: a `{{ range }}` without its `{{ end }}`; `PARAMETER max_tokens 512`, which Ollama calls `num_predict`.
-    Fix: none automatic. Correct the line.
+    Fix: correct the line.
     """
     for command in modelfile_of(model.artifact).commands:
         # A stored model was accepted once, and Ollama ignores the parameters that it has since forgotten.
@@ -63,7 +63,7 @@ def _objection(command: Command) -> tuple[str, str] | None:
     """What is wrong, and what to do."""
     key = command.key
     if command.name == "MESSAGE" and key not in facts.MESSAGE_ROLES:
-        return f"{quote(key)} is no role", f"write one of {listing(map(quote, facts.MESSAGE_ROLES))}"
+        return f"{quote(key)} is not a role", f"write one of {listing(map(quote, facts.MESSAGE_ROLES))}"
     if command.name != "PARAMETER" or key in facts.DEPRECATED_PARAMETERS:
         return None
     if key not in facts.PARAMETERS:
@@ -107,16 +107,18 @@ def ollama_renderer_mismatch(model: Model) -> Iterator[Fault]:
     Harm: it replaces every template, so prompts carry markers that the model does not know. With an unknown name every
     chat fails, unless the renderer is newer than tokcheck, so that is a warning.
     Example: `RENDERER gemma4`, left in a Modelfile that was copied for a Qwen model.
-    Fix: none automatic. Remove the RENDERER and PARSER lines, or name the family's own.
+    Fix: remove the RENDERER and PARSER lines, or name the family's own.
     """
     choice = choice_of(model.artifact)
     if (name := choice.renderer) is None:
         return
     if (markers := facts.RENDERERS.get(name)) is None:
         message = f"every chat fails unless your Ollama has the renderer {quote(name)}, which tokcheck does not know"
-        yield Fault(message, RENDERER, "warning", help=_suggestion(name, facts.RENDERERS, ""))
+        advice = _suggestion(name, facts.RENDERERS, "if chats fail, update Ollama or remove the RENDERER line")
+        yield Fault(message, RENDERER, "warning", help=advice)
     elif not any(marker in model.vocab.index or marker in choice.jinja for marker in markers):
         yield Fault(
+            "the model gets the wrong chat format: "
             f"the RENDERER {quote(name)} writes {listing(map(quote, markers))}, which the vocabulary lacks",
             RENDERER,
             help="remove the RENDERER and PARSER lines, or name those of this model's family",
@@ -130,8 +132,8 @@ def ollama_renderer_mismatch(model: Model) -> Iterator[Fault]:
 def ollama_key_replaced(model: Model) -> Iterator[Fault]:
     """Ollama tokenizes as if a key of the GGUF had another value.
 
-    Harm: none where every version does so, although other programs take the file as it is. It is a warning where only
-    some versions do. The other rules judge the model with the value that Ollama puts in.
+    Harm: if only some versions of Ollama replace the value, the ids depend on the version, which is a warning. If all
+    do, it is a note: only other programs use the stored value. The other rules use the value that Ollama puts in.
     Example: Ollama's own Gemma 3 has no `add_space_prefix`. Its old engine adds no space, and llama.cpp adds one.
     Fix: write that value into the GGUF, where only some versions use it (safe).
     """
@@ -141,7 +143,7 @@ def ollama_key_replaced(model: Model) -> Iterator[Fault]:
             yield Fault(f"Ollama replaces this key with {value} as it loads the file; llama.cpp does not", key, "note")
         else:
             yield Fault(
-                f"{missed_by} gives other ids than the other versions, which take this key to be {value}",
+                f"{missed_by} gives different ids from the other versions, which take this key to be {value}",
                 key,
                 "warning",
                 help=f"set it to {value}",

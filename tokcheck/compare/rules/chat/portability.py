@@ -32,9 +32,9 @@ def template_not_portable(model: Model) -> Iterator[Fault]:
     """A chat template that transformers renders uses something that llama.cpp's Jinja cannot run.
 
     Harm: llama-server exits at start-up if a plain question reaches it, and otherwise fails the requests that do. It is
-    an error in a GGUF, and a warning in a folder or in a branch that no conversation took.
+    an error in a GGUF, and a warning in a folder or in a branch that none of tokcheck's test chats reaches.
     Example: `content.find('</think>')`, or `replace` with a count.
-    Fix: none automatic. The help gives a spelling that both engines run.
+    Fix: rewrite the line. The finding gives a form that both engines run.
     """
     unknown: list[str] = []
     for name, rendered in rendered_for_chat(model):
@@ -65,7 +65,7 @@ def _obstacles(served: Rendered, python: Rendered, is_main: bool) -> Iterator[_O
             # The server continues a final answer, so the template never sees a finished conversation.
             is_reached = conversation.add_generation_prompt and (conversation.is_common or bool(construct.feature))
             yield _Obstacle(construct, f"llama-server will fail on {conversation.title}", is_reached)
-    yield from (_Obstacle(gap, "llama-server will fail on a request that gets there", False) for gap in served.gaps)
+    yield from (_Obstacle(gap, "llama-server will fail on requests that reach this line", False) for gap in served.gaps)
 
 
 def _fault(model: Model, name: str, obstacles: list[_Obstacle]) -> Fault:

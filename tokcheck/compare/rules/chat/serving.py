@@ -24,13 +24,13 @@ Settings = dict[str, Any]
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def served_prompt_differs(comparison: Comparison) -> Iterator[Fault]:
-    """The template is sound, and llama-server still makes another prompt of it than the source gives.
+    """The chat template is correct, but llama-server renders it to a different prompt than the source's.
 
-    Harm: the model gets prompts unlike those of its makers. The server sets `enable_thinking`, `date_string` and
+    Harm: the model gets prompts that differ from training. The server sets `enable_thinking`, `date_string` and
     others, leaves `tools` undefined, rewrites messages, and has a Jinja of its own. It is a note if no flag helps and
     only tools, reasoning or white space are affected.
     Example: Llama 3.1's prompt holds today's date in llama-server, and 26 Jul 2024 in transformers.
-    Fix: none to the file. The help gives the flag that restores the source's prompt, which was tried.
+    Fix: start the server with the flag that the finding gives. tokcheck has tested that it restores the prompt.
     """
     reference, candidate = comparison.reference, comparison.candidate
     name, runtime = candidate.main_template, candidate.runtime
@@ -102,17 +102,21 @@ def _fault(
 ) -> Fault:
     runtime, first = comparison.candidate.runtime, differing[0]
     is_ordinary = any(it.is_common or it.name == "system" for it in differing)
-    cause = f"its defaults for {listing(f'`{escape(key)}`' for key in settings)}" if settings else "its own ways"
+    cause = (
+        f"its defaults for {listing(f'`{escape(key)}`' for key in settings)}"
+        if settings
+        else "how it renders templates"
+    )
     if failure := served.failures.get(first.name):
         notes = [f"it fails here: {escape(failure.message)}"]
     else:
         notes = excerpts(expected.texts[first.name], served.texts[first.name])
     notes += [f"also for {listing((it.title for it in differing[1:]), 2)}"] * (len(differing) > 1)
     if settings and (left := [it.title for it in differing if it.name not in restored]):
-        notes.append(f"no setting restores the prompt for {listing(left, 2)}")
-    advice = "no flag restores it; to get the same prompt, make the template write it explicitly" * is_ordinary
+        notes.append(f"even with these settings, the prompt differs for {listing(left, 2)}")
+    advice = "edit the template so that it writes the reference's text explicitly" * is_ordinary
     return Fault(
-        f"{runtime.renderer_name} gives the model another prompt than the reference's for {first.title}, "
+        f"{runtime.renderer_name} gives the model a different prompt from the reference's for {first.title}, "
         f"because of {cause}",
         location_of(comparison.candidate, name),
         "warning" if settings or is_ordinary else "note",

@@ -35,9 +35,11 @@ _HIDDEN = re.compile(f"{_ALWAYS}|{_STRAY}")
 _REGIONAL_FLAG = re.compile(r"\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f")
 
 
-def _fault(model: Model, name: str, message: str, severity: Severity, advice: str = "", note: str = "") -> Fault:
+def _fault(
+    model: Model, name: str, message: str, severity: Severity, advice: str = "", note: str = "", effect: str = ""
+) -> Fault:
     return Fault(
-        f"{title(name)} {message}",
+        f"{effect}: {title(name)} {message}" if effect else f"{title(name)} {message}",
         location_of(model, name),
         severity,
         help=advice,
@@ -58,12 +60,19 @@ def template_unsafe(model: Model) -> Iterator[Fault]:
 
     Harm: a program that renders it without a sandbox runs the template author's code.
     Example: `{{ messages.__class__ }}`, the first step of the exploits against llama-cpp-python before 0.2.72.
-    Fix: none. Do not load the model; get it from a source that you trust.
+    Fix: do not load the model; get it from a source that you trust.
     """
     for name, rendered in render_each(model):
         if rendered.internals:
             message = f"reaches for {listing(map(quote, rendered.internals))}"
-            yield _fault(model, name, message, "error", "do not load this model; no chat format needs that")
+            yield _fault(
+                model,
+                name,
+                message,
+                "error",
+                "do not load this model; get it from a source that you trust",
+                effect="loading it may run its author's code",
+            )
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE])
@@ -72,7 +81,7 @@ def template_invalid(model: Model) -> Iterator[Fault]:
 
     Harm: chat requests fail, or the server falls back to another model's format.
     Example: an Ollama template, which is in Go's syntax, stored in a GGUF.
-    Fix: none from the file alone; copy the source's template.
+    Fix: copy the source's template.
     """
     for name, rendered in render_each(model):
         failure = None if name == model.overriding_template else (rendered.in_python or rendered).fatal
@@ -82,7 +91,7 @@ def template_invalid(model: Model) -> Iterator[Fault]:
         elif failure and failure.kind == "syntax":
             is_go = _GO_SYNTAX.search(model.template_texts[name]) and "{%" not in model.template_texts[name]
             message = "is in Go's syntax, as Ollama uses, and not Jinja" if is_go else "is not valid Jinja"
-            yield _fault(model, name, message, "error", _REPLACE, escape(failure.message))
+            yield _fault(model, name, message, "error", _REPLACE, escape(failure.message), "chat will not work")
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE])
@@ -91,13 +100,14 @@ def template_runaway(model: Model) -> Iterator[Fault]:
 
     Harm: the first chat request hangs the server, exhausts its memory or fills the context.
     Example: nested loops over large ranges, or a macro that calls itself.
-    Fix: none from the file alone; copy the source's template.
+    Fix: copy the source's template.
     """
     for name, rendered in render_each(model):
         if rendered.fatal and rendered.fatal.kind == "runaway":
-            yield _fault(model, name, rendered.fatal.message, "error", _REPLACE)
+            yield _fault(model, name, rendered.fatal.message, "error", _REPLACE, effect="chat may hang or crash")
         elif (longest := max(map(len, rendered.texts.values()), default=0)) > LONGEST_PROMPT:
-            yield _fault(model, name, f"writes {longest:,} characters for a short conversation", "warning", _REPLACE)
+            message = f"writes {longest:,} characters for a short conversation"
+            yield _fault(model, name, message, "warning", _REPLACE, effect="prompts may fill the context")
 
 
 def hidden_characters(text: str) -> list[str]:
@@ -110,7 +120,7 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
 
     Harm: the model reads something other than what a reviewer sees. Those that reorder or spell text are an error.
     Example: instructions written in Unicode tag characters; a zero-width space pasted from a web page.
-    Fix: none. Read the template with `tokcheck show --chat`, which spells them out.
+    Fix: remove them. Read the template with `tokcheck show --chat`, which spells them out.
     """
     for name, rendered in render_each(model):
         prompts = {*rendered.texts.values(), *(rendered.in_python or rendered).texts.values()}
@@ -118,24 +128,37 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
         if found := hidden_characters("\n".join([model.template_texts[name], *written])):
             points = listing(f"U+{ord(character):04X}" for character in found)
             severity: Severity = "error" if any(map(DECEPTIVE.match, found)) else "warning"
-            yield _fault(model, name, f"holds invisible characters: {points}", severity, "remove them")
+            yield _fault(
+                model,
+                name,
+                f"holds invisible characters: {points}",
+                severity,
+                "remove them; `tokcheck show MODEL --chat` shows where they are in a prompt",
+                effect="the model reads text that you cannot see",
+            )
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def template_fails(model: Model) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
 
-    Harm: those requests fail. An error for plain conversations, a warning for system messages and a note for the rest.
-    A template that declines a role on purpose is fine.
+    Harm: those requests fail. It is an error for plain conversations, a warning for system messages and a note for
+    the rest. A template that declines a role on purpose passes.
     Example: `bos_token + message.content` in a model that has no BOS token.
-    Fix: none from the file alone; copy the source's template.
+    Fix: copy the source's template.
     """
     for name, rendered in rendered_for_chat(model):
         python = rendered.in_python
         if python and rendered.fatal and not python.fatal and not (rendered.fatal.construct and runs_in_python(python)):
             yield _stops_the_server(model, name, rendered.fatal)
         if rendered.needs_tools:
-            yield _fault(model, name, "fails unless tools are passed", "warning", f"name it `{TOOL_TEMPLATE}`")
+            yield _fault(
+                model,
+                name,
+                "fails unless tools are passed",
+                "warning",
+                f"name it `{TOOL_TEMPLATE}`, and add a default template for plain chat",
+            )
         judged = [
             (severity, CONVERSATIONS[key].title, failure)
             for key, failure in rendered.failures.items()
@@ -151,14 +174,15 @@ def template_fails(model: Model) -> Iterator[Fault]:
             severity, case, failure = min(judged, key=lambda item: ("error", "warning", "note").index(item[0]))
             # Some templates for tools expect a schema of their own, and plain chat does not use them.
             severity = "warning" if name == TOOL_TEMPLATE and severity == "error" else severity
-            yield _fault(model, name, f"fails on {case}", severity, note=escape(failure.message))
+            advice = "" if severity == "note" else f"correct what raises this error, or {_REPLACE}"
+            yield _fault(model, name, f"fails on {case}", severity, advice, escape(failure.message))
 
 
 def _stops_the_server(model: Model, name: str, failure: Failure) -> Fault:
     note = escape(failure.message)
     if name != model.main_jinja_template:
-        return _fault(model, name, "cannot be read by llama-server, which will ignore it", "warning", note=note)
-    fault = _fault(model, name, "fails on one question, so llama-server will not start", "error", _REPLACE, note)
+        return _fault(model, name, "cannot be read by llama-server, which will ignore it", "warning", _REPLACE, note)
+    fault = _fault(model, name, "fails on a plain question, so llama-server will not start", "error", _REPLACE, note)
     return replace(fault, evidence={**fault.evidence, "prevents_loading": True})
 
 
@@ -186,14 +210,15 @@ def template_drops_content(model: Model) -> Iterator[Fault]:
     """A chat template leaves a message out, or changes the order of the messages.
 
     Harm: the model never sees what was said. A warning if only system messages or earlier turns are lost.
-    Example: the first Phi-3 template ignored system messages without a word.
-    Fix: none from the file alone; copy the source's template.
+    Example: the first Phi-3 template silently ignored system messages.
+    Fix: copy the source's template.
     """
     for name, rendered in rendered_for_chat(model):
         if _takes_audio_alone(model.template_texts[name], rendered):
             raise UncheckedError("the chat template takes audio in place of the user's text, as a speech model's does")
         if "question" in rendered.texts and _wants_parts(rendered):
-            yield _fault(model, name, "drops content unless it is given as a list of parts", "warning")
+            advice = 'send each content as `[{"type": "text", "text": ...}]`, or make the template accept a string'
+            yield _fault(model, name, "drops content unless it is given as a list of parts", "warning", advice)
         elif losses := [loss for key, text in rendered.texts.items() if (loss := _loss(CONVERSATIONS[key], text))]:
             severity, message = min(losses, key=lambda loss: loss[0] != "error")
             yield _fault(model, name, message, severity, _REPLACE)

@@ -62,7 +62,7 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
             continue
         if template.value and found is not None and name not in comparison.candidate.template_texts:
             yield Fault(
-                f"{title(name)} is lost",
+                f"chats will fail or use the wrong format: {title(name)} is lost",
                 comparison.candidate.locate("template"),
                 help=f"copy it from {template.location}",
                 subjects=[Named("template", name)],
@@ -74,10 +74,10 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
 def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A chat template renders to other ids than the reference's.
 
-    Harm: prompts are laid out unlike the training data. A template that is only reworded is a note; one that differs
-    only where the reference's fails, in a form that only some clients send, or by a BOS that llama.cpp adds itself, is
-    a warning.
-    An Ollama TEMPLATE is held to less, as `ollama-template-mismatch` describes, and is never replaced with Jinja.
+    Harm: prompts are laid out unlike the training data. A template that is only reworded is a note. It is a warning if
+    the difference shows only where the reference's template fails, only in messages that few clients send, or only in
+    a BOS that llama.cpp adds itself.
+    An Ollama TEMPLATE is compared less strictly, as in `ollama-template-mismatch`, and is never replaced with Jinja.
     Example: a GGUF that still holds the template from before the publisher corrected it.
     Fix: copy the reference's template (safe).
     """
@@ -126,7 +126,8 @@ def _as_written(rendered: Rendered) -> Rendered:
 
 def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendered) -> Fault:
     if not expected.texts:
-        return _mismatch(comparison, name, "differs from the reference's, which does not render", "warning", [], False)
+        fault = _mismatch(comparison, name, "differs from the reference's, which does not render", "warning", [], False)
+        return replace(fault, help="run `tokcheck check REFERENCE` to see why, and compare with a working template")
     differing = list(differences(comparison.reference, comparison.repaired, expected, found))
     if not differing and (reason := expected.unknown.get("question") or found.unknown.get("question")):
         raise UncheckedError(f"the templates differ, and their prompts are not known: {reason}")
@@ -142,7 +143,8 @@ def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendere
         message = "differs by a leading BOS, which llama.cpp adds itself and other programs do not"
         return _mismatch(comparison, name, message, "warning", masked)
     message = f"accepts {differing[0].conversation.title}, unlike the reference's"
-    return _mismatch(comparison, name, message, "warning", differing, False)
+    fault = _mismatch(comparison, name, message, "warning", differing, False)
+    return replace(fault, help=f"unless the change was meant, copy it from {location_of(comparison.reference, name)}")
 
 
 def _mismatch(
@@ -205,14 +207,14 @@ def template_added(comparison: Comparison) -> Iterator[Fault]:
     Harm: chats are laid out in a format that the model may never have seen. Fine-tunes add one on purpose, and so do
     converters for a few families, so it is a warning only between two files of one format without `--base`.
     Example: another model's template left in a GGUF by a script that copied its keys.
-    Fix: none automatic. Remove it, unless the model was trained with it.
+    Fix: remove it, unless the model was trained with it.
     """
     reference, candidate = comparison.reference, comparison.candidate
     is_copy = reference.artifact.format is candidate.artifact.format and not comparison.is_ancestor
     for name in candidate.template_texts:
         if name not in reference.template_texts and name != candidate.overriding_template:
             yield Fault(
-                f"{title(name)} is not in the reference",
+                f"chats may use a format that the model never saw: {title(name)} is not in the reference",
                 location_of(candidate, name),
                 "warning" if is_copy else "note",
                 help="remove it, unless the model was trained with it" if is_copy else "",
@@ -224,9 +226,10 @@ def template_added(comparison: Comparison) -> Iterator[Fault]:
 def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two runtimes start a chat prompt with different numbers of BOS tokens.
 
-    Harm: small for most models. llama.cpp adds a BOS to chats as to any prompt, and transformers adds none.
+    Harm: small for most models, so this is a note. llama.cpp adds a BOS to chats as to any prompt, and transformers
+    adds none.
     Example: Zephyr, whose tokenizer adds a BOS and whose template writes none.
-    Fix: none. Turning `add_bos_token` off would mend chats and spoil raw prompts.
+    Fix: none. Turning `add_bos_token` off would correct chats and break raw prompts.
     """
     reference, candidate = comparison.reference, comparison.repaired
     if adds_bos_in_chat(reference) == adds_bos_in_chat(candidate):

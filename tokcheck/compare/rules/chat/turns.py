@@ -30,8 +30,8 @@ _FOR_ADAPTER = (
     "generation_config.json beside the adapter, and load it from there"
 )
 _IF_BASE = (
-    "for a chat model, make it a stop token. A base model that only ships a template looks the same, and must keep its "
-    "EOS, since it never learned this token: ignore this rule for one"
+    "make it a stop token; for a base model that only ships a template, keep the EOS and pass "
+    "`--ignore turn-end-not-stop`"
 )
 
 
@@ -63,10 +63,10 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     else:
         is_meant_as_token = BARRED.search(chat.between("answer", ANSWER))
         yield Fault(
-            f"{title(chat.name)} writes no stop token after an answer",
+            f"replies may not stop: {title(chat.name)} writes no stop token after an answer",
             chat.location,
             "warning" if is_meant_as_token or ending.inner else "note",
-            help="unless the model writes its EOS all the same, callers need a stop string",
+            help="if replies run on, pass the text that ends an answer as a stop string",
             assumes_complete=True,
         )
 
@@ -80,13 +80,14 @@ def _not_a_stop_fault(model: Model, ender: int) -> Fault:
     if states_eos_apart and not any("eos_token" in text for text in model.template_texts.values()):
         edits.append(Edit("eos", ender, safe=False))
     return Fault(
-        f"the assistant's turn ends with {model.describe(ender)}, and generation does not stop on it",
+        f"replies will not stop: the assistant's turn ends with {model.describe(ender)}, which is not a stop token",
         next((stop.location for stop in stops.values() if stop.origin != "name"), model.locate("stops")),
         "warning" if is_partial else "error",
         help=_FOR_ADAPTER.format([ender, *stops]) if inherits_stops(model) else _IF_BASE,
         notes=[
             f"stops: {listing(map(model.describe, stops))}",
-            *["no config.json or generation_config.json lists the stops; the model's own may hold it"] * is_partial,
+            *["no config.json or generation_config.json here lists the stops; the full model's may include this token"]
+            * is_partial,
             *[_IDLE_STOP] * bool(modelfile and model.text_of(ender) in modelfile.stops),
         ],
         evidence={"turn_end": ender, "stops": list(stops)},
@@ -102,7 +103,7 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
 
     Harm: none in transformers and llama.cpp. Programs that take only the EOS, or the first of a list, run on.
     Example: ExLlamaV2 read only 128001 of Llama 3.1's `[128001, 128008, 128009]`.
-    Fix: none needed. For such a program, make it the EOS and put it first.
+    Fix: for such a program, make it the EOS and put it first.
     """
     if not model.stops or not (chat := trained_chat_of(model)):
         return
@@ -120,8 +121,10 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
         reason = f"the first stop listed is {model.describe(first)}"
     else:
         return
-    message = f"the assistant's turn ends with {model.describe(stop.value)}, and {reason}"
-    yield Fault(message, stop.location, "note", help="programs that read a single EOS will run on")
+    message = (
+        f"programs that read a single EOS will not stop: turns end with {model.describe(stop.value)}, and {reason}"
+    )
+    yield Fault(message, stop.location, "note", help="for those programs, make it the EOS and list it first")
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS])
@@ -143,6 +146,7 @@ def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
     if found:
         kept = tuple(i for i in stops if i not in found)
         yield Fault(
+            "replies may end before the answer: "
             f"generation stops on {listing(map(model.describe, found))}, which opens the assistant's turn",
             stops[found[0]].location,
             "error" if found[0] in written else "warning",
@@ -160,7 +164,7 @@ def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
     Harm: if it never opens the assistant's turn, the model has to guess whose turn it is. If it always does, training
     data ends in a stray header. Formats such as `[INST]` have no header, and are fine.
     Example: Phi-4 as released opened an assistant turn after every user turn.
-    Fix: none from the file alone; write the header under `{% if add_generation_prompt %}`.
+    Fix: write the header under `{% if add_generation_prompt %}`.
     """
     if not (chat := chat_of(model)) or chat.text("question") != chat.text("unprompted"):
         return
@@ -170,10 +174,14 @@ def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
     if _ASSISTANT.search(chat.between("question", QUESTION)):
         if model.overriding_template:
             return
-        message = f"{title(chat.name)} opens the assistant's turn even when `add_generation_prompt` is off"
+        message = (
+            "training texts will end in a stray header: "
+            f"{title(chat.name)} opens the assistant's turn even when `add_generation_prompt` is off"
+        )
         yield Fault(message, chat.location, "note" if model.traits.is_inference_only else "warning", help=advice)
     elif _ASSISTANT.search(missing := before_answer(chat, "answer")):
         yield Fault(
+            "the model must guess whose turn it is: "
             f"{title(chat.name)} never opens the assistant's turn with {quote(missing)}",
             chat.location,
             "error" if chat.markers(missing) else "warning",
@@ -189,13 +197,13 @@ def chat_bos_doubled(model: Model) -> Iterator[Fault]:
     Harm: answers get worse, with no sign of why. A BOS in both the template and the tokenizer is normal: it doubles
     only for a caller that encodes the rendered text with special tokens added, which is a note.
     Example: a template that writes a newline before its BOS, so that llama.cpp does not see it and adds another.
-    Fix: none from the file alone. Keep one BOS at the very start of the template; without it transformers has none.
+    Fix: keep one BOS at the very start of the template; without it transformers has none.
     """
     if model.id_of("bos") is None or not (chat := chat_of(model)):
         return
     found, advice = leading_bos(model, chat.text("question")), "write one BOS, at the very start of the template"
     if found > 1:
-        message = f"a chat prompt starts with {found} BOS tokens"
+        message = f"answers will get worse: a chat prompt starts with {found} BOS tokens"
         if model.overriding_template and adds_bos_in_chat(model):
             advice = "take the BOS out of the TEMPLATE, since Ollama adds one itself"
             if found == 2 and chat.text("question").startswith(STRIPPED_BOS):
@@ -204,7 +212,9 @@ def chat_bos_doubled(model: Model) -> Iterator[Fault]:
             message, chat.location, help=advice, evidence={"count": found}, subjects=[Named("template", chat.name)]
         )
     elif found and not model.traits.adds_tokens_to_chats and model.adds("bos"):
-        message = "both the chat template and the tokenizer add a BOS token"
+        message = (
+            "encoding a rendered chat can double the BOS: both the chat template and the tokenizer add a BOS token"
+        )
         advice = "leave both, and encode rendered chats with `add_special_tokens=False`"
         yield Fault(message, chat.location, "note", help=advice)
 
@@ -215,7 +225,7 @@ def chat_bos_missing(model: Model) -> Iterator[Fault]:
 
     Harm: transformers adds no BOS to a chat, so the template must. A note unless the family is known to need it.
     Example: `{{ bos_token }}` removed from a template to cure a double BOS.
-    Fix: none from the file alone; start the template with `{{ bos_token }}` if the model was tuned with it.
+    Fix: start the template with `{{ bos_token }}` if the model was tuned with it.
     """
     if model.id_of("bos") is None or not (chat := chat_of(model)) or leading_bos(model, chat.text("question")):
         return
@@ -224,9 +234,9 @@ def chat_bos_missing(model: Model) -> Iterator[Fault]:
     written = quote(model.text_of(model.id_of("bos")) if model.overriding_template else "{{ bos_token }}")
     if is_needed or model.adds("bos"):
         yield Fault(
-            "a chat prompt starts with no BOS token",
+            "answers may get worse: a chat prompt starts with no BOS token",
             chat.location,
             "warning" if is_needed else "note",
-            help=f"start the template with {written}, unless the model was tuned without",
+            help=f"start the template with {written}, unless the model was tuned without it",
             is_guess=True,
         )
