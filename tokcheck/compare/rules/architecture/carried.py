@@ -123,7 +123,7 @@ def setting_not_carried(comparison: Comparison) -> Iterator[Fault]:
     if converted is None or known is None:
         if needs.known_architecture(comparison.sides):
             raise UncheckedError(
-                f"it is not known how llama.cpp's converter makes {quote(pair.architecture)} of this folder"
+                f"tokcheck does not know how llama.cpp converts this folder to {quote(pair.architecture)}"
             )
         return
     if not are_other_models(comparison):

@@ -25,7 +25,7 @@ def are_other_models(comparison: Comparison) -> bool:
 
 def read_fault(differences: Sequence[FieldDifference], location: Location) -> Fault:
     return Fault(
-        f"the model may compute something else than the reference, or not load: {differences[0]}",
+        f"the model may compute differently from the reference, or not load: {differences[0]}",
         location,
         "warning",
         help="copy the reference's value, unless the change was meant",

@@ -42,7 +42,7 @@ def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     is a warning. Any other key is a note. An absent key counts as its default. Names, licences, and the keys about
     quantization and splitting are ignored.
     Example: `expert_used_count` lowered from 8 to 2 to make a quant faster.
-    Fix: `tokcheck fix FILE --set KEY=VALUE`, unless the change was meant.
+    Fix: `tokcheck set FILE KEY=VALUE --in-place`, unless the change was meant.
     """
     sides = comparison.reference, comparison.repaired
     headers = [model.artifact.content for model in sides]

@@ -30,8 +30,8 @@ _SIZES = ("layers", "hidden", "feed_forward", "heads", "kv_heads", "head_size")
 def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The number of layers or heads, or a size, differs from the reference's.
 
-    Harm: the model does not load, or computes something else. A folder without weights whose hidden size differs is
-    taken for another model's tokenizer, and gets a warning.
+    Harm: the model does not load, or computes something else. It is a warning if the folder has no weights and another
+    hidden size, since it may only be the tokenizer of a related model.
     Example: `head_count_kv` left out, so that llama.cpp assumes as many KV heads as query heads.
     Fix: copy the reference's values (safe), if the candidate's tensors fit them. Otherwise convert again.
     """
@@ -44,7 +44,7 @@ def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     edits = _size_edits(configs, found) if layout and fits(configs.expected, layout) else []
     is_tokenizer = needs.same_width(comparison.sides) and layout is None and not configs.found.is_built_in
     yield Fault(
-        str(found[0]),
+        f"the model will not load, or will compute something else: {found[0]}",
         found[0].found.location,
         "warning" if is_tokenizer else "error",
         help="copy the reference's values" if edits else "convert again, if the reference is this model's source",
@@ -63,11 +63,13 @@ def _size_edits(configs: Configs, found: list[Drift]) -> list[Edit]:
     return edits
 
 
-def _fault(configs: Configs, drift: Drift, severity: Severity = "error", can_edit: bool = True) -> Fault:
+def _fault(configs: Configs, drift: Drift, effect: str, severity: Severity = "error", can_edit: bool = True) -> Fault:
     edits = configs.edits([drift]) if can_edit else []
-    advice = "copy the reference's value" if edits else ""
+    advice = "copy the reference's value" if edits else "" if severity == "note" else "set it to the reference's value"
     evidence, location = evidence_of([drift]), drift.found.location
-    return Fault(str(drift), location, severity, help=advice, evidence=evidence, subjects=[drift.name], edits=edits)
+    return Fault(
+        f"{effect}: {drift}", location, severity, help=advice, evidence=evidence, subjects=[drift.name], edits=edits
+    )
 
 
 @rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], reads="settings")
@@ -79,7 +81,7 @@ def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: copy the reference's value (safe).
     """
     configs = configs_of(comparison)
-    yield from (_fault(configs, drift) for drift in configs.drifts("epsilon"))
+    yield from (_fault(configs, drift, "every layer will compute other values") for drift in configs.drifts("epsilon"))
 
 
 @rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
@@ -92,7 +94,10 @@ def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: copy the reference's value (safe).
     """
     configs = configs_of(comparison)
-    yield from (_fault(configs, drift, "warning") for drift in configs.drifts("context"))
+    yield from (
+        _fault(configs, drift, "servers will use the wrong limit for prompts", "warning")
+        for drift in configs.drifts("context")
+    )
 
 
 @rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], reads="settings")
@@ -111,7 +116,8 @@ def sliding_window_mismatch(comparison: Comparison) -> Iterator[Fault]:
         windows = [side.value for side in (drift.expected, drift.found) if side.value]
         matters = is_applied and not (context and min(windows) >= context.value)
         can_edit = bool(drift.expected.value) and drift.found.location.key.rpartition(".")[2] == "sliding_window"
-        yield _fault(configs, drift, "error" if matters else "note", can_edit)
+        effect = "long prompts will give other output" if matters else "long prompts may give other output"
+        yield _fault(configs, drift, effect, "error" if matters else "note", can_edit)
 
 
 def _config_and_layout(model: Model) -> tuple[ModelConfig, Layout] | None:
@@ -119,7 +125,7 @@ def _config_and_layout(model: Model) -> tuple[ModelConfig, Layout] | None:
     if config.is_built_in:
         return None
     if (layout := model.layout) is None:
-        raise UncheckedError("the tensors of the layers are not at hand")
+        raise UncheckedError("a weights file is missing, or tokcheck does not know how its layers are named")
     architecture_of(model)
     return config, layout
 
@@ -144,12 +150,16 @@ def layer_count_wrong(model: Model) -> Iterator[Fault]:
     absent = [str(layer) for layer in range(min(declared.value, len(held) + 4)) if layer not in held]
     can_raise = not absent and max(held) + 1 == len(held)
     edits = model.runtime.setting_edits(declared.location, len(held)) if can_raise else []
+    if config.is_restated:
+        effect = "the model will not load"
+    else:
+        effect = "layers will get random weights" if absent else "some layers will be ignored"
     yield Fault(
-        f"the model declares {count(declared.value, 'layer')}, and has tensors for {len(held):,}",
+        f"{effect}: the model declares {count(declared.value, 'layer')}, and has tensors for {len(held):,}",
         declared.location,
         "error" if absent or config.is_restated else "warning",
         help="correct the count, or convert again if layers were lost",
-        notes=[f"the first layer without tensors is {absent[0]}"] if absent else [],
+        notes=[f"layer {absent[0]} is the first without tensors"] if absent else [],
         evidence={"declared": declared.value, "found": len(held)},
         subjects=["layers"],
         edits=[Edit("key", edit.value, edit.key, safe=False) for edit in edits],
@@ -169,7 +179,8 @@ def tensor_shape_wrong(model: Model) -> Iterator[Fault]:
     config, first = found[0], wrong[0]
     causes = listing(f"{LABELS[name]} {getattr(config, name).value:,}" for name in first.settings)
     yield Fault(
-        f"{quote(first.matrix.name)} has {first.matrix.rows:,} rows, and {first.expected:,} are declared ({causes})",
+        f"the model will not load: {quote(first.matrix.name)} has {first.matrix.rows:,} rows, "
+        f"and the settings call for {first.expected:,} ({causes})",
         getattr(config, first.settings[0]).location,
         help="`tokcheck compare SOURCE FILE` names the wrong value",
         evidence={"tensors": [conflict.matrix.name for conflict in wrong]},

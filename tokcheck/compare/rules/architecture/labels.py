@@ -17,7 +17,9 @@ from tokcheck.runtimes.network.layout import Layout
 from tokcheck.runtimes.runtime import Model
 
 SUBJECT = "architecture"
-_CONVERT_AGAIN = "convert again with a converter that knows this architecture; a new label would not mend the tensors"
+_CONVERT_AGAIN = (
+    "convert again with a converter that knows this architecture; changing the name alone does not repair the tensors"
+)
 
 
 @rule(Stage.ARCHITECTURE, needs=[needs.SETTINGS], reads="settings")
@@ -38,7 +40,8 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     is_recast = wanted.runs_as_llama and named.name == "llama" and not found.is_restated
     has_weights = found.is_built_in or comparison.candidate.layout is not None
     yield Fault(
-        f"the architecture is `{named.name}`, and the reference's is `{wanted.name}`",
+        f"the model may talk nonsense or not load: the architecture is `{named.name}`, "
+        f"and the reference's is `{wanted.name}`",
         found.architecture.location,
         "error" if has_weights and not is_recast else "warning",
         help=_CONVERT_AGAIN,
@@ -68,7 +71,8 @@ def architecture_mislabelled(model: Model) -> Iterator[Fault]:
         signs, is_sure = [*signs, f"tensors that Llama lacks ({listing(foreign)})"], True
     if signs:
         yield Fault(
-            f"the architecture is `llama`, but the file has {', '.join(signs)}",
+            "the model may talk nonsense or not load: the architecture is `llama`, "
+            f"but the file has {', '.join(signs)}",
             config.architecture.location,
             "error" if is_sure and (layout or model.artifact.logged) else "warning",
             help=_CONVERT_AGAIN,
@@ -103,7 +107,7 @@ def _signs_of_family(
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
 def template_foreign(model: Model) -> Iterator[Fault]:
-    """The chat template is another family's: it writes markers that are no tokens, and never the vocabulary's own.
+    """The chat template is another family's: it writes markers that are not tokens, and never the vocabulary's own.
 
     Harm: the model sees no turn boundaries that it knows. It may have been tuned that way, so this is a warning.
     Example: ChatML's `<|im_start|>` over Gemma's vocabulary, whose turns open with `<start_of_turn>`.
@@ -117,7 +121,8 @@ def template_foreign(model: Model) -> Iterator[Fault]:
     if foreign := [found for found in absent if BARRED.match(found.text)]:
         markers = list(dict.fromkeys(found.text for found in foreign))
         yield Fault(
-            f"the chat template writes {listing(map(quote, markers))}, which the {family.name} vocabulary lacks",
+            "the model may not see where turns begin: the chat template writes "
+            f"{listing(map(quote, markers))}, which the {family.name} vocabulary lacks",
             foreign[0].chat.location,
             "warning",
             help=f"use the template that the model was trained with; {family.name}'s own writes `{own}`",

@@ -9,14 +9,17 @@ from tokcheck.compare.lineage import Relation, lineage_of
 from tokcheck.compare.rule import Fault, Stage, rule
 
 _WORDING = {
-    Relation.OTHER_MODEL: ("the reference is another model", "name the model that this one was made from"),
+    Relation.OTHER_MODEL: (
+        "the reference is another model",
+        "use the model that this one was made from as the reference",
+    ),
     Relation.ANCESTOR: (
         "this looks like a fine-tune of the reference",
-        "name the fine-tune's own source, or add --base to compare it with its ancestor",
+        "use the fine-tune's own source as the reference, or add --base to compare it with its ancestor",
     ),
     Relation.UNCONFIRMED: (
         "the reference may be another model, so edits copied from it need --unsafe",
-        "name the source's whole folder, with its config.json",
+        "use the source's whole folder, with its config.json, as the reference",
     ),
 }
 

@@ -36,6 +36,7 @@ _SHARED = {
     "longrope": ("original_context", "attention_factor"),
 }
 _IN_CONFIGS = ("factor", "attention_factor", "beta_fast", "beta_slow", "low_frequency", "high_frequency")
+_WORSE = "output will get worse, most of all on long prompts"
 _FACTOR_TOLERANCE = 1e-4  # the converter computes in float32
 
 # These keys are copied together, because the meaning of each depends on the others.
@@ -57,8 +58,8 @@ def theta_edits(candidate: Model, configs: Configs, drift: Drift) -> list[Edit]:
 def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The base of the rotary frequencies, or the part of each head that they rotate, differs from the reference's.
 
-    Harm: positions are encoded unlike in training. Short answers look fine, and long ones fall apart.
-    Example: SmolLM2 at the default 10,000 for its 100,000, where perplexity rises from 12.7 to 14.2.
+    Harm: positions are encoded differently from training. Short answers look fine, and long ones fall apart.
+    Example: SmolLM2 run at the default 10,000 instead of its 100,000: perplexity rises from 12.7 to 14.2.
     Fix: copy the reference's value (safe).
     """
     configs = configs_of(comparison)
@@ -66,9 +67,9 @@ def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
     for drift in drifts(configs.expected.rope, configs.found.rope, names):
         edits = theta_edits(comparison.repaired, configs, drift)
         yield Fault(
-            str(drift),
+            f"{_WORSE}: {drift}",
             drift.found.location,
-            help="copy the reference's value" if edits else "",
+            help="copy the reference's value" if edits else "set it to the reference's value, or convert again",
             evidence=evidence_of([drift]),
             subjects=[Named("rope", drift.name)],
             edits=edits,
@@ -115,7 +116,7 @@ def rope_scaling_mismatch(comparison: Comparison) -> Iterator[Fault]:
     elif changed := _scaling_drifts(configs, expected, found):
         edits = configs.edits(changed) if configs.found.is_restated else copied_rope(comparison, configs)
         yield Fault(
-            str(changed[0]),
+            f"{_WORSE}: {changed[0]}",
             changed[0].found.location,
             help="copy the reference's settings",
             notes=[str(drift) for drift in changed[1:]],
@@ -156,7 +157,10 @@ def _scaling_drifts(configs: Configs, expected: Rope, found: Rope) -> list[Drift
 def _unsupported(configs: Configs, expected: Setting[str], found: Setting[str]) -> Fault:
     if expected.value != "dynamic":
         raise UncheckedError(f"the rope type {quote(expected.value)} is not one that tokcheck knows")
-    message = f"the reference has `dynamic` rope scaling, which {configs.runtime.library} lacks"
+    message = (
+        "very long prompts will give worse output: the reference has `dynamic` rope scaling, "
+        f"which {configs.runtime.library} lacks"
+    )
     return Fault(message, found.location, "warning", "runtime", help="stay within the trained context length")
 
 
@@ -178,15 +182,20 @@ def rope_factors_mismatch(comparison: Comparison) -> Iterator[Fault]:
     first, in_tensors = next(iter(wrong)), configs.found.has_factor_tensors
     unloaded = {KIND_OF_TENSOR[name] for name in wrong if name in expected} - {*configs.architecture.factor_tensors}
     if in_tensors and unloaded:
-        message = f"{configs.runtime.library} has no `{min(unloaded)}` rope scaling for `{configs.architecture.name}`"
-        yield Fault(message, first, "warning", "runtime")
+        message = (
+            f"{_WORSE}: {configs.runtime.library} has no `{min(unloaded)}` rope scaling for "
+            f"`{configs.architecture.name}`"
+        )
+        yield Fault(message, first, "warning", "runtime", help="keep prompts short, or use another runtime")
         return
     wanted = {name: expected[name].value if name in expected else (1.0,) * len(found[name].value) for name in wrong}
     tensor_edits = [Edit("tensor", SetValues(values), name, safe=False) for name, values in wanted.items()]
     yield Fault(
-        wrong[first],
+        f"{_WORSE}: {wrong[first]}",
         found[first].location if first in found else first,
-        help="convert again, or write them with `tokcheck fix --unsafe -o`" if in_tensors else "copy the reference's",
+        help="convert again, or write them with `tokcheck fix --unsafe -o`"
+        if in_tensors
+        else "copy the reference's factors",
         notes=list(wrong.values())[1:],
         evidence={"factors": list(wrong)},
         subjects=["rope scaling"],
@@ -213,11 +222,11 @@ def _difference(name: str, expected: Factors, found: Factors) -> str | None:
         is_neutral = set(wanted or held) <= {1.0}
         return None if is_neutral else f"{title} are missing" if wanted else f"the reference does not have {title}"
     if len(wanted) != len(held):
-        return f"{title} number {len(held):,}, and the reference's {len(wanted):,}"
+        return f"{title} have {len(held):,} values, and the reference's have {len(wanted):,}"
     stale = [
         i for i, pair in enumerate(zip(wanted, held, strict=True)) if not math.isclose(*pair, rel_tol=_FACTOR_TOLERANCE)
     ]
     if not stale:
         return None
-    sample = f"{show(held[stale[0]])} for {show(wanted[stale[0]])}"
+    sample = f"{show(held[stale[0]])} instead of {show(wanted[stale[0]])}"
     return f"{title} differ from the reference's in {len(stale):,} of {len(held):,} places, such as {sample}"

@@ -21,6 +21,9 @@ from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers import rope_readers as readers
 from tokcheck.runtimes.transformers.config import LEGACY, NESTED, Section, scaling_block, text_section
 
+_WORSE = "long prompts will give worse output"
+_KEEP_SHORT = "stay within the original context length, or use another runtime"
+
 
 @rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS])
 def rope_parameters_unread(model: Model) -> Iterator[Fault]:
@@ -28,7 +31,7 @@ def rope_parameters_unread(model: Model) -> Iterator[Fault]:
 
     Harm: they silently run with a default theta and no scaling. This is an error in an MLX or EXL2 folder, or where a
     `rope_scaling` hides the block from transformers 5 as well; otherwise a warning.
-    Example: SmolLM2 saved by transformers 5 runs in mlx-lm at theta 10,000, with perplexity 19.4 for 17.1.
+    Example: SmolLM2 saved by transformers 5 runs in mlx-lm at theta 10,000, with perplexity 19.4 instead of 17.1.
     Fix: state the same values in the old keys too (safe; unsafe where they replace another value).
     """
     config, section = config_of(model), text_section(model.artifact)
@@ -42,10 +45,10 @@ def rope_parameters_unread(model: Model) -> Iterator[Fault]:
     is_hidden = bool(section.child(LEGACY).values) and "rope_theta" in section.child(NESTED).values
     who = f"transformers, given a {LEGACY}," if is_hidden and config.flavour == "transformers" else reader.name
     yield Fault(
-        f"{who} does not read {NESTED}, and {_outcome(config, section, default, LEGACY in keys)}",
+        f"{who} {_outcome(config, section, default, LEGACY in keys)}, because it does not read {NESTED}",
         section.locate(NESTED),
         "error" if is_hidden or config.flavour != "transformers" else "warning",
-        help=f"state {listing(keys)} beside it",
+        help=f"add {listing(keys)} to config.json, with the values in {NESTED}",
         evidence={"reader": reader.name, "keys": list(keys), **RESAVED},
         subjects=["rope layout"],
         edits=[Edit("key", value, section.locate(k).edit_key, section.get(k) is None) for k, value in keys.items()],
@@ -57,7 +60,7 @@ def _outcome(config: ModelConfig, section: Section, default: float | None, loses
     theta = seen.value if seen else default
     if theta is None:
         return "fails without a rope_theta"
-    losses = [f"at theta {show(theta)} for {show(meant.value)}"] if meant and meant.value != theta else []
+    losses = [f"at rope theta {show(theta)} instead of {show(meant.value)}"] if meant and meant.value != theta else []
     losses += [f"without the {quote(config.rope.kind or '')} scaling"] if loses_scaling else []
     return "runs " + (", ".join(losses) or "the sliding layers at another theta")
 
@@ -66,10 +69,10 @@ def _outcome(config: ModelConfig, section: Section, default: float | None, loses
 def rope_type_unread(model: Model) -> Iterator[Fault]:
     """The tool that made an MLX, EXL2 or EXL3 folder, or that will load it, does not know its rope scaling.
 
-    Harm: exllamav2 and mlx-lm run the model unscaled without a word, which is a warning. exllamav3 refuses an unknown
+    Harm: exllamav2 and mlx-lm silently run the model unscaled, which is a warning. exllamav3 refuses an unknown
     type, and exllamav2 a block that has both `type` and `rope_type`.
     Example: Phi-3 128k turned to gibberish in EXL2 when `su` was renamed `longrope`, which came in version 0.1.7.
-    Fix: convert again with a newer tool, as the calibration is wrong too. Of two type keys, drop one (safe).
+    Fix: convert again with a newer tool, as the calibration is wrong too. If there are two type keys, drop one (safe).
     """
     config = config_of(model)
     if config.flavour not in ("mlx", "exl2", "exl3") or not (scaling := config.rope.scaling):
@@ -82,20 +85,22 @@ def rope_type_unread(model: Model) -> Iterator[Fault]:
     elif config.flavour == "mlx" and scaling.value != NO_SCALING:
         model_type = config.model_type.value if config.model_type else ""
         if model_type in readers.MLX_UNSCALED:
-            message = f"mlx-lm does not apply {name} rope scaling to `{model_type}`"
-            yield Fault(message, scaling.location, "warning", "runtime")
+            message = f"{_WORSE}: mlx-lm does not apply {name} rope scaling to `{model_type}`"
+            yield Fault(message, scaling.location, "warning", "runtime", help=_KEEP_SHORT)
 
 
 def _unread_by_exllamav2(config: ModelConfig, scaling: Setting[str], block: Section) -> Iterator[Fault]:
     version = config.tool_version.value if config.tool_version else ""
     numbers = tuple(map(int, re.findall(r"[0-9]{1,6}", version)[:3]))
     if scaling.value not in exllama.ROPE_TYPES:
-        yield Fault(f"exllamav2 ignores the rope type {quote(scaling.value)}", scaling.location, "warning", "runtime")
+        message = f"{_WORSE}: exllamav2 ignores the rope type {quote(scaling.value)}"
+        yield Fault(message, scaling.location, "warning", "runtime", help=_KEEP_SHORT)
     elif (
         scaling.value == "longrope" and block.values.get("type") != "su" and () < numbers < exllama.FIRST_WITH_LONGROPE
     ):
         yield Fault(
-            f"exllamav2 {quote(version)} made this folder, and before 0.1.7 it ignored the rope type `longrope`",
+            f"{_WORSE}: exllamav2 {quote(version)} made this folder, "
+            "and before 0.1.7 it ignored the rope type `longrope`",
             scaling.location,
             "warning",
             help="convert again with 0.1.7 or later; naming the type `su` helps an old loader, but not the calibration",
@@ -125,7 +130,7 @@ def rope_factors_missing(model: Model) -> Iterator[Fault]:
     names.update(name for name, _ in model.artifact.tensor_edits)
     if shards.is_complete and (absent := [name for name in (LONG, SHORT) if name not in names]):
         yield Fault(
-            f"the keys call for `longrope` scaling, and the file lacks {' and '.join(map(quote, absent))}",
+            f"{_WORSE}: the keys call for `longrope` scaling, and the file lacks {' and '.join(map(quote, absent))}",
             absent[0],
             "error" if config.rope.kind == "longrope" or _has_attention_factor(config) else "warning",
             help="convert again, or `tokcheck fix FILE --from SOURCE --unsafe -o NEW`",

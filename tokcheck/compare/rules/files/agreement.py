@@ -62,7 +62,7 @@ def tokenizer_files_disagree(model: Model) -> Iterator[Fault]:
         if ids := _differing(pieces, vocab, offset):
             are_renamed = all(vocab.has(i) and vocab.kinds[i] in WHOLE_KINDS for i in ids)
             yield Fault(
-                f"ids will depend on which file a program reads: "
+                "ids will depend on which file a program reads: "
                 f"{file} and {model.artifact.main_file} differ in {count(ids, 'token')}",
                 file,
                 "warning" if are_renamed else "error",
@@ -180,7 +180,7 @@ def special_token_undefined(model: Model) -> Iterator[Fault]:
         if read and (text := read[-1].value) and text not in listed and text not in folder.main.vocab.index:
             message = (
                 f"the {role} token will get an untrained id: {quote(text)} is not in the vocabulary, "
-                f"so transformers appends it"
+                "so transformers appends it"
             )
             advice = f"set {role}_token to a token that the vocabulary has"
             severity: Severity = "error" if role == "eos" else "warning"

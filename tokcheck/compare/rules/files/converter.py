@@ -140,7 +140,7 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     if predict(model).route is Route.WITHOUT_SCORES:
         message = (
             f"a GGUF will split words wrongly: without {SENTENCEPIECE_FILE}, "
-            f"llama.cpp's converter will give every token the score -1000"
+            "llama.cpp's converter will give every token the score -1000"
         )
         rewrite = adding(model, SENTENCEPIECE_FILE)
         advice = f"{_WRITES_IT}; or, {_AFTERWARDS}" if rewrite else _AFTERWARDS

@@ -84,7 +84,7 @@ def qk_row_order(comparison: Comparison) -> Iterator[Fault]:
     if wrong:
         yield _fault(comparison, wrong, len(measured), unclear)
     elif unclear:
-        raise UncheckedError("Q and K hold other weights than the reference's, so their order cannot be told")
+        raise UncheckedError("the weights of Q and K differ from the reference's, so their row order is unknown")
 
 
 def _fault(
@@ -102,7 +102,7 @@ def _fault(
     names = [item.tensor.name for item, _ in wrong]
     cosine = min(item.cosine for item, _ in wrong)
     return Fault(
-        "; ".join(parts),
+        f"the model will talk nonsense: {'; '.join(parts)}",
         wrong[0][0].tensor.location,
         help="convert again" if unclear else "reorder the rows with `tokcheck fix --unsafe -o`, or convert again",
         notes=[*dict.fromkeys(counts), f"in {len(wrong)} of the {checked} matrices read: {listing(names, 2)}"],
@@ -154,7 +154,7 @@ def projections(comparison: Comparison) -> list[Projection]:
     # Checkpoints with other tensor names, such as Meta's and Mistral's own, also order the rows differently.
     names = [tensor.name for tensors in chosen.values() for tensor in tensors]
     if not chosen or not all(name.startswith("blk.") or name.endswith("_proj.weight") for name in names):
-        raise UncheckedError("the two do not both hold Q and K as plain, separate matrices")
+        raise UncheckedError("one of the models does not store Q and K as plain, separate matrices")
     return [_measured(pair, name, *tensors) for name, tensors in chosen.items()]
 
 

@@ -53,7 +53,7 @@ class RowRun(NamedTuple):
 def embeddings(comparison: Comparison) -> Embeddings:
     reference, candidate = embedding_of(comparison.reference), embedding_of(comparison.candidate)
     if reference is None or candidate is None:
-        raise UncheckedError(f"the {'candidate' if reference else 'reference'} has no embedding that we can find")
+        raise UncheckedError(f"tokcheck finds no embedding in the {'candidate' if reference else 'reference'}")
     size = min(reference.row_count, candidate.row_count, len(comparison.reference.vocab))
     if reference.width != candidate.width or not size:
         raise UncheckedError("the two embeddings have different shapes")

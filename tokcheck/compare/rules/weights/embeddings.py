@@ -39,7 +39,7 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
     if shifted := [run for run in runs if run.shift]:
         shift, first, last = shifted[0].shift, shifted[0].ids[0], shifted[-1].ids[-1]
         yield Fault(
-            f"the embedding rows are shifted by {shift:+} against the tokens",
+            f"the model will talk nonsense: the embedding rows are shifted by {shift:+} against the tokens",
             embeddings(comparison).candidate.location,
             help="convert again",
             notes=[f"in {len(shifted)} of the {count(runs, 'run')} of rows read, between ids {first} and {last}"],
@@ -47,7 +47,7 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
             subjects=["embedding"],
         )
     elif has_other_embedding(comparison):
-        raise UncheckedError("the embedding holds other weights than the reference's, so no shift can be told")
+        raise UncheckedError("the embedding differs too much from the reference's to look for shifted rows")
 
 
 @rule(Stage.WEIGHTS, needs=[needs.weights, needs.TEMPLATE, needs.CHAT], on_reference=True)
@@ -63,12 +63,12 @@ def token_untrained(model: Model) -> Iterator[Fault]:
     used = {i for name in ("question", "turns", "system") for i in chat.markers(chat.text(name))}
     if reasons := untrained(model, sorted(used)):
         yield Fault(
-            f"the chat template uses {count(reasons, 'token')} whose embedding looks untrained: "
+            f"replies may not stop: the chat template uses {count(reasons, 'token')} whose embedding looks untrained: "
             + listing(map(model.describe, reasons)),
             "embedding",
             "warning",
             help="train the embedding and output layers too, or use markers that the model was trained with",
-            notes=[f"the row of {i} {reason}" for i, reason in reasons.items()],
+            notes=[f"the row of id {i} {reason}" for i, reason in reasons.items()],
             evidence={"ids": list(reasons)},
             subjects=list(reasons),
         )
@@ -86,10 +86,11 @@ def tied_embeddings_differ(model: Model) -> Iterator[Fault]:
     config = model.config
     if config and config.tied and config.tied.value and (output := _own_output(model)):
         yield Fault(
-            "tie_word_embeddings is true, but the stored output matrix differs from the embedding",
+            "some loaders will discard the output matrix: it differs from the embedding, "
+            "but tie_word_embeddings is true",
             config.tied.location,
             "error" if config.discards_tied_output else "warning",
-            help="set it to false if the two were trained apart",
+            help="set it to false if the two were trained separately",
             notes=[f"mlx-lm and transformers 4 use one matrix for both, though {output.name} is stored"],
             subjects=["tied"],
             edits=[Edit("key", False, config.tied.location.edit_key, safe=False)],
@@ -112,7 +113,8 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     has_output = output_names(candidate) or any(name.endswith(".lm_head.weight") for name in candidate.tensors)
     if embedding and not has_output and (output := _own_output(comparison.reference)):
         yield Fault(
-            f"there is no output matrix, though the reference's {output.name} differs from its embedding",
+            "the model will pick the wrong tokens: there is no output matrix, "
+            f"though the reference's {output.name} differs from its embedding",
             embedding.location,
             help="set tie_word_embeddings to false in the source, and convert again",
             subjects=["tied"],
@@ -151,11 +153,11 @@ def untrained_rows(embedding: StoredTensor, model: Model, ids: list[int]) -> dic
         row = rows[specials.index(i)]
         copies = [j for j, gap in zip(specials, lengths(rows - row), strict=True) if j != i and gap < _COPY * usual]
         if lengths(row) < _EMPTY * usual:
-            reasons[i] = "is all but zero"
+            reasons[i] = "is almost zero"
         elif copies:
-            reasons[i] = f"is all but equal to that of {model.describe(copies[0])}"
+            reasons[i] = f"is almost equal to that of {model.describe(copies[0])}"
         elif lengths(row - centre) < _AVERAGE * spread:
-            reasons[i] = "is all but the average row"
+            reasons[i] = "is almost the average row"
     return reasons
 
 

@@ -40,12 +40,12 @@ def gguf_tensor_missing(model: Model) -> Iterator[Fault]:
     """A GGUF lacks a tensor that llama.cpp requires for its architecture and its number of layers.
 
     Harm: llama.cpp refuses the file with "missing tensor", or aborts on the first prompt.
-    Example: a Qwen 3 converted as Qwen 2's tensors, without `attn_q_norm`, or a merge that lost `output_norm`.
+    Example: a Qwen 3 GGUF without `attn_q_norm`, or a merge that lost `output_norm`.
     Fix: convert again.
     """
     listed = [tensor.name for tensor in model.artifact.content.tensors]
     if len(set(listed)) < len(listed):
-        raise UncheckedError("a tensor's name is repeated, so it is not known which tensor was meant")
+        raise UncheckedError("two tensors have the same name, so tokcheck cannot tell which are missing")
     known, layers = network_of(model), range(_layer_count(model) or 0)
     names = [place % layer if "%d" in place else place for place, layer in _required(model, known, layers)]
     if absent := [name for name in dict.fromkeys(f"{it}.weight" for it in names) if name not in model.tensors]:

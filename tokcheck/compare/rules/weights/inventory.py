@@ -55,7 +55,7 @@ def size_fault(wrong: Sequence[WrongSize]) -> Fault:
         f"where {quote(first.key.key)} calls for {first.expected:,}",
         first.key,
         help="correct the setting if the tensors are right, or else save or convert the model again",
-        notes=[f"{count(wrong, 'size')} in all do not fit"] if len(wrong) > 1 else [],
+        notes=[f"in total, {count(wrong, 'size')} do not fit"] if len(wrong) > 1 else [],
         evidence={"tensors": list(dict.fromkeys(it.tensor for it in wrong))},
         subjects=sorted({subject for it in wrong for subject in (it.subject, it.key.key)}),
     )

@@ -30,11 +30,11 @@ class LayerMatch(NamedTuple):
 
 @rule(Stage.WEIGHTS, needs=[needs.weights], on_request="run")
 def tensor_differs(comparison: Comparison) -> Iterator[Fault]:
-    """A tensor holds other values than the reference's, in the layer at which `--run` saw the outputs part.
+    """A tensor differs from the reference's, in the first layer where `--run` found different outputs.
 
     Harm: that layer and all after it compute something else.
     Example: a matrix that is all zeros after an interrupted download.
-    Fix: none. Download or convert the model again.
+    Fix: download or convert the model again.
     """
     computation = comparison.run.computation
     if computation is None or computation.answer == "as expected" or comparison.is_ancestor:
@@ -42,7 +42,7 @@ def tensor_differs(comparison: Comparison) -> Iterator[Fault]:
     if differing := layer_match(comparison).differing:
         first, *others = differing
         yield Fault(
-            f"{quote(first.name)} {differing[first]}",
+            f"the model computes something else: {quote(first.name)} {differing[first]}",
             first.location,
             help="download or convert the model again; if it is a fine-tune of the reference, pass --base",
             notes=[f"also different: {listing(quote(it.name) for it in others)}"] if others else [],

@@ -16,7 +16,7 @@ from tokcheck.model.memo import memoized
 from tokcheck.model.tensor_edit import AddToValues
 from tokcheck.runtimes.network.tensors import StoredTensor
 
-_IN_MEMORY = "files cannot reveal what a loader adds in memory"
+_IN_MEMORY = "tokcheck sees only the files, not what a loader adds in memory"
 
 if TYPE_CHECKING:
     from tokcheck.runtimes.network.tensors import Floats
@@ -61,9 +61,9 @@ def norm_offset(comparison: Comparison) -> Iterator[Fault]:
     if wrong:
         yield _fault(wrong, len(measured), is_unclear, pair.candidate.config.flavour)
     elif is_unclear:
-        raise UncheckedError("the norms hold other weights than the reference's, so no offset can be told")
+        raise UncheckedError("the norms differ too much from the reference's to look for an offset")
     elif not measured and any("norm" in name for name in pair.reference.tensors):
-        raise UncheckedError("the candidate has none of the reference's norms under a name that we know")
+        raise UncheckedError("the candidate has none of the reference's norms under a name that tokcheck knows")
     elif pair.convention.mlx_norm and pair.candidate.config.flavour == "mlx":
         message = f"the norms are stored with the +1 that mlx-lm expects; {_IN_MEMORY}"
         yield Fault(message, measured[0].tensor.location if measured else "", "note", subjects=["norms"])
@@ -74,10 +74,10 @@ def _fault(wrong: list[Norm], checked: int, is_unclear: bool, flavour: str) -> F
     excess = (first.found or 0) - first.expected
     changes = {norm.tensor.name: norm.restoring(flavour) for norm in wrong}
     return Fault(
-        f"the norm weights are {abs(excess)} too {'high' if excess > 0 else 'low'}: "
-        f"the reference's {first.found:+}, where this format needs {first.expected:+}",
+        f"the model will talk nonsense: the norm weights are {abs(excess)} too {'high' if excess > 0 else 'low'} "
+        f"(offset {first.found:+} from the reference's, where this format needs {first.expected:+})",
         first.tensor.location,
-        help="convert again" if is_unclear else "mend them with `tokcheck fix --unsafe -o`, or convert again",
+        help="convert again" if is_unclear else "correct them with `tokcheck fix --unsafe -o`, or convert again",
         notes=[f"in every element of {len(wrong)} of the {checked} norms read: {listing(changes, 2)}", _IN_MEMORY],
         evidence={"offset": first.found, "expected": first.expected},
         subjects=["norms"],

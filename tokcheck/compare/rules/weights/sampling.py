@@ -118,7 +118,7 @@ def weight_pair(comparison: Comparison) -> WeightPair:
         _side(comparison.reference, "reference"), _side(comparison.candidate, "candidate"), comparison.run
     )
     if pair.reference.architecture != pair.candidate.architecture:
-        raise UncheckedError("the two have different architectures")
+        raise UncheckedError("the two models have different architectures")
     return pair
 
 
@@ -129,5 +129,5 @@ def _side(model: Model, role: str) -> Side:
     stated = config.model_type.value if config.model_type else ""
     architecture = config.architecture.value if config.architecture else WITH_UNKNOWN_SETTINGS.get(stated, "")
     if architecture not in CONVENTIONS:
-        raise UncheckedError(f"how the architecture {quote(stated)} stores weights is not known")
+        raise UncheckedError(f"tokcheck does not know how {quote(stated)} models store their weights")
     return Side(config, architecture, by_gguf_name(model, architecture))

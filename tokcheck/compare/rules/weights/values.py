@@ -31,12 +31,12 @@ _CHUNK_VALUES = 1 << 21
 
 @rule(Stage.WEIGHTS, needs=[needs.weights])
 def weights_differ(comparison: Comparison) -> Iterator[Fault]:
-    """The candidate holds other weights than the reference. A note.
+    """The candidate's weights differ from the reference's. This is a note.
 
     Harm: none if it is a fine-tune. Otherwise it was made from another checkpoint. The lack of this note does not prove
     that the weights are the same: quantizing hides a light fine-tune.
     Example: an instruct model compared with its base.
-    Fix: none. Name the candidate's own source to have its layout checked in full.
+    Fix: use the candidate's own source as the reference, so that all the checks of its weights can run.
     """
     parts = []
     # The rule about each part says why it could not be read.
@@ -68,7 +68,8 @@ def weights_not_finite(model: Model, run: Run) -> Iterator[Fault]:
     if spoilt := [tensor for tensor in tensors if tensor.non_finite_rows]:
         first = spoilt[0]
         yield Fault(
-            f"NaN or Inf in {count(spoilt, 'tensor')}: {listing((quote(tensor.name) for tensor in spoilt), 3)}",
+            f"the model may write garbage or crash: NaN or Inf in {count(spoilt, 'tensor')}: "
+            f"{listing((quote(tensor.name) for tensor in spoilt), 3)}",
             first.location,
             help="convert again" + ("" if run.every_value else "; `--scan-weights` reads every tensor"),
             notes=[f"first in row {min(first.non_finite_rows):,}"] if first.row_count > 1 else [],
