@@ -33,6 +33,14 @@ def test_post_processor_adds_another_bos(plant, form):
     assert_finds(healthy("spm", "gguf"), plant.json("spm", edit, form), "bos-mismatch")
 
 
+def test_second_leading_token_is_left_to_the_user(plant):
+    def edit(document):
+        document["post_processor"]["special_tokens"]["<s>"].update(ids=[1, 2], tokens=["<s>", "</s>"])
+
+    source, converted = plant.json("spm", edit), healthy("spm", "gguf")
+    assert "in the prompt" in assert_finds(source, converted, "bos-mismatch", "warning", "runtime", fix=None).help
+
+
 @pytest.mark.parametrize(
     ("base", "reference"), [("bpe", "folder"), ("bpe", "gguf"), ("spm", "folder"), ("spm", "model")]
 )
@@ -113,7 +121,7 @@ def test_stop_token_added(plant):
 
 def test_stop_derived_from_the_name(plant):
     source = plant.folder("bpe", {"generation_config.json": setting(eos_token_id=636)})
-    assert_finds(source, healthy("bpe", "gguf"), "stop-token-derived", "warning", "runtime", proof=False, fix=None)
+    assert_finds(source, healthy("bpe", "gguf"), "stop-token-derived", "note", "runtime", proof=False, fix=None)
 
 
 def test_infill_id(plant):

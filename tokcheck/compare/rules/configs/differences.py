@@ -17,7 +17,7 @@ from tokcheck.readers import folder as names
 from tokcheck.readers.folder import pooling_modes
 from tokcheck.runtimes.transformers.classes import is_written_out
 
-UNKNOWN_EFFECT = "the effect is not known"
+UNKNOWN_EFFECT = "a setting differs, with an effect that tokcheck does not know"
 _FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 _ROLE_KEYS = {f"{role}_token{suffix}": role for role in claims.NAMED_ROLES for suffix in ("", "_id")}
 _EFFECTS = {
@@ -117,7 +117,9 @@ def _token_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]
             is_default = key not in expected and new in _written_tokens(reference)
             field = FieldDifference((key,), old or ABSENT, new or ABSENT)
             file = (found.get(key) or expected[key]).file
-            yield Change(file, field, "callers that ask for it get another token", "note" if is_default else "warning")
+            yield Change(
+                file, field, "programs that ask for this token get another one", "note" if is_default else "warning"
+            )
     before, after = view.listed_tokens(reference), view.listed_tokens(candidate)
     if before.keys() != after.keys():
         named = {claim.value for claim in (*expected.values(), *found.values())}

@@ -42,7 +42,9 @@ def _fault(changes: list[Change], is_ancestor: bool) -> Fault:
         f"{first.effect}: {first.field}" + f"; and {count(others, 'more key')}" * bool(others),
         first.file if first.field.key == first.file else Location(first.field.key, first.file),
         severity,
-        help="" if severity == "note" else f"copy the reference's values into {first.file}, unless this is meant",
+        help=""
+        if severity == "note"
+        else f"copy the reference's values into {first.file}, unless you changed them on purpose",
         notes=[str(change.field) for change in others[: 2 * SAMPLE_COUNT]],
         evidence={"keys": [change.field.key for change in changes[:64]]},
         subjects={
@@ -55,10 +57,10 @@ def _fault(changes: list[Change], is_ancestor: bool) -> Fault:
 
 @rule(Stage.CHAT, needs=[needs.FOLDER, needs.ROLES], may_drift=True)
 def tokenizer_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
-    """A setting of tokenizer_config.json or special_tokens_map.json differs, or a key that tokcheck does not know.
+    """A setting of tokenizer_config.json or special_tokens_map.json differs from the reference's.
 
-    Harm: texts are cut, padded or returned differently. An absent key counts as its default. An unknown key is a
-    warning if its value changed, and a note if only one side has it.
+    Harm: texts are cut, padded or returned differently. An absent key counts as its default. A key that tokcheck
+    does not know is a warning if its value changed, and a note if only one side has it.
     Example: `padding_side` set to `right` for training, and saved with the model.
     Fix: copy the reference's value, unless the change is meant.
     """

@@ -37,7 +37,7 @@ def _own_ids(model: Model) -> Iterator[view.NamedIds]:
 
 @rule(Stage.IDS, needs=[needs.FOLDER, needs.READABLE_CONFIG])
 def config_id_unknown(model: Model) -> Iterator[Fault]:
-    """A config names an id that is no token, in a key such as `forced_eos_token_id` or `image_token_id`.
+    """A config names an id outside the vocabulary, in a key such as `forced_eos_token_id` or `image_token_id`.
 
     Harm: an error where `generate` indexes with the id and raises. Otherwise the token never occurs, which is a
     warning, or a note for a token that is only to be suppressed.
@@ -54,8 +54,8 @@ def config_id_unknown(model: Model) -> Iterator[Fault]:
         raises = is_read and found.name in INDEXING_KEYS and rows is not None and max(outside) >= rows.value
         is_fatal = raises and model.purpose.may_generate
         yield Fault(
-            "`generate` raises: " * is_fatal
-            + f"{quote(found.name)} holds {listing(map(str, outside))}, and there are {count(model.vocab, 'token')}",
+            f"{'`generate` will fail' if is_fatal else 'a setting points at no token'}: {quote(found.name)} holds "
+            f"{listing(f'id {i}' for i in outside)}, outside the vocabulary's {count(model.vocab, 'token')}",
             found.location,
             "error" if is_fatal else "note" if "suppress" in found.name else "warning",
             help="set the id of the intended token, or remove the key",
@@ -106,9 +106,10 @@ def _stale_fault(model: Model, found: view.NamedIds, meant: int, claim: Claim | 
     is_written = any(model.text_of(meant) in text for text in model.template_texts.values())
     is_llava = str(model.artifact.document(names.CONFIG).get("model_type")).startswith("llava")
     is_fatal = found.stem in _PLACEHOLDERS and bool(claim or is_written or is_llava)
+    effect = f"the model will not find the {found.stem} in a prompt" if is_fatal else "the wrong token may be used"
     return Fault(
-        f"the model finds no place for the {found.stem}: " * is_fatal
-        + f"{quote(found.name)} is {model.describe(found.ids[0])}, and the tokenizer has {model.describe(meant)}",
+        f"{effect}: {quote(found.name)} is {model.describe(found.ids[0])}, "
+        f"and the tokenizer has {model.describe(meant)}",
         found.location,
         "error" if is_fatal else "warning",
         help=f"set it to {meant}",
@@ -169,8 +170,8 @@ def config_token_unknown(model: Model) -> Iterator[Fault]:
     is_by_design = folder.main_file != "tokenizer.json" and (rows is None or rows.value >= len(model.vocab))
     if lacking and not is_by_design:
         yield Fault(
-            f"the vocabulary lacks {listing(quote(claim.value) for claim in lacking)}, so the model never learned "
-            + ("it" if len(lacking) == 1 else "them"),
+            f"the model never learned {listing(quote(claim.value) for claim in lacking)}: "
+            f"{'it is' if len(lacking) == 1 else 'they are'} named in a config, but not in the vocabulary",
             lacking[0].location,
             "warning",
             help="use the tokenizer that the model was trained with, or remove the name",
@@ -208,13 +209,13 @@ def config_file_missing(model: Model) -> Iterator[Fault]:
     Example: a merged fine-tune saved without `modeling_chatglm.py`, or an upload that left out `1_Pooling/`.
     Fix: copy the file from the original model.
     """
-    folder, advice = model.artifact, "copy from the original model what is missing"
+    folder, advice = model.artifact, "copy the missing files from the original model"
     if not isinstance(source := folder.source, Folder):
         return
     if lacking := {file: location for file, location in _code_files(folder) if file not in source.files}:
         is_built_in = view.has_trait(folder.document(names.CONFIG), "model_types")
         severity: Severity = "note" if not view.has_weights(folder) else "warning" if is_built_in else "error"
-        message = f"loading with `trust_remote_code` fails: auto_map names {listing(map(quote, lacking))}, not here"
+        message = f"loading with `trust_remote_code` fails: the folder lacks {listing(map(quote, lacking))}"
         subjects = [Named("file", file) for file in lacking]
         yield Fault(message, next(iter(lacking.values())), severity, help=advice, subjects=subjects)
     for kind, path in view.sentence_modules(folder):

@@ -50,7 +50,7 @@ def decoder_start_missing(model: Model) -> Iterator[Fault]:
     is_stated = type(config.get(key)) is int
     start = config[key] if is_stated else model.id_of("pad") if "t5" in str(config.get("model_type")) else None
     yield Fault(
-        f"`generate` raises, because {location.file} gives this encoder-decoder no {key}",
+        f"`generate` will fail, because {location.file} gives this encoder-decoder no {key}",
         location,
         help="set the id that the model was trained with" if start is None else f"set it to {start}",
         subjects=[key],
@@ -148,7 +148,7 @@ def needed_token_missing(model: Model) -> Iterator[Fault]:
     is_classifier = _is_class(folder, "ForSequenceClassification")
     is_batched = model.purpose in (Purpose.ENCODER, Purpose.EMBEDDING) or generates_from_encoder(folder)
     for role, is_needed, effect in (
-        ("mask", _is_class(folder, "ForMaskedLM"), "the fill-mask pipeline raises"),
+        ("mask", _is_class(folder, "ForMaskedLM"), "the fill-mask pipeline will fail"),
         ("pad", is_batched, "a batch of texts cannot be padded"),
     ):
         if is_needed and _lacks_token(folder, role):
@@ -156,8 +156,10 @@ def needed_token_missing(model: Model) -> Iterator[Fault]:
             message = f"{effect}, because the tokenizer has no {role}_token"
             yield Fault(message, location, "warning", help=advice, subjects=[role], assumes_complete=True)
     config = folder.document(names.CONFIG)
-    twins = [name.replace("SequenceClassification", "CausalLM") for name in view.architectures(folder)]
-    is_decoder = config.get("model_type") == "gpt2" or any(it in config_facts()["without_type_ids"] for it in twins)
+    generators = [name.replace("SequenceClassification", "CausalLM") for name in view.architectures(folder)]
+    is_decoder = config.get("model_type") == "gpt2" or any(
+        it in config_facts()["without_type_ids"] for it in generators
+    )
     is_plain = "text_config" not in config and not view.has_trait(config, "encoder_decoders")
     if is_classifier and is_decoder and is_plain and config.get("pad_token_id") is None:
         message = "the classifier refuses batches, because it needs pad_token_id to find each text's last token"

@@ -49,7 +49,7 @@ def eos_id_stale(model: Model) -> Iterator[Fault]:
     starts = [claim for claim in claims.id_claims(model.artifact, "bos") if bos is not None and bos not in claim.value]
     edits = [Edit("key", eos, claim.location.edit_key, safe=False) for claim in stale]
     edits += [Edit("key", bos, claim.location.edit_key, safe=False) for claim in starts]
-    effect = "generation does not stop" if is_used else f"programs that read {stale[0].file} do not stop"
+    effect = "replies will not stop" if is_used else f"programs that read {stale[0].file} will not stop"
     yield Fault(
         f"{effect} at {model.describe(eos)}, because eos_token_id is {listing(map(model.describe, stale[0].value))}",
         stale[0].location,

@@ -31,7 +31,9 @@ class _Refused(NamedTuple):
 
 def _fault(refused: _Refused, value: Any, location: Location) -> Fault:
     message = f"{refused.effect}, because {refused.key} is {shown(value)}"
-    return Fault(message, location, refused.severity, help=f"it must be {refused.wanted}", subjects=[refused.key])
+    return Fault(
+        message, location, refused.severity, help=f"{refused.key} must be {refused.wanted}", subjects=[refused.key]
+    )
 
 
 def _is_count(value: Any, least: int = 1) -> bool:
@@ -55,7 +57,7 @@ def _tokenizer_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
         if not isinstance(config.get(key), str | Mapping | None):
             yield _Refused(key, "the token's text", effect)
     if (limit := config.get("model_max_length")) is not None and not _is_count(limit, 0):
-        yield _Refused("model_max_length", "a positive integer", "`truncation=True` raises")
+        yield _Refused("model_max_length", "a positive integer", "`truncation=True` will fail")
 
 
 def _network_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
@@ -78,7 +80,11 @@ def _network_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
             wanted = f"a divisor of hidden_size, {width}"
             yield _Refused("num_attention_heads", wanted, "transformers 5 does not load the model", "warning")
         if type(shared) is int and shared > 0 and heads % shared:
-            yield _Refused("num_key_value_heads", f"a divisor of num_attention_heads, {heads}", "attention raises")
+            yield _Refused(
+                "num_key_value_heads",
+                f"a divisor of num_attention_heads, {heads}",
+                "the model will fail on its first input",
+            )
     layers, types = config.get("num_hidden_layers"), config.get("layer_types")
     if type(layers) is int and isinstance(types, list) and len(types) != layers:
         yield _Refused("layer_types", f"a list with one entry for each of the {layers} layers", effect)
@@ -93,7 +99,7 @@ def _rope_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
             yield _Refused(key, "of a type that transformers knows, such as `yarn`", "the model does not load")
         # Phi-3 takes `yarn` for an old name of `longrope`.
         elif "long_factor" not in rope and (lacking := [name for name in known.ROPE_KEYS[kind] if name not in rope]):
-            yield _Refused(key, f"given {listing(lacking)} too", "the model does not load")
+            yield _Refused(key, f"completed with {listing(lacking)}", "the model does not load")
 
 
 def _config_faults(folder: Artifact) -> Iterator[Fault]:
@@ -111,7 +117,7 @@ def _config_faults(folder: Artifact) -> Iterator[Fault]:
 def _pooling_faults(folder: Artifact) -> Iterator[Fault]:
     for file in filter(POOLING_CONFIG.fullmatch, folder.documents):
         if not pooling_modes(folder.document(file)):
-            message = "sentence-transformers raises, because every pooling_mode is off"
+            message = "sentence-transformers will fail, because every pooling_mode is off"
             yield Fault(
                 message, file, help="turn on the mode that the model was trained with", subjects=["pooling_mode"]
             )
@@ -136,7 +142,7 @@ def config_value_refused(model: Model) -> Iterator[Fault]:
 
 
 def _generation_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
-    loading, running = "the generation config does not load", "`generate` raises"
+    loading, running = "the generation config does not load", "`generate` will fail"
     if config["early_stopping"] not in (True, False, "never"):
         yield _Refused("early_stopping", "true, false or `never`", loading)
     if config["max_new_tokens"] is not None and not (view.is_number(most := config["max_new_tokens"]) and most > 0):

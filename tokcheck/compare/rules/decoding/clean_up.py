@@ -40,7 +40,7 @@ def space_clean_up_mismatch(comparison: Comparison) -> Iterator[Fault]:
         library = "transformers" if cleans_up(reference) or cleans_up(candidate) else "transformers 4"
         where = "for the reference, and not here" if wanted else "here, and not for the reference"
         yield Fault(
-            f"{library} decodes {effect} {where}",
+            f"replies will be spaced differently: {library} decodes {effect} {where}",
             switch,
             "warning",
             help=f"set `{switch.key}` to {str(wanted).lower()}",
@@ -62,10 +62,10 @@ def spaces_cleaned_up(model: Model) -> Iterator[Fault]:
     if keeps_spaces and is_on(model, CLEAN_UP) and (effect := _effect(model)):
         library = "transformers" if cleans_up(model) else "transformers 4"
         yield Fault(
-            f"{library} decodes {effect}, because `{CLEAN_UP.key}` is true",
+            f"replies will lose spaces: {library} decodes {effect}, because `{CLEAN_UP.key}` is true",
             CLEAN_UP,
             "warning",
-            help="set it to false",
+            help=f"set `{CLEAN_UP.key}` to false",
             subjects=["space clean-up"],
             edits=[Edit("key", False, CLEAN_UP.edit_key, safe=False)],
             is_guess=True,

@@ -50,7 +50,7 @@ def decoding_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
     Harm: the model writes the right tokens, and the user reads the wrong text. It is an error if everyday text is
     affected, and a warning for rare text or a space at either end. Between two runtimes, spaces at the ends and
-    beside punctuation do not count, because each has its own habits there.
+    beside punctuation do not count, because each treats them in its own way.
     Example: a SentencePiece vocabulary saved with a byte-level decoder, so that every space comes out as `▁`.
     Fix: copy the reference's decoder (safe), where both files have the same format.
     """
@@ -84,7 +84,7 @@ def _fault(
     # The decoder removes the space that the encoder adds, so tools change the two together.
     prefixes: list[Subject] = ["add_space_prefix", "prefix_scheme"] if proof.is_at_the_ends else []
     return Fault(
-        f"ids that give {shown(proof.expected)} in the reference give {shown(proof.found)} here",
+        f"the same ids decode to {shown(proof.found)} here, and to {shown(proof.expected)} in the reference",
         place,
         "error" if is_grave else "warning",
         help=f"copy the reference's `{place.key}`" if edits else "copy the reference's tokenizer files",
@@ -209,7 +209,7 @@ def skipped_tokens_mismatch(comparison: Comparison) -> Iterator[Fault]:
     mends = edited is not None and not edited.encode_error and _skipped(edited, wrong) == expected.intersection(wrong)
     effects = (("left out of replies here", found - expected), ("printed in replies here", expected - found))
     yield Fault(
-        f"{count(wrong, 'token')} will be special on one side only, when replies are decoded",
+        f"replies will show or hide other tokens: only one side treats {count(wrong, 'token')} as special",
         candidate.locate("kinds"),
         "warning",
         help="copy the reference's `special` flags, in every file that lists these tokens",

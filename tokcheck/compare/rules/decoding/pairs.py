@@ -56,7 +56,7 @@ def pair_encoding_mismatch(comparison: Comparison) -> Iterator[Fault]:
     ids = zip(_TEXTS, reference.encode_many(_TEXTS), candidate.encode_many(_TEXTS), strict=True)
     if not (texts := [text for text, expected, found in ids if expected and expected == found]):
         if comparison.repaired is candidate and not comparison.differing(_TEXTS):
-            raise UncheckedError("the vocabulary cannot spell the texts that are tried")
+            raise UncheckedError("the vocabulary cannot encode any of the sample texts")
         return  # an earlier finding says why the ids differ
     single, pair = (texts[0], None), (texts[0], texts[1 % len(texts)])
     if _differs(reference, candidate, single) == "ids":
@@ -78,7 +78,7 @@ def _fault(comparison: Comparison, candidate: Model, pair: TextPair, what: str) 
     if candidate.traits.stores_pipeline:
         place = Location(_KEY, candidate.artifact.main_file)
     elif flag := candidate.add_eos:
-        place, advice = flag.location, "llama-server joins texts by `add_eos_token` and `add_sep_token`: set those"
+        place, advice = flag.location, "set `add_eos_token` and `add_sep_token`, which llama-server uses to join texts"
     if candidate.traits.stores_pipeline and reference.traits.stores_pipeline:
         wanted, stated = (model.artifact.main.content.get(_KEY) for model in (reference, candidate))
         notes += list(map(str, field_differences(wanted, stated, (_KEY,))))[:4]

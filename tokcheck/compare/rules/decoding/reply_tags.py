@@ -42,7 +42,7 @@ def reply_tag_skipped(model: Model) -> Iterator[Fault]:
     parsed = [] if model.traits.is_inference_only else [i for i in lost if model.text_of(i) in as_text]
     ids = parsed or lost
     yield Fault(
-        f"decoding with special tokens skipped drops these tags from a reply: {listing(map(model.describe, ids))}",
+        f"replies will lose {listing(map(model.describe, ids))} when special tokens are skipped in decoding",
         model.locate("kinds"),
         "warning" if parsed else "note",
         help="set their `special` to false, or serve with `skip_special_tokens` off" if parsed else "",

@@ -62,7 +62,7 @@ def _is_same(model: Model, text: str, back: str) -> bool:
 def _broken(model: Model) -> Fault | None:
     texts = [text for text in EVERYDAY if text.isascii() or not model.traits.streams_only_whole_characters]
     if not (sequences := encoded(model, texts)):
-        raise UncheckedError("the vocabulary cannot spell any of the texts that are tried")
+        raise UncheckedError("the vocabulary cannot encode any of the sample texts")
     for (text, ids), back in zip(sequences.items(), _decoded(model, list(sequences.values())), strict=True):
         # Added tokens have a rule of their own, which names the token.
         if back is None or _is_same(model, text, back) or has_added_word(model, ids):
@@ -135,8 +135,10 @@ def added_token_round_trip(model: Model) -> Iterator[Fault]:
         first, matching = next(iter(backs)), model.vocab.matching
         ids = _with_relatives(model, list(backs))
         flags = {i: replace(matching[i], normalized=False) for i in ids} if is_flag else {}
-        cause = f"the added token {model.describe(first)} " + ("is `normalized`" if is_flag else "does not survive")
-        advice = "look at its flags and the decoder, or use a token that is spelled in ASCII"
+        cause = f"the added token {model.describe(first)} " + (
+            "is `normalized`" if is_flag else "is changed by encoding and decoding"
+        )
+        advice = "check the token's flags and the decoder, or spell the token in ASCII"
         yield Fault(
             f"{quote(sentences[first])} becomes {quote(backs[first].strip())}: {cause}",
             model.locate("matching"),

@@ -12,6 +12,7 @@ from tokcheck.compare.probes.from_tokens import is_text, spread, token_probes
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.decoding.samples import shown
 from tokcheck.compare.rules.pipeline.pre_fit import as_gguf, best_fit, splitting_probes, whole_word_probes
+from tokcheck.compare.rules.pipeline.spaces import who_puts
 from tokcheck.compare.rules.servers.causes import TOKENIZER, Cause, causes_in, server_on_one_side
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.gguf import FLAG_KEYS, PRE_KEY
@@ -76,11 +77,10 @@ def server_tokens_differ(comparison: Comparison) -> Iterator[Fault]:
     while len(run) > 1:
         run = run[: len(run) // 2] if differ([run[: len(run) // 2]])[0] else run[len(run) // 2 :]
     if not differ([run])[0]:
-        raise UncheckedError("a long run of ids is decoded differently, and no single id of it is")
+        raise UncheckedError("a long run of ids is decoded differently, but tokcheck could not find which id causes it")
     expected, found = (shown(model.decode_many([run], streamed=True)[0]) for model in (reference, candidate))
-    fault = _fault(
-        comparison, f"id {run[0]} is {found} here, and {expected} in the reference", token_probes(vocab, run)
-    )
+    message = f"the model will take one word for another: id {run[0]} is {found} here, and {expected} in the reference"
+    fault = _fault(comparison, message, token_probes(vocab, run))
     extent = f"{len(wrong)} of {count(runs, 'run')} of up to {_IDS_A_REQUEST:,} ids are decoded differently"
     yield replace(fault, notes=[extent], evidence={"id": run[0]}, workaround=None, verdict="different")
 
@@ -117,15 +117,15 @@ def _add_splitting_probes(comparison: Comparison) -> None:
 def server_space_prefix(comparison: Comparison) -> Iterator[Fault]:
     """A server puts a space before the text and the reference does not, or the other way round.
 
-    Harm: the first word of every prompt, and of every turn, becomes its other leading-space variant.
+    Harm: the first word of every prompt, and of every turn, gains or loses a leading space, and so gets another id.
     Example: llama-server with `--override-kv tokenizer.ggml.add_space_prefix=bool:false` on Llama 2.
     Fix: none automatic. The help names the flag.
     """
     if texts := _differing(comparison, Cause.PREFIX):
         adds = causes_in(comparison).adds_prefix
-        side = "here, and not by the reference" if adds else "by the reference, and not here"
+        message = f"the first word gets another id: {who_puts('a space before the text', bool(adds))}"
         advice = _override(comparison, FLAG_KEYS["add_space_prefix"], not adds)
-        yield _fault(comparison, f"a space is put before the text {side}", texts, Cause.PREFIX, advice=advice)
+        yield _fault(comparison, message, texts, Cause.PREFIX, advice=advice)
 
 
 @rule(Stage.PIPELINE, needs=_NEEDS)
@@ -144,7 +144,10 @@ def server_pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     acts_as = plain and best_fit(candidate, as_gguf(reference), spread(plain, _TEXTS_TO_NAME_A_SPLIT), every_name=False)
     if not acts_as or acts_as.failures:
         return  # no name explains it, so the merges may be the cause
-    message = f"text is split as by the pre-tokenizer {quote(acts_as.names[0])}; `{fit.names[0]}` fits the reference"
+    message = (
+        f"text will be split differently: the server acts like the pre-tokenizer {quote(acts_as.names[0])}, "
+        f"and `{fit.names[0]}` fits the reference"
+    )
     fault = _fault(comparison, message, texts, Cause.CUTS, advice=_override(comparison, PRE_KEY, fit.names[0]))
     # Where no name is exact, the server's may be nearly as good as the best.
     is_close = fit.failures and len(texts) <= _FEW * max(len(fit.failures), 1)
@@ -165,7 +168,9 @@ def server_ids_differ(comparison: Comparison) -> Iterator[Fault]:
         yield _fault(comparison, message, texts, Cause.CUTS, Cause.OTHER)
     for server in filter(None, map(server_of, comparison.sides.values())):
         if server.unconfirmed:
-            raise UncheckedError(f"the ids were worked out from the shown tables alone, since {server.unconfirmed}")
+            raise UncheckedError(
+                f"the ids come from the server's token list, not its answers, since {server.unconfirmed}"
+            )
 
 
 @rule(Stage.PIPELINE, needs=_NEEDS)
@@ -179,7 +184,7 @@ def server_tokenizer_limit(comparison: Comparison) -> Iterator[Fault]:
     """
     if texts := _differing(comparison, Cause.LIMIT):
         extent = f"{len(texts):,} of {count(comparison.probe_count, 'probe')}"
-        message = f"{extent} get other ids, because the server's library has habits of its own"
-        advice = "no flag changes this; measure the effect on your own text with --corpus"
+        message = f"{extent} get other ids, as they do on any server that uses this library"
+        advice = "measure the effect on your own text with --corpus"
         fault = _fault(comparison, message, texts, Cause.LIMIT, advice=advice)
         yield replace(fault, severity="warning", blame="runtime", subjects=["served limit"])

@@ -56,7 +56,7 @@ def prompt_faults(comparison: Comparison) -> Iterator[Fault]:
     """One fault for all the conversations that differ, headed by the worst."""
     reference, candidate = comparison.reference, comparison.candidate
     if reference.main_template is None or not reference.purpose.may_chat:
-        raise UncheckedError("the reference has no chat format to hold the server's against")
+        raise UncheckedError("the reference has no chat template to compare with the server's")
     if unmet := needs.encoder(comparison.sides):
         raise UncheckedError(unmet.reason)
     judge = _Judge(comparison)
@@ -214,7 +214,7 @@ class _Judge:
             turns = [re.sub("[ \n]", "", it.text.partition(QUESTION)[2]) for it in sent if isinstance(it, _Sent)]
             if len(turns) == 2 and turns[0] and turns[0] == turns[1]:
                 reason = "the system message or the white space differs"
-                return reason, f"unless that is meant, {self._server.advice.template}"
+                return reason, f"unless you want that, {self._server.advice.template}"
         return None
 
 
@@ -224,7 +224,7 @@ def _excuse(kind: str, flag: str, arguments: Mapping[str, Any]) -> tuple[str, st
         advice = f"set the template's variables {how}; `tokcheck compare SOURCE FILE` on the GGUF gives their values"
         return f"{kind} gives the template other variables than transformers does", advice
     opposite = json.dumps({name: not value for name, value in arguments.items()})
-    return f"{kind} renders it with {json.dumps(arguments)}", f"unless that is meant, pass '{opposite}' {how}"
+    return f"{kind} renders it with {json.dumps(arguments)}", f"unless you want that, pass '{opposite}' {how}"
 
 
 def _in_llama_cpp(template: str) -> Model:
@@ -261,5 +261,5 @@ def server_prompt_bare(model: Model) -> Iterator[Fault]:
     """
     server, chat = server_of(model), chat_of(model)
     if server and chat and chat.text("question").removeprefix(model.text_of(model.id_of("bos"))).strip() == QUESTION:
-        message = "the model receives a chat's question bare, with no turn markers"
+        message = "chat replies will ramble: the server passes the question to the model with no turn markers"
         yield Fault(message, chat.location, "warning", help=server.advice.template, subjects=[_TEMPLATE])

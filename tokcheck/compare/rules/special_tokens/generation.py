@@ -62,10 +62,10 @@ def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     kept, is_eos = tuple(i for i in stops if i not in found), model.id_of("eos") in found
     edits = [Edit("stops", kept, safe=not is_eos), *([Edit("eos", kept[0], safe=False)] * is_eos)] if kept else []
     yield Fault(
-        f"generation stops on {listing(map(model.describe, found))}, which is ordinary text",
+        f"replies will break off at {listing(map(model.describe, found))}: ordinary text is set as a stop token",
         stops[found[0]].location,
-        help="name the token that ends the model's text as EOS" if is_eos else "remove it from the stop tokens",
-        notes=["no valid id is stated, so this is the runtime's default"] * (stops[found[0]].origin == "default"),
+        help="set EOS to the token that ends the model's replies" if is_eos else "remove it from the stop tokens",
+        notes=["the file gives no valid id, so the runtime uses its default"] * (stops[found[0]].origin == "default"),
         evidence={"ids": found},
         subjects=[*found, *["eos"] * is_eos],
         edits=edits,
@@ -86,12 +86,13 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
     is_used = model.adds("bos") or any("bos_token" in text for text in model.template_texts.values())
     whole = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
     likely = [whole[text] for text in _BOS_NAMES if text in whole][:1]
+    effect = "prompts will start with ordinary text" if is_used else "programs that add BOS will add ordinary text"
     yield Fault(
-        f"the BOS token is {model.describe(bos.value)}, which is ordinary text",
+        f"{effect}: the BOS token is {model.describe(bos.value)}",
         bos.location,
         "error" if is_used else "warning",
-        help=f"set it; {model.describe(likely[0])} is the likely one" if likely else "set it to the source's BOS",
-        notes=["no valid id is stated, so this is the runtime's default"] * (bos.origin == "default"),
+        help="set it to the source's BOS" + (f", probably {model.describe(likely[0])}" if likely else ""),
+        notes=["the file gives no valid id, so the runtime uses its default"] * (bos.origin == "default"),
         subjects=["bos"],
         edits=[Edit("bos", token_id, safe=False) for token_id in likely],
         is_guess=True,
@@ -111,10 +112,10 @@ def bos_not_added(model: Model) -> Iterator[Fault]:
     family, bos = family_of(model.vocab, model.artifact.logged), model.id_of("bos")
     if family and family.adds_bos:
         yield Fault(
-            f"no BOS token is added, and {family.name} models are trained with one",
+            f"completions will be worse: no BOS token is added, and {family.name} models are trained with one",
             model.add_bos.location,
             "warning",
-            help="add it, unless this model was trained without",
+            help="turn `add_bos_token` on, or add BOS in the post-processor, unless the model was trained without it",
             subjects=["add_bos"],
             edits=[] if bos is None else [Edit("add_bos", True, model.text_of(bos), safe=False)],
             is_guess=True,
@@ -136,7 +137,8 @@ def eos_appended(model: Model) -> Iterator[Fault]:
     if is_decoder or has_chat:
         is_certain = bool(is_decoder and model.add_eos.value)
         yield Fault(
-            "an EOS token is appended to every prompt" + ("" if model.add_eos.value else " under transformers 4"),
+            "the model will take prompts as finished: an EOS token is appended to each"
+            + ("" if model.add_eos.value else " under transformers 4"),
             model.add_eos.location,
             "error" if is_certain else "warning",
             help="turn `add_eos_token` off, unless the model is used for embeddings",
@@ -164,12 +166,12 @@ def pad_is_eos(model: Model, run: Run) -> Iterator[Fault]:
     Harm: none at inference. A trainer that masks padding by its id also masks EOS, and the fine-tune never stops.
     With `--data` this note is shown without `-v`.
     Example: `tokenizer.pad_token = tokenizer.eos_token` before fine-tuning Llama 3.
-    Fix: none here. Choose an unused token before training; changing it afterwards does not repair the weights.
+    Fix: none automatic. Choose an unused token before training; changing it afterwards does not repair the weights.
     """
     pad = model.id_of("pad")
     if pad is not None and pad == model.id_of("eos"):
         yield Fault(
-            f"the padding token is the EOS token, {model.describe(pad)}",
+            f"a fine-tune may never learn to stop: the padding token is the EOS token, {model.describe(pad)}",
             model.ids["pad"].location,
             "note",
             help="before fine-tuning, pad with an unused token",

@@ -57,7 +57,15 @@ def _is_in_template(model: Model, role: Role) -> bool:
 
 
 def _shown(token_id: int | None) -> str:
-    return "none" if token_id is None else str(token_id)
+    return "none" if token_id is None else f"id {token_id}"
+
+
+def _role_help(reference: Model, token_id: int | None, location: Location) -> str:
+    if token_id is None:
+        return f"remove {location.key}"
+    if location.key == "post_processor":
+        return f"make the post-processor add {reference.describe(token_id)}"
+    return f"set {location.key} to {token_id if location.key.endswith('_id') else reference.describe(token_id)}"
 
 
 def _role_fault(comparison: Comparison, role: Role, severity: Severity, effect: str) -> Fault:
@@ -68,12 +76,12 @@ def _role_fault(comparison: Comparison, role: Role, severity: Severity, effect: 
     is_added = reference.adds(role) and candidate.adds(role)
     is_added = is_added or (role == "sep" and candidate.pipeline.algorithm == "wordpiece")
     return Fault(
-        f"the {role} token is {candidate.describe(found.value)}, and the reference's is "
+        f"{effect}: the {role} token is {candidate.describe(found.value)}, and the reference's is "
         f"{reference.describe(expected.value)}",
         found.location,
         severity,
-        help=f"set it to {expected.value}" if expected.value is not None else "remove it",
-        notes=[f"{_shown(found.value)} here{origin}, {_shown(expected.value)} in {expected.location}", effect],
+        help=_role_help(reference, expected.value, found.location),
+        notes=[f"{_shown(found.value)} here{origin}, {_shown(expected.value)} in {expected.location}"],
         evidence={"reference": expected.value, "candidate": found.value},
         subjects=[role, *([] if found.value is None else [found.value])],
         edits=[Edit(role, expected.value)] if expected.value is not None else [],
@@ -107,7 +115,10 @@ def _added_id_faults(comparison: Comparison, role: Role) -> Iterator[Fault]:
         getattr(candidate, f"add_{role}").location,
         "warning" if is_limit else "error",
         "runtime" if is_limit else "candidate",
-        help="llama.cpp adds one token only; write the others in the prompt" if is_limit else "add the reference's ids",
+        help="write the other tokens in the prompt, since llama.cpp adds only one"
+        if is_limit
+        else "make it add the reference's tokens",
+        has_remedy=is_limit,
         evidence={"reference": expected, "candidate": found},
         subjects=[role],
         edits=[Edit(role, expected[0])] if expected == [reference.id_of(role)] else [],
@@ -118,7 +129,7 @@ def _added_id_faults(comparison: Comparison, role: Role) -> Iterator[Fault]:
 
 @rule(Stage.IDS, needs=[needs.role("bos")], may_drift=True, reads="keys")
 def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
-    """The beginning-of-sequence token is another one.
+    """The beginning-of-sequence token differs from the reference's.
 
     Harm: every prompt starts with a token that the model never saw there. Harmless while nothing adds it.
     Example: no `bos_token_id` key, so llama.cpp takes id 11, a comma.
@@ -135,12 +146,14 @@ def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
         yield _role_fault(comparison, "bos", "error", "the chat template writes the wrong token")
     else:
         is_harmless = is_stated or None in (reference.id_of("bos"), candidate.id_of("bos"))
-        yield _role_fault(comparison, "bos", "note" if is_harmless else "warning", "only a caller that adds it is hurt")
+        yield _role_fault(
+            comparison, "bos", "note" if is_harmless else "warning", "only programs that add BOS are affected"
+        )
 
 
 @rule(Stage.IDS, needs=[needs.role("eos")], may_drift=True, reads="keys")
 def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
-    """The end-of-sequence token is another one.
+    """The end-of-sequence token differs from the reference's.
 
     Harm: generation stops on the wrong token, or runs on. A warning if the same tokens stop it either way.
     Example: a LoRA merge resets `eos_token` from `<end_of_turn>` to `<eos>`.
@@ -153,15 +166,15 @@ def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     if not _role_differs(comparison, "eos"):
         yield from _added_id_faults(comparison, "eos")
     elif candidate.adds("eos") or (_is_in_template(candidate, "eos") and expected is not None):
-        yield _role_fault(comparison, "eos", "error", "prompts hold the wrong token")
+        yield _role_fault(comparison, "eos", "error", "prompts will hold the wrong token")
     elif not all(model.purpose.may_generate for model in (reference, candidate)):
-        yield _role_fault(comparison, "eos", "note", "this model generates nothing, and the token is not added here")
+        yield _role_fault(comparison, "eos", "note", "harmless, since this model neither writes nor adds it")
     elif candidate.traits.derives_stops and _stops_alike(comparison):
-        yield _role_fault(comparison, "eos", "warning", "llama.cpp stops on the same tokens; other readers may not")
+        yield _role_fault(comparison, "eos", "warning", "programs other than llama.cpp may stop elsewhere")
     elif _is_unstated(reference, candidate) or _is_unstated(candidate, reference):
-        yield _role_fault(comparison, "eos", "warning", "a tokenizer.model alone does not say where a chat model stops")
+        yield _role_fault(comparison, "eos", "warning", "replies may not stop with tokenizer.model alone")
     else:
-        yield _role_fault(comparison, "eos", "error", "generation stops on the wrong token")
+        yield _role_fault(comparison, "eos", "error", "replies will stop at the wrong token")
 
 
 def _is_unstated(alone: Model, other: Model) -> bool:
@@ -182,7 +195,7 @@ def _stops_alike(comparison: Comparison) -> bool:
 
 @rule(Stage.IDS, needs=[needs.ROLES], may_drift=True, reads="keys")
 def special_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
-    """The unknown, separator, padding, mask or a fill-in-the-middle token is another one.
+    """The unknown, separator, padding, mask or a fill-in-the-middle token differs from the reference's.
 
     Harm: an error where the runtime puts the token into its input, and a warning where only callers use it.
     Example: XLM-R with no `unknown_token_id`, so that unknown characters become id 2, the EOS.
@@ -197,21 +210,21 @@ def _effect_of_role(comparison: Comparison, role: Role) -> tuple[Severity, str]:
     reference, candidate = comparison.reference, comparison.candidate
     algorithm = candidate.pipeline.algorithm
     if role == "unk" and algorithm in ("unigram", "wordpiece") and reference.id_of(role) is not None:
-        return "error", "characters outside the vocabulary become this token"
+        return "error", "unknown characters get the wrong id"
     if role == "sep" and algorithm == "wordpiece" and reference.id_of(role) is not None:
-        return "error", "every input ends with this token"
+        return "error", "every input ends with the wrong token"
     is_default = "default" in (reference.ids[role].origin, candidate.ids[role].origin)
     if reference.ids[role].allows(candidate.id_of(role)) or None in (reference.id_of(role), candidate.id_of(role)):
-        return "note", "one side leaves it out, or the reference states both"
+        return "note", "probably harmless"
     if role in ("fim_pre", "fim_suf", "fim_mid"):
-        return "error", "infill prompts are built with this token"
-    return "note" if is_default else "warning", "only callers that ask for this token are affected"
+        return "error", "infill prompts will hold the wrong token"
+    return "note" if is_default else "warning", "only programs that ask for it are affected"
 
 
 def _flag_help(candidate: Model, location: Location, name: str, wanted: bool) -> str:
     if candidate.traits.stores_pipeline and location.key == "post_processor":
         return f"add the {name} token to the post-processor" if wanted else f"take {name} out of the post-processor"
-    return f"set it to {str(wanted).lower()}"
+    return f"set {location.key} to {str(wanted).lower()}"
 
 
 def _flag_faults(comparison: Comparison, role: End, harm: str) -> Iterator[Fault]:
@@ -234,16 +247,19 @@ def _flag_faults(comparison: Comparison, role: End, harm: str) -> Iterator[Fault
             advice += f", and make {reference.describe(token_id)} the {name} token, since llama.cpp can add no other"
         else:
             edits = []
-    yield Fault(
+    cause = (
         f"{'a' if role == 'bos' else 'an'} {name} token is added here, and not by the reference"
         if found.value
-        else f"no {name} token is added here, and the reference adds one",
+        else f"no {name} token is added here, and the reference adds one"
+    )
+    yield Fault(
+        f"{'prompts depend on the version of transformers' if by_version else harm}: {cause}",
         found.location,
         "warning" if by_version else "error",
         help=advice,
         notes=[
             f"{str(found.value).lower()} here{default}, {str(expected.value).lower()} by {expected.location}",
-            "transformers 4 and 5 read the folder differently on this" if by_version else harm,
+            *(["transformers 4 and 5 read this setting of the folder differently"] if by_version else []),
         ],
         evidence={"reference": expected.value, "candidate": found.value},
         subjects=[f"add_{role}"],
@@ -261,7 +277,7 @@ def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: a GGUF with no `add_bos_token`, where llama.cpp's default is not what the source does.
     Fix: set the reference's value (safe).
     """
-    yield from _flag_faults(comparison, "bos", "every prompt starts differently from the training data")
+    yield from _flag_faults(comparison, "bos", "every prompt starts unlike in training")
 
 
 @rule(Stage.IDS, needs=[needs.flag("eos")], reads="keys")
@@ -272,7 +288,7 @@ def add_eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: `add_eos_token` set for training and saved with the model.
     Fix: set the reference's value (safe).
     """
-    harm = "every prompt ends differently from the training data"
+    harm = "every prompt ends unlike in training"
     if pools_last_token(comparison.reference.artifact):
-        harm = "the model pools on the last token of a text, so every embedding changes"
+        harm = "every embedding changes, since the model pools on the last token"
     yield from _flag_faults(comparison, "eos", harm)

@@ -14,7 +14,7 @@ from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.runtimes.runtime import Model
 
 Stops = Mapping[int, Setting[int]]
-_NO_ROOM = "a GGUF has room for three stop tokens (eos, eot and eom); give the others to the server as stop strings"
+_NO_ROOM = "give them to the server as stop strings, since a GGUF has room for only three stops (eos, eot and eom)"
 
 
 def _stops_of_both(comparison: Comparison) -> tuple[Stops, Stops]:
@@ -54,7 +54,7 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
         edits = [Edit("stops", (*[i for i in expected if i in found or i in lost], *(found.keys() - expected.keys())))]
         is_full = candidate.traits.derives_stops and comparison.attempt(edits) is None
         yield Fault(
-            f"generation does not stop on {_named(reference, lost)}",
+            f"replies will not stop at {_named(reference, lost)}, as the reference's do",
             next((stop.location for stop in found.values() if stop.origin != "name"), candidate.locate("stops")),
             help=_NO_ROOM if is_full else f"add {_them(lost)} to the stop tokens",
             notes=_summary(comparison, expected, found),
@@ -66,7 +66,7 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
 
 @rule(Stage.IDS, needs=[needs.GENERATION, needs.STOPS], may_drift=True, reads="stops")
 def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
-    """A token is declared as a stop that is none in the reference.
+    """A token ends generation here, and does not in the reference.
 
     Harm: if it is ordinary text, answers break off wherever it occurs. An extra special token is a warning.
     Example: Gemma 2's stop id 107 carried over to Gemma 3, where it is a newline.
@@ -81,8 +81,8 @@ def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
     if added:
         is_text = any(reference.vocab.has(i) and reference.vocab.kinds[i] not in WHOLE_KINDS for i in added)
         yield Fault(
-            f"generation stops on {_named(candidate, added)}, "
-            + ("so it breaks off in ordinary text" if is_text else "and the reference goes on"),
+            f"replies {'will break off in ordinary text' if is_text else 'can end early'}: "
+            f"this model stops at {_named(candidate, added)}, and the reference does not",
             found[added[0]].location,
             "error" if is_text else "warning",
             help=f"remove {_them(added)} from the stop tokens",
@@ -104,7 +104,8 @@ def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
     expected, found = _stops_of_both(comparison)
     if derived := [i for i in _unexpected(comparison, expected, found) if found[i].origin == "name"]:
         yield Fault(
-            f"{comparison.candidate.runtime.library} also stops on {_named(comparison.repaired, derived)}, by name",
+            f"{comparison.candidate.runtime.library} also stops at {_named(comparison.repaired, derived)}, "
+            f"because it recognises the name{'s' * (len(derived) > 1)}",
             comparison.candidate.locate("tokens"),
             "warning",
             "runtime",
