@@ -91,5 +91,7 @@ def test_every_make_target_exists():
 
 
 def test_the_readme_shows_a_real_finding(workplace):
-    command, shown = re.search(r"(?s)```console\n\$ (.*?)\n(.*?)\.\.\.\n```", (ROOT / "README.md").read_text()).groups()
+    command, shown = re.search(
+        r"(?s)```console\n\$ (.*?)\n\.\.\.\n(.*?)\.\.\.\n```", (ROOT / "README.md").read_text()
+    ).groups()
     assert shown in run_block("sh", command, workplace).stdout

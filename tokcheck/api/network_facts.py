@@ -55,7 +55,8 @@ def _type_name(stored: str) -> str:
     """A GGUF's quantized types are known by number until the `gguf` package is needed."""
     if not stored.startswith("ggml "):
         return stored
-    return next((it.name for it in gguf_module("constants").GGMLQuantizationType if stored == f"ggml {it.value}"), stored)
+    known = gguf_module("constants").GGMLQuantizationType
+    return next((it.name for it in known if stored == f"ggml {it.value}"), stored)
 
 
 def _scaling(model: Model) -> str | None:

@@ -203,7 +203,7 @@ def plan_assignments(model: Model, words: Sequence[str], run_rules: RunRules) ->
     problems = _load_problems(edited, ledger)
     # Only new problems are refused, so that a file that does not load can be repaired one value at a time.
     if problems and (new := problems.keys() - _load_problems(model, run_rules(model)).keys()):
-        raise UsageError(f"{model.path}: refused, because it would not load: {problems[min(new)]}")
+        raise UsageError(f"{model.path}: refused, because the result would not load ({problems[min(new)]})")
     return Plan(edited, tuple(changes_between(model, edited, None, safe=True)), ledger)
 
 

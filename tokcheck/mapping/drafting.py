@@ -76,7 +76,7 @@ def _token_refusal(target: _Gguf, draft: _Gguf) -> str | None:
     last = min(target.size, draft.size, max(len(target.texts), len(draft.texts)))
     for i in range(DRAFT_FIRST_CHECKED_ID, last):
         if target.text(i) != draft.text(i):
-            return f"token {i} is {quote(target.text(i))} in A and {quote(draft.text(i))} in B"
+            return f"id {i} is {quote(target.text(i))} in A and {quote(draft.text(i))} in B"
     return None
 
 

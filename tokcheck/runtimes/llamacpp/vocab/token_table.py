@@ -56,7 +56,7 @@ def _refuse_duplicates(keys: KeyReader, texts: list[str], index: dict[str, int])
     """The refusal lists the id of every token involved, the first of each text too."""
     repeats = [token_id for token_id, text in enumerate(texts) if index[text] != token_id]
     text = texts[repeats[0]]
-    message = f"tokens {index[text]} and {repeats[0]} are both {text[:60]!r}"
+    message = f"the ids {index[text]} and {repeats[0]} are both {text[:60]!r}"
     if len(repeats) > 1:
         message += f", and {len(repeats) - 1:,} more repeat an earlier token"
     involved = {*repeats, *(index[texts[token_id]] for token_id in repeats)}
@@ -126,9 +126,9 @@ def check_byte_tokens(keys: KeyReader, algorithm: str, texts: Sequence[str], dec
     """While it loads, llama.cpp decodes every token and encodes a newline. Bad byte tokens make that fail."""
     ids = ids_of_kind(kinds, Kind.BYTE)
     if algorithm == "wpm" and ids:
-        keys.refuse("bad-value", TYPES_KEY, f"token {ids[0]} has the byte type, which WordPiece lacks", tuple(ids))
+        keys.refuse("bad-value", TYPES_KEY, f"id {ids[0]} has the byte type, which WordPiece lacks", tuple(ids))
     elif algorithm in ("spm", "bpe", "ugm") and (short := [i for i in ids if len(stored_bytes(texts[i])) < 3]):
-        message = f"token {short[0]} has the byte type but is not spelled <0xNN>"
+        message = f"id {short[0]} has the byte type but is not spelled <0xNN>"
         keys.refuse("bad-value", TYPES_KEY, message, tuple(short))
     elif algorithm == "plamo" and (missing := set(range(256)) - plamo_byte_ids(texts, declared).keys()):
         keys.refuse("missing-token", TOKENS_KEY, f"the byte token {BYTE_NAMES[min(missing)]} is missing")
