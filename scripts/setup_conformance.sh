@@ -49,31 +49,16 @@ install_transformers4() {
     "$cache/transformers4/bin/python" -m pip -q install jinja2 protobuf sentencepiece transformers==4.57.6
 }
 
-install_old_llama() {
-    [ -x "$cache/old-llama.cpp/bin/llama-quantize" ] && return
+# Takes the folder to install into, one program that it will hold, and the packages.
+install_from_conda_forge() {
+    local prefix=$cache/$1 program=$2
+    shift 2
+    [ -x "$prefix/bin/$program" ] && return
     if ! command -v micromamba >/dev/null; then
-        echo "micromamba is not installed, so the tests that need llama-quantize cannot run." >&2
+        echo "micromamba is not installed, so the tests that need $program cannot run." >&2
         return
     fi
-    micromamba create -q -y -p "$cache/old-llama.cpp" --override-channels -c conda-forge "llama.cpp=$old_llama_build=cpu*"
-}
-
-install_ollama() {
-    [ -x "$cache/ollama/bin/ollama" ] && return
-    if ! command -v micromamba >/dev/null; then
-        echo "micromamba is not installed, so the tests that need Ollama cannot run." >&2
-        return
-    fi
-    micromamba create -q -y -p "$cache/ollama" --override-channels -c conda-forge "ollama=$ollama_version=cpu*"
-}
-
-install_pipeline_tools() {
-    [ -x "$cache/pipeline-tools/bin/actionlint" ] && return
-    if ! command -v micromamba >/dev/null; then
-        echo "micromamba is not installed, so the tests that need actionlint, zsh and fish cannot run." >&2
-        return
-    fi
-    micromamba create -q -y -p "$cache/pipeline-tools" --override-channels -c conda-forge actionlint fish shellcheck zsh
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@"
 }
 
 mkdir -p "$cache"
@@ -82,6 +67,6 @@ unpack_llama_source
 build_llama_wheel
 install_packages
 install_transformers4
-install_old_llama
-install_ollama
-install_pipeline_tools
+install_from_conda_forge old-llama.cpp llama-quantize "llama.cpp=$old_llama_build=cpu*"
+install_from_conda_forge ollama ollama "ollama=$ollama_version=cpu*"
+install_from_conda_forge pipeline-tools actionlint actionlint fish shellcheck zsh

@@ -81,7 +81,8 @@ def test_default_that_comes_with_a_wrong_pre_is_reported_once(plant):
 )
 def test_runtime_limit_hides_no_fault(plant, base, limit, edit, fault):
     source = plant.json(base, edit, "folder")
-    assert problems(tokcheck.compare(source, healthy(base, "gguf"), ignore=CLASS_REBUILD)) == [(limit, "warning")]
+    report = tokcheck.compare(source, healthy(base, "gguf"), ignore=CLASS_REBUILD)
+    assert (problems(report), [it.rule for it in report.findings if it.blame == "runtime"]) == ([], [limit])
     planted, fix = plant.gguf(base, **FAULTS[base][fault]), "unsafe" if fault == "tokens-swapped" else "safe"
     assert_finds(source, planted, fault, proof=fault != "eos-mismatch", fix=fix, besides=[limit, CLASS_REBUILD])
 

@@ -33,7 +33,7 @@ def test_one_table_shows_the_odd_files(cli, quants):
 @pytest.mark.parametrize("name", ["text", "markdown", "html", "github"])
 def test_a_shared_finding_is_said_once(cli, quants, name):
     out = cli("compare", REFERENCE, quants, "--format", name).out
-    assert out.count("2 tokens have changed places") == 1
+    assert out.count("2 tokens changed places") == 1
     assert "tiny-Q3.gguf, tiny-Q7.gguf" in out.replace("`", "")
 
 
@@ -69,10 +69,10 @@ def test_a_lone_projector_does_not_look_clean(cli, tmp_path, name):
     assert "passed" not in out
 
 
-def test_a_hundred_skips_take_two_lines():
+def test_a_hundred_skips_take_one_line():
     skips = tuple(Skip(rule=f"rule-{n}", path="log", reason=f"reason {n % 7}") for n in range(100))
     report = Report(checked=(Checked(path="log", runtime="llama.cpp"),), skipped=skips)
-    assert render_text(report, Style()).count("\nskipped ") == 2
+    assert render_text(report, Style()).count("\nskipped ") == 1
     assert len(set(re.findall(r"rule-\d+", render_text(report, Style(), verbose=True)))) == 100
 
 

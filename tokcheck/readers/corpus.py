@@ -62,8 +62,8 @@ class Corpus:
                 self.unread.add_row(path, row.number, f"{error}; name one with --corpus-field")
             except UnknownRowError as error:
                 self.unread.add_row(path, row.number, str(error))
-        self.unread.unread_files = len(self.files.binary_files)
-        self.unread.first_unread_files = self.files.binary_files[:_MOST_LISTED]
+        self.unread.unread_files = len(self.files.unread_files)
+        self.unread.first_unread_files = list(self.files.unread_files)[:_MOST_LISTED]
 
     def _document(self, row: Row) -> Document:
         if row.problem:

@@ -33,7 +33,8 @@ class DataFiles:
     def __init__(self, path: str, columns: Collection[str], is_wanted: Callable[[Path], bool] = lambda _: True) -> None:
         """A table's header is the first line with one of `columns`. `is_wanted` chooses among a folder's files."""
         self.path, self._columns, self.position = path, columns, 0
-        self.binary_files: list[str] = []
+        # The files of a folder that were passed over, each with the reason.
+        self.unread_files: dict[str, str] = {}
         try:
             self._files = sorted(filter(is_wanted, _walk(Path(path)))) if os.path.isdir(path) else [Path(path)]
             self.size = sum(file.stat().st_size for file in self._files)
@@ -58,16 +59,19 @@ class DataFiles:
     def _rows(self, file: Path, raw: io.BufferedReader) -> Iterator[Row]:
         head, suffix = raw.peek(HEAD_BYTES)[:HEAD_BYTES], file.suffix.lower()
         refuse_lfs_pointer(str(file), head)
-        if suffix in COLUMNAR_SUFFIXES:
-            yield from read_columnar(raw, str(file))
-        elif not _is_binary(head):
+        if suffix not in COLUMNAR_SUFFIXES and not _is_binary(head):
             stream = io.TextIOWrapper(raw, encoding_of(head))
             yield from read_rows(stream, str(file), self._columns) if suffix in ROW_SUFFIXES else _paragraphs(stream)
-        elif os.path.isdir(self.path):
-            self.binary_files.append(str(file))  # a folder may hold images and the like
-        else:
-            refuse_foreign(str(file), head)
-            raise ReadError(str(file), "not a text file")
+            return
+        try:
+            if suffix not in COLUMNAR_SUFFIXES:
+                refuse_foreign(str(file), head)
+                raise ReadError(str(file), "not a text file")
+            yield from read_columnar(raw, str(file))
+        except ReadError as error:
+            if not os.path.isdir(self.path):
+                raise
+            self.unread_files[str(file)] = error.cause  # a folder may hold images and the like
 
 
 def _is_binary(head: bytes) -> bool:

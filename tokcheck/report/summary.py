@@ -94,7 +94,7 @@ def tally(report: Report, verbose: bool = True) -> str:
 
 def brief_tally(report: Report) -> str:
     """Leaves out what `unshown_line` counts."""
-    findings = tuple(it for it in report.findings if is_shown(it, report, False))
+    findings = tuple(it for it in report.findings if is_shown(it, report, False) or "original_severity" in it.evidence)
     return tally(replace(report, findings=findings, skipped=tuple(it for it in report.skipped if not it.is_natural)))
 
 

@@ -169,7 +169,7 @@ def _rows(data: TrainingData, run: Run) -> Iterator[tuple[str, Row]]:
         for item in files:
             advance(files.position)
             yield item
-    yield from ((path, Row(1, None, "the file is not text")) for path in files.binary_files)
+    yield from ((path, Row(1, None, cause)) for path, cause in files.unread_files.items())
 
 
 def _rough_size(value: Any, depth: int = 0) -> int:

@@ -102,9 +102,10 @@ def test_two_swapped_tokens_are_found_by_decoding(serve, tmp_path):
     assert "--tokenizer" in finding.help
 
 
-def test_another_librarys_habit_is_only_a_warning(serve):
+def test_another_librarys_habit_is_only_a_note(serve):
     url = serve(Sglang(change=lambda text: text.replace("e\u0301", "é"))).url
-    assert problems(tokcheck.compare(FIXTURES / "bpe.gguf", url)) == [("server-tokenizer-limit", "warning")]
+    report = tokcheck.compare(FIXTURES / "bpe.gguf", url)
+    assert (problems(report), "server-tokenizer-limit" in [it.rule for it in report.findings]) == ([], True)
 
 
 @pytest.mark.parametrize("name", ["unigram", "wordpiece"])
@@ -112,14 +113,14 @@ def test_llama_server_passes_with_each_kind_of_vocabulary(serve, name):
     assert tokcheck.compare(FIXTURES / name, serve(LlamaServer(FIXTURES / f"{name}.gguf")).url).failing == ()
 
 
-def test_the_space_that_llama_cpp_puts_after_special_tokens_is_only_a_warning(serve, tmp_path):
+def test_the_space_that_llama_cpp_puts_after_special_tokens_is_only_a_note(serve, tmp_path):
     def first_only(document):
         document["normalizer"] = None
         document["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
 
     folder = copy_folder(FIXTURES / "spm", tmp_path, {"tokenizer.json": first_only})
     report = tokcheck.compare(folder, serve(LlamaServer(FIXTURES / "spm.gguf")).url)
-    assert (report.failing, ("server-tokenizer-limit", "warning") in problems(report)) == ((), True)
+    assert (report.failing, "server-tokenizer-limit" in [it.rule for it in report.findings]) == ((), True)
 
 
 def test_llama_servers_tokens_are_compared_as_a_files_are(serve):
