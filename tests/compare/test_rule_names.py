@@ -1,3 +1,4 @@
+from tests.support import ROOT
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.rule import REGISTRY
 
@@ -6,3 +7,9 @@ def test_no_two_modules_define_a_rule_of_one_name():
     """The catalog keeps one rule for each name, so the other would silently stop running."""
     modules = {rule.name: rule.function.__module__ for rule in all_rules()}
     assert [rule.name for rule in REGISTRY if rule.function.__module__ != modules[rule.name]] == []
+
+
+def test_every_released_rule_keeps_its_name():
+    released = (ROOT / "tokcheck/api/first_release_rules.txt").read_text().split()
+    assert len(released) == 144
+    assert set(released) <= {rule.name for rule in all_rules()}

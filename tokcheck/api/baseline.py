@@ -6,7 +6,9 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from tokcheck.api.path_patterns import segments
@@ -24,8 +26,8 @@ _INCIDENTAL = frozenset({"notes", "counterexample", "probes", "fits", "exact", "
 
 
 class Baseline:
-    def __init__(self, records: Iterable[Record] = (), has_older_wording: bool = False) -> None:
-        self._has_older_wording = has_older_wording
+    def __init__(self, records: Iterable[Record] = (), is_first_release: bool = False) -> None:
+        self._is_first_release = is_first_release
         self._known: dict[tuple[tuple[str, ...], str], list[Record]] = defaultdict(list)
         for record in (part for whole in records for part in (whole, *_joined_to(whole))):
             self._known[segments(record["path"]), record["fingerprint"]].append(record)
@@ -34,8 +36,12 @@ class Baseline:
         if not self._known:
             return False
         record = plain_data(finding)
-        known = self._known.get((segments(record["path"]), finding.fingerprint), ())
-        return any(_covers(old, record, self._has_older_wording) for old in known)
+        path = segments(record["path"])
+        known = self._known.get((path, finding.fingerprint), ())
+        if not self._is_first_release:
+            return any(_covers(old, record) for old in known)
+        fingerprints = {fingerprint for file, fingerprint in self._known if file == path}
+        return any(_covers(old, _as_first_release_saw(record, old, fingerprints)) for old in known)
 
 
 def _joined_to(record: Record) -> list[Record]:
@@ -59,7 +65,7 @@ def read_baseline(file: str | os.PathLike[str]) -> Baseline:
         if not _is_finding(record):
             raise ReadError(path, f"finding {number} is damaged; save the report again with `--format json`")
     # The first release wrote no `not_encoded`.
-    return Baseline(records, has_older_wording="not_encoded" not in document)
+    return Baseline(records, is_first_release="not_encoded" not in document)
 
 
 def _is_finding(record: Any) -> bool:
@@ -73,23 +79,41 @@ def _is_finding(record: Any) -> bool:
     )
 
 
-def _covers(old: Record, new: Record, has_older_wording: bool) -> bool:
+def _covers(old: Record, new: Record) -> bool:
     """Whether `new` is the same fault as `old`, with the same values, no more severe, and with no new consequence."""
     return (
         old["fingerprint"] == new["fingerprint"]
         and SEVERITY_RANK[new["severity"]] <= SEVERITY_RANK[old["severity"]]
-        and _cites_same_values(old, new, has_older_wording)
+        # Only numbers and quotations are compared, so that a release may reword a message.
+        and _cited(new) <= _cited(old)
         and _evidence_agrees(old["evidence"], new["evidence"])
-        and all(
-            any(_covers(known, effect, has_older_wording) for known in old["consequences"])
-            for effect in new["consequences"]
-        )
+        and all(any(_covers(known, effect) for known in old["consequences"]) for effect in new["consequences"])
     )
 
 
-def _cites_same_values(old: Record, new: Record, has_older_wording: bool) -> bool:
-    """Only numbers and quotations are compared, so that a release may reword a message, or spell more out."""
-    return _cited(new) <= _cited(old) or (has_older_wording and _cited(old) <= _cited(new))
+def _as_first_release_saw(new: Record, old: Record, fingerprints: Collection[str]) -> Record:
+    """Leaves out what later releases say about the same fault: more values, conversations and consequences.
+
+    `fingerprints` are those of the baseline's findings on the same file, any of which may be a consequence today.
+    """
+    evidence, message = dict(new["evidence"]), new["message"]
+    if _cited(old) <= _cited(new):
+        evidence["notes"], message = [], ""
+    tried = old["evidence"].get("conversations")
+    if isinstance(tried, list) and "conversations" in evidence:
+        evidence["conversations"] = [name for name in tried if name in evidence["conversations"]]
+    known = {it["fingerprint"]: it for it in old["consequences"]}
+    effects = [
+        _as_first_release_saw(it, known[it["fingerprint"]], fingerprints) if it["fingerprint"] in known else it
+        for it in new["consequences"]
+        if it["rule"] in _first_release_rules() and it["fingerprint"] not in fingerprints
+    ]
+    return new | {"message": message, "evidence": evidence, "consequences": effects}
+
+
+@cache
+def _first_release_rules() -> frozenset[str]:
+    return frozenset(files("tokcheck.api").joinpath("first_release_rules.txt").read_text("utf-8").split())
 
 
 def _cited(record: Record) -> set[str]:
