@@ -89,6 +89,12 @@ def real_rendering(tokenizer, conversation, tokenize=False):
     variables = conversation.variables
     messages = variables.pop("messages")
     try:
+        if conversation.keeps_nulls:
+            from transformers.utils.chat_template_utils import render_jinja_template
+
+            variables |= {"chat_template": tokenizer.chat_template, **tokenizer.special_tokens_map}
+            [text] = render_jinja_template([messages], **variables)[0]
+            return tokenizer.encode(text, add_special_tokens=False) if tokenize else text
         return tokenizer.apply_chat_template(messages, tokenize=tokenize, return_dict=False, **variables)
     except Exception:
         return None

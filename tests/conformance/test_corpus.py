@@ -19,6 +19,10 @@ def warnings(report):
     return {finding.rule: finding for finding in report.findings if finding.severity == "warning"}
 
 
+def limits(report):
+    return {finding.rule for finding in report.findings if (finding.severity, finding.blame) == ("note", "runtime")}
+
+
 def run_cli(*arguments):
     command = [sys.executable, "-c", "import sys, tokcheck.cli; sys.exit(tokcheck.cli.main())", *arguments]
     return subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8")
@@ -59,15 +63,14 @@ def test_smollm2_passes_with_its_weights(request, smollm2, candidate):
 def test_qwen_passes_with_nfc_as_the_runtimes_limit(corpus):
     report = tokcheck.compare(corpus / "hf/qwen3", corpus / "converted/qwen3.gguf")
     assert report.ok, problems(report)
-    assert warnings(report)["normalizer-mismatch"].blame == "runtime"
-    assert warnings(report)["stop-token-derived"].blame == "runtime"  # The ordinary token </s>.
+    assert {"normalizer-mismatch", "stop-token-derived"} <= limits(report)  # The stop is the ordinary token </s>.
 
 
-def test_mistral_passes_with_warnings_about_the_space_and_the_lfs_pointer(corpus):
+def test_mistral_passes_with_the_space_as_a_limit_and_a_warning_about_the_lfs_pointer(corpus):
     name = "mistral-7b-instruct-v0.3"
     report = tokcheck.compare(corpus / "hf" / name, corpus / "converted" / f"{name}.gguf")
     assert report.ok, problems(report)
-    assert warnings(report)["space-after-special"].blame == "runtime"
+    assert "space-after-special" in limits(report)
     assert "LFS" in warnings(report)["unreadable-file"].message
 
 

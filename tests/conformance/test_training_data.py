@@ -32,6 +32,7 @@ PLAIN_SHAPES = {
 CHAT_SHAPES = {
     "messages": [{"messages": CHAT}, {"messages": CHAT[:2]}],
     "tools": [{"messages": CHAT[:2], "tools": [TOOL], "chat_template_kwargs": {"enable_thinking": False}}],
+    "reasoning and nulls": [{"messages": [CHAT[0] | {"reasoning": None}, CHAT[1] | {"reasoning": "Let me see."}]}],
     "chat completion": [{"prompt": CHAT[:3], "completion": CHAT[3:]}],
     "ShareGPT": [{"conversations": [{"from": it["role"], "value": it["content"]} for it in CHAT]}],
 }

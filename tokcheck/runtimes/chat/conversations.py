@@ -56,6 +56,8 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
     template_arguments: dict[str, Any] | None = None
     # The time that the template is told. By default it is a fixed one.
     now: datetime | None = None
+    # transformers 5 takes null fields out of the messages. Version 4 and most servers pass them to the template.
+    keeps_nulls: bool = False
     # A corpus may have millions, so their renderings are not remembered.
     is_from_corpus: bool = False
 
@@ -107,7 +109,7 @@ _VARIANTS_WITH_TOOLS = (
     ),
     _variant(
         "tool-call-null", "a tool call with null content", _ASKED, _said("assistant", None, tool_calls=[_CALL]), _RESULT
-    ),
+    )._replace(keeps_nulls=True),
     _variant(
         "tool-call-bare", "a tool call without content", _ASKED, {"role": "assistant", "tool_calls": [_CALL]}, _RESULT
     ),

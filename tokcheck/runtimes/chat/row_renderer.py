@@ -8,7 +8,7 @@ from typing import Any
 from tokcheck.model.display import shorten
 from tokcheck.model.limits import MAX_RENDER_BYTES, MIB
 from tokcheck.runtimes.chat.results import RenderedRow
-from tokcheck.runtimes.chat.sandbox import Sandbox
+from tokcheck.runtimes.chat.sandbox import Sandbox, tidied
 from tokcheck.runtimes.results import Failed
 
 
@@ -36,7 +36,9 @@ class RowRenderer:
         spans: list[tuple[int, int]] = []
         length = 0
         self._sandbox.on_generation = lambda text: spans.append((length, length + len(text)))
-        for piece in self._templates[name].generate({**self._tokens, **variables}):
+        for piece in self._templates[name].generate(
+            {**self._tokens, **variables, "messages": tidied(variables["messages"])}
+        ):
             pieces.append(piece)
             length += len(piece)
             if length > MAX_RENDER_BYTES:

@@ -117,12 +117,25 @@ def _render_one(template: Template, conversation: Conversation, tokens: Mapping[
     random.seed(0)  # for Jinja's `random` and `lipsum`
     pieces = []
     clock = {"strftime_now": conversation.now.strftime} if conversation.now else {}
-    for piece in template.generate({**tokens, **clock, **conversation.variables}):
+    variables = conversation.variables
+    if not conversation.keeps_nulls:
+        variables["messages"] = tidied(variables["messages"])
+    for piece in template.generate({**tokens, **clock, **variables}):
         room -= len(piece)
         if room < 0:
             raise _TooLongError
         pieces.append(piece)
     return "".join(pieces)
+
+
+def tidied(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """transformers 5 leaves out a message's null fields, and offers its reasoning under both names in use."""
+    results = [{name: value for name, value in message.items() if value is not None} for message in messages]
+    for message in results:
+        for name in [name for name in ("reasoning_content", "thinking", "reasoning") if name in message][:1]:
+            message["reasoning_content"] = message[name]
+            message.setdefault("thinking", message[name])
+    return results
 
 
 def _failure(kind: FailureKind, message: str) -> Failure:
