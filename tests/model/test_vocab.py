@@ -65,3 +65,11 @@ def test_words_that_merging_misses(is_lent, most, words):
     texts, merges = ["a", "b", "c", "ab", "bc", "abc", "ca"], ["a b", "b c", "a bc"]
     vocab = Vocab(texts, bytes([Kind.NORMAL]) * len(texts), Spelling.BYTE_LEVEL, merges=merges)
     assert unmerged_words(vocab, MergeTable(merges, vocab.index) if is_lent else None, most) == words
+
+
+def test_a_word_that_merging_misses_is_found_behind_many_that_it_reaches():
+    letters = [chr(0x4E00 + place) for place in range(80)]
+    pairs = [(one, other) for one in letters for other in letters]
+    texts = ["a", "b", "c", "ab", "bc", "abc", *letters, *map("".join, pairs)]
+    merges = ["a b", "b c", "a bc", *map(" ".join, pairs)]
+    assert unmerged_words(Vocab(texts, bytes([Kind.NORMAL]) * len(texts), Spelling.PLAIN, merges=merges)) == ["abc"]

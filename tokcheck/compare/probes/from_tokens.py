@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress, islice
 from typing import TypeVar
 
 from tokcheck.compare.probes.built_in import mixtures
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, merge, merge_ranks, merged_texts
+from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, merge, merge_ranks, merged_texts, surely_whole
 
 T = TypeVar("T")
 _NOT_TEXT = re.compile(f"[\ud800-\udfff{UNREACHABLE}\0]")
@@ -19,6 +19,7 @@ _LONG_RUN = re.compile(r"([^\0])(?=\1{4})")
 _PATTERN_LITERAL = re.compile(r"[^\x00-\x7f]")
 _IS_NORMAL = bytes(kind == Kind.NORMAL for kind in range(256))
 _MOST_SHAPES = 4000
+_FIRST_MERGED = 5000
 
 
 def is_text(text: str) -> bool:
@@ -70,9 +71,19 @@ def unmerged_words(vocab: Vocab, table: MergeTable | None = None, most: int = 48
     if not vocab.merges:
         return []
     ranks = table.ranks if table else merge_ranks(vocab.merges)
-    ordinary = (i for i in reversed(range(len(vocab))) if vocab.kinds[i] == Kind.NORMAL)
-    unmerged = (i for i in ordinary if len(merge(vocab.texts[i][:256], ranks.get, " ")) > 1)
+    unmerged = (i for i in _maybe_unmerged(vocab, ranks) if len(merge(vocab.texts[i][:256], ranks.get, " ")) > 1)
     return list(islice(filter(is_text, map(vocab.meaning, unmerged)), most))
+
+
+def _maybe_unmerged(vocab: Vocab, ranks: Mapping[str, int]) -> Iterator[int]:
+    """The ordinary tokens that are worth merging to find out, the last first.
+
+    Where such tokens are common, as in Llama 3, the search ends before it has to pay for a pass over all the merges.
+    """
+    ordinary = compress(reversed(range(len(vocab))), reversed(vocab.kinds.translate(_IS_NORMAL)))
+    yield from islice(ordinary, _FIRST_MERGED)
+    whole = surely_whole(ranks)
+    yield from (i for i in ordinary if vocab.texts[i][:256] not in whole)
 
 
 class _Classes(dict[int, str]):

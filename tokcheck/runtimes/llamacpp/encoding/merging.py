@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from heapq import heapify, heappop, heappush
 from itertools import pairwise
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from tokcheck.model.spelling import Spelling
 from tokcheck.runtimes.llamacpp.vocab.characters import before_nul
@@ -57,6 +58,33 @@ def merge_ranks(merges: Sequence[str]) -> dict[str, int]:
         merges = [before_nul(pair) for pair in merges]
     # Filled from the end, so that an earlier merge overwrites a later copy of it.
     return dict(zip(reversed(merges), reversed(range(len(merges))), strict=True))
+
+
+def surely_whole(ranks: Mapping[str, int]) -> Container[str]:
+    """Texts that `merge` is certain to join into one symbol, found in one pass over the merges and without merging.
+
+    A merge's text becomes one symbol if both its halves do, and no earlier merge joins characters from either side of
+    the cut between them. A text that is left out may still become one, if a merge is listed before those of its halves.
+    """
+    # Each symbol is a tree: the rank of the merge that completes it, its text, and the trees of its two halves.
+    trees: dict[str, tuple[int, str, Any, Any]] = {char: (-1, char, None, None) for char in set("".join(ranks))}
+    for pair, rank in sorted(ranks.items(), key=itemgetter(1)):
+        first, _, second = pair.partition(" ")
+        if (text := first + second) in trees or not (left := trees.get(first)) or not (right := trees.get(second)):
+            continue
+        # Undo the merges on both sides of the cut, the latest first. The two symbols that then meet must not have
+        # been joined before the undone merge took one of them away.
+        before, after = left, right
+        while before[0] >= 0 or after[0] >= 0:
+            if before[0] > after[0]:
+                undone, _, _, before = before
+            else:
+                undone, _, after, _ = after
+            if ranks.get(f"{before[1]} {after[1]}", rank) <= undone:
+                break
+        else:
+            trees[text] = rank, text, left, right
+    return trees
 
 
 class WordCache(dict[str, Sequence[int]]):
