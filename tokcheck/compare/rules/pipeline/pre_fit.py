@@ -72,8 +72,11 @@ def best_fit(reference: Model, gguf: Model, texts: Sequence[str], every_name: bo
     fewest = len(cases)
     # A wrong name can also bring the wrong spelling.
     spellings = (reference.vocab.spelling, gguf.vocab.spelling)
-    names = [name for name in _by_preference(reference) if PRE_TOKENIZERS[name].spelling in spellings]
-    for name in names:
+    preferred = _preferred_names(reference)
+    names = [name for name in _by_preference(preferred) if PRE_TOKENIZERS[name].spelling in spellings]
+    # The likely names go first, since any other is given up as soon as it has failed more probes than the best so far.
+    likely = {*preferred, gguf.pipeline.pre} - {"default"}
+    for name in sorted(names, key=lambda name: name not in likely):
         if (behaviour := PRE_TOKENIZERS[name].behaviour) in results:
             continue
         try:
@@ -88,10 +91,14 @@ def best_fit(reference: Model, gguf: Model, texts: Sequence[str], every_name: bo
     return Fit(tuple(best), tuple(next(iter(best.values()))), len(cases)) if best else None
 
 
-def _by_preference(reference: Model) -> list[str]:
-    """The reference's own name, then its family's, then the oldest."""
+def _preferred_names(reference: Model) -> list[str]:
+    """The reference's own name, then its family's."""
     family = family_of(reference.vocab)
-    preferred = [name for name in (reference.pipeline.pre, family and family.pre) if name in PRE_TOKENIZERS]
+    return [name for name in (reference.pipeline.pre, family and family.pre) if name and name in PRE_TOKENIZERS]
+
+
+def _by_preference(preferred: Sequence[str]) -> list[str]:
+    """Every name: the preferred ones, then the oldest."""
     return [name for name in dict.fromkeys([*preferred, *PRE_TOKENIZERS]) if name and name != "default"] + ["default"]
 
 
