@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
+from tokcheck.model.memo import memoized
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.llamacpp.encoding.merging import merged_texts
 from tokcheck.runtimes.runtime import Model
@@ -12,6 +13,7 @@ from tokcheck.runtimes.runtime import Model
 NEVER_MERGED = -1e9
 
 
+@memoized
 def stated_scores(model: Model) -> Sequence[float] | None:
     """The model's scores, or those of a tokenizer.model that lies beside its tokenizer.json and has its tokens."""
     vocab = model.vocab
