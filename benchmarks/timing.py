@@ -56,6 +56,9 @@ def megabytes_with_children(*command):
     while waiter.is_alive():
         with suppress(OSError):
             children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+            # Until a new child has started its own program, it shows its parent's command and memory.
+            parent = Path(f"/proc/{process.pid}/cmdline").read_bytes()
+            children = [pid for pid in children if Path(f"/proc/{pid}/cmdline").read_bytes() != parent]
             pages = [int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in (process.pid, *children)]
             peak = max(peak, sum(pages) * os.sysconf("SC_PAGE_SIZE"))
         time.sleep(0.005)
