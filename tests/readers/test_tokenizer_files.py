@@ -7,6 +7,7 @@ import tokcheck
 from tests.support import FIXTURES, copy_folder, problems, read_gguf
 from tokcheck.api.inputs import open_model, read
 from tokcheck.model.vocab import Kind, Matching
+from tokcheck.readers.tokenizer_json import as_written
 
 BPE = json.loads((FIXTURES / "bpe/tokenizer.json").read_bytes())
 MERGES = read_gguf(FIXTURES / "bpe.gguf")["tokenizer.ggml.merges"]
@@ -43,6 +44,18 @@ def test_added_tokens_keep_their_kind_and_flags(tmp_path):
 def test_merges(tmp_path, merges):
     edits = {"tokenizer.json": lambda document: document["model"].update(merges=merges)}
     assert open_model(copy_folder(FIXTURES / "bpe", tmp_path, edits)).vocab.merges == MERGES
+
+
+@pytest.mark.parametrize(
+    ("last", "is_joined"),
+    [(["a", "b"], True), (["a b", "c"], False), (["a b"], False), (["#version", "a"], False), ("a b", False)],
+)
+def test_pairs_are_held_joined_only_if_nothing_is_lost(tmp_path, last, is_joined):
+    document = {**BPE, "model": {**BPE["model"], "merges": [*(merge.split(" ") for merge in MERGES), last]}}
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps(document))
+    content = read(path).content
+    assert (content["model"]["merges"][0] == MERGES[0]) == is_joined
+    assert as_written(content) == document
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])

@@ -12,7 +12,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind, Matching, Vocab
-from tokcheck.readers.tokenizer_json import Json, from_document, is_version_2, steps
+from tokcheck.readers.tokenizer_json import JoinedPairs, Json, from_document, is_version_2, steps
 from tokcheck.readers.vocab_files import added_entry
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.tokenizers.runtime import added_ids
@@ -53,7 +53,8 @@ def _edited(model: Model, document: Json, edit: Edit) -> Json | None:
     if setting == "scores" and vocab.scores is not None:
         return _with_table(document, replace(vocab, scores=value))
     if setting == "merges" and model.pipeline.algorithm == "bpe":
-        as_pairs = any(isinstance(merge, list) for merge in (document["model"].get("merges") or [])[:1])
+        written = document["model"].get("merges") or []
+        as_pairs = isinstance(written, JoinedPairs) or any(isinstance(merge, list) for merge in written[:1])
         return with_value(document, ("model", "merges"), [m.split(" ", 1) for m in value] if as_pairs else list(value))
     if setting == "ignore_merges":
         return with_value(document, ("model", "ignore_merges"), value)

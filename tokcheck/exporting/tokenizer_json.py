@@ -16,7 +16,7 @@ from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.spelling import Spelling, from_byte_level, to_byte_level
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind, Matching
-from tokcheck.readers.tokenizer_json import is_version_2
+from tokcheck.readers.tokenizer_json import as_written, is_version_2
 from tokcheck.readers.vocab_files import added_entry
 
 Json = dict[str, Any]
@@ -48,8 +48,8 @@ def documents(tokenizer: Description) -> Iterator[Json]:
     common: Json = {"added_tokens": _added_tokens(tokenizer), "post_processor": _post_processor(tokenizer)}
     original = tokenizer.original
     if original.format is Format.TOKENIZER_JSON and not is_version_2(original.content):
-        yield dict(original.content)
-        yield {**original.content, **common}  # a vocab.json or vocab.txt leaves these to the side files
+        yield dict(document := as_written(original.content))
+        yield {**document, **common}  # a vocab.json or vocab.txt leaves these to the side files
         return
     common |= {"version": "1.0", "truncation": None, "padding": None}
     if tokenizer.algorithm == "wordpiece":

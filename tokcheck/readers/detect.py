@@ -59,7 +59,7 @@ def read_file(blob: Blob, run: Run | None = None) -> Artifact:
 def _read_json_file(blob: Blob) -> Artifact:
     parsed = read_json(blob)
     if tokenizer_json.is_tokenizer_json(parsed.value):
-        return tokenizer_json.from_document(blob.name, parsed.value, blob, parsed.quirk)
+        return tokenizer_json.from_file(blob, parsed.value, parsed.quirk)
     if ranks.is_tekken(parsed.value):
         return ranks.from_tekken(blob, parsed.value, parsed.quirk)
     if isinstance(parsed.value, dict) and parsed.value.keys() == {"error"}:

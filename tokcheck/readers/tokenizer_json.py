@@ -17,6 +17,10 @@ Json = Mapping[str, Any]
 _SEQUENCE_KEYS = ("normalizers", "pretokenizers", "processors", "decoders")
 
 
+class JoinedPairs(list[str]):
+    """Merges that the file writes as pairs, held as `left right`. Gemma 3's half a million pairs would take 110 MB."""
+
+
 def is_tokenizer_json(document: Any) -> bool:
     return isinstance(document, dict) and isinstance(document.get("model"), dict) and "vocab" in document["model"]
 
@@ -30,6 +34,30 @@ def from_document(path: str, document: Json, source: Blob | None = None, quirk: 
         cause = "damaged: its vocabulary, merges or added tokens have the wrong shape"
         raise ReadError(path, cause) from error
     return Artifact(path, Format.TOKENIZER_JSON, document, vocab, source, {"": quirk} if quirk else {})
+
+
+def from_file(source: Blob, document: Json, quirk: str | None) -> Artifact:
+    """Takes over a document that was just parsed, and frees its pairs of merges if `as_written` can bring them back."""
+    artifact = from_document(source.name, document, source, quirk)
+    model, merges = document["model"], artifact.vocab and artifact.vocab.merges
+    if isinstance(merges, list) and not is_version_2(document) and _are_plain_pairs(model["merges"], merges):
+        model["merges"] = JoinedPairs(merges)
+    return artifact
+
+
+def as_written(document: Any) -> Any:
+    """A tokenizer.json with its merges in the form that the file has. Any other document is returned as it is."""
+    if not is_tokenizer_json(document) or not isinstance(merges := document["model"].get("merges"), JoinedPairs):
+        return document
+    return {**document, "model": {**document["model"], "merges": [merge.split(" ") for merge in merges]}}
+
+
+def _are_plain_pairs(written: list[Any], joined: list[str]) -> bool:
+    """Whether the joined form means the same to `tokenizers`, which cuts it at spaces and drops a `#version` line."""
+    if set(map(type, written)) != {list} or set(map(len, written)) != {2}:
+        return False
+    text = "\0" + "\0".join(joined)
+    return text.count(" ") == len(joined) and "\0#version" not in text
 
 
 def is_version_2(document: Any) -> bool:

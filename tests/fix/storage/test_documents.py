@@ -11,7 +11,7 @@ from tests.support import FIXTURES, copy_folder
 from tokcheck.api.inputs import open_model, read
 from tokcheck.editing.apply import apply
 from tokcheck.fix.storage.copying import write_copy
-from tokcheck.fix.storage.documents import edited_json
+from tokcheck.fix.storage.documents import changed_documents, edited_json, new_bytes
 from tokcheck.fix.storage.in_place import undo, write_in_place
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.errors import WriteError
@@ -108,3 +108,16 @@ def test_a_folder_is_copied_whole_and_equals_the_fix_in_place(tmp_path, exists):
     assert snapshot(tmp_path / "out") == {name: file for name, file in snapshot(folder).items() if ".git" not in name}
     assert json.loads((folder / "config.json").read_text())["note"] == 15000
     assert not (folder / "generation_config.json").exists()
+
+
+@pytest.mark.parametrize("setting", ["ignore_merges", "merges"])
+def test_merges_written_as_pairs_stay_pairs(tmp_path, setting):
+    document = json.loads((FIXTURES / "bpe" / "tokenizer.json").read_bytes())
+    merges = open_model(FIXTURES / "bpe").vocab.merges
+    document["model"].update(merges=[merge.split(" ") for merge in merges], ignore_merges=False)
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps(document))
+    model = open_model(path)
+    edited = apply(model, [Edit(setting, merges[:-1] if setting == "merges" else True)])
+    [(old, new)] = changed_documents(model.artifact, edited.artifact).values()
+    document["model"][setting] = document["model"]["merges"][:-1] if setting == "merges" else True
+    assert new_bytes(path, path.read_bytes(), old, new).decode() == json.dumps(document)

@@ -16,6 +16,7 @@ from tokcheck.model.blob import MemoryBlob
 from tokcheck.model.errors import WriteError
 from tokcheck.readers.sentencepiece_model import read_sentencepiece
 from tokcheck.readers.text import read_json, read_text
+from tokcheck.readers.tokenizer_json import as_written
 from tokcheck.readers.vocab_files import MERGES_FILE, read_lines
 
 _STORABLE = (Format.TOKENIZER_JSON, Format.SENTENCEPIECE)
@@ -57,6 +58,7 @@ def new_bytes(path: Path, data: bytes | None, old: Any, new: Any) -> bytes | Non
     blob = MemoryBlob(str(path), data or b"")
     if old is _SAME_TEXT and data is not None:
         return _as_plain_text(blob, path.name).encode()
+    old, new = as_written(old), as_written(new)
     if old is not None and (data is None or not _parses_as(blob, old)):
         raise WriteError(str(path), CHANGED_SINCE_READ)
     if new is None:
