@@ -115,7 +115,7 @@ def test_setting_that_gguf_cannot_hold(healthy, tmp_path, base, fault):
     ids = llama_ids(converted, fault.witness)
     assert tokenizers_ids(original, fault.witness) == ids != tokenizers_ids(edited, fault.witness)
 
-    assert new_problems((original, converted), (edited, converted)) == [(fault.rule, "warning")]
+    assert new_problems((original, converted), (edited, converted)) == []
     findings = tokcheck.compare(edited, converted).findings
     assert {finding.blame for finding in findings if finding.rule == fault.rule} == {"runtime"}
 

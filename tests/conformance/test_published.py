@@ -59,6 +59,8 @@ options = {"use_fast": sys.argv[2] == "fast", "trust_remote_code": True}
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1], **options)
 print(json.dumps([tokenizer.convert_tokens_to_ids(tokenizer.tokenize(text)) for text in json.load(sys.stdin)]))
 """
+# test_converter.py holds this to the real one.
+STOP_THE_CONVERTER = ("internvl2-2b", "glm-4-9b-chat")
 
 
 @pytest.fixture(scope="module")
@@ -133,12 +135,12 @@ def test_chatglm3_has_the_ids_of_its_class(corpus, real_ids):
 def test_ids_are_those_of_the_real_class(corpus, checked, real_ids, name, texts, kind):
     model = tokcheck.load(corpus / "published" / name)
     assert [model.encode(text, add_special=False) for text in texts] == real_ids(model.path, texts, kind)
-    assert problems(checked(name)) == []
+    assert problems(checked(name)) == [("converter-stops", "warning")] * (name in STOP_THE_CONVERTER)
 
 
 @pytest.mark.parametrize("name", ["qwen-7b-chat", "glm-4-9b-chat"])
 def test_what_a_class_holds_is_said_to_be_unknown(checked, name):
-    assert problems(checked(name)) == []
+    assert problems(checked(name)) == [("converter-stops", "warning")] * (name in STOP_THE_CONVERTER)
     assert checked(name).not_encoded or "own tokenizer class" in skipped(checked(name))["class-replaces-pipeline"]
 
 
@@ -153,7 +155,12 @@ def test_a_conversion_that_splits_markers_fails_and_is_mended(corpus, real_ids, 
     folder, fixed = corpus / "published" / name, tmp_path / "fixed.gguf"
     assert tokcheck.compare(folder, f"{folder}.gguf").exit_status == 1
     assert tokcheck.fix(f"{folder}.gguf", reference=folder, output=fixed).ok
-    texts = ["Hello world", "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n", "<filename>0 <SEP>."]
+    texts = [
+        "Hello world",
+        "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n",
+        "<filename>0 <SEP>.",
+        "if a:\n    b",
+    ]
     with RealLlama(fixed) as llama:
         assert llama.encode_many(texts) == real_ids(folder, texts)
 

@@ -169,7 +169,7 @@ def test_both_converters_add_one_to_qwen3_nexts_norms(qwen3_next):
     assert_clean(tokcheck.compare(qwen3_next, tiny_gguf(qwen3_next, "--outtype", "f16", "--no-mtp")))
     report = tokcheck.compare(qwen3_next, to_mlx(qwen3_next))
     assert_clean(report)
-    assert "cannot reveal what a loader adds in memory" in found(report, "norm-offset").message
+    assert "not what a loader adds in memory" in found(report, "norm-offset").message
 
 
 @pytest.mark.parametrize("added", [1, -1])

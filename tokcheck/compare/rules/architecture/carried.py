@@ -27,6 +27,7 @@ from tokcheck.runtimes.transformers.config import Section, text_section
 from tokcheck.runtimes.transformers.effective_config import effective_config
 
 # llama.cpp's numbers for the ways to pool, under sentence-transformers' names, in the order that the converter tries.
+_TENSOR_SIZES = ("block_count", "embedding_length", "feed_forward_length", "attention.head_count")
 _POOLINGS = {"mean": 1, "cls": 2, "lasttoken": 3}
 _POOLING_FLAGS = {
     "mean": "pooling_mode_mean_tokens",
@@ -162,7 +163,9 @@ def _uncarried(pair: _Pair, converted: Conversion, known: Network, modelled: set
         if not isinstance(found, list) and not are_equal(source.value, found):
             is_sure = not pair.gguf.lacks_tensors and (pair.is_gguf_candidate or pair.folder.tensors)
             held = Setting(found, location, "declared" if key in stated else "default")
-            yield _fault(pair, source, held, severity if is_sure else "warning")
+            # Without tensors, the GGUF may hold the vocabulary of any size of this model.
+            is_idle = pair.gguf.lacks_tensors and key in _TENSOR_SIZES
+            yield _fault(pair, source, held, severity if is_sure else "note" if is_idle else "warning")
 
 
 def _source(section: Section, config: Mapping[str, Any], keys: Sequence[str]) -> Setting[Any] | None:

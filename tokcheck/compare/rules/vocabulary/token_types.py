@@ -15,8 +15,9 @@ from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.knowledge.converter import CONTROL_BY_SHAPE, VISIBLE_BY_DESIGN
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model import display
-from tokcheck.model.edit import Edit
+from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.report import SEVERITY_RANK, Severity
+from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import SPECIAL_KINDS, WHOLE_KINDS, Kind
 
 
@@ -90,6 +91,23 @@ def _samples(comparison: Comparison, ids: Sequence[int], kinds: bytes) -> list[s
     ]
 
 
+def _respelling(comparison: Comparison, ids: Sequence[int]) -> list[Edit]:
+    """llama.cpp matches and prints a user-defined token as it is stored, so there `▁` must become a space."""
+    expected, vocab = comparison.reference.vocab, comparison.repaired.vocab
+    if (
+        comparison.same_library
+        or not comparison.candidate.traits.has_fixed_pipelines
+        or vocab.spelling is not Spelling.METASPACE
+    ):
+        return []
+    rows = {
+        i: Row(vocab.texts[i].replace("▁", " "), Kind.USER_DEFINED, vocab.scores[i] if vocab.scores else 0.0)
+        for i in ids
+        if expected.kinds[i] == Kind.USER_DEFINED and "▁" in vocab.texts[i]
+    }
+    return [Edit("tokens", TableChange(rows))] if rows else []
+
+
 @rule(Stage.TYPES, may_drift=True)
 def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A token is control, user-defined, normal or byte on one side and not on the other.
@@ -123,7 +141,7 @@ def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
         notes=_samples(comparison, ids, candidate.declared_kinds),
         evidence={"count": len(ids), "ids": ids[:16]},
         subjects=frozenset(ids),
-        edits=[Edit("kinds", {i: reference.vocab.kind(i) for i in ids})],
+        edits=[Edit("kinds", {i: reference.vocab.kind(i) for i in ids}), *_respelling(comparison, ids)],
         probes=[
             *token_probes(reference.vocab, probed),
             *in_contexts(map(reference.vocab.meaning, probed)),
