@@ -6,7 +6,7 @@ Where a row fits several shapes, the choice is that of TRL's trainers.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from tokcheck.readers.rows import plain_name
 
 Message = dict[str, Any]
 IGNORED_LABEL = -100
-COLUMNS = (*TEXT_FIELDS, "input_ids")
+COLUMNS = (*TEXT_FIELDS, "input_ids", "question")
 _CHAT_FIELDS = ("messages", "conversations", "conversation")
 _ANSWER_FIELDS = ("completion", "response", "output", "answer")
 # Axolotl, LLaMA-Factory and Unsloth give ShareGPT's speakers these roles. TRL leaves their names as they are.
@@ -70,15 +70,18 @@ def shape_row(value: Any, text_field: str | None = None, can_chat: bool = True) 
         return Shaped("input_ids", (_encoded(row),))
     if {"chosen", "rejected"} <= filled:
         return Shaped("preference", _preference(row))
-    if "prompt" in filled and answer:
+    if ("prompt" in filled and answer) or ("prompt" in row and "completion" in filled):
         return Shaped("prompt and completion", (_answered(row, _parsed(row["prompt"]), _parsed(row[answer])),))
     if chat_field := next((name for name in _CHAT_FIELDS if name in filled), None):
         return _whole(row, chat_field)
-    if "instruction" in filled and answer and "text" not in filled:
+    if filled & {"instruction", "question"} and answer and "text" not in filled:
         return Shaped("Alpaca", (_alpaca(row, answer, can_chat),))
     if text_name := next((name for name in ("text", "content") if name in row), None):
         return Shaped("text", (Text(_text(row, text_name)),))
-    raise UnknownRowError(f"it has no text, messages, prompt with completion or input_ids, only {_names(value)}")
+    filled_names = [name for name in value if plain_name(name) in filled]
+    raise UnknownRowError(
+        f"it has no text, messages, prompt with completion or input_ids; it fills {_names(filled_names)}"
+    )
 
 
 def chats_in(value: Any, field: str | None = None) -> tuple[Chat, ...]:
@@ -95,7 +98,7 @@ def texts_in(content: Any) -> list[str]:
     return [text for text in texts if isinstance(text, str)]
 
 
-def _names(row: Mapping[str, Any]) -> str:
+def _names(row: Iterable[str]) -> str:
     return listing((shorten(name, 30) for name in row), 8)
 
 
@@ -168,7 +171,7 @@ def _shared_start(chosen: Any, rejected: Any) -> Any:
 
 
 def _alpaca(row: Mapping[str, Any], answer_field: str, can_chat: bool) -> Example:
-    question = "\n\n".join(filter(None, (_text(row, "instruction"), _text(row, "input"))))
+    question = "\n\n".join(filter(None, (_text(row, name) for name in ("instruction", "question", "input"))))
     system, answer = _text(row, "system"), _text(row, answer_field)
     if not can_chat:
         prompt = "".join(f"{part}\n\n" for part in (system, question) if part)

@@ -100,7 +100,7 @@ class Preparer:
     def _request(self, chat: Chat, prompt_length: int | None) -> tuple[str, dict[str, Any]]:
         name = TOOL_TEMPLATE if chat.tools and TOOL_TEMPLATE in self._model.template_texts else None
         variables = {"messages": chat.messages[:prompt_length], "add_generation_prompt": prompt_length is not None}
-        variables |= {"tools": chat.tools, **(chat.template_arguments or {})}
+        variables = {"tools": chat.tools, **(chat.template_arguments or {}), **variables}
         return name or self._model.main_jinja_template or "", variables
 
     def _render(self, requests: list[tuple[str, dict[str, Any]]]) -> list[RenderedRow | Failed]:

@@ -127,6 +127,7 @@ ROW_CASES = [
         {"prompt": "hello", "chosen": QUESTION + ANSWERS[0], "rejected": QUESTION + ANSWERS[1]},
     ),
     ("data-row-unreadable", "error", ready([BOS, STOP], [STOP]), {"Text": "hello"}),
+    ("data-row-unreadable", "error", {"instruction": "a", "output": None}, {"question": "a", "answer": "b"}),
 ]
 
 
