@@ -21,8 +21,8 @@ def test_the_status_says_whether_a_token_was_found(cli, query, status, form):
 
 def test_show_says_where_each_value_comes_from(cli):
     out = cli("show", FIXTURES / "bpe.gguf").out
-    assert "`<|im_end|>` (tokenizer.ggml.eos_token_id)" in out
-    assert "`<|endoftext|>` (by its name)" in out
+    assert "`<|im_end|>`, id 636 (tokenizer.ggml.eos_token_id)" in out
+    assert "`<|endoftext|>`, id 634 (by its name)" in out
 
 
 def test_show_names_the_pre_that_fits_a_folder(cli):
