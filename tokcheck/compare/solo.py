@@ -111,7 +111,7 @@ class SoloRun:
         if self._reference and is_harmless and entry.fault.severity == "error" and is_harmless(self._reference):
             notes = [*entry.fault.notes, "the ids in use are still those of the reference"]
             entry.fault = replace(entry.fault, severity="warning", notes=notes)
-        cause = self._ledger.cause_of(entry) or self._cured_by(entry)
+        cause = self._ledger.cause_of(entry) or self._cured_by(entry) or self._unexplained_behind(entry)
         # If the cause has a repair, prefer it to this fault's, which is guessed from the file alone.
         if not (cause and cause.edits):
             entry.edits = list(entry.fault.edits)
@@ -129,6 +129,12 @@ class SoloRun:
         causes = [other for other in self._ledger.entries if other.edits and other.can_cause(entry)]
         tried = (cause for cause in causes[:_MOST_TRIALS] if cause.rule is not entry.rule)
         return next((cause for cause in tried if self._cures(cause, entry)), None)
+
+    def _unexplained_behind(self, entry: Entry) -> Entry | None:
+        """A guess about the pipeline describes a difference that the reference has shown and no rule has explained."""
+        if not entry.fault.is_guess or entry.rule.stage is not Stage.PIPELINE:
+            return None
+        return next((it for it in self._ledger.entries if it.rule.name == "unexplained-difference"), None)
 
     def _cures(self, repair: Entry, entry: Entry) -> bool:
         if (edited := self._trial(repair)) is None:
