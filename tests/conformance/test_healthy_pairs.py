@@ -79,10 +79,10 @@ def test_folder_without_tokenizer_json(published, tmp_path, name):
     assert errors(bare, converted) == CONVERTER_FAULTS.get(name, [])
 
 
-def test_tie_that_libraries_break_differently_is_a_warning(published):
+def test_tie_that_libraries_break_differently_is_a_note(published):
     folder, converted = published(T5)
     (finding,) = tokcheck.compare(folder / MODEL_FILES[T5], converted, select="score-tie").findings
-    assert (finding.severity, finding.blame) == ("warning", "runtime")
+    assert (finding.severity, finding.blame) == ("note", "runtime")
     example = finding.evidence["counterexample"]
     assert sorted(example["reference"]["ids"]) == sorted(example["candidate"]["ids"])
     with RealLlama(converted) as llama:
