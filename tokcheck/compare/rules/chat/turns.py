@@ -9,7 +9,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.adapters.view import is_never_written
 from tokcheck.compare.rules.chat.markers import BARRED
-from tokcheck.compare.rules.chat.view import before_answer, chat_of, ending_of, title, trained_chat_of
+from tokcheck.compare.rules.chat.view import Chat, before_answer, chat_of, ending_of, title, trained_chat_of
 from tokcheck.compare.rules.configs.stop_ids import has_stale_stops
 from tokcheck.compare.rules.weights.embeddings import untrained
 from tokcheck.knowledge.families import family_of
@@ -179,7 +179,7 @@ def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
             f"{title(chat.name)} opens the assistant's turn even when `add_generation_prompt` is off"
         )
         yield Fault(message, chat.location, "note" if model.traits.is_inference_only else "warning", help=advice)
-    elif _ASSISTANT.search(missing := before_answer(chat, "answer")):
+    elif _ASSISTANT.search(missing := _unwritten_opening(chat)):
         yield Fault(
             "the model must guess whose turn it is: "
             f"{title(chat.name)} never opens the assistant's turn with {quote(missing)}",
@@ -240,3 +240,9 @@ def chat_bos_missing(model: Model) -> Iterator[Fault]:
             help=f"start the template with {written}, unless the model was tuned without it",
             is_guess=True,
         )
+
+
+def _unwritten_opening(chat: Chat) -> str:
+    """A blank line at the end of the template's file ends every prompt, and is no part of a finished turn."""
+    prompt, lead = chat.between("question", QUESTION).rstrip(), chat.between("answer", QUESTION, ANSWER)
+    return before_answer(chat, "answer") or (lead[len(prompt) :].lstrip() if lead.startswith(prompt) else "")
