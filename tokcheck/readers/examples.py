@@ -70,7 +70,7 @@ def shape_row(value: Any, text_field: str | None = None, can_chat: bool = True) 
         return Shaped("input_ids", (_encoded(row),))
     if {"chosen", "rejected"} <= filled:
         return Shaped("preference", _preference(row))
-    if ("prompt" in filled and answer) or ("prompt" in row and "completion" in filled):
+    if answer and ("prompt" in filled or ("prompt" in row and "completion" in filled)):
         return Shaped("prompt and completion", (_answered(row, _parsed(row["prompt"]), _parsed(row[answer])),))
     if chat_field := next((name for name in _CHAT_FIELDS if name in filled), None):
         return _whole(row, chat_field)
