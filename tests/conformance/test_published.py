@@ -53,9 +53,9 @@ UNCONFIRMED = [
     ("hf/phi-2", "gguf/gpt-2.gguf"),
     ("hf/llama-2-damaged", "converted/llama-2.gguf"),
 ]
-OWN_CLASS_IDS = """
+TRANSFORMERS_IDS = """
 import json, sys, transformers
-options = {"use_fast": sys.argv[2] == "fast", "trust_remote_code": True}
+options = {"use_fast": sys.argv[2] == "fast", "trust_remote_code": False}
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1], **options)
 print(json.dumps([tokenizer.convert_tokens_to_ids(tokenizer.tokenize(text)) for text in json.load(sys.stdin)]))
 """
@@ -69,12 +69,18 @@ def checked(corpus):
 
 
 @pytest.fixture
-def real_ids(transformers4_python, tmp_path):
-    """As transformers 4 gives them. It runs the folder's own class, which tokcheck never does."""
+def own_class_ids(corpus):
+    """The ids, by folder and text, that the folders' own classes gave. The corpus does not hold their code."""
+    return json.loads((corpus / "published/own-class-ids.json").read_bytes())
+
+
+@pytest.fixture
+def real_ids(transformers4_python):
+    """As transformers 4 gives them."""
 
     def real_ids(folder, texts, kind="slow"):
-        command = [transformers4_python, "-c", OWN_CLASS_IDS, folder, kind]
-        environment = {"HF_MODULES_CACHE": str(tmp_path / "modules"), "HF_HUB_OFFLINE": "1"}
+        command = [transformers4_python, "-c", TRANSFORMERS_IDS, folder, kind]
+        environment = {"HF_HUB_OFFLINE": "1"}
         return json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True, env=environment))
 
     return real_ids
@@ -115,19 +121,25 @@ def test_an_unconfirmed_source_writes_nothing_unasked(corpus, tmp_path, referenc
     assert (report.edits, list(tmp_path.iterdir())) == ((), [])
 
 
-def test_chatglm3_has_the_ids_of_its_class(corpus, real_ids):
+def test_chatglm3_has_the_ids_of_its_class(corpus, own_class_ids):
     folder = corpus / "published/chatglm3-6b"
     report = tokcheck.fix(f"{folder}.gguf", reference=folder, unsafe=True)
     assert (report.ok, report.edits) == (True, ())
     assert "ChatGLMTokenizer" in skipped(report)["tokens-extra"]
+    expected = own_class_ids["chatglm3-6b"]
     with RealLlama(f"{folder}.gguf") as llama:
-        assert llama.encode_many(["<s>", "a b"]) == real_ids(folder, ["<s>", "a b"])
+        assert llama.encode_many(list(expected)) == list(expected.values())
+
+
+def test_internvl2_has_the_ids_of_its_class(corpus, checked, own_class_ids):
+    model, expected = tokcheck.load(corpus / "published/internvl2-2b"), own_class_ids["internvl2-2b"]
+    assert {text: model.encode(text, add_special=False) for text in expected} == expected
+    assert problems(checked("internvl2-2b")) == [("converter-stops", "warning")]
 
 
 @pytest.mark.parametrize(
     ("name", "texts", "kind"),
     [
-        ("internvl2-2b", ["<|plugin|>", "<|im_start|>user\nHello<|im_end|>"], "slow"),
         ("vila1.5-3b", ["Hello world", "<s>Hello</s> world"], "slow"),
         ("clip-l-flux", ["A photo of a cat !", "it's  2 Ünïcode\nlines, 100%"], "fast"),
     ],
@@ -135,7 +147,7 @@ def test_chatglm3_has_the_ids_of_its_class(corpus, real_ids):
 def test_ids_are_those_of_the_real_class(corpus, checked, real_ids, name, texts, kind):
     model = tokcheck.load(corpus / "published" / name)
     assert [model.encode(text, add_special=False) for text in texts] == real_ids(model.path, texts, kind)
-    assert problems(checked(name)) == [("converter-stops", "warning")] * (name in STOP_THE_CONVERTER)
+    assert problems(checked(name)) == []
 
 
 @pytest.mark.parametrize("name", ["qwen-7b-chat", "glm-4-9b-chat"])
