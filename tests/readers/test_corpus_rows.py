@@ -146,3 +146,15 @@ def test_wide_text_is_read_and_binary_files_beside_it_are_not(tmp_path, encoding
     (tmp_path / "b.bin").write_bytes(binary)
     corpus = Corpus(str(tmp_path))
     assert ([it.text for it in corpus], corpus.unread.unread_files) == ([text], 1)
+
+
+def test_two_tables_with_long_cells_can_be_read_at_once(tmp_path):
+    """Threads interleave like this, and the csv module's limit on a cell is shared by all of them."""
+    limit = csv.field_size_limit()
+    long_cell = "x" * (limit + 1)
+    (tmp_path / "a.csv").write_text(f"text\nshort\n{long_cell}\n")
+    first, second = (iter(Corpus(str(tmp_path / "a.csv"), None)) for _ in range(2))
+    assert next(first).text == next(second).text == "short"
+    assert csv.field_size_limit() == limit
+    assert [it.text for it in first] == [it.text for it in second] == [long_cell]
+    assert csv.field_size_limit() == limit

@@ -5,10 +5,10 @@ What a row means is left to the caller. A file whose rows cannot be told apart r
 
 from __future__ import annotations
 
-import csv
 import json
 import re
 from collections.abc import Collection, Iterator
+from importlib.util import find_spec, module_from_spec
 from itertools import chain, count, islice
 from typing import Any, NamedTuple, TextIO
 
@@ -24,6 +24,19 @@ _LONGEST_LITERAL = 16
 _HEADER_SEARCH_LINES = 20
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _CELL_WITH_DOUBLED_QUOTE = re.compile(r'(?:^|\t)"[^\t"]*""')
+
+
+def _own_csv_module() -> Any:
+    """The limit on a cell's length belongs to the module, so raising it on the shared one affects other threads."""
+    spec = find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(_LONGEST_ROW)
+    return module
+
+
+csv = _own_csv_module()
 
 
 class Row(NamedTuple):
@@ -145,27 +158,23 @@ class _JsonValues:
 
 
 def _table_rows(stream: TextIO, path: str, columns: set[str]) -> Iterator[Row]:
-    old_limit = csv.field_size_limit(_LONGEST_ROW)
-    try:
-        lines = _lines(stream, path)
-        start = list(islice(lines, _HEADER_SEARCH_LINES))
-        place, delimiter, header = _find_header(start, path, columns)
-        for number, line in enumerate(start[:place], 1):
-            # A title fills a cell or so. A line as full as the header is more likely to be data.
-            if sum(map(bool, _cells(line, delimiter))) >= max(len(header), 2):
-                yield Row(number, None, f"it is above the header, which is on line {place + 1}")
-        body: Iterator[str] = chain(start[place:], lines)
-        is_quoted = delimiter != "\t"
-        if not is_quoted and stream.seekable():
-            is_quoted = _tsv_is_quoted(stream, path, place, len(header))
-            body = _lines_from(stream, path, place)
-        for row in _records(body, path, place, delimiter, is_quoted):
-            if row.problem:
-                yield row
-            elif row.value != header and any(map(str.strip, row.value)):
-                yield _by_column(row, header)
-    finally:
-        csv.field_size_limit(old_limit)
+    lines = _lines(stream, path)
+    start = list(islice(lines, _HEADER_SEARCH_LINES))
+    place, delimiter, header = _find_header(start, path, columns)
+    for number, line in enumerate(start[:place], 1):
+        # A title fills a cell or so. A line as full as the header is more likely to be data.
+        if sum(map(bool, _cells(line, delimiter))) >= max(len(header), 2):
+            yield Row(number, None, f"it is above the header, which is on line {place + 1}")
+    body: Iterator[str] = chain(start[place:], lines)
+    is_quoted = delimiter != "\t"
+    if not is_quoted and stream.seekable():
+        is_quoted = _tsv_is_quoted(stream, path, place, len(header))
+        body = _lines_from(stream, path, place)
+    for row in _records(body, path, place, delimiter, is_quoted):
+        if row.problem:
+            yield row
+        elif row.value != header and any(map(str.strip, row.value)):
+            yield _by_column(row, header)
 
 
 def _find_header(start: list[str], path: str, columns: set[str]) -> tuple[int, str, list[str]]:
