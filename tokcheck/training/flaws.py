@@ -30,6 +30,7 @@ class Kind(Enum):
     PROMPT_NOT_PREFIX = auto()
     NOTHING_TRAINED = auto()
     NO_ANSWER = auto()
+    EMPTY_ANSWER = auto()
     ASSISTANT_MASK_EMPTY = auto()
     CUT = auto()
     CUT_LOSES_STOP = auto()

@@ -6,13 +6,23 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
-from tokcheck.readers.examples import IGNORED_LABEL, Chat, Encoded, Text
+from tokcheck.readers.examples import IGNORED_LABEL, Chat, Encoded, Example, Text
 from tokcheck.training.expectations import Expectations
 from tokcheck.training.flaws import Flaw, Kind
 from tokcheck.training.preparing import Prepared
 
 # How many markers and spaces a template may write after an answer.
 _LONGEST_ENDING = 8
+
+
+def _has_empty_answer(example: Example) -> bool:
+    if isinstance(example, Text):
+        return example.prompt_length is not None and not example.text[example.prompt_length :].strip()
+    if isinstance(example, Chat) and example.messages[-1]["role"] == "assistant":
+        # An answer that calls a tool, or only reasons, has no content and is not empty.
+        said = [value for key, value in example.messages[-1].items() if key not in ("role", "name", "weight")]
+        return not any(value.strip() if isinstance(value, str) else value for value in said)
+    return False
 
 
 class IdInspector:
@@ -30,6 +40,8 @@ class IdInspector:
             yield Flaw(Kind.PROMPT_NOT_PREFIX, position=it.trained[0].start)
         if isinstance(it.example, Chat) and all(message["role"] != "assistant" for message in it.example.messages):
             yield Flaw(Kind.NO_ANSWER, position=-1)
+        elif _has_empty_answer(it.example):
+            yield Flaw(Kind.EMPTY_ANSWER, position=-1)
         elif it.assistant is not None and not any(it.assistant):
             yield Flaw(Kind.ASSISTANT_MASK_EMPTY, position=-1)
         stop = self._final_stop(it, content)
@@ -100,7 +112,10 @@ class IdInspector:
             end = min(end, it.trained[-1].stop + 2)  # a masked stop follows the last trained token
         elif (trailer := self._expected.after_stop) and it.ids[end - len(trailer) : end] == trailer:
             end -= len(trailer)
-        last = takewhile(lambda place: self._is_markup(it.ids[place]), reversed(range(content.start, end)))
+        # Before an empty answer there may be only markers, and the stop among them ends the question.
+        answers = [span for span in it.assistant or () if span] or it.trained
+        start = max(content.start, answers[-1].start)
+        last = takewhile(lambda place: self._is_markup(it.ids[place]), reversed(range(start, end)))
         return min(
             (place for place in islice(last, _LONGEST_ENDING) if it.ids[place] in self._expected.stops), default=None
         )

@@ -264,3 +264,18 @@ def test_a_corpus_of_chats_goes_through_each_sides_template(model, tmp_path):
     same = tokcheck.compare(FIXTURES / "bpe", FIXTURES / "bpe.gguf", corpus=data).pairs[0].corpus
     other = tokcheck.compare(FIXTURES / "bpe", model(CHATML.replace("\n", "\n\n")), corpus=data).pairs[0].corpus
     assert [(it["chats_rendered"], it["documents_differing"]) for it in (same, other)] == [(1, 0), (1, 1)]
+
+
+@pytest.mark.parametrize("template", [CHATML, MARKED])
+@pytest.mark.parametrize(
+    "row", [chat("hello", ""), {"prompt": QUESTION, "completion": [{"role": "assistant", "content": ""}]}]
+)
+def test_an_empty_answer_is_named_and_its_stop_is_not_masked(model, template, row):
+    # With no word for the role, only markers lie between the question's stop and the answer's, as in Phi-3.
+    bare = template.replace("{{ m.role }}", "").replace("<|im_start|>assistant", "<|im_start|>")
+    assert found(model(bare), [row]) == {("data-mask-empty", "warning")}
+
+
+def test_a_tool_call_is_no_empty_answer(model):
+    call = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}
+    assert ("data-mask-empty", "warning") not in found(model(), [{"messages": [*QUESTION, call]}])

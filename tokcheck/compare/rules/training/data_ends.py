@@ -121,7 +121,7 @@ def data_prompt_not_prefix(model: Model, run: Run) -> Iterator[Fault]:
 def data_mask_empty(model: Model, run: Run) -> Iterator[Fault]:
     """A row of the training set has no answer to learn from.
 
-    Harm: its loss is empty, which gives NaN or stops the trainer.
+    Harm: its loss is empty, which gives NaN or stops the trainer. An empty answer teaches the model to say nothing.
     Example: labels that are all -100, because the collator did not find the marker that opens the answer.
     Fix: none here. Mend the masking, or leave the rows out.
     """
@@ -130,6 +130,8 @@ def data_mask_empty(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.NOTHING_TRAINED, "error", what, "mend the masking, or leave these rows out")
     what = "there is no assistant message, so the assistant mask is empty"
     yield from view.faults(Kind.NO_ANSWER, "warning", what, "add the answers, or leave these rows out")
+    what = "the answer is empty, so the model will learn to stop at once"
+    yield from view.faults(Kind.EMPTY_ANSWER, "warning", what, "add the answers, or leave these rows out")
     what = "the assistant mask is empty, so `assistant_only_loss` stops the trainer"
     advice = "in the chat template, put every answer inside `{% generation %}`"
     yield from view.faults(Kind.ASSISTANT_MASK_EMPTY, "warning", what, advice)
