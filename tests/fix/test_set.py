@@ -24,6 +24,8 @@ def model(tmp_path):
         ("pad=", "tokenizer.ggml.padding_token_id", None),
         ("add_bos=false", "tokenizer.ggml.add_bos_token", False),
         ("tokenizer.ggml.add_bos_token=False", "tokenizer.ggml.add_bos_token", False),
+        ("tokenizer.ggml.add_bos_token=", "tokenizer.ggml.add_bos_token", None),
+        ("add_bos=", "tokenizer.ggml.add_bos_token", None),
         ("pre=qwen2", "tokenizer.ggml.pre", "qwen2"),
         ("general.name=a=b", "general.name", "a=b"),
         ("general.version=2", "general.version", "2"),

@@ -51,6 +51,8 @@ def parse_assignment(model: Model, word: str) -> Edit:
         return Edit(name, _token_id(model, text) if text else None)
     for flag in _FLAGS:
         if name == flag:
+            if not text and is_gguf and flag in FLAG_KEYS:
+                return Edit("key", None, FLAG_KEYS[flag])
             token_id = model.id_of(ADDED_ENDS[flag]) if flag in ADDED_ENDS else None
             return Edit(flag, _parse_bool(key, text), model.text_of(token_id))
     if name == "pre":
