@@ -95,7 +95,9 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _in_commit(self, repo, revision, answer):
-        if repo not in self.hub.refs:
+        if self.headers["Authorization"] == "Bearer hf_revoked":
+            self._reply(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
+        elif repo not in self.hub.refs:
             self._reply(404, {"X-Error-Code": "RepoNotFound"}) if self.headers["Authorization"] else self._reply(401)
         elif commit := self.hub.refs[repo].get(unquote(revision)):
             answer(commit)
@@ -109,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _resolve(self, commit, name):
         path, headers = self.hub.commits[commit].get(name), {"X-Repo-Commit": commit}
         if "gated" in self.hub.faults and self.headers["Authorization"] != "Bearer hf_invited":
-            self._reply(401, {"X-Error-Code": "GatedRepo"})
+            self._reply(403 if self.headers["Authorization"] else 401, {"X-Error-Code": "GatedRepo"})
         elif path is None:
             self._reply(404, {**headers, "X-Error-Code": "EntryNotFound"})
         elif name.endswith((".gguf", ".safetensors", ".model")):

@@ -86,3 +86,14 @@ def test_a_small_file_that_never_arrives_is_not_kept(hub, failure, tmp_path):
     hub.publish(FIXTURES / "spm", "acme/spm")
     assert "tokenizer.model: the server's response was cut short" in failure("hf://acme/spm", "drop")
     assert not list((tmp_path / "home").rglob("tokenizer.model"))
+
+
+@pytest.mark.parametrize(
+    ("name", "token", "cause"),
+    [(NAME, "hf_revoked", "refused the access token"), ("hf://acme/other", "hf_valid", "no such repository")],
+)
+def test_a_bad_token_is_told_from_a_missing_repository(hub, python, name, token, cause):
+    hub.publish(FIXTURES / "bpe")
+    shown = python("-c", OPEN, name, HF_TOKEN=token).out
+    assert cause in shown
+    assert token not in shown

@@ -229,7 +229,8 @@ def _explain(name: str, error: BaseException) -> tuple[FetchError, int | None]:
     for link in chain:
         response = getattr(link, "response", None)
         if response is not None and response.status_code >= 400:
-            return _explain_refusal(name, response.status_code, response.headers)
+            has_token = "authorization" in response.request.headers
+            return _explain_refusal(name, response.status_code, response.headers, has_token)
     class_names = " ".join(type(link).__name__ for link in chain)
     for pattern, text in _CAUSE_BY_CLASS_NAME.items():
         if re.search(pattern, class_names):
@@ -239,10 +240,15 @@ def _explain(name: str, error: BaseException) -> tuple[FetchError, int | None]:
     return FetchError(name, f"the download failed ({type(error).__name__})"), None
 
 
-def _explain_refusal(name: str, status: int, headers: Mapping[str, str]) -> tuple[FetchError, int | None]:
+def _explain_refusal(
+    name: str, status: int, headers: Mapping[str, str], has_token: bool
+) -> tuple[FetchError, int | None]:
     code, error_type = headers.get("x-error-code", ""), RefusedError
     wait = 0 if status in _TEMPORARY_STATUSES else None
-    if code in _CAUSE_BY_ERROR_CODE:
+    # To a user whom it knows, the Hub answers 404 for a missing repository and 403 for a gated one.
+    if status == 401 and has_token:
+        cause = f"the Hub refused the access token, which may have expired or been revoked: {_LOG_IN}"
+    elif code in _CAUSE_BY_ERROR_CODE:
         cause = _CAUSE_BY_ERROR_CODE[code]
     elif code == "RepoNotFound" or status == 401:
         cause, error_type = NO_REPOSITORY, NoRepositoryError
