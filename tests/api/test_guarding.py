@@ -71,6 +71,7 @@ def test_guard_corrects_the_writer(tmp_path):
     writer.write_kv_data_to_file()
     writer.close()
     assert {change.rule for change in report.edits} == {"pre-mismatch", "token-type-mismatch"}
+    assert "changed " in str(report) and "nothing was written" not in str(report)
     assert read_gguf(tmp_path / "out.gguf").items() <= read_gguf(FIXTURES / "bpe.gguf").items()
 
 

@@ -2,6 +2,9 @@
 
 import html
 import re
+import warnings
+
+import pytest
 
 import tokcheck
 from tests.support import FIXTURES, copy_folder
@@ -42,3 +45,14 @@ def test_show_prints_the_network_and_the_template(capsys):
     main(["show", str(FIXTURES / "bpe.gguf"), "--template"])
     assert capsys.readouterr().out == tokcheck.load(FIXTURES / "bpe").chat_templates["default"]
     assert main(["show", str(FIXTURES / "wordpiece"), "--template"]) == 2
+
+
+def test_a_failed_report_stays_true_and_warns_whoever_tests_it():
+    failed = tokcheck.compare(*FAULTY)
+    with pytest.warns(UserWarning, match=r"test `\.ok`") as caught:
+        assert failed
+    assert caught[0].filename == __file__
+    passed = tokcheck.check(FIXTURES / "bpe")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert passed

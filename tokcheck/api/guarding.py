@@ -20,7 +20,7 @@ from tokcheck.api.inputs import open_model
 from tokcheck.api.selection import OptionalPath, RuleNames, Selection
 from tokcheck.fix.storage.gguf import update_writer
 from tokcheck.model.errors import ReadError, TokcheckError, UsageError
-from tokcheck.model.report import CheckError, Failure, FixReport, Report, Severity
+from tokcheck.model.report import CheckError, Failure, FixReport, Report, Severity, WriterFixReport
 from tokcheck.model.run import Run
 from tokcheck.readers.live import is_gguf_writer
 
@@ -53,12 +53,14 @@ def guard(
     )
     model = open_model(writer)
     report: Report
-    if fix and (objection := checker.objection(model)):
+    objection = checker.objection(model) if fix else None
+    if objection is not None:
         report = FixReport(**vars(objection))
     elif fix:
         plan = checker.plan(model, unsafe=False)
         update_writer(writer, model.artifact, plan.edited.artifact)
-        report = FixReport(**vars(checker.report(open_model(writer) if plan.changes else model)), edits=plan.changes)
+        after = checker.report(open_model(writer) if plan.changes else model)
+        report = WriterFixReport(**vars(after), edits=plan.changes)
     else:
         report = checker.report(model)
     # A converter may also write a projector or an adapter, and must not be stopped for that.

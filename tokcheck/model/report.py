@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -115,6 +116,15 @@ class Report:
         if not self.ok:
             raise CheckError(self)
 
+    def __bool__(self) -> bool:
+        """Always true, as programs may rely on. Testing a failed report is likely a mistake, so it warns."""
+        if not self.ok:
+            warnings.warn(
+                "a tokcheck report is true even though this one failed; test `.ok`, or call `.raise_for_errors()`",
+                stacklevel=2,
+            )
+        return True
+
     def __str__(self) -> str:
         """The text that the command prints, without colours."""
         from tokcheck.report.for_python import as_text
@@ -153,6 +163,10 @@ class FixReport(Report):
     # The fingerprints of the findings that remain after the edits, whether or not the edits were written.
     unfixed: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
+
+
+class WriterFixReport(FixReport):
+    """The edits were made in a converter's writer. It stores them itself, so `written` is empty."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 
 from tokcheck.model.display import escape
-from tokcheck.model.report import ExportReport, FixReport, Report
+from tokcheck.model.report import ExportReport, FixReport, Report, WriterFixReport
 from tokcheck.report.html import render_html
 from tokcheck.report.style import Style
 from tokcheck.report.summary import error_lines
@@ -28,4 +28,4 @@ def as_notebook_html(report: Report) -> str:
 
 
 def _is_plan(report: Report) -> bool:
-    return isinstance(report, FixReport) and not report.written
+    return isinstance(report, FixReport) and not report.written and not isinstance(report, WriterFixReport)
