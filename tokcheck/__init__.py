@@ -7,7 +7,8 @@ import tokcheck.forking
 from tokcheck.version import __version__
 
 tokcheck.forking.install()
-del globals()["compare"], globals()["fix"], globals()["tokcheck"]
+_SUBPACKAGES = {name: globals().pop(name) for name in ("compare", "fix")}
+del globals()["tokcheck"]
 
 # Everything loads on first use, so that a converter pays nothing for the import.
 _HOMES = {
@@ -58,8 +59,14 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'tokcheck' has no attribute {name!r}")
-        globals()[name] = getattr(__import__(f"tokcheck.{_HOMES[name]}", fromlist=[name]), name)
-        return globals()[name]
+        found = getattr(__import__(f"tokcheck.{_HOMES[name]}", fromlist=[name]), name)
+        if name in _SUBPACKAGES:
+            # `import tokcheck.compare.solo as solo` looks for `solo` on the function, so the two share attributes.
+            attributes = vars(_SUBPACKAGES[name])
+            attributes.update(vars(found))
+            found.__dict__ = attributes
+        globals()[name] = found
+        return found
 
     def __dir__() -> list[str]:
         return __all__
