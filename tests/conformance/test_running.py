@@ -27,6 +27,12 @@ if "with_mlx" in " ".join(sys.argv + sys.orig_argv):
     from mlx_lm.models import llama
     llama.Model.sanitize = lambda self, weights: {name: it + ("norm" in name) for name, it in weights.items()}
 """
+ILLEGAL_INSTRUCTION = """
+import os, signal, sys
+if "with_llamacpp" in " ".join(sys.argv + sys.orig_argv):
+    import llama_cpp
+    llama_cpp.llama_decode = lambda *_: os.kill(os.getpid(), signal.SIGILL)
+"""
 
 
 def run_of(report, path):
@@ -149,3 +155,14 @@ def test_code_in_a_folder_is_never_run(tmp_path):
     report = tokcheck.compare(tiny_gguf(source), *folders, run=True)
     assert ["is never run" in it.message for it in report.errors] == [True, True]
     assert not marker.exists()
+
+
+def test_an_illegal_instruction_names_the_file_and_keeps_the_static_report(tmp_path, monkeypatch):
+    folder = tiny_model("llama")
+    faulty = rewrite_gguf(tiny_gguf(folder), tmp_path / "m.gguf", {"llama.rope.freq_base": 5.0})
+    (tmp_path / "sitecustomize.py").write_text(ILLEGAL_INSTRUCTION)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    report = tokcheck.compare(folder, faulty, run=True)
+    [failure] = report.errors
+    assert failure.path == str(faulty) and "this processor" in failure.message
+    assert errors_of(report, faulty) == errors_of(tokcheck.compare(folder, faulty), faulty) != []

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tokcheck.model.computation import Computation, Continuation, Measured
-from tokcheck.model.errors import EncodeError, RunError, UnsupportedError
+from tokcheck.model.errors import EncodeError, RunError, UnsupportedError, WorkerError
 from tokcheck.model.progress import Display
 from tokcheck.readers.folder import MODULES, pooling_config, pooling_modes
 from tokcheck.running.launching import Trace, library_for, runner_name, trace_of
@@ -26,7 +26,7 @@ _POOLINGS = ("mean", "cls", "lasttoken", "max")
 def _as_run_error(model: Model, *kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except kinds as error:
+    except (WorkerError, *kinds) as error:
         raise RunError(model.path, f"it cannot be run: {error}") from None
 
 

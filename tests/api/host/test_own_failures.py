@@ -30,6 +30,7 @@ FAILURES = {
     "another interface": ("import tokenizers; tokenizers.Tokenizer = object", "internal error"),
     "our exception": (WHILE_ENCODING.format(fault="{}['key']"), "internal error"),
     "broken sandbox": ("import jinja2; jinja2.Template.generate = None", "known to be sound"),
+    "illegal instruction": (WHILE_ENCODING.format(fault="os.kill(os.getpid(), signal.SIGILL)"), "this processor"),
     "killed while encoding": (WHILE_ENCODING.format(fault=KILL), "child process for tokenizers"),
     "killed while rendering": (WHILE_RENDERING.format(fault=KILL), "child process for template"),
 }

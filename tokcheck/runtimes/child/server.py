@@ -23,6 +23,7 @@ GREETING = b"\0tokcheck worker\0\n"
 
 # Exit statuses on Windows, which has no signals. The first is our own choice.
 _WINDOWS_OUT_OF_TIME, _WINDOWS_ABORT, _WINDOWS_FIRST_FAULT = 124, 3, 0xC0000000
+_WINDOWS_ILLEGAL_INSTRUCTION = 0xC000001D
 # Room for Python, the libraries and the tokenizers that a child holds already.
 _RESIDENT_BYTES = 1 << 29
 
@@ -114,6 +115,10 @@ def within(allowance: Allowance | None) -> Iterator[None]:
 
 def ran_out_of_time(status: int) -> bool:
     return status == (_WINDOWS_OUT_OF_TIME if sys.platform == "win32" else -signal.SIGPROF)
+
+
+def met_illegal_instruction(status: int) -> bool:
+    return status == (_WINDOWS_ILLEGAL_INSTRUCTION if sys.platform == "win32" else -signal.SIGILL)
 
 
 def has_crashed(status: int) -> bool:

@@ -23,7 +23,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tokcheck.model.errors import EncodeError, WorkerError
-from tokcheck.runtimes.child.server import GREETING, Allowance, has_crashed, is_memory_short, ran_out_of_time
+from tokcheck.runtimes.child.server import (
+    GREETING,
+    Allowance,
+    has_crashed,
+    is_memory_short,
+    met_illegal_instruction,
+    ran_out_of_time,
+)
 
 _BOOTSTRAP = (
     "import sys; modules, sys.path[:] = sys.argv[1].split(), sys.argv[2:]; "
@@ -188,6 +195,11 @@ class _Worker:
         status = self._process.returncode
         if status is None:
             return _WorkerLostError(f"the child process for {self._name} gave an answer that cannot be read")
+        if met_illegal_instruction(status):
+            return WorkerError(
+                f"the child process for {self._name} met an instruction that this processor does not run; "
+                "install a build of the library that was made for it"
+            )
         if not self._is_ready:  # it may have started well, and died before this process had read that
             with suppress(EOFError, pickle.UnpicklingError):
                 self._receive()
