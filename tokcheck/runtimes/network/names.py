@@ -13,7 +13,7 @@ from tokcheck.runtimes.runtime import Model
 
 EMBEDDING = "token_embd.weight"
 _LAYER = re.compile(r"(?<=\.)\d{1,6}(?=\.)")
-_OUTPUT = re.compile(r"(?:language_model\.)?(?:lm_head|output|embed_out)\.\w+")
+_OUTPUT = re.compile(r"(?:language_model\.)?(?:lm_head|output|(?:model\.)?embed_out)\.\w+")
 
 
 def layer_of(name: str) -> int | None:

@@ -89,3 +89,11 @@ def test_a_lost_output_matrix_matters_unless_it_was_a_copy(weights, tmp_path, pa
     source = write_folder(tmp_path / "source", weights | {OUTPUT: random_weights(int(not is_a_copy))[EMBEDDING]})
     report = tokcheck.compare(source, write_gguf(path, converted(weights)))
     assert (found(report, "output-matrix-lost") is None) == is_a_copy
+
+
+@pytest.mark.parametrize("name", ["model.embed_out.weight", "a.name.from.next.year.weight"])
+def test_an_output_matrix_under_another_name_is_not_lost(weights, tmp_path, name):
+    output = random_weights(1)[EMBEDDING]
+    source = write_folder(tmp_path / "source", weights | {OUTPUT: output})
+    renamed = write_folder(tmp_path / "renamed", weights | {name: output}, tie_word_embeddings=False)
+    assert found(tokcheck.compare(source, renamed), "output-matrix-lost") is None

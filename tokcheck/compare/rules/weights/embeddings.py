@@ -12,7 +12,7 @@ from tokcheck.compare.rules.weights.embedding_match import embeddings, has_other
 from tokcheck.compare.rules.weights.sampling import affordable, are_floats, finite_rows, lengths, median, rows_across
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
-from tokcheck.runtimes.network.names import embedding_of, output_names, output_of
+from tokcheck.runtimes.network.names import embedding_of, layer_of, output_names, output_of
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
@@ -109,9 +109,9 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     if candidate.runtime.lacks_shards(candidate):
         raise UncheckedError("a part of the split GGUF is missing")
     embedding = embedding_of(candidate)
-    # An output matrix under a prefix is there, and `tensor-names-wrapped` says why the loader misses it.
-    has_output = output_names(candidate) or any(name.endswith(".lm_head.weight") for name in candidate.tensors)
-    if embedding and not has_output and (output := _own_output(comparison.reference)):
+    if embedding is None or _may_have_output(candidate, embedding):
+        return
+    if output := _own_output(comparison.reference):
         yield Fault(
             "the model will pick the wrong tokens: there is no output matrix, "
             f"though the reference's {output.name} differs from its embedding",
@@ -119,6 +119,12 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
             help="set tie_word_embeddings to false in the source, and convert again",
             subjects=["tied"],
         )
+
+
+def _may_have_output(model: Model, embedding: StoredTensor) -> bool:
+    """Loaders name the output matrix in many ways, so any other matrix with a row for each token may be it."""
+    others = (it for it in model.tensors.values() if it.name != embedding.name and layer_of(it.name) is None)
+    return bool(output_names(model)) or any(it.shape[:1] == embedding.shape[:1] and it.shape[1:] for it in others)
 
 
 def _own_output(model: Model) -> StoredTensor | None:
