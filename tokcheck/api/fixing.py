@@ -108,7 +108,8 @@ def _edit_each(
 
     def edit(source: object) -> Report:
         model = open_model(source, checker.run)
-        if objection := checker.objection(model, unsafe):
+        objection = checker.objection(model, unsafe)
+        if objection is not None:
             return FixReport(**vars(objection), notices=("nothing was written",))
         before = checker.report(model) if destination.is_plan else None
         plan = make_plan(model)

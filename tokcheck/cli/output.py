@@ -6,6 +6,7 @@ import argparse
 import codecs
 import io
 import os
+import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -94,6 +95,22 @@ def print_utf8(document: str) -> None:
     with writing_stdout():
         sys.stdout.flush()
         sys.stdout.buffer.write(document.encode("utf-8", "backslashreplace"))
+
+
+def print_document(text: str) -> None:
+    """For text that is read on a terminal or else saved, such as a template. What is saved is always UTF-8."""
+    if sys.stdout.isatty():
+        print_text(text)
+    else:
+        print_utf8(text)
+
+
+def is_stdout_a_file() -> bool:
+    """False for a terminal and for a pipe, which may lead to the log of a CI runner."""
+    try:
+        return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    except OSError:
+        return False
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from tokcheck.cli.options import add_engine_argument, add_model_argument
-from tokcheck.cli.output import as_typed, print_json, print_text, terminal_style
+from tokcheck.cli.output import as_typed, is_stdout_a_file, print_document, print_json, print_text, terminal_style
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 
 _RULE_OPTIONS = ("select", "ignore", "require", "name")
@@ -68,6 +68,8 @@ def run_show(arguments: argparse.Namespace) -> int:
         text = render_variants(arguments.token, facts["tokens"])
     if arguments.format == "json":
         print_json({"schema": SCHEMA, **facts})
+    elif arguments.template is not None:
+        print_document(text if is_stdout_a_file() else ci_safe(text))
     else:
         print_text(ci_safe(text))
     return 1 if arguments.token is not None and not facts["tokens"] else 0
@@ -159,7 +161,7 @@ def run_rules(arguments: argparse.Namespace) -> int:
         ]
         print_json({"schema": SCHEMA, "rules": described})
     elif arguments.format == "markdown":
-        print_text(rule_docs.render_reference(rules))
+        print_document(rule_docs.render_reference(rules))
     else:
         print_text(rule_docs.render_rule(rules[0]) if arguments.name else rule_docs.render_list(rules))
     return 0
@@ -178,7 +180,7 @@ def run_completion(arguments: argparse.Namespace) -> int:
 
     parser = build_parser()
     _describe_values(parser, sorted(rule.name for rule in all_rules()), shtab.FILE)
-    print_text(shtab.complete(parser, arguments.shell) + "\n")
+    print_document(shtab.complete(parser, arguments.shell) + "\n")
     return 0
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tokcheck.compare.catalog import rule_named
+from tokcheck.compare.needs import MODEL, unread_weights
 from tokcheck.compare.rule import Stage
 from tokcheck.model.report import Skip
 from tokcheck.runtimes.runtime import Model
@@ -20,6 +21,8 @@ def graded_skip(skip: Skip, sides: Sequence[Model]) -> Skip:
     ):
         return skip
     rule = rule_named(skip.rule)
+    if rule.stage is Stage.WEIGHTS and any(unread_weights({MODEL: model}) for model in sides):
+        return skip
     is_about_network = rule.stage in (Stage.ARCHITECTURE, Stage.WEIGHTS) or rule.name == "embedding-rows-mismatch"
     is_natural = any(
         model.partial

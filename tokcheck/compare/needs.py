@@ -8,7 +8,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.display import quote
+from tokcheck.model.blob import FOREIGN_WEIGHTS, Folder
+from tokcheck.model.display import listing, quote
 from tokcheck.model.setting import End, Role
 from tokcheck.model.spelling import Spelling
 from tokcheck.readers import folder as names
@@ -145,7 +146,19 @@ def encoder(sides: Sides) -> Unmet | None:
     return next((Unmet(f"{name} cannot encode: {cause}") for name, cause in blocked if cause), None)
 
 
+def unread_weights(sides: Sides) -> Unmet | None:
+    """Weights that are there and cannot be read are unknown, which is not the same as having none."""
+    for name, model in sides.items():
+        source = model.artifact.source
+        files = list(filter(FOREIGN_WEIGHTS.fullmatch, source.files)) if isinstance(source, Folder) else []
+        if files and not model.tensors:
+            return Unmet(f"the weights of {name} were not read: tokcheck does not read {listing(files, 2)}")
+    return None
+
+
 def weights(sides: Sides) -> Unmet | None:
+    if unread := unread_weights(sides):
+        return unread
     lacking = [name for name, model in sides.items() if not model.tensors]
     if len(lacking) == len(sides):
         return Unmet("there are no weights", Gap.ABSENT)

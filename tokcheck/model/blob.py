@@ -13,6 +13,13 @@ from tokcheck.model.errors import FileError, ReadError
 MODEL_CARD = "README.md"
 # sentence-transformers numbers its modules, and keeps the settings of each in a folder.
 POOLING_CONFIG = re.compile(r"\d+_Pooling/config\.json")
+# Weights in the formats that tokcheck does not read. Exporters keep theirs in a subfolder of the format's name.
+FOREIGN_WEIGHTS_FOLDERS = ("onnx", "openvino")
+FOREIGN_WEIGHTS = re.compile(
+    r"(?i)(?:onnx/|openvino/)?"
+    r"(?:[^/]+\.(?:onnx|ort|tflite|pte|engine|h5|msgpack|npz|ot|pdparams)"
+    r"|(?:openvino_(?:\w+_)?model|pytorch_model|model\b|consolidated)[^/]*\.(?:bin|pth?))"
+)
 
 
 class FetchError(FileError):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from tokcheck.model.blob import Blob, Folder
+from tokcheck.model.blob import FOREIGN_WEIGHTS, FOREIGN_WEIGHTS_FOLDERS, Blob, Folder
 from tokcheck.model.errors import ChangedError, ReadError
 
 _SUBFOLDERS = ("additional_chat_templates", "1_Pooling", "2_Pooling")
@@ -99,8 +99,9 @@ def open_local(path: str) -> Blob | Folder:
     try:
         names = _file_names(path)
         for subfolder in _SUBFOLDERS:
-            if os.path.isdir(inner := os.path.join(path, subfolder)):
-                names += [f"{subfolder}/{name}" for name in _file_names(inner)]
+            names += _names_in_subfolder(path, subfolder)
+        for subfolder in FOREIGN_WEIGHTS_FOLDERS:
+            names += filter(FOREIGN_WEIGHTS.fullmatch, _names_in_subfolder(path, subfolder))
     except OSError as error:
         raise ReadError(path, describe_os_error(error)) from error
     files = {name: partial(_blob_or_raise, _blob_or_error(os.path.join(path, name))) for name in names}
@@ -119,6 +120,11 @@ def _blob_or_raise(found: FileBlob | ReadError) -> Blob:
     if isinstance(found, ReadError):
         raise found
     return found
+
+
+def _names_in_subfolder(folder: str, subfolder: str) -> list[str]:
+    path = os.path.join(folder, subfolder)
+    return [f"{subfolder}/{name}" for name in _file_names(path)] if os.path.isdir(path) else []
 
 
 def _file_names(folder: str) -> list[str]:

@@ -30,3 +30,13 @@ def test_a_modelfile_names_a_file_in_another_script(tmp_path):
     shutil.copy(FIXTURES / "bpe.gguf", tmp_path / "модель.GGUF")
     (tmp_path / "Modelfile").write_bytes("FROM ./модель.GGUF\r\n".encode("utf-8-sig"))
     assert b"636" in run(ASCII_LOCALE, "encode", tmp_path / "Modelfile", "--text", "<|im_end|>")
+
+
+@pytest.mark.parametrize("console", ["ascii", "cp1252"])
+def test_a_template_is_saved_exactly_whatever_the_console(tmp_path, console):
+    template = "<｜User｜>{{ messages[0].content }}\n::é ##[x]\n"
+    folder = copy_folder(FIXTURES / "bpe", tmp_path / "model", {"chat_template.jinja": template})
+    command = [sys.executable, "-m", "tokcheck", "show", folder, "--template"]
+    with open(tmp_path / "saved", "wb") as saved:
+        subprocess.run(command, cwd=ROOT, env={**os.environ, "PYTHONIOENCODING": console}, stdout=saved, check=True)
+    assert (tmp_path / "saved").read_bytes() == template.encode()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from tokcheck.model import limits
-from tokcheck.model.blob import MODEL_CARD, Blob, FetchError, Folder, MemoryBlob
+from tokcheck.model.blob import FOREIGN_WEIGHTS, MODEL_CARD, Blob, FetchError, Folder, MemoryBlob
 from tokcheck.model.display import escape, listing
 from tokcheck.model.errors import FileError, ReadError
 from tokcheck.model.memo import memoized
@@ -61,7 +61,8 @@ def open_remote(remote: Remote, run: Run, is_accessory: Callable[[Blob], bool]) 
         paths.update(_shards(HubBlob(remote.at(paths[_INDEX_FILE]), found), remote, found))
     if MODEL_CARD in found.files:
         paths.setdefault(MODEL_CARD, MODEL_CARD)
-    return _folder(remote, {name: path for name, path in paths.items() if _IN_FOLDER.fullmatch(name)}, found)
+    own = {name: path for name, path in paths.items() if _IN_FOLDER.fullmatch(name) or FOREIGN_WEIGHTS.fullmatch(name)}
+    return _folder(remote, own, found)
 
 
 @memoized

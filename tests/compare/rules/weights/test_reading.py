@@ -6,7 +6,7 @@ import pytest
 
 import tokcheck
 from tests.compare.rules.weights.models import EMBEDDING, converted, found, stored_tensors, write_folder, write_gguf
-from tests.support import problems, read_gguf
+from tests.support import FIXTURES, copy_folder, problems, read_gguf
 from tokcheck.api.inputs import open_model
 from tokcheck.editing.apply import apply
 from tokcheck.fix.storage.copying import write_copy
@@ -95,3 +95,16 @@ def test_vectors_are_replaced_and_added(weights, path, output, tmp_path, options
     expected = {name: np.array(values, "f4").tobytes() for name, values in vectors.items()}
     assert stored_tensors(*written) == stored_tensors(*parts) | expected
     assert problems(tokcheck.check(written[0])) == [("gguf-tensor-unplaced", "error")]  # the made-up names
+
+
+@pytest.mark.parametrize("file", ["model.onnx", "onnx/model_q4.onnx", "openvino_model.bin", "pytorch_model.bin"])
+def test_weights_that_were_not_read_are_said_without_verbose(tmp_path, file):
+    folder = copy_folder(FIXTURES / "bpe", tmp_path / "exported", {file: b"weights"})
+    for report in (tokcheck.check(folder), tokcheck.compare(FIXTURES / "bpe", folder)):
+        assert report.ok
+        assert f"were not read: tokcheck does not read {file}" in str(report)
+
+
+def test_a_trainers_own_files_are_no_weights(tmp_path):
+    folder = copy_folder(FIXTURES / "bpe", tmp_path / "trained", {"training_args.bin": b"x", "optimizer.pt": b"x"})
+    assert "not read" not in str(tokcheck.check(folder))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tokcheck.compare.needs import Gap, Sides, Unmet
+from tokcheck.compare.needs import Gap, Sides, Unmet, unread_weights
 from tokcheck.compare.rule import Fault, Subject
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.setting import Location
@@ -25,6 +25,8 @@ class WrongSize(NamedTuple):
 
 def has_layers(sides: Sides) -> Unmet | None:
     """Needs the whole list of a network's tensors. An extract, such as an embedding alone, is not meant to be run."""
+    if unread := unread_weights(sides):
+        return unread
     for name, model in sides.items():
         if model.runtime.lacks_shards(model):
             return Unmet(f"a file of the weights of {name} is missing")
