@@ -35,10 +35,11 @@ def test_what_a_format_never_holds_is_a_notice(tmp_path):
 
 def test_a_refusal_shows_a_true_difference_and_keeps_the_old_output(tmp_path, capsys):
     output = tmp_path / "out"
-    output.write_text("old")
+    old = (FIXTURES / "spm/tokenizer.model").read_bytes()
+    output.write_bytes(old)
     assert export(FIXTURES / "bpe", "tokenizer.model", output, "--format", "json") == 1
     example = json.loads(capsys.readouterr().out)["findings"][0]["evidence"]["counterexample"]
-    assert (output.read_text(), os.listdir(tmp_path)) == ("old", ["out"])
+    assert (output.read_bytes(), os.listdir(tmp_path)) == (old, ["out"])
     assert export(FIXTURES / "bpe", "tokenizer.model", output, "--inexact") == 0
     assert "not exact" in capsys.readouterr().out
     ids = sentencepiece.SentencePieceProcessor(model_file=str(output)).encode(example["text"])

@@ -120,8 +120,9 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     output = tmp_path / "map.json"
-    output.write_text("old")
+    tokcheck.map_ids(BPE, FIXTURES / "spm", output=output)
+    old = output.read_text()
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(tokcheck.TokcheckError, match="no space"):
         tokcheck.map_ids(BPE, BPE, output=output)
-    assert list(tmp_path.iterdir()) == [output] and output.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [output] and output.read_text() == old

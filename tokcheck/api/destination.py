@@ -1,4 +1,4 @@
-"""Where edited models go. Only a file that the user named is ever replaced, and a copy never replaces an input."""
+"""Where edited models go, and which files a command has read, so that the guard of its writes can protect them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,11 @@ from tokcheck.api.inputs import read
 from tokcheck.fix.changes import ChangeOfTensors
 from tokcheck.fix.plan import Plan
 from tokcheck.fix.storage import journal, refusals
-from tokcheck.fix.storage.copying import (
-    check_output,
-    modelfile_text,
-    write_copy,
-    write_modelfile,
-)
+from tokcheck.fix.storage.contents import Contents, contents_of_model
+from tokcheck.fix.storage.copying import modelfile_text, write_copy, write_modelfile
 from tokcheck.fix.storage.in_place import files_to_change, write_in_place
-from tokcheck.fix.storage.refusals import Written, as_write_error
+from tokcheck.fix.storage.refusals import Written
+from tokcheck.fix.storage.write_guard import WriteGuard, is_written_as_folder
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import shell_path
 from tokcheck.model.errors import FileError, UsageError, WriteError
@@ -69,13 +66,15 @@ class Destination:
         self.is_plan = output is None and not in_place
         self._output = None if output is None else Output(output, is_many)
         self._reference = reference.artifact if reference else None
-        self._inputs = _existing_paths(sources) + (files_of(self._reference) if self._reference else [])
-        # These are protected less than `_inputs`: a folder of quants may gain a file, while a model's folder may not.
-        self._also_read = _existing_paths(also_read)
         self._older_undo_files: tuple[str, ...] = ()
+        self._guard = WriteGuard()
         if self.is_plan:
             return
-        refusals.refuse_temporary_names([*self._inputs, *self._also_read])
+        # A folder of quants may gain a file, while a model's folder may not.
+        self._guard.protect(_existing_paths(also_read))
+        self._guard.protect(_existing_paths(sources), closed=True)
+        if self._reference:
+            self._guard.protect(files_of(self._reference), closed=True)
         if is_many and self._output is not None:
             self._check_all_copies(self._output, sources, run)
         elif is_many:
@@ -84,32 +83,37 @@ class Destination:
 
     def _check_all_copies(self, output: Output, sources: Sequence[object], run: Run) -> None:
         """One model's copy could overwrite another's files, so every path is checked before anything is written."""
-        copies: list[tuple[str, Format, Copy]] = []
+        copies: list[tuple[str, Copy]] = []
         for source in sources:
             try:
                 model = read(source, run)
             except FileError:
                 continue  # reported when its turn comes
             if files := files_of(model):
-                self._inputs += files
-                copies.append((model.path, model.format, output.copy_of(model)))
+                self._guard.protect(files, closed=True)
+                copies.append((model.path, output.copy_of(model)))
         owners: dict[Path, str] = {}
-        for name, content, copy in copies:
+        for name, copy in copies:
             for path in copy.paths:
                 if path in owners:
                     clash = f"{owners[path]} and {name} would both be written as {path.name}"
                     raise UsageError(f"{clash}, so they cannot share one output folder")
                 owners[path] = name
-            self._check_copy(output, copy, content, self._inputs)
+            self._check_copy(output, copy)
 
-    def _check_copy(self, output: Output, copy: Copy, content: Format, inputs: list[Path]) -> None:
+    def check(self, model: Artifact) -> None:
+        """Refuses a bad output before the work on a model begins, and notes what is there now."""
+        if self._output is not None:
+            _require_local(model)
+            self._guard.protect(files_of(model), closed=True)
+            self._check_copy(self._output, self._output.copy_of(model))
+
+    def _check_copy(self, output: Output, copy: Copy) -> None:
+        if copy.contents is None:
+            self._guard.check_folder(copy.target)
+            return
         for path in copy.paths:
-            with as_write_error(path):
-                check_output(path, inputs, is_folder=content is Format.FOLDER)
-                refusals.refuse_replacing(path, self._also_read)
-            if content is not Format.FOLDER and path != output.path and os.path.lexists(path):
-                cause = "it exists already, and only a file that -o names itself is replaced"
-                raise WriteError(str(path), f"{cause}; remove it, or choose another output")
+            self._guard.check_file(path, copy.contents, is_named=path == output.path)
 
     def storable(self, original: Model, plan: Plan) -> tuple[Plan, tuple[str, ...]]:
         """Returns the part of a plan that can be written to this destination, and a notice about the rest."""
@@ -135,22 +139,18 @@ class Destination:
     def store(self, original: Artifact, plan: Plan, progress: Display) -> tuple[str, Written]:
         """Writes the edited model, and also returns the path from which it can be read back."""
         edited = plan.edited.artifact
-        if original.source is None or original.source.local_path is None:
-            raise WriteError(original.path, "only a file or folder on this computer can be written")
-        if _current_path(original) != original.source.local_path:
-            raise WriteError(original.path, "the working folder has changed since it was loaded; load it again")
+        _require_local(original)
         if self._output is None:
             if original.modelfile is not None:
                 cause = "an Ollama model is not changed in place; -o writes a GGUF and a Modelfile"
                 raise WriteError(original.path, cause)
             return original.path, write_in_place(original, edited, self._older_undo_files, progress)
-        copy, inputs = self._output.copy_of(original), [*self._inputs, *files_of(original)]
-        self._check_copy(self._output, copy, original.format, inputs)
+        copy = self._output.copy_of(original)
         if copy.modelfile is None or edited.modelfile is None:
-            return str(copy.paths[0]), write_copy(original, edited, copy.target, inputs, progress)
+            return str(copy.paths[0]), write_copy(original, edited, copy.target, self._guard, progress)
         text = modelfile_text(edited.modelfile, copy.target)
-        written = write_copy(original, edited, copy.target, inputs, progress)
-        write_modelfile(text, copy.modelfile)
+        written = write_copy(original, edited, copy.target, self._guard, progress)
+        write_modelfile(self._guard, text, copy.modelfile)
         notice = f"import it with: ollama create NAME -f {shell_path(copy.modelfile)}"
         return str(copy.modelfile), Written((*written.paths, str(copy.modelfile)), (*written.notices, notice))
 
@@ -158,6 +158,7 @@ class Destination:
 class Copy(NamedTuple):
     """Where the copy of one model goes."""
 
+    contents: Contents | None  # of each of its files; None for a folder
     target: Path  # a folder if the model is a folder or a split GGUF, and otherwise a file
     paths: tuple[Path, ...]  # everything that is created; the first is the path by which to open the copy
     modelfile: Path | None = None
@@ -168,12 +169,12 @@ class Output:
 
     def __init__(self, name: str | os.PathLike[str], is_shared: bool) -> None:
         self.path = Path(name)
-        # `Path` drops the slash that ends `fixed/`, and that slash is how a user asks for a new folder.
-        self._is_written_as_folder = os.path.basename(os.fspath(name)) in ("", os.curdir)
+        self._is_written_as_folder = is_written_as_folder(name)
         self._is_shared = is_shared
 
     def copy_of(self, model: Artifact) -> Copy:
         local = refusals.local_path(model)
+        contents = None if model.format is Format.FOLDER else contents_of_model(model)
         is_split = model.format is Format.GGUF and shard_count(model.content) > 1
         if is_split and model.modelfile is not None:
             raise WriteError(model.path, "its GGUF is split; repair that by its own name")
@@ -186,12 +187,12 @@ class Output:
         if model.modelfile is not None:
             gguf = self.path / _gguf_name(model.path) if is_folder else self.path
             modelfile = gguf.with_name((gguf.stem if gguf.suffix.lower() == ".gguf" else gguf.name) + ".Modelfile")
-            return Copy(gguf, (modelfile, gguf), modelfile)
+            return Copy(contents, gguf, (modelfile, gguf), modelfile)
         if is_split:
-            return Copy(self.path, tuple(self.path / shard.file_name for shard in shards_of(model).found))
+            return Copy(contents, self.path, tuple(self.path / shard.file_name for shard in shards_of(model).found))
         goes_inside = self._is_shared if model.format is Format.FOLDER else is_folder
         target = self.path / os.path.basename(os.path.abspath(local)) if goes_inside else self.path
-        return Copy(target, (target,))
+        return Copy(contents, target, (target,))
 
     def _check_folder_name(self) -> None:
         if os.path.isdir(self.path):
@@ -208,6 +209,13 @@ class Output:
             what = _DESCRIPTIONS.get(content, f"a {content.value} file")
             cause = f"the copy is {what}, like its input, and this name says that it is something else"
             raise WriteError(str(self.path), f"{cause}; -o does not convert, so choose another name")
+
+
+def _require_local(model: Artifact) -> None:
+    if model.source is None or model.source.local_path is None:
+        raise WriteError(model.path, "only a file or folder on this computer can be written")
+    if _current_path(model) != model.source.local_path:
+        raise WriteError(model.path, "the working folder has changed since it was loaded; load it again")
 
 
 def _extension(path: Path) -> str:
@@ -229,6 +237,12 @@ def _current_path(artifact: Artifact) -> Path | None:
     if not isinstance(source, FileBlob | LocalFolder) or source.local_path is None:
         return source.local_path if source else None
     return source.local_path if source.local_path.absolute() == source.absolute_path else source.absolute_path
+
+
+def guard_for(sources: Iterable[object], models: Iterable[Model]) -> WriteGuard:
+    """Protects what the user named, such as a folder of quants, and the files of the models that were read from it."""
+    files = [file for model in models for file in files_of(model.artifact)]
+    return WriteGuard([*_existing_paths(sources), *files])
 
 
 def files_of(artifact: Artifact) -> list[Path]:

@@ -7,15 +7,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokcheck.api.boundary import public
-from tokcheck.api.destination import files_of
+from tokcheck.api.destination import files_of, guard_for
 from tokcheck.api.inputs import open_model
 from tokcheck.compare.exactness import Attempt, Difference, nearest
 from tokcheck.compare.runner import run_rules
 from tokcheck.exporting.targets import TARGETS, Target
-from tokcheck.fix.storage.exported import check_destination, store
+from tokcheck.fix.storage import contents
+from tokcheck.fix.storage.outputs import write_file, write_folder
 from tokcheck.model.errors import EncodeError, ReadError, UnsupportedError, UsageError
 from tokcheck.model.report import Checked, ExportReport, Finding, Pair
 from tokcheck.runtimes.runtime import Model
+
+_CONTENTS: dict[Target, contents.Contents] = {
+    "tokenizer.json": contents.TOKENIZER_JSON,
+    "tokenizer.model": contents.SENTENCEPIECE,
+    "gguf": contents.GGUF_VOCABULARY,
+    "tiktoken": contents.TIKTOKEN,
+    "llama2.c": contents.LLAMA2C_TOKENIZER,
+}
 
 
 @public
@@ -27,22 +36,30 @@ def export(source: object, to: Target, output: str | os.PathLike[str], *, inexac
     if to not in TARGETS:
         raise UsageError(f"there is no format named {to!r}; choose {', '.join(TARGETS)}")
     model, path = open_model(source), Path(output)
-    check_destination(path, files_of(model.artifact), is_folder=to == "folder")
+    guard = guard_for([source], [model])
+    if to == "folder":
+        # A single file may go into the source's own folder, as a missing tokenizer.model does. A folder may not.
+        guard.protect(files_of(model.artifact), closed=True)
+        guard.check_folder(path)
+    else:
+        guard.check_file(output, _CONTENTS[to])
     try:
         attempt = nearest(model, to)
     except (EncodeError, UnsupportedError) as error:
         raise ReadError(model.path, f"it cannot be exported: {error}") from error
     differences = [*attempt.differences, *_unseen(model)]
     is_written = not differences or (inexact and not attempt.model.encode_error)
-    if is_written:
-        store(attempt.files, path)
+    if is_written and to == "folder":
+        write_folder(guard, path, attempt.files)
+    elif is_written:
+        write_file(guard, path, _CONTENTS[to], attempt.files[""])
     return ExportReport(
         pairs=(_pair(model, attempt, str(path)),),
         checked=(Checked(path=model.path, runtime=model.runtime.name),),
         findings=(*(_finding(it, to, str(path), is_written) for it in differences), *_own_errors(model)),
         target=to,
         exact=not differences,
-        written=(str(path),) * is_written,
+        written=(str(path),) if is_written else (),
         notices=tuple(attempt.notices),
         pattern=attempt.pattern,
     )

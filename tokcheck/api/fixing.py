@@ -111,6 +111,7 @@ def _edit_each(
         objection = checker.objection(model, unsafe)
         if objection is not None:
             return FixReport(**vars(objection), notices=("nothing was written",))
+        destination.check(model.artifact)
         before = checker.report(model) if destination.is_plan else None
         plan = make_plan(model)
         left = tuple(entry.fingerprint for entry in plan.remaining.entries)

@@ -6,6 +6,8 @@ The document is built here and not by `tokenizers`, whose version 1 saves a form
 from __future__ import annotations
 
 import base64
+import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,6 +26,7 @@ _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": F
 # `tokenizers` gives up on a longer word, and llama.cpp never does.
 _LONGEST_WORD = 10_000
 _SYLLABLES_AN_INITIAL = 588
+_FIRST_SURROGATE = 0xD800
 
 
 def drafts(tokenizer: Description) -> Iterator[Draft]:
@@ -98,8 +101,8 @@ def _replace(kind: str, pattern: str, content: str) -> Json:
     return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
 
 
-def _split(pattern: str) -> Json:
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+def _split(pattern: str, behavior: str = "Isolated") -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": False}
 
 
 def _splits(tokenizer: Description) -> list[Json]:
@@ -144,15 +147,35 @@ def _byte_level(tokenizer: Description) -> Json:
     added = (tokenizer.vocab.texts[i] for i in tokenizer.vocab.ids_of(*WHOLE_KINDS))
     misread = [text for text in added if not text.isascii() and from_byte_level(text) is not None]
     spelling = [_replace("Regex", _exactly(text), to_byte_level(text.encode())) for text in misread]
-    # Both libraries drop a byte that has no token, but only `tokenizers` would then merge across the gap.
-    missing = "".join(rf"\x{{{ord(letter):x}}}" for letter in to_byte_level(tokenizer.missing_bytes))
-    gaps = [_split(f"[{missing}]")] if missing else []
     return {
         "normalizer": _sequence("normalizers", _step_normalizers(tokenizer)),
-        "pre_tokenizer": _sequence("pretokenizers", [*_splits(tokenizer), _BYTE_LEVEL, *gaps]),
+        "pre_tokenizer": _sequence("pretokenizers", [*_splits(tokenizer), *_gap_splits(tokenizer), _BYTE_LEVEL]),
         "decoder": _sequence("decoders", [*spelling, _BYTE_LEVEL]),
         "model": _bpe_model(tokenizer),
     }
+
+
+def _gap_splits(tokenizer: Description) -> list[Json]:
+    """Both libraries drop a byte that has no token, but only `tokenizers` would then merge across the gap.
+
+    So a new piece starts at each character whose first byte is missing. The cut is made before `ByteLevel`, because
+    `tokenizers` 1.x loads no step after that one. This leaves no way to cut at a later byte of a character.
+    """
+    spans = filter(None, map(_code_points_starting_with, tokenizer.missing_bytes))
+    characters = "".join(rf"\x{{{span[0]:x}}}-\x{{{span[-1]:x}}}" for span in spans)
+    return [_split(f"[{characters}]", "MergedWithNext")] if characters else []
+
+
+def _code_points_starting_with(byte: int) -> range:
+    """The characters whose UTF-8 has this first byte. UTF-8 keeps the order of code points, so they are one range."""
+
+    def first_byte(code_point: int) -> int:
+        return chr(code_point).encode("utf-8", "surrogatepass")[0]
+
+    everything = range(sys.maxunicode + 1)
+    start, stop = bisect_left(everything, byte, key=first_byte), bisect_right(everything, byte, key=first_byte)
+    # The surrogates end the range of their first byte, and no pattern may name them.
+    return range(start, _FIRST_SURROGATE if start < _FIRST_SURROGATE < stop else stop)
 
 
 def _exactly(text: str) -> str:

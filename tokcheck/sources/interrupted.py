@@ -29,9 +29,14 @@ def refuse_interrupted_file(blob: Blob, head: bytes) -> None:
 
 
 def refuse_interrupted_folder(folder: Folder) -> None:
-    if FOLDER_MARKER in folder.files:
-        last_resort = f"delete {FOLDER_MARKER} from the folder and check it again: each file in it is whole"
-        raise ReadError(folder.name, _advice(folder, last_resort))
+    if FOLDER_MARKER not in folder.files:
+        return
+    # The marker of an in-place fix is empty. That of a folder which is being filled lists the files that are coming.
+    if folder.open(FOLDER_MARKER).size:
+        cause = "half-written: a copy or an export into it was interrupted or is still running"
+        raise ReadError(folder.name, f"{cause}; run that command again")
+    last_resort = f"delete {FOLDER_MARKER} from the folder and check it again: each file in it is whole"
+    raise ReadError(folder.name, _advice(folder, last_resort))
 
 
 def _advice(source: Blob | Folder, last_resort: str) -> str:

@@ -48,7 +48,11 @@ def fail_at(step, failure, patch):
 
         return call
 
-    for module, name in [(disk, "shift"), *((os, name) for name in CALLS if hasattr(os, name))]:
+    for module, name in [
+        (disk, "shift"),
+        (disk, "rename_to_new"),
+        *((os, name) for name in CALLS if hasattr(os, name)),
+    ]:
         patch(module, name, failing(name, getattr(module, name)))
     return counter
 

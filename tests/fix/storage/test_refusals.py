@@ -11,11 +11,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.fix.storage.models import NOTE, edit, fix, make_model, posix_only, snapshot
+from tests.fix.storage.models import NOTE, edit, fix, make_gguf, make_model, posix_only, snapshot
 from tests.support import read_gguf
 from tokcheck.fix.storage import disk, journal
 from tokcheck.fix.storage.copying import write_copy
 from tokcheck.fix.storage.in_place import undo, write_in_place
+from tokcheck.fix.storage.write_guard import WriteGuard
 from tokcheck.model.errors import WriteError
 
 pytestmark = posix_only
@@ -131,7 +132,7 @@ def test_output_equal_to_an_input(tmp_path, alias):
         if alias:
             alias(taken, output)
         with refused(tmp_path, "the input"):
-            write_copy(*edit(path), output, protected=[reference])
+            write_copy(*edit(path), output, WriteGuard([reference]))
 
 
 def test_outputs_that_are_taken(tmp_path):
@@ -144,10 +145,10 @@ def test_outputs_that_are_taken(tmp_path):
 
 
 def test_an_output_link_is_replaced_and_not_written_through(tmp_path):
-    (tmp_path / "other").write_text("kept")
+    kept = make_gguf(tmp_path / "other").read_bytes()
     (tmp_path / "out").symlink_to("other")
     write_copy(*edit(make_model(tmp_path, "overwrite"), 1), tmp_path / "out")
-    assert (tmp_path / "other").read_text() == "kept" and read_gguf(tmp_path / "out")[NOTE] == "n"
+    assert (tmp_path / "other").read_bytes() == kept and read_gguf(tmp_path / "out")[NOTE] == "n"
 
 
 def test_a_hub_snapshot_is_only_copied(tmp_path):

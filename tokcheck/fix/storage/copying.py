@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokcheck.fix.storage import disk, refusals
+from tokcheck.fix.storage.contents import MODELFILE, contents_of_model
 from tokcheck.fix.storage.documents import changed_documents, new_bytes
 from tokcheck.fix.storage.gguf import new_header, read_unchanged_head, tensor_patches, with_added_tensors
-from tokcheck.fix.storage.locking import PARTIAL_SUFFIX, LockedFiles, set_mode
+from tokcheck.fix.storage.locking import PARTIAL_SUFFIX, set_mode
+from tokcheck.fix.storage.outputs import new_files, new_folder, write_file
 from tokcheck.fix.storage.refusals import Written, as_write_error
-from tokcheck.fix.storage.replacing import mark, unmark
+from tokcheck.fix.storage.write_guard import WriteGuard
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import WriteError
@@ -25,82 +26,29 @@ from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.sources.interrupted import UNDO_SUFFIX
 
 Patch = tuple[Blob, int, bytes]  # bytes that replace as many at this offset of an input
-Fill = Callable[[Mapping[Path, "CopiedFile"], str], None]  # writes the files; the string names them in the progress bar
-_ADVICE = "choose another output"
 
 
 def write_copy(
-    original: Artifact, edited: Artifact, output: Path, protected: Collection[Path] = (), progress: Display = silent
+    original: Artifact, edited: Artifact, output: Path, guard: WriteGuard | None = None, progress: Display = silent
 ) -> Written:
     """`output` names a folder if the model is a folder or a split GGUF, and otherwise the new file itself."""
-    inputs = [refusals.local_path(original), *protected]
-    fill = functools.partial(_fill, tensor_patches(original, edited), progress)
-    with as_write_error(output), ExitStack() as sources, LockedFiles() as locked:
-        refusals.refuse_overlap(output, inputs)
+    source, guard = refusals.local_path(original), guard or WriteGuard()
+    patches = tensor_patches(original, edited)
+    with as_write_error(output), ExitStack() as sources:
         files = _files_to_copy(original, edited, sources)
-        inputs += [file.source for file in files.values() if file.source]
+        guard.protect([source], closed=True)
+        guard.protect((file.source for file in files.values() if file.source), closed=True)
+        size = sum(file.stored_size for file in files.values())
         if original.format is Format.FOLDER:
-            _write_folder(locked, inputs, refusals.real(output), files, fill)
+            with new_folder(guard, output, size) as partial:
+                # We must be able to fill it, and to remove it after a failure.
+                set_mode(partial, source.stat().st_mode | 0o700)
+                _fill(patches, progress, {partial / name: file for name, file in files.items()}, output.name)
             return Written((str(output),))
-        targets = {output / name: file for name, file in files.items()}
-        _write_files(locked, inputs, targets, fill)
-        return Written(tuple(map(str, targets)))
-
-
-def _write_files(locked: LockedFiles, inputs: list[Path], targets: Mapping[Path, CopiedFile], fill: Fill) -> None:
-    for path in targets:
-        check_output(path, inputs, is_folder=False)
-        if path.exists() and not path.is_symlink():
-            refusals.refuse_read_only(path, _ADVICE)
-            locked.lock(path)
-    first = next(iter(targets))
-    _make_room(first, targets.values())
-    with ExitStack() as stack:
-        partials = {path: stack.enter_context(locked.partial(path)) for path in targets}
-        fill({partials[path]: file for path, file in targets.items()}, first.name)
-        # Runtimes open the first shard, so it gets its name last.
-        for path, partial in reversed(partials.items()):
-            # Like cp, we do not sync a new file. One that replaces a file is synced, or a crash could lose both.
-            locked.move(partial, path, durably=path.exists())
-
-
-def _write_folder(
-    locked: LockedFiles, inputs: list[Path], output: Path, files: Mapping[str, CopiedFile], fill: Fill
-) -> None:
-    check_output(output, inputs, is_folder=True)
-    _make_room(output, files.values())
-    # An existing folder may be a mount point or a shell's working folder, so it is filled, not replaced.
-    is_filled = output.exists()
-    if is_filled:
-        locked.lock(output)
-    with locked.partial(output / "copy" if is_filled else output, is_folder=True) as partial:
-        # We must be able to fill it, and to remove it after a failure.
-        set_mode(partial, inputs[0].stat().st_mode | 0o700)
-        fill({partial / name: file for name, file in files.items()}, output.name)
-        if not is_filled:
-            locked.move(partial, output, durably=False)
-            return
-        mark(output)
-        for entry in list(partial.iterdir()):
-            entry.rename(output / entry.name)
-        unmark(output)
-
-
-def check_output(path: Path, inputs: list[Path], is_folder: bool) -> None:
-    refusals.refuse_overlap(path, inputs)
-    refusals.refuse_store(path, _ADVICE, follow=False)
-    refusals.refuse_temporary_names(inputs)
-    if not path.exists():
-        return
-    if not is_folder and not path.is_file():
-        raise WriteError(str(path), f"it is not a regular file; {_ADVICE}")
-    if is_folder and not (path.is_dir() and all(entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir())):
-        raise WriteError(str(path), f"it exists and is not an empty folder; {_ADVICE}")
-
-
-def _make_room(output: Path, files: Iterable[CopiedFile]) -> None:
-    disk.require_space(output.absolute(), sum(file.stored_size for file in files))
-    output.parent.mkdir(parents=True, exist_ok=True)
+        paths = [output / name for name in files]
+        with new_files(guard, paths, contents_of_model(original), size) as partials:
+            _fill(patches, progress, dict(zip(partials, files.values(), strict=True)), paths[0].name)
+        return Written(tuple(map(str, paths)))
 
 
 def _fill(patches: Iterable[Patch], progress: Display, files: Mapping[Path, CopiedFile], title: str) -> None:
@@ -223,12 +171,8 @@ def modelfile_text(modelfile: Modelfile, gguf: Path) -> str:
     return "".join(" ".join(filter(None, (c.name, c.key, _quoted(c.value, gguf)))) + "\n" for c in commands)
 
 
-def write_modelfile(text: str, target: Path) -> None:
-    with as_write_error(target), LockedFiles() as locked:
-        refusals.refuse_read_only(target, _ADVICE)
-        with locked.partial(target) as partial:
-            disk.write_at(locked.fd(partial), 0, _encoded(text))
-            locked.move(partial, target)
+def write_modelfile(guard: WriteGuard, text: str, target: Path) -> None:
+    write_file(guard, target, MODELFILE, _encoded(text))
 
 
 def _encoded(text: str) -> bytes:

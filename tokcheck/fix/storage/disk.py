@@ -1,4 +1,4 @@
-"""The system calls of the writer: reading, writing, copying, syncing, locks, leases and inserting blocks."""
+"""The system calls of the writer: reading, writing, copying, renaming, syncing, locks, leases and inserting blocks."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokcheck.model.errors import WriteError
 from tokcheck.model.limits import MIB
@@ -22,8 +22,43 @@ if sys.platform != "win32":
 BINARY = getattr(os, "O_BINARY", 0)
 _KERNEL_CHUNK, _BUFFER = 64 * MIB, 4 * MIB
 _COLLAPSE_RANGE, _INSERT_RANGE = 0x08, 0x20  # flags of fallocate(2)
+_WORKING_FOLDER, _NO_REPLACE = -100, 1  # AT_FDCWD and RENAME_NOREPLACE, for renameat2(2)
 # ext4, XFS and F2FS. On overlayfs, mmap maps the underlying file, so a lease cannot tell us that the file is in use.
 _SHIFTING_FILE_SYSTEMS = (0xEF53, 0x58465342, 0xF2F52010)
+
+
+class Version(NamedTuple):
+    """Differs after a file has been replaced or written to, and not after it has been renamed."""
+
+    inode: int
+    size: int
+    modified: int
+
+
+def version_at(path: Path) -> Version | None:
+    """Of the link itself, if `path` is one. None if nothing is there."""
+    try:
+        return _version(os.lstat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def version_of(fd: int) -> Version:
+    return _version(os.fstat(fd))
+
+
+def _version(status: os.stat_result) -> Version:
+    return Version(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def rename_to_new(source: Path, target: Path) -> None:
+    """Raises `FileExistsError` if the name is taken. Linux and Windows test that and rename in one step."""
+    rename = _c_function("renameat2")
+    if rename and rename(_WORKING_FOLDER, bytes(source), _WORKING_FOLDER, bytes(target), _NO_REPLACE) == 0:
+        return
+    if os.path.lexists(target):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
+    os.rename(source, target)
 
 
 @contextmanager

@@ -13,8 +13,9 @@ from tokcheck.fix.storage.documents import changed_documents, new_bytes
 from tokcheck.fix.storage.gguf import new_header, read_unchanged_head
 from tokcheck.fix.storage.journal import Digest, FileChange, Fix
 from tokcheck.fix.storage.locking import LockedFiles, partial_path
-from tokcheck.fix.storage.refusals import CHANGED_SINCE_READ, Written, as_write_error
+from tokcheck.fix.storage.refusals import CHANGED_SINCE_READ, ChangedMeanwhileError, Written, as_write_error
 from tokcheck.fix.storage.replacing import Content, delete, plan_heads, read_locked, swap_files, swap_head
+from tokcheck.fix.storage.write_guard import WriteGuard
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import shell_path
 from tokcheck.model.errors import WriteError
@@ -44,11 +45,9 @@ def write_in_place(
     path = refusals.local_path(original)
     target = refusals.real(path)
     with as_write_error(original.path), LockedFiles() as locked:
-        for name in ("", *original.parts, *original.documents):
-            refusals.refuse_store(path / name)
-        refusals.refuse_read_only(target)
-        locked.lock(target)
         writer = _Writer(locked, target, progress, older)
+        writer.guard.check_model_in_place(path, (*original.parts, *original.documents))
+        locked.lock(target)
         names = (writer.write_gguf if original.format is Format.GGUF else writer.write_documents)(original, edited)
     if names and path.is_symlink():
         writer.notices.append(f"it is a symbolic link, so {target} was changed")
@@ -85,8 +84,10 @@ class _Writer:
     progress: Display
     older: tuple[str, ...] = ()
     notices: list[str] = field(default_factory=list)
+    guard: WriteGuard = field(default_factory=WriteGuard)
 
     def write_gguf(self, original: Artifact, edited: Artifact) -> list[str]:
+        self.guard.check_in_place(self.target)
         fd = self.locked.fd(self.target)
         head = read_unchanged_head(fd, original)
         if (header := new_header(original, edited, head)) is None:
@@ -104,8 +105,7 @@ class _Writer:
             raise WriteError(original.path, CHANGED_SINCE_READ)
         versions: Versions = {}
         for name, (old, new) in changed_documents(original, edited).items():
-            refusals.refuse_escape(self.target, name)
-            refusals.refuse_read_only(self.target / name)
+            self.guard.check_in_place(self.target, name)
             data = read_locked(self.locked, self.target / name)
             if (rewritten := new_bytes(self.target / name, data, old, new)) != data:
                 versions[name] = data, rewritten
@@ -118,7 +118,7 @@ class _Writer:
                 self.notices.append(f"{path.name} was a link, and the file that it shared is unchanged")
         contents = {name: None if new is None else Content(new) for name, (_, new) in versions.items()}
         with self._undoable(fix, sum(change.after.size for change in fix if change.after)):
-            swap_files(self.locked, self.target, contents)
+            swap_files(self.locked, self.guard, self.target, contents)
         return list(versions)
 
     @contextmanager
@@ -135,6 +135,9 @@ class _Writer:
             yield
         except BaseException as error:
             try:
+                if isinstance(error, ChangedMeanwhileError):
+                    # We have replaced nothing, so a file that differs now is somebody else's work, and stays.
+                    fix = list(filter(self.is_undone, fix))
                 self.restore(fix)
                 journal.save(self.locked, undo_file, earlier)
             except (OSError, WriteError):
@@ -155,9 +158,9 @@ class _Writer:
     def restore(self, fix: Fix) -> list[str]:
         """Puts back what the files held before `fix`, and returns notices for the user."""
         pending = [change for change in fix if not self.is_undone(change)]
+        guard = WriteGuard()  # its own, since a failed fix has changed what the fix's guard saw
         for change in pending:
-            refusals.refuse_store(self.target / change.name, "copy it out of there with its undo file", follow=False)
-            refusals.refuse_read_only(self.target / change.name, "make it writable first")
+            guard.check_in_place(self.target, change.name, is_undo=True)
         if pending and pending[0].tail:
             head = pending[0].old_head(undo_path(self.target))
             return swap_head(self.locked, self.target, self._find_tail(pending[0], len(head)), head, self.progress)
@@ -167,7 +170,7 @@ class _Writer:
             if change.before is None and change not in pending:
                 delete(self.locked, self.target, change.name)  # the file never came, but a subfolder may have
         if contents or os.path.exists(self.target / FOLDER_MARKER):
-            swap_files(self.locked, self.target, contents)
+            swap_files(self.locked, guard, self.target, contents)
         return []
 
     def _matches(self, path: Path, head: Digest | None, tail: Digest | None) -> bool:

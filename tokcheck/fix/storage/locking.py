@@ -69,14 +69,17 @@ class LockedFiles(ExitStack):
             with suppress(OSError, WriteError):
                 self.remove(partial)
 
-    def move(self, partial: Path, path: Path, durably: bool = True) -> None:
+    def move(self, partial: Path, path: Path, durably: bool = True, replacing: bool = True) -> None:
         """Renames `partial` to `path`, keeping its lock. `durably` syncs the file before and the folder after."""
         if durably and partial in self._open:
             disk.sync(self._open[partial])
         if sys.platform == "win32":  # where an open file can be neither renamed nor replaced
             self._close(partial)
             self._close(path)
-        os.replace(partial, path)
+        if replacing:
+            os.replace(partial, path)
+        else:
+            disk.rename_to_new(partial, path)
         self._close(path)
         if partial in self._open:
             self._open[path] = self._open.pop(partial)

@@ -1,10 +1,10 @@
-"""The paths to which tokcheck refuses to write, and the result or error with which a write ends."""
+"""The refusals of which `WriteGuard` is made, and the result or error with which a write ends."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -23,6 +23,11 @@ _STORES = {
 }
 
 CHANGED_SINCE_READ = "it has changed since it was read; run the command again"
+CHANGED_MEANWHILE = "something else wrote to it while tokcheck was working, so it was left as it is"
+
+
+class ChangedMeanwhileError(WriteError):
+    """A file is not as it was when the work began."""
 
 
 def real(path: Path) -> Path:
@@ -53,9 +58,8 @@ def refuse_escape(folder: Path, name: str) -> None:
         raise WriteError(str(folder / name), "it lies outside the folder, behind a link; use -o")
 
 
-def refuse_overlap(output: Path, inputs: Collection[Path]) -> None:
-    """Refuses an output that would replace an input, or add a file to an input folder."""
-    refuse_replacing(output, inputs)
+def refuse_inside(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuses an output that would add a file to an input folder."""
     around = [*real(output).parents, *real(output.parent).parents, real(output.parent)]
     for path in inputs:
         if path.is_dir() and any(_is_same(folder, path) for folder in around):

@@ -16,6 +16,8 @@ from pathlib import Path
 from tokcheck.fix.storage import disk
 from tokcheck.fix.storage.gguf import NewHeader
 from tokcheck.fix.storage.locking import LockedFiles, inherit_access, partial_path, set_mode
+from tokcheck.fix.storage.refusals import CHANGED_MEANWHILE, ChangedMeanwhileError
+from tokcheck.fix.storage.write_guard import WriteGuard
 from tokcheck.model.progress import Display
 from tokcheck.sources.interrupted import FOLDER_MARKER, SPOILED_MAGIC
 
@@ -40,28 +42,35 @@ def read_locked(locked: LockedFiles, path: Path) -> bytes | None:
     return disk.read_at(locked.fd(path), 0, disk.size_of(locked.fd(path)))
 
 
-def swap_files(locked: LockedFiles, target: Path, contents: Mapping[str, Content | None]) -> None:
+def swap_files(locked: LockedFiles, guard: WriteGuard, target: Path, contents: Mapping[str, Content | None]) -> None:
     """None deletes a file. A folder holds a marker file meanwhile, which tells readers that it is half written."""
-    if target.is_dir():
-        mark(target)
+    was_whole = target.is_dir() and not os.path.lexists(target / FOLDER_MARKER)
+    if was_whole:
+        _mark(target)
     with ExitStack() as stack:
         # All are written before any is renamed, so a full disk leaves nothing to undo.
         staged = {name: _stage(locked, stack, target / name, new) for name, new in contents.items() if new}
+        try:
+            for name in contents:
+                guard.confirm(target / name)
+        except ChangedMeanwhileError:
+            if was_whole:
+                _unmark(target)
+            raise
         for name, partial in staged.items():
             locked.move(partial, target / name)
     for name in contents.keys() - staged.keys():
         delete(locked, target, name)
     if target.is_dir():
-        unmark(target)
+        _unmark(target)
 
 
-def mark(folder: Path) -> None:
-    if not os.path.lexists(folder / FOLDER_MARKER):
-        with disk.opened(folder / FOLDER_MARKER, os.O_WRONLY | os.O_CREAT | os.O_EXCL):
-            disk.sync_folder(folder)
+def _mark(folder: Path) -> None:
+    with disk.opened(folder / FOLDER_MARKER, os.O_WRONLY | os.O_CREAT | os.O_EXCL):
+        disk.sync_folder(folder)
 
 
-def unmark(folder: Path) -> None:
+def _unmark(folder: Path) -> None:
     (folder / FOLDER_MARKER).unlink()
     disk.sync_folder(folder)
 
@@ -165,10 +174,16 @@ def _write_synced(fd: int, offset: int, data: bytes) -> None:
 
 def _copy_and_rename(locked: LockedFiles, path: Path, old_size: int, head: bytes, progress: Display) -> None:
     source = locked.fd(path)
+    copied = disk.version_of(source)
     disk.require_space(path, disk.stored_size(os.fstat(source)) + max(len(head) - old_size, 0))
     with locked.partial(path) as partial:
         inherit_access(path, partial)
         with progress(f"copying {path.name}", disk.size_of(source) - old_size) as advance:
             disk.copy_tail(source, old_size, locked.fd(partial), len(head), advance)
         disk.write_at(locked.fd(partial), 0, head)
-        locked.move(partial, path)
+        disk.sync(locked.fd(partial))
+        # The guard's first look is out of date here, because an attempt to shift the data has written to the file.
+        if disk.version_at(path) != copied:
+            raise ChangedMeanwhileError(str(path), CHANGED_MEANWHILE)
+        locked.move(partial, path, durably=False)
+    disk.sync_folder(path.parent)
