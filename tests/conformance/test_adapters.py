@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.compare.rules.adapters.test_adapter_rules import SETTINGS
 import tokcheck
 from tests.conformance.conftest import require_modules
 from tests.conformance.tiny_models import run_converter, tiny_gguf, tiny_model
@@ -158,6 +159,24 @@ def test_a_stop_is_called_untrained_when_training_cannot_move_its_output_row(tmp
     is_frozen = not logits(trained, [1, 300])[:, ROWS + 1].any()
     verdict = found(tokcheck.check(tmp_path / "adapter"), "adapter-")
     assert (verdict.get("adapter-token-untrained") == "error") == is_frozen
+
+
+@pytest.mark.parametrize("settings", [*(settings for settings, _ in SETTINGS), "utf-8-sig", "no peft_type"], ids=str)
+def test_a_config_is_damaged_if_peft_refuses_it_or_ignores_tensors(tmp_path, settings):
+    import peft
+
+    base, path = tiny_model("llama"), tmp_path / "adapter_config.json"
+    trained = make(tmp_path, base, target_modules=["q_proj"])
+    config = json.loads(path.read_text()) | (settings if isinstance(settings, dict) else {})
+    if settings == "no peft_type":
+        del config["peft_type"]
+    path.write_text(json.dumps(config), "utf-8-sig" if settings == "utf-8-sig" else "utf-8")
+    try:
+        loaded = peft.PeftModel.from_pretrained(load(base), tmp_path).state_dict()
+    except (RuntimeError, TypeError, ValueError, KeyError):
+        loaded = {}
+    is_whole = all(name in loaded for name in trained.state_dict() if "lora_" in name)
+    assert ("adapter-damaged" in found(tokcheck.check(tmp_path), "adapter-")) != is_whole
 
 
 OTHER_BASES = {

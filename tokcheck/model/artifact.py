@@ -70,6 +70,7 @@ class Adapter:
     config: Mapping[str, Any]  # adapter_config.json; a GGUF has none
     has_tokenizer: bool  # of its own
     config_error: str = ""
+    config_encoding: str | None = None  # how that file departs from plain UTF-8, which is all that PEFT reads
     base: Artifact | None = None
     why_no_base: str = ""  # with what to type
 

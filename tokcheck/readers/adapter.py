@@ -13,7 +13,7 @@ from tokcheck.model.memo import memoized
 from tokcheck.readers import folder as names
 from tokcheck.readers.gguf_header import read_header
 from tokcheck.readers.safetensors import Tensor, read_tensors
-from tokcheck.readers.text import read_json_object
+from tokcheck.readers.text import PYTHON_ONLY_JSON, read_json_object
 from tokcheck.sources.local import FileBlob
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -48,7 +48,9 @@ def read_adapter_folder(folder: Folder) -> Artifact:
     """The adapter without its base. It has no parts if the folder holds no tokenizer."""
     has_tokenizer = names.holds_tokenizer(folder)
     try:
-        adapter = Adapter(read_json_object(folder.open(ADAPTER_CONFIG)).value, has_tokenizer)
+        config = read_json_object(folder.open(ADAPTER_CONFIG))
+        encoding = None if config.quirk == PYTHON_ONLY_JSON else config.quirk
+        adapter = Adapter(config.value, has_tokenizer, config_encoding=encoding)
     except ReadError as error:
         adapter = Adapter({}, has_tokenizer, config_error=error.cause)
     artifact = names.read_folder(folder) if has_tokenizer else names.read_side_files(folder)

@@ -25,6 +25,8 @@ _TABLES: dict[Table, re.Pattern[str]] = {
     ),
     "output": re.compile(r"(?:(?:language_)?model\.)?(?:lm_head|embed_out|output)"),
 }
+# transformers renames and fuses a mixture's tensors as it loads them, so their names in two files need not agree.
+IN_MIXTURE = re.compile(r"expert|router|moe|\.gate$")
 _NAME = re.compile(
     r"(?:base_model\.model\.)?(?P<module>.+?)(?:\.weight)?(?:\.token_adapter)?\."
     r"(?P<part>lora_[AB]\.weight|lora_[ab]|lora_embedding_[AB]|trainable_tokens_delta"

@@ -16,6 +16,24 @@ ROWS, EOS = len(tiny.TOKENS), 2
 BOTH = ["embed_tokens", "lm_head"]
 DELTA = "model.embed_tokens.token_adapter.trainable_tokens_delta"
 
+# Settings for tensors of rank 4 in q_proj, and the key that is wrong. The conformance tests give them to PEFT.
+SETTINGS = [
+    ({"r": 8}, "r"),
+    ({"r": "4"}, "r"),
+    ({"r": 4.0}, "r"),
+    ({"lora_alpha": "8"}, "lora_alpha"),
+    ({"lora_dropout": "0.1"}, "lora_dropout"),
+    ({"rank_pattern": {"layers.1.self_attn.q_proj": 2}}, "rank_pattern"),
+    ({"target_modules": "q_proj"}, "target_modules"),
+    ({"target_modules": ["proj"]}, "target_modules"),
+    ({"target_modules": ["layers.0.self_attn.q_proj"]}, "target_modules"),
+    ({"r": 8, "rank_pattern": {"q_proj": 4}}, None),
+    ({"lora_alpha": 8.5, "lora_dropout": 0}, None),
+    ({"target_modules": r".*\.(q|k)_proj"}, None),
+    ({"target_modules": "all-linear"}, None),
+    ({"target_modules": ["self_attn.q_proj"]}, None),
+]
+
 
 def noise(*shape):
     return np.random.default_rng(1).normal(0, 0.2, shape).astype("f4")
@@ -140,7 +158,8 @@ def test_the_stops_are_the_bases_until_the_adapter_has_its_own(adapter, base):
     ids=["narrower", "deeper", "shallower", "fused"],
 )
 def test_an_adapter_for_another_base(adapter, tensors):
-    assert about_loading(tokcheck.check(adapter(tensors))) == [("adapter-base-mismatch", "error")]
+    folder = adapter(tensors, target_modules=["q_proj", "qkv_proj"])
+    assert about_loading(tokcheck.check(folder)) == [("adapter-base-mismatch", "error")]
 
 
 def test_an_adapter_may_choose_its_layers(adapter):
@@ -177,6 +196,24 @@ def test_a_damaged_adapter(adapter, file, damage):
     path = adapter() / file
     path.write_bytes(damage(path.read_bytes()))
     assert problems(tokcheck.check(path.parent)) == [("adapter-damaged", "error")]
+
+
+@pytest.mark.parametrize(("settings", "wrong_key"), SETTINGS, ids=str)
+def test_the_config_must_fit_the_tensors(adapter, settings, wrong_key):
+    found = [(it.rule, it.location) for it in tokcheck.check(adapter(**settings)).failing]
+    assert found == ([("adapter-damaged", f"adapter_config.json, {wrong_key}")] if wrong_key else [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_that_is_not_plain_utf_8(adapter, encoding):
+    path = adapter() / "adapter_config.json"
+    path.write_text(path.read_text(), encoding)
+    assert problems(tokcheck.check(path.parent)) == [("adapter-damaged", "error")]
+
+
+def test_an_endless_pattern_is_a_skip(adapter):
+    report = tokcheck.check(adapter(target_modules=r"((.|..?)*)*(.*)*(.*)*(.*)*(.*)*(.*)*\1\2\3!"))
+    assert any(skip.rule == "adapter-damaged" for skip in report.skipped) or not report.ok
 
 
 @pytest.mark.parametrize("value", [None, 7, "x", [[]], {"a": {}}, [-1, 1 << 80]])

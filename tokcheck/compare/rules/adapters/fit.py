@@ -6,22 +6,21 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tokcheck.runtimes.peft.settings import wrong_settings
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.adapters.view import Loaded, config_of, loaded, weights_of_adapter
-from tokcheck.model.artifact import Format
+from tokcheck.model.artifact import Adapter, Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import LfsPointerError, MissingFileError, ReadError, UnsupportedError
 from tokcheck.model.setting import Location
 from tokcheck.readers.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, saved_tensors
 from tokcheck.runtimes.network.names import gguf_name, layer_of
-from tokcheck.runtimes.peft.weights import Update, factors, listed, table_of
+from tokcheck.runtimes.peft.weights import IN_MIXTURE, Update, adapter_weights, factors, listed, table_of
 from tokcheck.runtimes.runtime import Model
 
 # transformers adds and reorders these as it loads a checkpoint.
 _WRAPPERS = re.compile(r"^(?:(?:model|language_model|transformer|bert|roberta)\.)+")
-# It also renames and fuses a mixture's tensors, so their names in the two files need not agree.
-_IN_MIXTURE = re.compile(r"expert|router|moe|\.gate$")
 _NUMBER = re.compile(r"\d+")
 _SAVE_AGAIN = "download or save it again; under ZeRO-3 or FSDP, gather the parameters before saving"
 _NAME_THE_BASE = "load it onto the model that it was trained on, and name that with `compare --base BASE ADAPTER`"
@@ -30,16 +29,19 @@ Shape = tuple[int, ...]
 
 @rule(Stage.CONTAINER, needs=[needs.ADAPTER])
 def adapter_damaged(model: Model) -> Iterator[Fault]:
-    """An adapter's config or weights are unreadable, empty or cut short.
+    """An adapter's config or weights are unreadable, empty or cut short, or do not belong together.
 
     Harm: it does not load, or loads and changes nothing.
-    Example: the adapter_model.safetensors of a few bytes that is saved under ZeRO-3 without gathering the parameters.
-    Fix: download or save it again.
+    Example: the adapter_model.safetensors of a few bytes that is saved under ZeRO-3 without gathering the parameters;
+    an `r` that is not the rank of the tensors.
+    Fix: download or save it again, or correct the setting.
     """
     adapter, is_folder = model.artifact.adapter, model.artifact.format is Format.FOLDER
     assert adapter is not None
     if adapter.config_error:
         yield _damage(ADAPTER_CONFIG, f"{ADAPTER_CONFIG} cannot be read: {adapter.config_error}")
+    elif is_folder:
+        yield from _config_faults(model, adapter)
     # A checkout or a cache may hold the small files alone, as for a whole model.
     error = saved_tensors(model.artifact) if is_folder else None
     if isinstance(error, ReadError) and not isinstance(error, MissingFileError | LfsPointerError):
@@ -56,6 +58,20 @@ def adapter_damaged(model: Model) -> Iterator[Fault]:
         yield _damage(file, f"one of the two matrices is missing for {listing(map(quote, halves), 2)}")
     elif not all(tensor.is_whole for tensor in weights.tensors.values()):
         yield _damage(file, "its tensor data is cut short")
+
+
+def _config_faults(model: Model, adapter: Adapter) -> Iterator[Fault]:
+    if adapter.config_encoding:
+        yield Fault(
+            f"the adapter does not load: {ADAPTER_CONFIG} {adapter.config_encoding}",
+            ADAPTER_CONFIG,
+            help="save it as UTF-8, without a byte-order mark",
+            subjects=[Named("file", ADAPTER_CONFIG)],
+        )
+    for wrong in wrong_settings(adapter.config, adapter_weights(model.artifact)):
+        effect = "the adapter does not load" if wrong.prevents_loading else "a part of the adapter is ignored"
+        location = Location(wrong.key, ADAPTER_CONFIG)
+        yield Fault(f"{effect}: {wrong.cause}", location, help=wrong.help, subjects=[wrong.key])
 
 
 def _damage(file: str, cause: str) -> Fault:
@@ -206,7 +222,7 @@ def _lacking(pair: Loaded, updates: dict[str, Update], shapes: dict[str, Shape |
         for key, update in updates.items()
         if key not in shapes and re.match(r"(?:layers|blk|h)\.\d", key)
         if layer_of(f".{key}") not in layers
-        or (is_same_format and key.rpartition(".")[2] not in leaves and not _IN_MIXTURE.search(key))
+        or (is_same_format and key.rpartition(".")[2] not in leaves and not IN_MIXTURE.search(key))
     ]
 
 
