@@ -87,6 +87,9 @@ class Fault:
     workaround: Callable[[str], Iterable[str]] | None = None
     # The fault holds only if the files show the whole tokenizer. Where they may not, it becomes a skip.
     assumes_complete: bool = False
+    # The fault is only that tokcheck does not know this name, given as in "the pre-tokenizer name `x`". On a model
+    # of a new architecture it becomes a warning that tokcheck may be out of date.
+    unknown_name: str = ""
     # The embedding rows moved along with the tokens, so writing any edit of ids would mix the rows up.
     pins_ids: bool = False
     # The reference may not be the source of the candidate, so `fix` stops and shows this finding.

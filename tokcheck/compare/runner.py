@@ -13,6 +13,7 @@ from tokcheck.compare.explaining import judge_outputs
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.lineage import Relation, additions_of, lineage_of
 from tokcheck.compare.needs import CANDIDATE, REFERENCE, Gap, Unmet
+from tokcheck.compare.novelty import as_out_of_date, may_be_newer
 from tokcheck.compare.probes.counterexamples import counterexample, find_differing_text
 from tokcheck.compare.resaving import RESAVED
 from tokcheck.compare.reuse import concerns_the_file, shared_part
@@ -112,7 +113,11 @@ def _run_pair_rules(rules: list[Rule], comparison: Comparison, ledger: Ledger, m
 
 def _run_pair_rule(rule: Rule, comparison: Comparison, ledger: Ledger) -> None:
     path = comparison.candidate.path
+    source = None if comparison.is_ancestor else comparison.reference
     for fault in faults_of(rule, comparison, comparison.run, partial(ledger.skip, rule, path)):
+        if fault.unknown_name and may_be_newer(comparison.candidate, source):
+            ledger.skip(rule, path, Unmet(f"tokcheck does not know {fault.unknown_name}"))
+            continue
         entry = _prove_and_repair(Entry(rule, fault, path), comparison)
         ledger.add(entry, ledger.cause_of(entry))
 
@@ -208,6 +213,8 @@ def _warn_about_reference(reference: Model, ledger: Ledger, run: Run) -> None:
     for rule in (rule for rule in all_rules() if rule.on_reference):
         skips: list[Unmet] = []
         for fault in faults_of(rule, reference, run, skips.append, REFERENCE):
+            if fault.unknown_name and may_be_newer(reference, None):
+                fault = as_out_of_date(fault)
             entry = Entry(rule, replace(fault, severity=fault.in_reference, blame="reference"), reference.path)
             if fault.severity != "note" and entry.fingerprint not in inherited:
                 ledger.add(entry, None)

@@ -10,6 +10,7 @@ from typing import Any
 from tokcheck.compare.adapted import unmet_by_adapter
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.needs import CANDIDATE, MODEL, Gap, Sides, Unmet, first_unmet, purpose_unmet
+from tokcheck.compare.novelty import as_out_of_date, may_be_newer
 from tokcheck.compare.reach import within_reach
 from tokcheck.compare.rule import Fault, Rule, Stage, UncheckedError
 from tokcheck.compare.rules.files.loading import load_refused
@@ -107,6 +108,10 @@ class SoloRun:
     def _record(self, entry: Entry) -> None:
         if entry.fault.is_guess and entry.fault.severity != "error" and self._reference is not None:
             return
+        if entry.fault.unknown_name and may_be_newer(
+            self._model, None if self._run_context.is_ancestor else self._reference
+        ):
+            entry.fault = as_out_of_date(entry.fault)
         is_harmless = entry.fault.is_harmless_beside
         if self._reference and is_harmless and entry.fault.severity == "error" and is_harmless(self._reference):
             notes = [*entry.fault.notes, "the ids in use are still those of the reference"]

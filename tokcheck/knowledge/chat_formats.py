@@ -21,3 +21,12 @@ FORMAT_BY_EDGE_MARKER = {
     "<bos>": "Gemma",
     "<eos>": "Gemma",
 }
+# A model whose EOS is one of these was tuned for the format that opens a turn with the token beside it.
+OPENER_BY_TURN_END = {
+    "<|im_end|>": "<|im_start|>",
+    "<|eot_id|>": "<|start_header_id|>",
+    "<|eot|>": "<|header_start|>",
+    "<end_of_turn>": "<start_of_turn>",
+    "<turn|>": "<|turn>",
+    "<|END_OF_TURN_TOKEN|>": "<|START_OF_TURN_TOKEN|>",
+}

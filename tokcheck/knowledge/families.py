@@ -48,6 +48,8 @@ class Family(NamedTuple):
     # A few tokens by id, written as the vocabulary stores them. A model that has them all is of this family, so choose
     # tokens that fine-tunes leave alone and that no other family has at the same ids.
     landmarks: Mapping[int, str]
+    # The number of tokens in the largest vocabulary that its makers publish. A token past these is a fine-tune's.
+    size: int | None = None
     # The `tokenizer.ggml.pre` that a GGUF of it needs: one of the names in llamacpp_pre.py.
     pre: str | None = None
     # Whether its models are trained with a BOS token at the start of every text.
@@ -74,6 +76,7 @@ FAMILIES = (
     Family(
         "Llama 3",
         {9906: "Hello", 101798: "ĠViá»ĩt", 128000: "<|begin_of_text|>"},
+        size=128_256,
         pre="llama-bpe",
         adds_bos=True,
         in_logs=Glimpse(range(128_256, 129_025), 128000, "<|begin_of_text|>"),
@@ -81,6 +84,7 @@ FAMILIES = (
     Family(
         "Qwen 2",
         {9707: "Hello", 1879: "Ġworld", 151642: "â½Ĺ"},
+        size=151_680,
         pre="qwen2",
         tiktoken_pattern=QWEN_PATTERN,
         in_logs=Glimpse(range(151_646, 152_065), 151643, "<|endoftext|>"),
@@ -89,24 +93,28 @@ FAMILIES = (
         "GPT-2",
         {15496: "Hello", 995: "Ġworld", 50255: "Ġgazed"},
         pre="gpt-2",
+        size=50_257,
         tiktoken_pattern=R50K_PATTERN,
         in_logs=Glimpse(range(50_257, 51_201), 50256, "<|endoftext|>"),
     ),
     Family(
         "GPT-NeoX",
         {12092: "Hello", 1533: "Ġworld", 1: "<|padding|>"},
+        size=50_280,
         pre="mpt",
         in_logs=Glimpse(range(50_254, 50_689), 1, "<|padding|>"),
     ),
     Family(
         "Falcon",
         {9856: "Hello", 1079: "Ġworld", 0: ">>TITLE<<"},
+        size=65_024,
         pre="falcon",
         in_logs=Glimpse(range(65_024, 65_153), 0, ">>TITLE<<"),
     ),
     Family(
         "Tekken",
         {22177: "Hello", 4304: "Ġworld", 3: "[INST]"},
+        size=131_072,
         pre="tekken",
         adds_bos=True,
         in_logs=Glimpse(range(131_072, 131_201), 3, "[INST]"),
@@ -114,13 +122,15 @@ FAMILIES = (
     Family(
         "SmolLM",
         {19556: "Hello", 905: "Ġworld", 3: "<repo_name>"},
+        size=49_152,
         pre="smollm",
         in_logs=Glimpse(range(49_152, 49_281), 1, "<|im_start|>"),
     ),
-    Family("Llama 2", {15043: "▁Hello", 3186: "▁world", 31999: "给"}, adds_space_prefix=True),
+    Family("Llama 2", {15043: "▁Hello", 3186: "▁world", 31999: "给"}, size=32_000, adds_space_prefix=True),
     Family(
         "Gemma",
         {4521: "Hello", 2134: "▁world", 2: "<bos>"},
+        size=256_000,
         in_logs=Glimpse(range(256_000, 256_129), 2, "<bos>"),
         adds_bos=True,
         adds_space_prefix=False,
@@ -139,6 +149,7 @@ FAMILIES = (
     Family(
         "Gemma 3",
         {9259: "Hello", 1902: "▁world", 2: "<bos>"},
+        size=262_145,
         in_logs=Glimpse(range(262_144, 262_401), 2, "<bos>"),
         adds_bos=True,
         adds_space_prefix=False,

@@ -18,11 +18,12 @@ TOOL_RESULT = "Sailing at first light."
 SECOND_RESULT = "No sailing before noon."
 PREAMBLE = "Let me look that up."
 PIER = "North"
+TOOL_NAME = "find_ferry"
 
 _TOOL = {
     "type": "function",
     "function": {
-        "name": "find_ferry",
+        "name": TOOL_NAME,
         "description": "Look up the next ferry from a pier.",
         "parameters": {
             "type": "object",
@@ -33,9 +34,9 @@ _TOOL = {
 }
 _CALL_ID = "call12345"  # Mistral's templates insist on nine characters
 _SECOND_ID = "call67890"
-_FUNCTION = {"name": "find_ferry", "arguments": {"pier": PIER}}
+_FUNCTION = {"name": TOOL_NAME, "arguments": {"pier": PIER}}
 # The OpenAI API holds a call's arguments as JSON text, and transformers wants an object.
-_FUNCTION_AS_TEXT = {"name": "find_ferry", "arguments": f'{{"pier": "{PIER}"}}'}
+_FUNCTION_AS_TEXT = {"name": TOOL_NAME, "arguments": f'{{"pier": "{PIER}"}}'}
 _CALL = {"id": _CALL_ID, "type": "function", "function": _FUNCTION}
 _SECOND_CALL = {"id": _SECOND_ID, "type": "function", "function": {**_FUNCTION, "arguments": {"pier": "South"}}}
 
@@ -86,7 +87,7 @@ def _said(role: str, content: Any, **more: Any) -> dict[str, Any]:
 _ASKED, _ANSWERED, _ASKED_AGAIN = _said("user", QUESTION), _said("assistant", ANSWER), _said("user", FOLLOW_UP)
 _THOUGHT = _said("assistant", ANSWER, reasoning_content=REASONING, thinking=REASONING)
 _THOUGHT_IN_TEXT = _said("assistant", f"<think>\n{REASONING}\n</think>\n\n{ANSWER}")
-_RESULT = _said("tool", TOOL_RESULT, tool_call_id=_CALL_ID, name="find_ferry")
+_RESULT = _said("tool", TOOL_RESULT, tool_call_id=_CALL_ID, name=TOOL_NAME)
 _CALLED = (_said("assistant", "", tool_calls=[_CALL]), _RESULT)
 _THREE = (QUESTION, ANSWER, FOLLOW_UP)
 
@@ -135,7 +136,7 @@ _VARIANTS_WITH_TOOLS = (
         "a call in the older `function_call` form",
         _ASKED,
         _said("assistant", "", function_call=_FUNCTION_AS_TEXT),
-        _said("function", TOOL_RESULT, name="find_ferry"),
+        _said("function", TOOL_RESULT, name=TOOL_NAME),
     ),
 )
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tokcheck.knowledge.llamacpp import BUILT_IN, REVISION
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
+from tokcheck.knowledge.networks import network
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.edit import Edit, SettingName
@@ -26,7 +27,7 @@ from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
 from tokcheck.runtimes.child.worker import WorkerDiedError
 from tokcheck.runtimes.llamacpp.chat.rendering import SERVER, render_as_server, settings_to_try
-from tokcheck.runtimes.llamacpp.config import gguf_config
+from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY, gguf_config
 from tokcheck.runtimes.llamacpp.container import gguf_tensors
 from tokcheck.runtimes.llamacpp.encoding.decoder import decode
 from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
@@ -180,8 +181,8 @@ class LlamaCpp(Runtime):
                 role: Setting(loaded.ids[role], Location(keys.ROLE_KEYS[role]), loaded.id_origins.get(role, "default"))
                 for role in keys.ROLE_KEYS
             },
-            add_bos=_flag(header, "add_bos", loaded.add_bos),
-            add_eos=_flag(header, "add_eos", loaded.add_eos or loaded.add_sep),
+            add_bos=_flag(header, loaded, "add_bos", loaded.add_bos),
+            add_eos=_flag(header, loaded, "add_eos", loaded.add_eos or loaded.add_sep),
             stops=loaded.stops,
             templates=_templates(header),
             refusals=loaded.refusals,
@@ -339,9 +340,14 @@ def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
     )
 
 
-def _flag(header: Header, name: str, value: bool) -> Setting[bool]:
+def _flag(header: Header, loaded: LlamaVocab, name: str, value: bool) -> Setting[bool] | None:
     key = keys.FLAG_KEYS[name]
-    return Setting(value, Location(key), "declared" if key in header.metadata else "default")
+    if key in header.metadata:
+        return Setting(value, Location(key))
+    # The default goes by the tokenizer's names, and a later llama.cpp may have another for a name that is new.
+    has_unknown_name = any(refusal.cause in ("unknown-model", "unknown-pre") for refusal in loaded.refusals)
+    is_new = has_unknown_name and network(header.value(ARCHITECTURE_KEY)) is None
+    return None if is_new else Setting(value, Location(key), "default")
 
 
 def template_key(name: str) -> str:

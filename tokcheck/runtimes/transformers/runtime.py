@@ -265,9 +265,9 @@ def _stops(model: Model) -> dict[int, Setting[int]] | None:
 
 
 def _templates(folder: Artifact) -> dict[str, Setting[str]] | None:
-    """Template files hide the inline templates. Only processors read chat_template.json."""
+    """In the order of a processor and of llama.cpp's converter. A tokenizer alone never reads chat_template.json."""
     found = claims.template_claims(folder)
-    for wanted in (lambda file: file.endswith(".jinja"), names.TOKENIZER_CONFIG.__eq__, names.TEMPLATE_JSON.__eq__):
+    for wanted in (lambda file: file.endswith(".jinja"), names.TEMPLATE_JSON.__eq__, names.TOKENIZER_CONFIG.__eq__):
         if chosen := {name: Setting(claim.value, claim.location) for name, claim in found if wanted(claim.file)}:
             return chosen
     return {} if names.TOKENIZER_CONFIG in folder.documents else None

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tokcheck.runtimes.peft.settings import wrong_settings
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.adapters.view import Loaded, config_of, loaded, weights_of_adapter
@@ -16,6 +15,7 @@ from tokcheck.model.errors import LfsPointerError, MissingFileError, ReadError, 
 from tokcheck.model.setting import Location
 from tokcheck.readers.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, saved_tensors
 from tokcheck.runtimes.network.names import gguf_name, layer_of
+from tokcheck.runtimes.peft.settings import wrong_settings
 from tokcheck.runtimes.peft.weights import IN_MIXTURE, Update, adapter_weights, factors, listed, table_of
 from tokcheck.runtimes.runtime import Model
 

@@ -1,4 +1,4 @@
-"""Whether the runtime will build the network that the weights were trained in, and prompt it as its family is."""
+"""Whether the runtime will build the network that the weights were trained in."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.architecture.settings import architecture_of, config_of
-from tokcheck.compare.rules.chat.markers import BARRED, broken_markers
 from tokcheck.knowledge.families import PublishedModels, family_of
 from tokcheck.knowledge.llamacpp import FOREIGN_TO_LLAMA
 from tokcheck.model.display import listing, quote
@@ -103,30 +102,3 @@ def _signs_of_family(
     }
     shown = [trait for trait, is_shown in traits.items() if is_shown]
     return ([vocabulary, *shown] if len(shown) > 1 else []), len(shown) == len(traits)
-
-
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
-def template_foreign(model: Model) -> Iterator[Fault]:
-    """The chat template is another family's: it writes markers that are not tokens, and never the vocabulary's own.
-
-    Harm: the model sees no turn boundaries that it knows. It may have been tuned that way, so this is a warning.
-    Example: ChatML's `<|im_start|>` over Gemma's vocabulary, whose turns open with `<start_of_turn>`.
-    Fix: use the template that the model was trained with.
-    """
-    family = family_of(model.vocab)
-    own = family.turn_marker if family else None
-    if not family or not own or any(own in text for text in model.template_texts.values()):
-        return
-    absent = [found for found in broken_markers(model) if found.is_common and found.text not in model.vocab.index]
-    if foreign := [found for found in absent if BARRED.match(found.text)]:
-        markers = list(dict.fromkeys(found.text for found in foreign))
-        yield Fault(
-            "the model may not see where turns begin: the chat template writes "
-            f"{listing(map(quote, markers))}, which the {family.name} vocabulary lacks",
-            foreign[0].chat.location,
-            "warning",
-            help=f"use the template that the model was trained with; {family.name}'s own writes `{own}`",
-            evidence={"markers": markers},
-            subjects=["foreign markers"],
-            assumes_complete=True,
-        )

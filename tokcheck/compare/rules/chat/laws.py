@@ -10,7 +10,7 @@ from tokcheck.compare.rule import Fault, Named, Stage, rule
 from tokcheck.compare.rules.chat.garbling import prints_parts, quotes_arguments_again
 from tokcheck.compare.rules.chat.view import Chat, chat_of, location_of, shared_length, takes_pictures, title
 from tokcheck.model.display import escape, quote
-from tokcheck.readers.folder import CONFIG, TEMPLATE_JSON
+from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION, REASONING
 from tokcheck.runtimes.chat.prompts import render
 from tokcheck.runtimes.runtime import Model
@@ -77,9 +77,6 @@ def template_ignores_pictures(model: Model) -> Iterator[Fault]:
     Fix: copy the template of the vision model that it came from.
     """
     if not takes_pictures(model) or (name := model.main_template) is None:
-        return
-    # A processor reads chat_template.json before the tokenizer's template.
-    if TEMPLATE_JSON in model.artifact.documents and location_of(model, name).file != TEMPLATE_JSON:
         return
     rendered = render(model, name)
     prompt, failure = rendered.texts.get("picture"), rendered.failures.get("picture")

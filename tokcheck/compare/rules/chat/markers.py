@@ -11,11 +11,13 @@ from typing import NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import Chat, chat_of, title
+from tokcheck.knowledge.chat_formats import OPENER_BY_TURN_END
 from tokcheck.knowledge.converter import CONTROL_BY_SHAPE
+from tokcheck.knowledge.families import family_of
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Matching
-from tokcheck.runtimes.chat.conversations import CONVERSATIONS
+from tokcheck.runtimes.chat.conversations import ANSWER, CONVERSATIONS, FOLLOW_UP
 from tokcheck.runtimes.chat.prompts import render
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
@@ -132,7 +134,7 @@ def marker_unknown(model: Model) -> Iterator[Fault]:
         elif BARRED.match(found.text):
             plain.append(found)
     yield from (_typo_fault(model, found) for found in typos.values())
-    if plain:
+    if plain and not has_foreign_format(model):
         message = f"the chat template writes {listing(dict.fromkeys(quote(b.text) for b in plain))} as plain text"
         yield Fault(message, plain[0].chat.location, "note", assumes_complete=True)
 
@@ -168,6 +170,69 @@ def _typo_fault(model: Model, typos: list[tuple[Broken, str]]) -> Fault:
         edits=[Edit("template", corrected, chat.name, safe=False)] if corrected != source else [],
         assumes_complete=True,
     )
+
+
+@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+def template_foreign(model: Model) -> Iterator[Fault]:
+    """The chat template is another family's: it writes markers that are not tokens, and never the vocabulary's own.
+
+    Harm: the model sees no turn boundaries that it knows. It is an error if the model's stops show that it was tuned
+    for another format, or if nothing can stop an answer. Otherwise it may have been tuned this way, which is a warning.
+    Example: Llama 3.1's template in SmolLM2, which then repeats the question.
+    Fix: use the template that the model was trained with.
+    """
+    found, is_sure = _plain_markers(model), has_foreign_format(model)
+    family = family_of(model.vocab)
+    own = _unused_opener(model) or (family.turn_marker if family else None)
+    is_unusual = own and not _is_written(model, own) and any(BARRED.match(it.text) for it in found)
+    if not (is_sure or is_unusual):
+        return
+    markers = list(dict.fromkeys(it.text for it in found))
+    advice = "use the template that the model was trained with"
+    yield Fault(
+        f"the model {'will' if is_sure else 'may'} not see where turns begin and end: the chat template writes "
+        f"{listing(map(quote, markers))}, which {f'the {family.name}' if family else 'its'} vocabulary lacks",
+        found[0].chat.location,
+        "error" if is_sure else "warning",
+        help=f"{advice}, which writes `{own}`"
+        if own
+        else f"{advice}; if this is it, its markers were never made tokens",
+        evidence={"markers": markers},
+        subjects=["foreign markers"],
+        assumes_complete=True,
+    )
+
+
+def has_foreign_format(model: Model) -> bool:
+    """Whether the template's markers are not tokens, and the model cannot have been tuned on them as plain text."""
+    found = _plain_markers(model)
+    return bool(found) and (_unused_opener(model) is not None or _ends_answers_in_plain_text(found))
+
+
+def _plain_markers(model: Model) -> list[Broken]:
+    """The markers of ordinary chats that are no tokens, and no misspelling of one."""
+    absent = (it for it in broken_markers(model) if it.is_common and it.text not in model.vocab.index)
+    return [it for it in absent if _DELIBERATE.search(it.text) and not _intended_token(model, it)]
+
+
+def _unused_opener(model: Model) -> str | None:
+    """The token that opens a turn in the format whose end is the model's EOS, if no template writes it."""
+    opener = OPENER_BY_TURN_END.get(model.text_of(model.id_of("eos")))
+    return opener if opener and opener in model.vocab.index and not _is_written(model, opener) else None
+
+
+def _is_written(model: Model, marker: str) -> bool:
+    return any(marker in chat.text("turns") or marker in chat.text("question") for chat in chats_of(model))
+
+
+def _ends_answers_in_plain_text(found: list[Broken]) -> bool:
+    """Whether a marker that is no token ends an answer, and neither a token nor a stop string does."""
+    chat = found[0].chat
+    last, inner = chat.between("answer", ANSWER), chat.between("turns", ANSWER, FOLLOW_UP)
+    if any(stop.strip() and stop in last + inner for stop in chat.model.runtime.stop_strings(chat.model)):
+        return False
+    ends_with_token = any(token_id in (chat.model.stops or ()) for token_id in chat.markers(last + inner))
+    return not ends_with_token and not chat.markers(last) and any(it.text in last for it in found)
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])

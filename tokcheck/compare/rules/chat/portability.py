@@ -23,6 +23,11 @@ class _Obstacle(NamedTuple):
     is_reached: bool
 
 
+def unknown_to_llama_cpp(construct: Construct) -> str:
+    """Names what a later llama.cpp may have learned. It is empty if the cause is a value, which no version mends."""
+    return f"{escape(construct.description)} in the chat template" if construct.feature else ""
+
+
 def runs_in_python(python: Rendered) -> bool:
     return "question" in python.texts and not python.needs_tools
 
@@ -84,4 +89,5 @@ def _fault(model: Model, name: str, obstacles: list[_Obstacle]) -> Fault:
         ],
         evidence={"template": name, "line": construct.line, "construct": construct.description},
         subjects=[Named("dialect of", name)],
+        unknown_name=unknown_to_llama_cpp(construct),
     )

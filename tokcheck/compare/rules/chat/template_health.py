@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.portability import runs_in_python
+from tokcheck.compare.rules.chat.portability import runs_in_python, unknown_to_llama_cpp
 from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, title
 from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.report import Severity
@@ -22,6 +22,10 @@ _GO_SYNTAX = re.compile(r"\{\{-?\s*(?:(?:if|range|with)\s|end\s*-?\}\}|\.[A-Z]|\
 _CALLER_VARIABLE = re.compile(r"'(functions|datetime|date_string|documents|controls)' is undefined")
 # llama.cpp has a Jinja of its own, in which lists and messages can be changed and filters give lists.
 _ONLY_IN_PYTHON = re.compile("non-namespace object|generator")
+_FIELD_NAME = re.compile(r"[a-z]+(?:_[a-z]+)+")
+_FIELD = re.compile(rf"(?:\[['\"]|\w\.)({_FIELD_NAME.pattern})")
+_ORDINARY_FIELDS = ("tool_calls", "tool_call_id", "reasoning_content", "image_url")
+_UNKNOWN_IN_PYTHON = re.compile(r"No (filter|test) named '(\w+)'")
 _REPLACE = "take the template from the model's publisher"
 
 # Bidirectional overrides reorder what is shown, and tag characters spell ASCII invisibly.
@@ -47,6 +51,12 @@ def _fault(
         evidence={"template": name},
         subjects=[Named("template", name)] if severity == "error" else [],
     )
+
+
+def _unknown_name(failure: Failure) -> str:
+    if found := _UNKNOWN_IN_PYTHON.search(failure.message):
+        return f"the Jinja {found[1]} {quote(found[2])}"
+    return unknown_to_llama_cpp(failure.construct) if failure.construct else ""
 
 
 def _wants_parts(rendered: Rendered) -> bool:
@@ -91,7 +101,8 @@ def template_invalid(model: Model) -> Iterator[Fault]:
         elif failure and failure.kind == "syntax":
             is_go = _GO_SYNTAX.search(model.template_texts[name]) and "{%" not in model.template_texts[name]
             message = "is in Go's syntax, as Ollama uses, and not Jinja" if is_go else "is not valid Jinja"
-            yield _fault(model, name, message, "error", _REPLACE, escape(failure.message), "chat will not work")
+            fault = _fault(model, name, message, "error", _REPLACE, escape(failure.message), "chat will not work")
+            yield replace(fault, unknown_name=_unknown_name(failure))
 
 
 @rule(Stage.CHAT, needs=[needs.TEMPLATE])
@@ -143,7 +154,7 @@ def template_fails(model: Model) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
 
     Harm: those requests fail. It is an error for plain conversations, a warning for system messages and a note for
-    the rest. A template that declines a role on purpose passes.
+    the rest. A template that declines a role on purpose passes, and one that asks for fields of its own is a note.
     Example: `bos_token + message.content` in a model that has no BOS token.
     Fix: copy the source's template.
     """
@@ -175,7 +186,8 @@ def template_fails(model: Model) -> Iterator[Fault]:
             # Some templates for tools expect a schema of their own, and plain chat does not use them.
             severity = "warning" if name == TOOL_TEMPLATE and severity == "error" else severity
             advice = "" if severity == "note" else f"correct what raises this error, or {_REPLACE}"
-            yield _fault(model, name, f"fails on {case}", severity, advice, escape(failure.message))
+            fault = _fault(model, name, f"fails on {case}", severity, advice, escape(failure.message))
+            yield replace(fault, unknown_name=_unknown_name(failure))
 
 
 def _stops_the_server(model: Model, name: str, failure: Failure) -> Fault:
@@ -183,7 +195,13 @@ def _stops_the_server(model: Model, name: str, failure: Failure) -> Fault:
     if name != model.main_jinja_template:
         return _fault(model, name, "cannot be read by llama-server, which will ignore it", "warning", _REPLACE, note)
     fault = _fault(model, name, "fails on a plain question, so llama-server will not start", "error", _REPLACE, note)
-    return replace(fault, evidence={**fault.evidence, "prevents_loading": True})
+    return replace(fault, evidence={**fault.evidence, "prevents_loading": True}, unknown_name=_unknown_name(failure))
+
+
+def _asks_for_own_fields(model: Model, failure: Failure) -> bool:
+    """Whether its message names a field that it reads and no ordinary chat has, as a translator's language codes."""
+    read = {name for text in model.template_texts.values() for name in _FIELD.findall(text)}
+    return any(name in read and name not in _ORDINARY_FIELDS for name in _FIELD_NAME.findall(failure.message))
 
 
 def _severity_of_failure(
@@ -193,6 +211,8 @@ def _severity_of_failure(
         return None
     if failure.construct and rendered.in_python and conversation.name in rendered.in_python.texts:
         return None  # template-not-portable reports it
+    if failure.kind == "declined" and _asks_for_own_fields(model, failure):
+        return "note"
     if not conversation.is_common:
         return "warning" if conversation.name == "system" else "note"
     works_elsewhere = (

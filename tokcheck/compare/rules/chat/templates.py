@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rules.chat.abilities import lost_abilities
 from tokcheck.compare.rules.chat.garbling import garbling, loss
 from tokcheck.compare.rules.chat.ollama_format import against_reference
 from tokcheck.compare.rules.chat.view import chat_of, location_of, shared_length, takes_pictures, title
@@ -16,7 +17,7 @@ from tokcheck.compare.rules.servers.prompts import prompt_faults
 from tokcheck.model.display import count, escape, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
-from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, Conversation
 from tokcheck.runtimes.chat.prompts import (
     LONGEST_PROMPT,
     adds_bos_in_chat,
@@ -79,7 +80,7 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     a BOS that llama.cpp adds itself.
     An Ollama TEMPLATE is compared less strictly, as in `ollama-template-mismatch`, and is never replaced with Jinja.
     Example: a GGUF that still holds the template from before the publisher corrected it.
-    Fix: copy the reference's template (safe).
+    Fix: copy the reference's template (safe, unless the model would lose an ability, such as tools or pictures).
     """
     yield from _mismatches_by_name(comparison)
     yield from against_reference(comparison)
@@ -102,10 +103,29 @@ def _mismatches_by_name(comparison: Comparison) -> Iterator[Fault]:
     references = dict(render_each(reference, tokens))
     for name, rendered in render_each(candidate, tokens):
         if name in names:
-            yield _judge(comparison, name, *_under_one_renderer(references[name], rendered))
+            wanted, got = _under_one_renderer(references[name], rendered)
+            yield _keeping_abilities(_judge(comparison, name, wanted, got), wanted, got)
             names.remove(name)
         if not names:
             return
+
+
+def _keeping_abilities(fault: Fault, expected: Rendered, found: Rendered) -> Fault:
+    """A template of the same format may be the reference's with something added. Copying would take that away."""
+    lost = lost_abilities(found, expected)
+    if not (fault.edits and lost and _have_one_format(expected, found)):
+        return fault
+    return replace(
+        fault,
+        notes=[*fault.notes, f"the reference's template does not take {listing(lost)}, and this one does"],
+        edits=[replace(edit, safe=False) for edit in fault.edits],
+    )
+
+
+def _have_one_format(one: Rendered, other: Rendered) -> bool:
+    """Judged by what follows a question, since a default system message often differs."""
+    endings = {it.texts.get("question", "").partition(QUESTION)[2] for it in (one, other)}
+    return len(endings) == 1
 
 
 def _under_one_renderer(expected: Rendered, found: Rendered) -> tuple[Rendered, Rendered]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.adapters.view import is_never_written
-from tokcheck.compare.rules.chat.markers import BARRED
+from tokcheck.compare.rules.chat.markers import BARRED, has_foreign_format
 from tokcheck.compare.rules.chat.view import Chat, before_answer, chat_of, ending_of, title, trained_chat_of
 from tokcheck.compare.rules.configs.stop_ids import has_stale_stops
 from tokcheck.compare.rules.weights.embeddings import untrained
@@ -16,6 +16,7 @@ from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.ollama import STRIPPED_BOS
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
 from tokcheck.runtimes.chat.prompts import adds_bos_in_chat, leading_bos
@@ -40,7 +41,8 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn does not end generation.
 
     Harm: the model finishes its answer and runs on, inventing further turns. A warning if the folder has no config that
-    lists its stops. A base model that only ships a template is skipped, where its name or its weights show that.
+    lists its stops. A base model that only ships a template is skipped, where its name or its weights show that. A
+    marker that was added to the family's vocabulary shows a fine-tune, however little it was trained.
     Example: the first Llama 3 Instruct ended turns with `<|eot_id|>`, and stopped only on `<|end_of_text|>`.
     Fix: add it to the stops, and make it a folder's EOS (unsafe: a base model must keep the EOS it was trained on).
     """
@@ -55,12 +57,12 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
         return  # eos-id-stale reports it, and there the old stop must not be kept
     if any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in model.runtime.stop_strings(model)):
         return
-    if ending.ender is not None and (untrained(model, [ending.ender]) or is_never_written(model, ending.ender)):
+    if ending.ender is not None and _suggests_base_model(model, ending.ender):
         ender = model.describe(ending.ender)
         raise UncheckedError(f"the template ends a turn with {ender}, which is untrained, as in a base model")
     if ending.ender is not None:
         yield _not_a_stop_fault(model, ending.ender)
-    else:
+    elif not has_foreign_format(model):  # template-foreign names the cause
         is_meant_as_token = BARRED.search(chat.between("answer", ANSWER))
         yield Fault(
             f"replies may not stop: {title(chat.name)} writes no stop token after an answer",
@@ -69,6 +71,22 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
             help="if replies run on, pass the text that ends an answer as a stop string",
             assumes_complete=True,
         )
+
+
+def _suggests_base_model(model: Model, ender: int) -> bool:
+    """A base model is published with markers that it has not learned. One that was added later is a fine-tune's."""
+    return is_never_written(model, ender) or (bool(untrained(model, [ender])) and not _was_added_later(model, ender))
+
+
+def _was_added_later(model: Model, token_id: int) -> bool:
+    family = family_of(model.vocab)
+    if family and family.size:
+        return token_id >= family.size
+    # A publisher keeps its markers beside its other special tokens. A fine-tune appends them after the ordinary ones.
+    first, whole = token_id, set(model.whole_ids)
+    while first - 1 in whole:
+        first -= 1
+    return all(other < first for other in (*model.vocab.ids_of(Kind.NORMAL)[-1:], *(model.stops or ())))
 
 
 def _not_a_stop_fault(model: Model, ender: int) -> Fault:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokcheck.compare import needs
+from tokcheck.compare.novelty import has_new_architecture
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.knowledge.llamacpp import BLOCK_SIZES
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -15,6 +17,7 @@ from tokcheck.model.gguf import Field, GgufType
 from tokcheck.readers import gguf_shards as split
 from tokcheck.readers.safetensors import INDEX_FILE, weights_of
 from tokcheck.runtimes.llamacpp import container as ggml
+from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY
 from tokcheck.runtimes.runtime import Model
 
 _DOWNLOAD = "download or copy the file again"
@@ -23,6 +26,27 @@ _REFUSED = "llama.cpp will not load it"
 
 def _shards(model: Model) -> list[split.Shard]:
     return split.shards_of(model.artifact).found if model.artifact.format is Format.GGUF else []
+
+
+@rule(Stage.CONTAINER, needs=[needs.GGUF])
+def architecture_unknown(model: Model) -> Iterator[Fault]:
+    """A GGUF names an architecture that the llama.cpp which tokcheck follows does not have.
+
+    Harm: a llama.cpp that lacks it refuses the file. The model may be newer than tokcheck, so this is a warning, and
+    its other unknown names are listed under it and never repaired. It is an error if the source's name is known.
+    Example: `lama`, left by a script that renamed a `llama`.
+    Fix: update tokcheck and llama.cpp, or convert again.
+    """
+    name = model.artifact.content.value(ARCHITECTURE_KEY, str)
+    # Ollama's own engine has more architectures, and a file without tokens is not a language model's.
+    if has_new_architecture(model) and len(model.vocab) and not model.artifact.modelfile:
+        yield Fault(
+            f"{_REFUSED}: the architecture {quote(name)} is unknown, and the reference's is not",
+            ARCHITECTURE_KEY,
+            help="convert again",
+            subjects=["architecture", ARCHITECTURE_KEY],
+            unknown_name=f"the architecture {quote(name)}",
+        )
 
 
 @rule(Stage.CONTAINER, needs=[needs.GGUF])
@@ -173,9 +197,13 @@ def tensor_list_invalid(model: Model) -> Iterator[Fault]:
     Fix: convert or quantize again.
     """
     shards = _shards(model)
-    if faults := list(ggml.entry_faults([tensor for shard in shards for tensor in shard.header.tensors])):
+    tensors = [tensor for shard in shards for tensor in shard.header.tensors]
+    if faults := list(ggml.entry_faults(tensors)):
         message = f"{_REFUSED}, because of {count(faults, 'invalid tensor')}: {listing(faults, 2)}"
-        yield Fault(message, "tensors", help="convert or quantize again")
+        # The gaps below the highest known type are retired ones.
+        later_types = [tensor.ggml_type for tensor in tensors if tensor.ggml_type > max(BLOCK_SIZES)]
+        unknown = f"the tensor type {later_types[0]}" if len(later_types) == len(faults) else ""
+        yield Fault(message, "tensors", help="convert or quantize again", unknown_name=unknown)
         return
     for shard in shards:
         if shard.blob and ggml.has_valid_alignment(shard.header) and (found := ggml.first_misplaced(shard.header)):

@@ -9,7 +9,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Format
-from tokcheck.model.display import shorten
+from tokcheck.model.display import quote, shorten
 from tokcheck.model.edit import Edit, Row, TableChange
 from tokcheck.model.errors import EncodeError, MalformedTextError, UnsupportedError
 from tokcheck.model.gguf import Field, GgufType
@@ -34,6 +34,13 @@ _LARGEST_FLOAT32 = 3.4e38
 def _will_not_load(model: Model, refusal: Refusal) -> str:
     effect = "the model will not load" if "llama.cpp" in refusal.message else f"{model.runtime.library} will fail on it"
     return f"{effect}: {refusal.message}"
+
+
+def unknown_algorithm(model: Model) -> str:
+    """Names a GGUF's tokenizer model if llama.cpp lacks it, as `Fault.unknown_name` takes it."""
+    if not _refusals(model, "unknown-model"):
+        return ""
+    return f"the tokenizer model {quote(model.artifact.content.value(keys.MODEL_KEY))}"
 
 
 def _refusals(model: Model, cause: RefusalCause) -> list[Refusal]:
@@ -170,7 +177,12 @@ def load_refused(model: Model) -> Iterator[Fault]:
             edits = [Edit("key", None, refusal.location)] if is_spare else []
             advice = "remove the key" if is_spare else "convert again, or run `tokcheck fix FILE --from SOURCE`"
             yield Fault(
-                _will_not_load(model, refusal), refusal.location, help=advice, subjects=refusal.ids, edits=edits
+                _will_not_load(model, refusal),
+                refusal.location,
+                help=advice,
+                subjects=refusal.ids,
+                edits=edits,
+                unknown_name=unknown_algorithm(model) if refusal.cause == "unknown-model" else "",
             )
     if not model.refusals and isinstance(model.encode_error, EncodeError):
         message = f"{model.runtime.name} refuses it: {shorten(str(model.encode_error), 200)}"

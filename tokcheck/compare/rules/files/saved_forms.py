@@ -72,26 +72,28 @@ def template_copies_disagree(model: Model) -> Iterator[Fault]:
 
     Harm: transformers takes the .jinja file, older servers tokenizer_config.json, and processors chat_template.json.
     Example: a corrected chat_template.jinja beside the old inline template.
-    Fix: write the one that transformers uses to every place (unsafe), unless another copy is of another chat format.
+    Fix: write the one that a processor and the converter use to every place (unsafe), unless another copy is of
+    another chat format.
     """
     for name, copies in _templates_by_name(model).items():
         # Jinja drops one final line break.
         if len({claim.value.removesuffix("\n") for claim in copies}) > 1:
+            used = min(copies, key=lambda claim: claim.file == names.TOKENIZER_CONFIG)
             yield Fault(
                 f"prompts will depend on the program: the {quote(name)} template differs between "
                 f"{' and '.join(claim.file for claim in copies)}",
                 copies[-1].location,
                 "warning",
-                help=f"transformers uses the one in {copies[0].file}; make the others equal, or remove them",
+                help=f"transformers uses the one in {used.file}; make the others equal, or remove them",
                 subjects=[Named("copies of template", name)],
-                edits=[] if _loses_markers(model, copies) else [Edit("template", copies[0].value, name, safe=False)],
+                edits=[] if _loses_markers(model, used, copies) else [Edit("template", used.value, name, safe=False)],
             )
 
 
-def _loses_markers(model: Model, copies: list[Claim]) -> bool:
-    """Whether another copy writes tokens that the first does not, as a fine-tune's own template would."""
+def _loses_markers(model: Model, used: Claim, copies: list[Claim]) -> bool:
+    """Whether another copy writes tokens that the one in use does not, as a fine-tune's own template would."""
     markers = (model.text_of(token_id) for token_id in model.whole_ids)
-    return any(text not in copies[0].value and any(text in copy.value for copy in copies[1:]) for text in markers)
+    return any(text not in used.value and any(text in copy.value for copy in copies) for text in markers)
 
 
 @rule(Stage.CHAT, needs=[needs.FOLDER])

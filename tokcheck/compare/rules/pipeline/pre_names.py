@@ -47,7 +47,7 @@ def pre_missing(model: Model) -> Iterator[Fault]:
 def pre_unknown(model: Model) -> Iterator[Fault]:
     """llama.cpp does not know the pre-tokenizer name.
 
-    Harm: the file does not load. The name may be newer than the llama.cpp that tokcheck follows.
+    Harm: the file does not load. On an architecture that tokcheck does not know either, this is a warning.
     Example: `llama_bpe` for `llama-bpe`.
     Fix: set the name that fits the source. If your llama.cpp knows the name, check with `--engine llama.cpp`.
     """
@@ -66,6 +66,7 @@ def pre_unknown(model: Model) -> Iterator[Fault]:
             notes=["the name may just be newer than tokcheck; `--engine llama.cpp` asks the installed library"],
             subjects=["pre"],
             edits=edits,
+            unknown_name=f"the pre-tokenizer name {quote(pre)}",
         )
 
 

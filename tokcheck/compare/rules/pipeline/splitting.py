@@ -115,6 +115,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
             subjects=["pre"] if needs_pre(comparison.candidate) else ["pre", "algorithm"],
             edits=[Edit("pre", fit.names[0], safe=len(fit.failures) * 100 <= fit.probes)],
             probes=wrong,
+            unknown_name=f"the pre-tokenizer name {quote(pre or '')}" if is_unknown else "",
         )
 
 

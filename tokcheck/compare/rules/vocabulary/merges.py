@@ -8,6 +8,7 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import merge_probes, rival_probes, spread, token_probes
 from tokcheck.compare.rewrites import replacing_tokenizer
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rules.files.loading import unknown_algorithm
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.memo import memoized
@@ -76,6 +77,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
             probes=comparison.probes,
             unproven="note",
             workaround=lambda _: (),
+            unknown_name=unknown_algorithm(candidate) or unknown_algorithm(reference),
         )
     elif is_mislabelled and candidate.vocab.scores:
         yield Fault(
