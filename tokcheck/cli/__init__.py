@@ -96,9 +96,9 @@ def _run(words: list[str]) -> int:
     except (BrokenPipeError, StdoutError):
         raise
     except TokcheckError as error:
-        return report_failure(error, report_format)
+        return report_failure(error, report_format, words)
     except Exception as error:  # status 1 means findings, so a crash must not end with it
         if os.environ.get("TOKCHECK_TRACEBACK"):
             raise
-        return report_failure(internal_error(error), report_format)
+        return report_failure(internal_error(error), report_format, words)
     return status

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 
-from tokcheck.model.display import without_password
+from tokcheck.model.credentials import without_credentials
 from tokcheck.model.errors import FileError, TokcheckError, UsageError
 from tokcheck.model.progress import Advance, Display, silent
 
@@ -36,7 +36,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{without_password(message)} (see `{self.prog} --help`)")
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
 
 
 def prepare_streams() -> None:
@@ -151,14 +151,27 @@ def format_named_in(words: Sequence[str]) -> str:
     return named[-1] if named else "text"
 
 
-def report_failure(error: TokcheckError, name: str) -> int:
+def report_failure(error: TokcheckError, name: str, words: Sequence[str] = ()) -> int:
+    """`words` is the command line, any word of which the error may repeat."""
     from tokcheck.model.report import Failure, Report
 
     if os.environ.get("TOKCHECK_TRACEBACK") and error.__cause__:
         raise error
     path, message = (error.path, error.cause) if isinstance(error, FileError) else ("", str(error))
-    print_formatted(Report(errors=(Failure(path=path, message=message),)), name)
+    print_formatted(Report(errors=(Failure(path=path, message=_without_typed_credentials(message, words)),)), name)
     return 2
+
+
+def _without_typed_credentials(message: str, words: Sequence[str]) -> str:
+    from tokcheck.model.display import escape
+
+    for word in sorted(words, key=len, reverse=True):
+        typed = (word.partition("=")[2] if word.startswith("--") else word).strip()
+        shown = without_credentials(typed)
+        if shown != typed:
+            for spelling in (typed, escape(typed), repr(typed)[1:-1]):
+                message = message.replace(spelling, shown)
+    return message
 
 
 def print_formatted(report: Report, name: str, verbose: bool = False, is_plan: bool = False) -> None:

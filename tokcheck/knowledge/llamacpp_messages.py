@@ -28,10 +28,24 @@ _UPDATE = "update llama.cpp, or the program that embeds it"
 _CONVERT = "convert the model again with a current converter"
 _DOWNLOAD = "download the file again, and compare its size and checksum with the published ones"
 _UPDATE_OR_CONVERT = f"{_UPDATE}; if it is current, {_CONVERT}"
+_OWN_PROJECTOR = "give `--mmproj` the projector that was published with this very model"
 _NETWORK = ("architecture",)
 
 # The first row that matches counts.
 ERRORS = (
+    Message(
+        r"mismatch between text model .* and mmproj",
+        "its projector was made for a model of another width",
+        _OWN_PROJECTOR,
+        "--mmproj",
+    ),
+    Message(
+        r"unknown projector type: \w",
+        "this build of llama.cpp does not know its projector's type",
+        f"{_UPDATE}; if it is current, the projector was made for another program or a fork",
+        "--mmproj",
+    ),
+    Message(r"^clip_init: .*failed to (?:seek|read)", "its projector is cut short or damaged", _DOWNLOAD, "--mmproj"),
     Message(
         r"CLIP cannot be used as main model|model architecture: 'clip'",
         "the file is a projector for images or audio, and not a language model",
@@ -131,6 +145,29 @@ ERRORS = (
         blame="runtime",
     ),
     Message(r"failed to open", "the file cannot be opened", "check its path and permissions", blame="runtime"),
+    Message(
+        r"^(?:clip_init|mtmd_init_from_file): |failed to load multimodal model",
+        "its projector does not load",
+        f"{_OWN_PROJECTOR}; if it is that one, {_UPDATE}",
+        "--mmproj",
+    ),
+    Message(
+        r"(?i)lora adapter",
+        "a LoRA adapter does not load",
+        "give `--lora` an adapter that was made for this model; `tokcheck check ADAPTER` says more",
+        "--lora",
+    ),
+    Message(
+        r"chat.template",
+        "its chat template cannot be used",
+        "correct the template; `tokcheck check FILE` finds the fault in a GGUF's own",
+    ),
+    Message(
+        r"couldn't bind|HTTP server error",
+        "the server cannot listen on its address",
+        "stop the program that uses the port, or choose another with `--port`",
+        blame="runtime",
+    ),
 )
 
 # Healthy models cause the notes too, since llama.cpp mends what they are about.

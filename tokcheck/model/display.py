@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Sized
@@ -40,11 +39,6 @@ def quote_exactly(text: str, longest: int = 60) -> str:
     looks_plain = unicodedata.is_normalized("NFKC", text) and not any(map(unicodedata.combining, text))
     points = " ".join(f"U+{ord(character):04X}" for character in text[:8])
     return quote(text, longest) if looks_plain or len(text) > 8 else f"{quote(text)} ({points})"
-
-
-def without_password(text: str) -> str:
-    """Takes the user and the password out of any web address in the text."""
-    return re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text) if "://" in str(text) else text
 
 
 def shell_path(path: object) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tokcheck.model.display import without_password
+from tokcheck.model.credentials import without_credentials, without_credentials_in
 
 
 class TokcheckError(Exception):
@@ -17,7 +17,7 @@ class FileError(TokcheckError):
     """Something is wrong with the file at `path`."""
 
     def __init__(self, path: str, cause: str) -> None:
-        path = without_password(path)
+        path, cause = without_credentials(str(path)), without_credentials_in(cause)
         super().__init__(path, cause)
         self.path = path
         self.cause = cause

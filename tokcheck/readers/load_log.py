@@ -23,6 +23,7 @@ _SIGNS = (
     *("llama_model_loader: ", "llm_load_print_meta: ", "print_info: ", "llm_load_vocab: ", "llama_model_load"),
     *("error loading model", "gguf_init_from_", "GGML_ASSERT", "unknown model architecture: ", "unknown pre-tokenizer"),
     *("missing pre-tokenizer type", "common_init_", "load_model: ", "llama_context: ", "system_info: n_threads"),
+    *("clip_init: ", "mtmd_init_from_file: ", "common_chat_templates_init: ", "main: exiting due to "),
 )
 _MOST_BYTES = 64 * limits.MIB
 # The log states only the number of tokens, and each of them gets a placeholder in memory.

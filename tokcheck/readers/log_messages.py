@@ -17,18 +17,63 @@ _ERROR = re.compile(
     r"|\d\.\d{3}\.\d{3} E (?:llama_model_\w+|load|load_\w+|llama_init_\w+): (.+)"
 )
 # These follow the line that gives the cause, so they count only where there is no such line.
-_AFTERMATH = re.compile(r"(?:\w+: )?failed to (?:load model|read (?:tensor info|key-value pairs|header))")
+_AFTERMATH = re.compile(r"(?i)(?:\w+: )*failed to (?:load (?:CLIP )?model|read (?:tensor info|key-value pairs|header))")
 # Where one line ends and the next begins, in a message that quotes several or a paste that lost its line breaks.
 _LOST_BREAK = re.compile(r'\\n(?=error|llama_|"|$)| (?=llama_\w*from_file\w*: failed)')
-_FAILED = re.compile(r"(?:llama|common)_\w+: (?:error: )?(failed to load model.*)")
+# A projector has a loader of its own. Its name is kept in the message, so that the two files are told apart.
+_PROJECTOR_ERROR = re.compile(r"(clip_init: )failed to load model '.*?': (.+)|(mtmd_init_from_file: )error: (.+)")
+# A program gives up. These lines prove that the load failed, and seldom say why.
+_GAVE_UP = re.compile(
+    r"\w: (?:error: )?((?:[Ff]ailed|unable) to (?:load (?:\w+ )?(?:model|adapter)|create.(?:\w+ )?context).*)"
+    r"|(exiting due to .*error|(?:runner|llama-server) process has terminated.*|the supplied chat template is not .+)"
+    r"|^(?:\S+: )?(?:line \d+: )?(?: *\d+ )?((?i:segmentation fault|illegal (?:hardware )?instruction|bus error).*)"
+    r"|(Aborted +\(core dumped\))"
+)
+# Any error, by llama.cpp's own prefix or, in builds that print none, by its first words.
+_ANY_ERROR = re.compile(r"\d\.\d{3}\.\d{3} E (?:\w{3} +(?=\w+: ))?(.+)|(\b\w+: (?:error: |failed to |unable to ).+)")
+_MARKED_ERROR = re.compile(r"\d\.\d{3}\.\d{3} E ")
+_STILL_LOADING = re.compile(
+    r"\b(?:llama_model_loader|print_info|llm_load_\w+|load_tensors|llama_context|llama_kv_cache|sched_reserve): "
+)
+_LOADED = re.compile(r"model loaded|listening on|runner started|generate: n_ctx|_perf_|\bslots?\b.*\btask\b|send_error")
 
 
 def errors_in(lines: Iterable[str]) -> tuple[str, ...]:
     parts = [part for line in lines if " - kv " not in line for part in _LOST_BREAK.split(line)]
-    matches = (_ERROR.search(part) or _FAILED.search(part) for part in parts)
-    found = list(dict.fromkeys(_unwrapped(match[match.lastindex or 0]) for match in matches if match))
-    causes = [text for text in found if not _AFTERMATH.match(text)]
-    return tuple(causes[:_MOST_MESSAGES] or found[:1])
+    found = list(dict.fromkeys(filter(None, map(_known_error, parts))))
+    if causes := [text for text in found if not _AFTERMATH.match(text)]:
+        return tuple(causes[:_MOST_MESSAGES])
+    # No line has a known form, so the first error at the place where the load ended is taken for the cause.
+    gave_up = next((place for place, part in enumerate(parts) if _GAVE_UP.search(part)), None)
+    if gave_up is None:
+        ending = [part for part in _after_last_progress(parts) if _MARKED_ERROR.search(part)]
+    else:
+        ending = _after_last_progress(parts[:gave_up])
+    unknown = [_message(_ANY_ERROR, part) for part in ending if not _known_error(part)]
+    last_words = [] if gave_up is None else [_message(_GAVE_UP, parts[gave_up])]
+    candidates = [text for text in (*unknown, *found, *last_words) if text]
+    return tuple(candidates[:1])
+
+
+def _known_error(line: str) -> str:
+    if projector := _PROJECTOR_ERROR.search(line):
+        return _unwrapped("".join(filter(None, projector.groups())))
+    return _message(_ERROR, line)
+
+
+def _message(pattern: re.Pattern[str], line: str) -> str:
+    match = pattern.search(line)
+    return _unwrapped(match[match.lastindex or 0]) if match else ""
+
+
+def _after_last_progress(lines: list[str]) -> list[str]:
+    """The lines after a load's last step. There are none if it finished, since later errors are about requests."""
+    for place in reversed(range(len(lines))):
+        if _LOADED.search(lines[place]):
+            return []
+        if _STILL_LOADING.search(lines[place]) and not _ANY_ERROR.search(lines[place]):
+            return lines[place + 1 :]
+    return lines
 
 
 def warnings_in(lines: Iterable[str]) -> tuple[str, ...]:

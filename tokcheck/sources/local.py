@@ -34,7 +34,8 @@ class FileBlob(Blob):
         except (OSError, ValueError) as error:
             dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
             cause = "a symbolic link whose target is missing" if dangling else describe_os_error(error)
-            raise ReadError(path, cause) from error
+            # The system's own error repeats the name, which may be a mistyped address with a password.
+            raise ReadError(path, cause) from None
         if not stat.S_ISREG(status.st_mode):
             raise ReadError(path, "not a regular file")
         self.size, self._version = status.st_size, _version(status)

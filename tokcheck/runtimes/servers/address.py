@@ -12,7 +12,7 @@ from tokcheck.model.errors import ServerError
 from tokcheck.sources.hub.names import names_a_download
 
 _WITH_SCHEME = re.compile(r"(?i)https?://")
-_WITHOUT_SCHEME = re.compile(r"(localhost|\d{1,3}(\.\d{1,3}){3}):\d{1,5}(/.*)?")
+_WITHOUT_SCHEME = re.compile(r"([^/]*@)?(localhost|\d{1,3}(\.\d{1,3}){3}|\[[0-9A-Fa-f:]+\]):\d{1,5}([/?].*)?")
 # People paste the base URL that they give to a client, or a whole route.
 _CLIENT_SUFFIX = re.compile(r"(/v1(/models|/completions|/chat/completions)?|/api/(chat|generate))?/*$")
 
@@ -51,9 +51,10 @@ def parse_address(name: str) -> Address:
         host = None
     # With an unescaped `/`, `?` or `#` in a password, the user's name would be taken for the host.
     if not host or url.count("@") > parts.netloc.count("@") or not url.isprintable() or " " in host:
-        shown = f"{url.partition('//')[0]}//{url.partition('//')[2].rpartition('@')[2].partition('?')[0]}"
-        advice = "; percent-encode the special characters of a password" * ("@" in url)
-        raise ServerError(shown, f"not a server's address, which reads http://HOST:PORT{advice}")
+        cause = "not a server's address, which reads http://HOST:PORT"
+        if "@" in url:
+            cause += "; percent-encode the special characters of a password"
+        raise ServerError(url, cause)
     login = None if parts.username is None else f"{unquote(parts.username)}:{unquote(parts.password or '')}"
     shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     return Address(shown, parts.scheme == "https", host, port, _CLIENT_SUFFIX.sub("", parts.path, count=1), login)

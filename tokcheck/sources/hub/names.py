@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qs, quote, unquote
 
-from tokcheck.model.display import without_password
+from tokcheck.model.credentials import without_credentials
 from tokcheck.model.errors import ReadError
 
 SCHEME = "hf://"
@@ -65,7 +65,7 @@ def parse_remote(name: str) -> Remote | None:
 
 def names_a_download(url: str) -> bool:
     """Whether a web address is on the Hub or its mirror, or names a model's file. Any other may be a server's."""
-    plain = without_password(url).partition("#")[0].partition("?")[0]
+    plain = without_credentials(url)
     return bool(_SITE.match(plain + "/") or _within_site(url) or _MODEL_FILE.search(plain))
 
 

@@ -141,3 +141,63 @@ def test_show_gives_only_what_the_log_states(tmp_path):
         "bos": "<|begin_of_text|>",
         "eos": None,
     }
+
+
+# The ends of logs of llama-server b9222.
+GIVES_UP = "0.00.115.352 E srv          main: exiting due to model loading error\n"
+NO_PROJECTOR = "0.00.114.724 E srv    load_model: failed to load multimodal model, 'p.gguf'\n" + GIVES_UP
+NO_CLIP = "0.00.075.577 E mtmd_init_from_file: error: Failed to load CLIP model from p.gguf\n" + NO_PROJECTOR
+CLIP = "0.00.075.495 E clip_init: failed to load model 'p.gguf': {}\n" + NO_CLIP
+WIDTHS = "mismatch between text model (n_embd = 64) and mmproj (n_embd = 96)"
+READY = "0.00.202.382 I srv          main: model loaded\n"
+UNHEARD_OF = "0.00.100.000 E ferry_init: the tide is out\n"
+
+
+@pytest.mark.parametrize("before", ["", CURRENT], ids=["alone", "after the dump"])
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        (f"0.00.114.693 E mtmd_init_from_file: error: {WIDTHS}\n{NO_PROJECTOR}", ["another width", WIDTHS]),
+        (CLIP.format("load_hparams: unknown projector type: next"), ["projector's type", "type: next"]),
+        (CLIP.format("load_tensors: failed to seek for tensor v.post_ln.bias"), ["projector is cut short"]),
+        (re.sub(r"(?m)^\S+ E ", "", CLIP.format("the tide is out")), ["projector does not load", "the tide"]),
+        (NO_CLIP, ["projector does not load"]),
+        (UNHEARD_OF + GIVES_UP, ["`ferry_init: the tide is out`"]),
+        ("ferry_init: error: the tide is out\nmain: exiting due to model loading error\n", ["the tide is out"]),
+        (GIVES_UP.replace("srv          main", "main"), ["exiting due to model loading error"]),
+    ],
+    ids=range(8),
+)
+def test_a_failed_load_fails_for_its_cause(tmp_path, before, ending, words):
+    [finding] = tokcheck.check(log(tmp_path, before + ending)).failing
+    assert finding.rule == "log-error"
+    assert [word for word in words if word not in finding.message] == []
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        UNHEARD_OF,
+        "Segmentation fault (core dumped)\n",
+        "run.sh: line 3:  4242 Illegal instruction     llama-server -m m.gguf\n",
+        'level=ERROR msg="Load failed" error="llama runner process has terminated: exit status 2"\n',
+    ],
+)
+def test_a_load_that_ends_in_an_error_or_a_crash_fails(tmp_path, ending):
+    assert problems(tokcheck.check(log(tmp_path, CURRENT + ending))) == [("log-error", "error")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        UNHEARD_OF + CURRENT,
+        CURRENT + UNHEARD_OF + READY,
+        CURRENT + READY + UNHEARD_OF,
+        CURRENT + "0.09.000.000 E srv    send_error: task id = 3, error: the request exceeds the context size\n",
+        CURRENT + "warning: failed to mlock 1024-byte buffer\n",
+        CURRENT + "There is no segmentation fault, but it never stops.\n",
+    ],
+    ids=range(6),
+)
+def test_an_error_that_the_load_survived_is_no_failed_load(tmp_path, text):
+    assert problems(tokcheck.check(log(tmp_path, text))) == []

@@ -21,9 +21,9 @@ _UNKNOWN = Message("", "", "update llama.cpp; if that does not help, `tokcheck c
 
 @rule(Stage.WEIGHTS, needs=[_LOG], reads=None)
 def log_error(model: Model) -> Iterator[Fault]:
-    """A load log holds one of llama.cpp's error lines. A line that tokcheck does not know is quoted as it is.
+    """A load log shows that llama.cpp failed. A cause that tokcheck does not know is quoted as it is.
 
-    Harm: the model did not load, or llama.cpp aborted on it.
+    Harm: the model, its projector or an adapter did not load, or llama.cpp aborted on it.
     Example: `unknown model architecture: 'gemma4'` from a build that is older than the model.
     Fix: it depends on the line; the help says what to try.
     """
