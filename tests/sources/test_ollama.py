@@ -169,3 +169,9 @@ def test_a_bad_modelfile_names_the_cause(cli, store, tmp_path, text, cause):
 @pytest.mark.parametrize(("name", "cause"), [("absent", "no such model"), ("../../x", "not an Ollama model name")])
 def test_a_bad_name_names_the_cause(cli, store, name, cause):
     assert cause in cli("check", f"ollama:{name}").err
+
+
+def test_a_stored_model_without_a_template_gets_the_bare_prompt_in_old_versions(store, cli):
+    store("registry.ollama.ai/library/bare/latest", HEALTHY)
+    assert problems(tokcheck.check("ollama:bare")) == [("ollama-template-missing", "warning")]
+    assert "before 0.30 sends the question's text" in cli("show", "ollama:bare", "--chat").out

@@ -50,7 +50,8 @@ class Entry:
         """Whether the other fault is about the same setting as this one, or only about this one's tokens."""
         mine = frozenset(self.fault.subjects)
         ids = [subject for subject in fault.subjects if isinstance(subject, int)]
-        shares_setting = any(not isinstance(subject, int) and subject in mine for subject in fault.subjects)
+        settings = (subject for subject in (*fault.subjects, *fault.follows) if not isinstance(subject, int))
+        shares_setting = not mine.isdisjoint(settings)
         # A fault about one setting names its token too, but that does not make it the cause of all else on that token.
         is_about_tokens = self.rule.stage in (Stage.TABLE, Stage.TYPES)
         return shares_setting or (is_about_tokens and bool(ids) and mine.issuperset(ids))

@@ -26,5 +26,6 @@ def within_reach(rule: Rule, fault: Fault, model: Model) -> list[Fault]:
         return [] if reach.is_harmless else [fault]
     # One subject for the TEMPLATE, so that what the ordinary rules find in it is folded into what Ollama's find.
     subjects = [SUBJECT if subject == Named("template", TEMPLATE) else subject for subject in fault.subjects]
+    fault = replace(fault, follows=[SUBJECT] if Named("template", TEMPLATE) in fault.follows else fault.follows)
     fault = replace(fault, notes=[*fault.notes, *[reach.note] * (BEFORE not in fault.message)], subjects=subjects)
     return [replace(fault, severity="note", help="", edits=()) if reach.is_harmless else fault]

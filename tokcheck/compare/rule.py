@@ -67,6 +67,8 @@ class Fault:
     evidence: dict[str, Any] = field(default_factory=dict)
     # A later fault about the same things becomes a consequence of this one.
     subjects: Collection[Subject] = ()
+    # It also becomes a consequence of an earlier fault about one of these. They are no part of its fingerprint.
+    follows: Collection[Subject] = ()
     edits: Sequence[Edit] = ()
     # A repair too slow to work out for a report. `fix` calls it with the model where the edits are not enough.
     rewrite: Callable[[Model], Rewrite] | None = None

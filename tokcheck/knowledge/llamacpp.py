@@ -91,7 +91,8 @@ STOP_NAMES_BY_PRE = {"flint": ("<|user|>", "<|observation|>")}
 
 # The markers of Harmony, gpt-oss's chat format, get the user-defined type so that they are always printed.
 ALWAYS_PRINTED = ("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>")
-# `<|end|>` does not stop generation in a vocabulary that has one name from each group.
+# This token does not stop generation in a vocabulary that has one name from each group: for a call, and for a reply.
+HARMONY_MESSAGE_END = "<|end|>"
 HARMONY_STOPS = (("<|call|>", "<|calls|>"), ("<|return|>", "<|flush|>"))
 # `</s>` is ordinary text in a vocabulary that stops at one of these tokens, or that has the marker below.
 PLAIN_S_STOPS = ("<|tool_response>", "<|plamo:eos|>")

@@ -1,13 +1,16 @@
 """Servers on loopback that answer as the sources of vLLM, SGLang, TGI and llama-server say they do.
 
-They stand in for the routes and the shapes of the replies. The ids are those of a fixture folder.
+They stand in for the routes and the shapes of the replies. The ids are those of a fixture folder. `RecordedVllm`
+replays what the real vLLM said.
 """
 
+import hashlib
 import json
 import threading
 from datetime import datetime
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import jinja2
@@ -16,6 +19,17 @@ import tokcheck
 from tests.support import FIXTURES
 
 NOT_FOUND = 404, {"detail": "Not Found"}
+VLLM_REPLIES = Path(__file__).with_name("vllm_replies.jsonl")
+
+
+def request_key(route, body):
+    return hashlib.sha256(json.dumps([route, body], sort_keys=True).encode()).hexdigest()[:12]
+
+
+@cache
+def recorded(setup):
+    entries = map(json.loads, VLLM_REPLIES.read_text("utf-8").splitlines())
+    return {entry["key"]: entry for entry in entries if entry["setup"] == setup}
 
 
 class _Tokenizer:
@@ -100,7 +114,7 @@ class Vllm(StandIn):
 
     def on_tokenize(self, body):
         if "messages" in body and not self.template:
-            return 400, {"error": {"message": "You must provide a chat template if the tokenizer defines none."}}
+            return next((400, it["reply"]) for it in recorded("base model").values() if it["status"] == 400)
         if "messages" in body:
             ids = self.encode(self.render(body), self.doubles_bos)
         else:
@@ -110,6 +124,26 @@ class Vllm(StandIn):
 
     def on_detokenize(self, body):
         return {"prompt": self.tokenizer.decode(i for i in body["tokens"] if i < len(self.tokenizer.tokens))}
+
+
+class RecordedVllm(Vllm):
+    """Only plain texts are worked out. A chat that was never recorded is an error: run scripts/record_vllm.py."""
+
+    def __init__(self, setup):
+        super().__init__()
+        self.replies, self.unrecorded = recorded(setup), []
+
+    def answer(self, path, body, headers):
+        if body is not None and "messages" not in body:
+            return super().answer(path, body, headers)
+        entry = self.replies.get(request_key(path, body))
+        if entry is None:
+            self.unrecorded.append(body)
+            return NOT_FOUND
+        reply = entry["reply"]
+        if "tokens" in reply:
+            reply = {**reply, "token_strs": [self.tokenizer.tokens[i] for i in reply["tokens"]]}
+        return entry["status"], reply
 
 
 class Sglang(StandIn):

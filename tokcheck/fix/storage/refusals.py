@@ -104,5 +104,6 @@ def as_write_error(path: object) -> Iterator[None]:
     except ReadError as error:
         raise WriteError(error.path, error.cause) from error
     except OSError as error:
-        where = f" ({error.filename})" if isinstance(error.filename, str) and error.filename != str(path) else ""
+        is_elsewhere = isinstance(error.filename, str) and Path(error.filename).name != Path(str(path)).name
+        where = f" ({error.filename})" if is_elsewhere else ""
         raise WriteError(str(path), describe_os_error(error) + where) from error

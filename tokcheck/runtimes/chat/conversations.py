@@ -67,6 +67,11 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
         return any(isinstance(message.get("content"), list) for message in self.messages)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is a request that any client may send: text alone, for which an answer is wanted."""
+        return self.add_generation_prompt and not (self.tools or self.is_variant or self.has_parts)
+
+    @property
     def variables(self) -> dict[str, Any]:
         return {
             "messages": deepcopy(list(self.messages)),

@@ -22,6 +22,9 @@ from tokcheck.runtimes.ollama.repairs import has_own_layout, repairs_of
 from tokcheck.runtimes.runtime import Decoder, Encoder, Model, Reach, Runtime
 
 _OWN_LAYOUT = "the GGUF is in Ollama's own layout, whose settings and tensors Ollama translates as it loads them"
+_BARE_IN_OLD_VERSIONS = (
+    f"only {SINCE} sends this prompt; without a TEMPLATE, {BEFORE} sends the question's text and nothing else"
+)
 
 
 class Ollama(LlamaCpp):
@@ -91,7 +94,11 @@ class Ollama(LlamaCpp):
             conversations = [with_preamble(modelfile_of(model.artifact), it) for it in conversations]
         if name == TEMPLATE:
             return render_go(model.artifact, text, conversations)
-        return super().render_conversations(model, name, variables, conversations)
+        rendered = super().render_conversations(model, name, variables, conversations)
+        if not choice_of(model.artifact).is_bare:
+            return rendered
+        caveats = {it.name: (*rendered.caveats.get(it.name, ()), _BARE_IN_OLD_VERSIONS) for it in conversations}
+        return replace(rendered, caveats=caveats)
 
     def reach(self, model: Model, location: str) -> Reach | None:
         choice = choice_of(model.artifact)

@@ -229,7 +229,7 @@ class LlamaServer(Server):
 
     def _prompt(self, conversation: Conversation) -> Prompt | Failed:
         reply = self.post(self.chat_route, self._chat_request(conversation))
-        if refusal := self._chat_refusal(reply):
+        if refusal := self._chat_refusal(conversation, reply):
             return refusal
         # The server has cut the template's own BOS and EOS off, and adds the vocabulary's when it encodes.
         text = self._field(self.chat_route, reply.body, "prompt", str)

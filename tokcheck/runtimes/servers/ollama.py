@@ -196,7 +196,7 @@ class OllamaServer(Server):
         if self.unconfirmed:
             return self._imitated_prompt(conversation)
         reply = self.post(self.chat_route, {**self._request(conversation), "_debug_render_only": True})
-        if refusal := self._chat_refusal(reply):
+        if refusal := self._chat_refusal(conversation, reply):
             return refusal
         if not isinstance(reply.body, dict) or "_debug_info" not in reply.body:
             raise UnsupportedError("this Ollama does not show its prompts")

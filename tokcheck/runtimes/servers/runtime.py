@@ -12,7 +12,7 @@ from tokcheck.model.run import Run
 from tokcheck.model.setting import Location, Setting
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, FOLLOW_UP, QUESTION, Conversation
-from tokcheck.runtimes.chat.results import Failure, Rendered
+from tokcheck.runtimes.chat.results import Failure, FailureKind, Rendered
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Decoder, Encoder, Model, Runtime
@@ -79,6 +79,7 @@ class Served(Runtime):
     def load(cls, artifact: Artifact) -> Model:
         server: Server = artifact.content
         facts = server.facts
+        template = Setting(facts.template or HIDDEN_TEMPLATE, Location(server.chat_route))
         return Model(
             artifact,
             cls(server),
@@ -90,7 +91,7 @@ class Served(Runtime):
             add_bos=facts.add_bos,
             add_eos=facts.add_eos,
             stops=facts.stops,
-            templates={DEFAULT_TEMPLATE: Setting(facts.template or HIDDEN_TEMPLATE, Location(server.chat_route))},
+            templates={DEFAULT_TEMPLATE: template} if server.has_template else {},
         )
 
     def encoder(self, model: Model) -> Encoder:
@@ -119,7 +120,7 @@ class Served(Runtime):
                 unknown[conversation.name] = str(error)
                 continue
             if isinstance(prompt, Failed):
-                failures[conversation.name] = Failure("declined", prompt.message)
+                failures[conversation.name] = Failure(_kind_of_refusal(conversation), prompt.message)
             else:
                 texts[conversation.name] = prompt.text
         return Rendered(texts, failures, unknown=unknown)
@@ -140,6 +141,11 @@ class Served(Runtime):
             return asked
         unknown = {key: reason for key, reason in asked.unknown.items() if key not in own}
         return replace(asked, texts={**own, **asked.texts}, unknown=unknown)
+
+
+def _kind_of_refusal(conversation: Conversation) -> FailureKind:
+    """A server does not say whether its template refused on purpose. Its clients fail either way."""
+    return "crashed" if conversation.name in ("turns", "system") else "declined"
 
 
 def _inner_turn(texts: Mapping[str, str]) -> str:

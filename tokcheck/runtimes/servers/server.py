@@ -16,7 +16,7 @@ from tokcheck.model.limits import MAX_TOKENS
 from tokcheck.model.ollama import Modelfile
 from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.model.vocab import Vocab
-from tokcheck.runtimes.chat.conversations import Conversation
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.rendering import render_template
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.purpose import Purpose
@@ -29,6 +29,8 @@ T = TypeVar("T")
 # How much of its vocabulary a server shows: the tokens in its replies, each token's text, or all that a GGUF holds.
 Table = Literal["seen", "texts", "whole"]
 _ABOUT_THE_TEMPLATE = re.compile(r"(?i)template|jinja|while executing|does not support tools")
+# As transformers, vLLM, SGLang and TGI say that a model has no chat template.
+_NO_TEMPLATE = re.compile(r"(?i)must provide a chat template|chat_template is not set|template not found")
 _MOST_LISTED = 8
 
 
@@ -108,6 +110,11 @@ class Server(ABC):
         return self._describe()
 
     @property
+    def has_template(self) -> bool:
+        """False only if the server says that it has none, as it does for a base model."""
+        return True
+
+    @property
     def bits_a_weight(self) -> float | None:
         return None
 
@@ -177,17 +184,28 @@ class Server(ABC):
         prompted = {} if conversation.add_generation_prompt else {"add_generation_prompt": False}
         return request | {key: value for key, value in options.items() if value} | prompted
 
-    def _chat_refusal(self, reply: Reply) -> Failed | None:
-        """None for a success. Only a complaint about the template is the model's fault."""
+    def _chat_refusal(self, conversation: Conversation, reply: Reply) -> Failed | None:
+        """None for a success.
+
+        Servers pass on a template's own words, so a refusal of a plain chat counts whatever it says. One of a chat with
+        tools or parts may be about the server's flags, and counts only if it names the template.
+        """
         said = self.client.complaint(reply)
         if reply.is_absent:
             raise UnsupportedError(f"this {self.kind} has no {self.chat_route}")
         if reply.status not in (400, 422, 500):
             self.client.accepted(reply)
             return None
-        if _ABOUT_THE_TEMPLATE.search(said):
-            return Failed(said)
+        if conversation.is_plain or _ABOUT_THE_TEMPLATE.search(said):
+            return Failed(said or f"status {reply.status}")
         raise UnsupportedError(f"{self.kind} answers the chat with status {reply.status}{said and f': {said}'}")
+
+    def _says_it_has_no_template(self) -> bool:
+        try:
+            prompt = self.prompt(CONVERSATIONS["question"])
+        except UnsupportedError:
+            return False
+        return isinstance(prompt, Failed) and _NO_TEMPLATE.search(prompt.message) is not None
 
     def _field(self, route: str, document: object, key: str, kind: type[T]) -> T:
         value = document.get(key) if isinstance(document, dict) else None

@@ -28,6 +28,10 @@ class _WithoutTable(Server):
         self._seen = SeenTokens(Spelling.PLAIN)
         self._named = {"model": model} if model else {}
 
+    @property
+    def has_template(self) -> bool:
+        return not self._says_it_has_no_template()
+
     def post(self, route: str, body: Mapping[str, Any], is_slow: bool = False) -> Reply:
         return self.client.send(route, {**body, **self._named}, is_slow=is_slow)
 
@@ -105,8 +109,13 @@ class Vllm(_WithoutTable):
         return self._text(self.post("/detokenize", {"tokens": list(ids)}), "prompt")
 
     def _prompt(self, conversation: Conversation) -> Prompt | Failed:
-        reply = self.post("/tokenize", {**self._chat_request(conversation), "return_token_strs": True})
-        return self._chat_refusal(reply) or self._prompt_of(self._read(reply))
+        request = self._chat_request(conversation)
+        # vLLM's chat route renames `reasoning_content` to `reasoning`, and /tokenize reads only the latter.
+        for message in request["messages"]:
+            if "reasoning_content" in message:
+                message["reasoning"] = message["reasoning_content"]
+        reply = self.post("/tokenize", {**request, "return_token_strs": True})
+        return self._chat_refusal(conversation, reply) or self._prompt_of(self._read(reply))
 
 
 class Sglang(_WithoutTable):
@@ -142,7 +151,7 @@ class Sglang(_WithoutTable):
 
     def _prompt(self, conversation: Conversation) -> Prompt | Failed:
         reply = self.post("/tokenize", self._chat_request(conversation))
-        if refusal := self._chat_refusal(reply):
+        if refusal := self._chat_refusal(conversation, reply):
             return refusal
         self._learn(ids := self._ids("/tokenize", self._field("/tokenize", reply.body, "tokens", list)))
         return self._prompt_of(ids)
@@ -192,7 +201,7 @@ class Tgi(_WithoutTable):
         if conversation.tools:
             raise UnsupportedError("TGI writes tools into the prompt in a way of its own")
         reply = self.post(self.chat_route, self._chat_request(conversation))
-        if refusal := self._chat_refusal(reply):
+        if refusal := self._chat_refusal(conversation, reply):
             return refusal
         text = self._field(self.chat_route, reply.body, "templated_text", str)
         return Prompt(text, self._read(self.chat_route, reply.body.get("tokenize_response"), text))

@@ -136,3 +136,13 @@ def test_ollamas_gemma_3_gets_a_space_only_in_the_new_engine(modelfile, tmp_path
     assert problems(tokcheck.compare(right, path)) == [("ollama-key-replaced", "warning")]
     tokcheck.fix(path, output=tmp_path / "fixed.gguf")
     assert read_gguf(tmp_path / "fixed.gguf")[key] is False
+
+
+@pytest.mark.parametrize(("spare", "fails"), [("<|return|>", False), ("<|rest|>", True)])
+def test_harmony_ends_past_answers_with_a_token_that_must_not_stop(modelfile, spare, fails):
+    names = {"<|im_start|>": "<|start|>", "<|im_end|>": "<|end|>" if not fails else "<|done|>", "<|pad|>": "<|call|>"}
+    tokens = [names.get(text, text) for text in read_gguf(HEALTHY)["tokenizer.ggml.tokens"]]
+    tokens[638] = spare
+    changes = {JINJA: None, "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.eos_token_id": 638}
+    template = CHATML.replace("<|im_start|>", "<|start|>").replace("<|im_end|>", names["<|im_end|>"])
+    assert ("turn-end-not-stop" in dict(problems(tokcheck.check(modelfile(template, changes=changes))))) == fails

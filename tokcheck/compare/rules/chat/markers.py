@@ -199,6 +199,7 @@ def template_foreign(model: Model) -> Iterator[Fault]:
         else f"{advice}; if this is it, its markers were never made tokens",
         evidence={"markers": markers},
         subjects=["foreign markers"],
+        follows=[Named("template", found[0].chat.name)],
         assumes_complete=True,
     )
 

@@ -26,9 +26,10 @@ _ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control tok
 def ollama_template_missing(model: Model) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
 
-    Harm: the model never sees its turn markers, so it rambles and does not stop. A missing TEMPLATE is a note, because
-    Ollama 0.30 and later use the GGUF's own template. A bare TEMPLATE is only a warning if the GGUF's template supports
-    tools or thinking, because those versions then prefer it.
+    Harm: the model never sees its turn markers, so it rambles and does not stop. Ollama 0.30 and later use the
+    GGUF's own template, so a missing TEMPLATE is a warning in Ollama's store. In a Modelfile it is a note, because
+    `ollama create` may add one. A bare TEMPLATE is only a warning if the GGUF's template supports tools or thinking,
+    because those versions then prefer it.
     Example: `TEMPLATE {{ .Prompt }}`, as `ollama show --modelfile` prints for a model that has none.
     Fix: copy the TEMPLATE of the family's library model.
     """
@@ -42,9 +43,13 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
     elif not choice.prefers_jinja:
         yield replace(fault, message="the model gets the bare prompt, because there is a PARSER and no TEMPLATE")
     else:
-        unless = "" if modelfile_of(model.artifact).is_stored else ", unless `ollama create` recognises the GGUF's"
+        is_stored = modelfile_of(model.artifact).is_stored
+        unless = "" if is_stored else ", unless `ollama create` recognises the GGUF's"
         message = f"there is no TEMPLATE, so {BEFORE} sends the bare prompt{unless}; {SINCE} uses the GGUF's template"
-        yield replace(fault, message=message, severity="note", help="")
+        if is_stored:
+            yield replace(fault, message=message, severity="warning", help=f"update Ollama, or {USE_THE_FAMILYS}")
+        else:
+            yield replace(fault, message=message, severity="note", help="")
 
 
 @rule(Stage.CHAT, needs=[needs.MODELFILE])

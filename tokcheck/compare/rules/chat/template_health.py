@@ -16,6 +16,7 @@ from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, render_each
 from tokcheck.runtimes.chat.results import Failure, Rendered
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
+from tokcheck.runtimes.servers.runtime import server_of
 
 _GO_SYNTAX = re.compile(r"\{\{-?\s*(?:(?:if|range|with)\s|end\s*-?\}\}|\.[A-Z]|\$\w)")
 # Servers pass these to the templates that want them.
@@ -187,7 +188,9 @@ def template_fails(model: Model) -> Iterator[Fault]:
             severity = "warning" if name == TOOL_TEMPLATE and severity == "error" else severity
             advice = "" if severity == "note" else f"correct what raises this error, or {_REPLACE}"
             fault = _fault(model, name, f"fails on {case}", severity, advice, escape(failure.message))
-            yield replace(fault, unknown_name=_unknown_name(failure))
+            # A file's failure is folded by trying the reference's template in its place. A server cannot be edited.
+            follows = [Named("template", name)] if server_of(model) else []
+            yield replace(fault, unknown_name=_unknown_name(failure), follows=follows)
 
 
 def _stops_the_server(model: Model, name: str, failure: Failure) -> Fault:

@@ -13,6 +13,7 @@ from tokcheck.compare.rules.chat.view import Chat, before_answer, chat_of, endin
 from tokcheck.compare.rules.configs.stop_ids import has_stale_stops
 from tokcheck.compare.rules.weights.embeddings import untrained
 from tokcheck.knowledge.families import family_of
+from tokcheck.knowledge.llamacpp import HARMONY_MESSAGE_END, HARMONY_STOPS
 from tokcheck.knowledge.ollama import STRIPPED_BOS
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
@@ -53,6 +54,8 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     ending = ending_of(chat)
     if any(token_id in model.stops for token_id in ending.stoppers):
         return
+    if _is_harmony_message_end(model, ending.ender):
+        return
     if ending.ender == model.id_of("eos") and has_stale_stops(model):
         return  # eos-id-stale reports it, and there the old stop must not be kept
     if any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in model.runtime.stop_strings(model)):
@@ -71,6 +74,12 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
             help="if replies run on, pass the text that ends an answer as a stop string",
             assumes_complete=True,
         )
+
+
+def _is_harmony_message_end(model: Model, ender: int | None) -> bool:
+    """gpt-oss ends a reply with `<|return|>`, which templates rewrite as `<|end|>`. That also ends its reasoning."""
+    stops = {model.text_of(token_id) for token_id in model.stops or ()}
+    return model.text_of(ender) == HARMONY_MESSAGE_END and not stops.isdisjoint(HARMONY_STOPS[-1])
 
 
 def _suggests_base_model(model: Model, ender: int) -> bool:

@@ -65,7 +65,7 @@ class SpecialIds:
         for token_id in self._named(*llamacpp.ALWAYS_PRINTED):
             self.kinds[token_id] = Kind.USER_DEFINED
         if all(self._named(*group) for group in llamacpp.HARMONY_STOPS):
-            self._unstop("<|end|>", Kind.USER_DEFINED)
+            self._unstop(llamacpp.HARMONY_MESSAGE_END, Kind.USER_DEFINED)
         if self._named(llamacpp.PLAIN_S_MARKER) or self.stops.keys() & self._named(*llamacpp.PLAIN_S_STOPS):
             self._unstop("</s>", Kind.NORMAL)
 

@@ -1,0 +1,36 @@
+"""The set-ups of vLLM whose real replies are recorded in vllm_replies.jsonl, by scripts/record_vllm.py."""
+
+from typing import NamedTuple
+
+from tests.support import FIXTURES, copy_folder
+
+_TURNS = (
+    "{{ bos_token }}{% for m in messages %}BEFORE{{ '<|im_start|>' + m.role + '\\n' }}THOUGHT"
+    "{{ m.content + '<|im_end|>\\n' }}{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
+)
+PLAIN = _TURNS.replace("BEFORE", "").replace("THOUGHT", "")
+REASONING = _TURNS.replace("BEFORE", "").replace(
+    "THOUGHT", "{{ '<think>' + m.reasoning_content + '</think>' if m.reasoning_content }}"
+)
+NO_SYSTEM = _TURNS.replace("THOUGHT", "").replace(
+    "BEFORE", "{{ raise_exception('System role not supported') if m.role == 'system' }}"
+)
+
+
+class Setup(NamedTuple):
+    template: str | None  # the source's
+    flags: tuple[str, ...] = ()
+
+    def source(self, folder):
+        edits = {"tokenizer_config.json": lambda config: config.update(chat_template=self.template)}
+        return copy_folder(FIXTURES / "bpe", folder, edits)
+
+
+SETUPS = {
+    "healthy": Setup(PLAIN),
+    "reasoning": Setup(REASONING),
+    "base model": Setup(None),
+    "content as parts": Setup(PLAIN, ("--chat-template-content-format", "openai")),
+    "no system messages": Setup(PLAIN, ("--chat-template", NO_SYSTEM)),
+    "another template": Setup(PLAIN, ("--chat-template", PLAIN.replace("assistant", "model"))),
+}
