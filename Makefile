@@ -8,7 +8,7 @@ CACHE := $(TOKCHECK_DEV_CACHE)
 # Every checkout shares this environment, so tokcheck is not installed in it.
 CONFORMANCE_PYTHON := PYTHONPATH="$(CURDIR)" "$(CACHE)/venv/bin/python"
 
-.PHONY: demo test test-oldest test-newest lint conformance conformance-setup export-matrix mutation fixtures bench docs fuzz
+.PHONY: demo test test-oldest test-newest lint conformance conformance-setup plain-corpus export-matrix mutation fixtures bench docs fuzz
 
 # The GGUF is faulty, so the demo succeeds only on status 1. A crash exits with 1 too, hence the first line.
 demo: .venv/.test
@@ -40,6 +40,10 @@ docs: .venv/.test
 
 conformance: conformance-setup
 	$(CONFORMANCE_PYTHON) -m pytest -q -n 2 tests/conformance $(ARGS)
+
+# The conformance tools hold `tokenizers` at 0.2x. A plain install gets 1.x, so the corpus is tried there too.
+plain-corpus: .venv/.test conformance-setup
+	$(BIN)/python -m pytest -q -n 2 $(addprefix tests/conformance/test_,corpus.py corpus_exports.py more_published.py) $(ARGS)
 
 export-matrix: conformance-setup
 	TOKCHECK_EXPORT_MATRIX=1 $(CONFORMANCE_PYTHON) -m pytest -q -n 2 tests/conformance/test_export.py $(ARGS)

@@ -1,4 +1,4 @@
-"""Reduces the methods of one of the converter's model classes to the steps at which they can fail.
+"""Reduces the methods of one of the converter's model classes to the steps that can fail or set a stop token.
 
 The steps are described in tokcheck/runtimes/llamacpp/converter/vocabulary.py, which runs them. They are recognised by
 the converter's own spelling, so after an upgrade look for new `unknown` steps in the generated table.
@@ -32,11 +32,27 @@ _TEST_FORMS = {
     "outer": r"self\.origin_hf_arch == '(\w+)'",
     "origin": r"'(.*)' in self\.hparams\.get\('_name_or_path', ''\)",
     "size": r"self\.hparams\.get\('vocab_size', (\d+)\) == \1",
+    "stated_size": r"self\.hparams\.get\('vocab_size', 32000\) == (\d+)",
     "spm_type": r"sentencepiece_model\.trainer_spec\.model_type == (\d)",
 }
 # Assertions that only narrow a type or restate what the code has just built.
 _ALWAYS_TRUE = re.compile(r".* is not None|len\(tokens\) == .*|isinstance\(.*|tokenizer_path\.name == .*")
 _RANGE_GUARD = "token_id >= vocab_size"
+# The ways to set a stop token, and whether each replaces the one that the folder's files gave that role.
+_STOP_SETTERS = {
+    r"\w+\._set_special_token\('(eo[stm])', (.*)\)": False,
+    r"\w+\.special_token_ids\['(eo[stm])'\] = (.*)": True,
+    r"self\.gguf_writer\.add_(eo[stm])_token_id\((.*)\)": True,
+}
+# Where the id comes from, once its variables have been replaced by their values.
+_STOP_SOURCES = {
+    "id": r"(\d+)",
+    "text": r"\w+\.(?:get_added_vocab\(\)\[|special_tokens\[|convert_tokens_to_ids\()'([^']+)'[\])]",
+    "setting": r"self\.hparams(?:\[|\.get\()'(\w+)'[\])]",
+    "first_listed": r"self\.hparams\.get\('(\w+)'\)\[0\]",
+    "first_listed_but_bos": r"\[e for e in self\.hparams\.get\('(\w+)'\) if e != .*bos_token_id.*\]\[0\]",
+    "first_of_several_for_generation": r"json\.load\(f\)\.get\('(eos_token_id)'\)\[0\]",
+}
 
 
 @cache
@@ -96,6 +112,8 @@ class Method:
             yield from self._block(node.body)
         elif isinstance(node, ast.For):
             yield from _loop(node)
+            inner = (each for each in ast.walk(node) if isinstance(each, ast.Expr | ast.Assign))
+            yield from (step for each in inner for step in self._stop_token(each))
         elif isinstance(node, ast.Assert):
             yield from self._assertion(node)
         elif isinstance(node, ast.Raise) or text.startswith("sys.exit("):
@@ -112,8 +130,27 @@ class Method:
             yield ["pad", int(re.findall(r"'pad_vocab_size_multiple'(?:, |\] = )(\d+)", source)[0])]
         elif not isinstance(node, ast.FunctionDef):
             yield from self._expression(node)
+            yield from self._stop_token(node)
             if isinstance(node, ast.Return):
                 yield ["return"]
+
+    def _stop_token(self, node: ast.stmt) -> Iterator[Step]:
+        for form, replaces in _STOP_SETTERS.items():
+            if found := re.fullmatch(form, ast.unparse(node)):
+                yield ["stop_token", found[1], replaces, *self._source_of(found[2])]
+
+    def _source_of(self, expression: str) -> tuple[str, str]:
+        source = "\n".join(map(ast.unparse, self.body))
+        # These classes search the added tokens for ChatML's end of a turn.
+        if "token_id" in expression and "'<|im_end|>'" in source:
+            return "text", "<|im_end|>"
+        values = dict(re.findall(r"(?m)^\s*(eo\w+|ret_id|extra|bos_id) = (.*)$", source))
+        for _ in range(2):
+            expression = re.sub(r"(?<![\w.'])\w+(?![\w'])", lambda name: values.get(name[0], name[0]), expression)
+        for kind, form in _STOP_SOURCES.items():
+            if found := re.fullmatch(form, expression):
+                return kind, found[1]
+        return "unknown", ""
 
     def _branch(self, node: ast.If) -> Iterator[Step]:
         test = self.test(node.test)
@@ -123,7 +160,11 @@ class Method:
         then, otherwise = self._block(node.body), self._block(node.orelse)
         if test is not None and (then or otherwise):
             yield ["if", test, then, otherwise]
-        elif then == otherwise:
+            return
+        # The test around a stop token asks whether the token is there, as the step itself does.
+        yield from (step for step in then + otherwise if step[0] == "stop_token")
+        then, otherwise = ([step for step in steps if step[0] != "stop_token"] for steps in (then, otherwise))
+        if then == otherwise:
             yield from then
         elif ast.unparse(node.test) == "max_vocab_index >= vocab_size":
             yield ["ids_fit"]

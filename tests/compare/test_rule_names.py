@@ -10,6 +10,6 @@ def test_no_two_modules_define_a_rule_of_one_name():
 
 
 def test_every_released_rule_keeps_its_name():
-    released = (ROOT / "tokcheck/api/first_release_rules.txt").read_text().split()
-    assert len(released) == 144
+    released = (ROOT / "tests/compare/released_rules.txt").read_text().split()
+    assert len(released) == 251
     assert set(released) <= {rule.name for rule in all_rules()}

@@ -66,3 +66,18 @@ def test_saving_again_changes_no_setting(tmp_path, base):
     if (FIXTURES / base / GENERATION).exists():
         GenerationConfig.from_pretrained(FIXTURES / base).save_pretrained(tmp_path)
     assert [rule for rule, _ in problems(tokcheck.compare(FIXTURES / base, tmp_path)) if "config" in rule] == []
+
+
+@pytest.mark.parametrize("empty", ["", {"__type": "AddedToken", "content": ""}], ids=["text", "object"])
+@pytest.mark.parametrize("roles", [["unk"], ["bos", "eos"], ["unk", "eos"], ["unk", "bos", "eos"]], ids="-".join)
+def test_empty_special_tokens(tmp_path, roles, empty):
+    require_modules("transformers")
+    from transformers import AutoTokenizer
+
+    folder = folder_with(tmp_path, "spm", {SETTINGS: {f"{role}_token": empty for role in roles}})
+    (folder / "tokenizer.json").unlink()
+    if ("config-value-refused", "error") in problems(tokcheck.check(folder)):
+        with pytest.raises(RecursionError):
+            AutoTokenizer.from_pretrained(folder)
+    else:
+        assert AutoTokenizer.from_pretrained(folder)("a").input_ids

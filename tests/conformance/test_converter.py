@@ -5,16 +5,20 @@ import re
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from tests.compare.rules.files.converter_cases import CASES, build
+from tests.compare.rules.files.converter_cases import CASES, build, with_stops
 from tests.conformance.conftest import cached, digest, require_modules, run
 from tests.support import ROOT
 from tokcheck.api.inputs import open_model
+from tokcheck.knowledge.converter import table
+from tokcheck.model.errors import UnsupportedError
 from tokcheck.runtimes.llamacpp.converter.prediction import predict
 from tokcheck.runtimes.llamacpp.converter.settings import weight_stop
+from tokcheck.runtimes.llamacpp.converter.stop_tokens import stops_written
 
 RUNNER = Path(__file__).with_name("real_converter.py")
 HUB_MODELS = [
@@ -88,6 +92,24 @@ def test_on_every_corpus_folder_with_a_config(real_errors, corpus):
 
 def test_on_hub_models(real_errors, hub_folder):
     assert_agrees({name: hub_folder(name) for name in HUB_MODELS}, real_errors)
+
+
+@pytest.mark.parametrize("base", ["bpe", "spm"])
+def test_the_stop_tokens_of_every_architecture(llama_source, tmp_path, base):
+    require_modules("torch", "transformers")
+    predicted = {}
+    for name in table()["architectures"]:
+        folder = with_stops(tmp_path / name, base, name)
+        with suppress(UnsupportedError):
+            if (written := stops_written(open_model(folder))) is not None:
+                predicted[folder] = written
+    run(sys.executable, RUNNER.with_name("real_stop_tokens.py"), llama_source, tmp_path / "real.json", *predicted)
+    real = dict(zip(predicted, json.loads((tmp_path / "real.json").read_text()), strict=True))
+    # A class whose `set_vocab` needs more of its network's config gives its exception instead.
+    real = {folder: written for folder, written in real.items() if isinstance(written, dict)}
+    assert len(real) > 50
+    wrong = [f"{it.name}: {predicted[it]}, really {real[it]}" for it in real if real[it] != predicted[it]]
+    assert not wrong, "\n".join(wrong)
 
 
 def test_the_tables_are_what_the_script_writes(llama_source, transformers4_python):

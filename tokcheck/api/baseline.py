@@ -6,9 +6,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from functools import cache
-from importlib.resources import files
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tokcheck.api.path_patterns import segments
@@ -29,25 +27,36 @@ class Baseline:
     def __init__(self, records: Iterable[Record] = (), is_first_release: bool = False) -> None:
         self._is_first_release = is_first_release
         self._known: dict[tuple[tuple[str, ...], str], list[Record]] = defaultdict(list)
-        for record in (part for whole in records for part in (whole, *_joined_to(whole))):
-            self._known[segments(record["path"]), record["fingerprint"]].append(record)
+        for whole in records:
+            # Releases fold differently, so a consequence may head a finding today, with its cause's other effects.
+            for record in _with_consequences(whole):
+                self._known[segments(whole["path"]), record["fingerprint"]].append(
+                    record | {"severity": whole["severity"]}
+                )
 
     def holds(self, finding: Finding) -> bool:
-        if not self._known:
+        known = self._known.get((segments(plain_data(finding.path)), finding.fingerprint), ())
+        record = plain_data(finding) if known else {}
+        return any(self._covers(old, record) for old in known)
+
+    def _covers(self, old: Record, new: Record) -> bool:
+        """A consequence that the baseline lacks is accepted with its cause, unless it makes that more severe."""
+        if SEVERITY_RANK[new["severity"]] > SEVERITY_RANK[old["severity"]]:
             return False
-        record = plain_data(finding)
-        path = segments(record["path"])
-        known = self._known.get((path, finding.fingerprint), ())
-        if not self._is_first_release:
-            return any(_covers(old, record) for old in known)
-        fingerprints = {fingerprint for file, fingerprint in self._known if file == path}
-        return any(_covers(old, _as_first_release_saw(record, old, fingerprints)) for old in known)
+        known = {it["fingerprint"]: it for it in old["consequences"]}
+        same_faults = [
+            (old, new),
+            *((known[it["fingerprint"]], it) for it in new["consequences"] if it["fingerprint"] in known),
+        ]
+        if self._is_first_release:
+            same_faults = [(before, _as_first_release_saw(now, before)) for before, now in same_faults]
+        return all(_has_values_of(before, now) for before, now in same_faults)
 
 
-def _joined_to(record: Record) -> list[Record]:
-    """The findings that a report shows under this one only after the baseline has been applied."""
-    joined = record["evidence"].get("joins")
-    return [it for it in record["consequences"] if isinstance(joined, list) and it["fingerprint"] in joined]
+def _with_consequences(record: Record) -> Iterator[Record]:
+    yield record
+    for consequence in record["consequences"]:
+        yield from _with_consequences(consequence)
 
 
 def read_baseline(file: str | os.PathLike[str]) -> Baseline:
@@ -79,41 +88,20 @@ def _is_finding(record: Any) -> bool:
     )
 
 
-def _covers(old: Record, new: Record) -> bool:
-    """Whether `new` is the same fault as `old`, with the same values, no more severe, and with no new consequence."""
-    return (
-        old["fingerprint"] == new["fingerprint"]
-        and SEVERITY_RANK[new["severity"]] <= SEVERITY_RANK[old["severity"]]
-        # Only numbers and quotations are compared, so that a release may reword a message.
-        and _cited(new) <= _cited(old)
-        and _evidence_agrees(old["evidence"], new["evidence"])
-        and all(any(_covers(known, effect) for known in old["consequences"]) for effect in new["consequences"])
-    )
+def _has_values_of(old: Record, new: Record) -> bool:
+    """Of the messages only numbers and quotations are compared, so that a release may reword one."""
+    return _cited(new) <= _cited(old) and _evidence_agrees(old["evidence"], new["evidence"])
 
 
-def _as_first_release_saw(new: Record, old: Record, fingerprints: Collection[str]) -> Record:
-    """Leaves out what later releases say about the same fault: more values, conversations and consequences.
-
-    `fingerprints` are those of the baseline's findings on the same file, any of which may be a consequence today.
-    """
+def _as_first_release_saw(new: Record, old: Record) -> Record:
+    """Leaves out what later releases say about the same fault: more values and more conversations."""
     evidence, message = dict(new["evidence"]), new["message"]
     if _cited(old) <= _cited(new):
         evidence["notes"], message = [], ""
     tried = old["evidence"].get("conversations")
     if isinstance(tried, list) and "conversations" in evidence:
         evidence["conversations"] = [name for name in tried if name in evidence["conversations"]]
-    known = {it["fingerprint"]: it for it in old["consequences"]}
-    effects = [
-        _as_first_release_saw(it, known[it["fingerprint"]], fingerprints) if it["fingerprint"] in known else it
-        for it in new["consequences"]
-        if it["rule"] in _first_release_rules() and it["fingerprint"] not in fingerprints
-    ]
-    return new | {"message": message, "evidence": evidence, "consequences": effects}
-
-
-@cache
-def _first_release_rules() -> frozenset[str]:
-    return frozenset(files("tokcheck.api").joinpath("first_release_rules.txt").read_text("utf-8").split())
+    return new | {"message": message, "evidence": evidence}
 
 
 def _cited(record: Record) -> set[str]:

@@ -1,7 +1,8 @@
 """What transformers, llama.cpp and its converter know of each kind of network.
 
-The tables are written by scripts/generate_config_defaults.py and scripts/generate_gguf_networks.py. Each line is a
-name, a tab and a JSON object, so that only the rows in use are parsed. The row `*` holds what the others share.
+The tables are written by generate_config_defaults.py, generate_config_models.py and generate_gguf_networks.py in
+scripts/. Each line is a name, a tab and a JSON object, so that only the rows in use are parsed. The row `*` holds
+what the others share.
 """
 
 from __future__ import annotations
@@ -21,6 +22,26 @@ class ConfigClass(NamedTuple):
     aliases: Mapping[str, str] = {}  # other spellings of its keys
     nested: Mapping[str, str] = {}  # the model types of the configs inside it
     also_read: Sequence[str] = ()  # keys that the model's code reads and the class does not declare
+
+
+class TextEmbedding(NamedTuple):
+    """The table in which a model looks up the tokenizer's ids. Its rows are the sum of `keys`, plus `extra`."""
+
+    module: str  # the last part of its name
+    keys: Sequence[str]  # paths in config.json, the main one first
+    extra: int
+    reads_flat_key: bool  # whether the main key may also be at the top level, as older releases saved it
+
+
+class ModelKind(NamedTuple):
+    """What transformers 5 builds for one `model_type`."""
+
+    classes: Sequence[str] = ()
+    writing_text: Sequence[str] = ()
+    writing_sound: Sequence[str] = ()
+    integer_keys: Sequence[str] = ()  # the sizes and ids that its config refuses as anything but integers
+    is_built: bool = False  # whether a class could be built from the defaults, so that `embedding` is known
+    embedding: TextEmbedding | None = None
 
 
 class Network(NamedTuple):
@@ -62,6 +83,14 @@ def _named_row(file: str, name: object) -> Any:
 def config_class(model_type: object) -> ConfigClass | None:
     row = _named_row("config_defaults.tsv", model_type)
     return ConfigClass(**row) if row else None
+
+
+def model_kind(model_type: object) -> ModelKind | None:
+    row = _named_row("config_models.tsv", model_type)
+    if row is None:
+        return None
+    embedding = TextEmbedding(**row["embedding"]) if "embedding" in row else None
+    return ModelKind(**row | {"embedding": embedding})
 
 
 def network(architecture: object) -> Network | None:

@@ -17,7 +17,7 @@ Role = Literal[
 ROLES: tuple[Role, ...] = get_args(Role)
 INFILL_ROLES = tuple(role for role in ROLES if role.startswith("fim_"))
 ENDS: tuple[End, ...] = get_args(End)
-# Whether a file states the value, the runtime assumes it, or the runtime guesses it from a token's name.
+# Whether a file states the value, the runtime assumes it, or it is guessed from the name of a token or a key.
 Origin = Literal["declared", "default", "name"]
 
 

@@ -19,11 +19,12 @@ class Purpose(Enum):
     ENCODER = "an encoder"
     ENCODER_DECODER = "an encoder-decoder"
     SPEECH = "a speech model"
+    OTHER = "not one that generates text"
     UNKNOWN = "of a kind that its files do not state"
 
     @property
     def may_generate(self) -> bool:
-        return self not in (Purpose.EMBEDDING, Purpose.ENCODER)
+        return self not in (Purpose.EMBEDDING, Purpose.ENCODER, Purpose.OTHER)
 
     @property
     def may_continue_text(self) -> bool:

@@ -69,10 +69,20 @@ def test_another_wrong_value_is_new_without_a_reference(project):
     assert tokcheck.check(folder(70_001), baseline=saved).findings
 
 
-def test_a_finding_that_grew_is_new(project):
+def test_a_finding_that_became_more_severe_is_new(project):
     assert new_rules(edited_sample(lambda old: old["pre-mismatch"].update(severity="warning"))) == ["pre-mismatch"]
-    without_effect = edited_sample(lambda old: old["token-type-mismatch"].update(consequences=[]))
-    assert new_rules(without_effect) == ["token-type-mismatch"]
+
+
+def test_a_finding_that_gained_a_consequence_is_still_known(project):
+    assert new_rules(edited_sample(lambda old: old["token-type-mismatch"].update(consequences=[]))) == []
+
+
+def test_a_finding_that_was_folded_into_another_is_still_known(project):
+    document = tokcheck.compare("bpe", "bpe-faulty.gguf").to_dict()
+    head, *others = document["findings"]
+    Path("saved.json").write_text(json.dumps(document | {"findings": [head | {"consequences": others}]}))
+    assert others
+    assert new_rules("saved.json") == []
 
 
 def test_other_wording_and_other_probes_are_not_new(project):

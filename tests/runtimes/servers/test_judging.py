@@ -151,3 +151,21 @@ def test_the_other_commands_take_an_address(serve, cli, kind, name):
     served, stored = (cli("show", model, "--chat", "--format", "json").json["tokens"] for model in (url, BPE))
     assert [token["id"] for token in served] == [token["id"] for token in stored]
     assert "cannot be edited" in cli("fix", url, "--from", BPE).err
+
+
+def test_an_embedder_needs_its_eos_and_no_chat_format(serve):
+    server = LlamaServer(FIXTURES / "unigram.gguf", template="{% for m in messages %}<|im_start|>{% endfor %}")
+    # As llama-server b9222 answers under --embeddings.
+    server.on_completion = lambda _: (500, {"error": {"message": "the current context does not logits computation"}})
+    assert problems(tokcheck.check(serve(server).url)) == []
+
+
+@pytest.mark.parametrize(("opener", "expected"), [("im_start", []), ("start", [("template-foreign", "error")])])
+def test_llama_servers_own_chatml_over_a_base_model_is_no_template(serve, opener, expected):
+    fallback = (
+        "{%- for message in messages -%}\n  {{- '<|im_start|>' + message.role + '\n' + message.content + "
+        "'<|im_end|>\n' -}}\n{%- endfor -%}\n{%- if add_generation_prompt -%}\n  {{- '<|im_start|>assistant\n' -}}\n"
+        "{%- endif -%}"
+    )
+    server = LlamaServer(FIXTURES / "spm.gguf", template=fallback.replace("im_start", opener))
+    assert problems(tokcheck.check(serve(server).url)) == expected

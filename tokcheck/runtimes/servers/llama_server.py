@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from tokcheck.model.setting import ENDS, Location, Role, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.chat.conversations import Conversation
+from tokcheck.runtimes.llamacpp.chat.rendering import FALLBACK_TEMPLATE
 from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Pipeline
@@ -28,6 +30,8 @@ from tokcheck.runtimes.servers.tables import BRACKETED, vocab_of_pieces
 _SEPARATOR = -1
 _IDS_A_REQUEST = 16_384
 _MOST_REFUSALS = 64
+# What differs between two spellings of one template.
+_LAYOUT = re.compile(r"\\n|[-\s]")
 # By `llama_vocab_type`.
 _ALGORITHMS = {
     1: ("spm", Spelling.METASPACE),
@@ -87,6 +91,12 @@ class LlamaServer(Server):
         return self.client.send(route + self._query, {**body, **self._named}, is_slow=is_slow)
 
     @property
+    def has_template(self) -> bool:
+        """For a GGUF without one the server shows its ChatML, even over a vocabulary that lacks ChatML's markers."""
+        is_fallback = _LAYOUT.sub("", self.facts.template or "") == _LAYOUT.sub("", FALLBACK_TEMPLATE)
+        return not is_fallback or "<|im_start|>" in self.facts.vocab.index
+
+    @property
     def bits_a_weight(self) -> float | None:
         size, weights = self._meta.get("size"), self._meta.get("n_params")
         return 8 * size / weights if type(size) is int and type(weights) is int and size > 0 < weights else None
@@ -102,7 +112,8 @@ class LlamaServer(Server):
         ends, pieces = self._ends(), self._pieces()
         algorithm, spelling = _ALGORITHMS.get(self._vocab_type(pieces), ("unknown", Spelling.PLAIN))
         vocab = vocab_of_pieces(pieces, spelling, self._whole_tokens(pieces))
-        stop_ids = None if algorithm == "wordpiece" else self._stop_ids(len(pieces))
+        completion = None if algorithm == "wordpiece" else self._complete()
+        stop_ids = self._stop_ids(completion, len(pieces)) if completion else None
         ends["ids"] = self._roles(pieces, vocab, stop_ids or ()) | ends["ids"]
         stops = None if stop_ids is None else self._with_origins(stop_ids, vocab, ends["ids"].get("eos"))
         template = self._props.get("chat_template")
@@ -112,7 +123,7 @@ class LlamaServer(Server):
             **ends,
             stops=stops,
             template=template if isinstance(template, str) else None,
-            purpose=Purpose.UNKNOWN if stops is None or algorithm == "unigram" else Purpose.DECODER,
+            purpose=_purpose(completion, algorithm),
         )
 
     def _vocab_type(self, pieces: Sequence[bytes]) -> int:
@@ -171,10 +182,12 @@ class LlamaServer(Server):
                 roles[end] = Setting(likeliest, Location(f"/props, {end}_token"))
         return roles
 
-    def _stop_ids(self, size: int) -> list[int] | None:
-        """A request to ignore the EOS comes back with every id that was banned for it."""
+    def _complete(self) -> Reply:
         request = {"prompt": self._sure_ids("a"), "n_predict": 1, "ignore_eos": True, "logit_bias": []}
-        reply = self.post("/completion", request, is_slow=True)
+        return self.post("/completion", request, is_slow=True)
+
+    def _stop_ids(self, reply: Reply, size: int) -> list[int] | None:
+        """A request to ignore the EOS comes back with every id that was banned for it."""
         if reply.is_absent or reply.status in (400, 500):  # it serves only embeddings, or hides the route
             return None
         try:
@@ -238,6 +251,12 @@ class LlamaServer(Server):
             return Failed(self.failures[text])
         before, after = (self.facts.vocab.surfaces(added).decode(errors="replace") for added in self._added())
         return Prompt(before + text + after, ids)
+
+
+def _purpose(completion: Reply | None, algorithm: str) -> Purpose:
+    if completion is None or completion.status in (500, 501):  # it has no logits, or serves only embeddings
+        return Purpose.ENCODER
+    return Purpose.DECODER if completion.status == 200 and algorithm != "unigram" else Purpose.UNKNOWN
 
 
 def _props_behind_router(client: Client, query: str, model: str, is_named: bool) -> Mapping[str, Any]:

@@ -8,10 +8,19 @@ from typing import Any, NamedTuple, cast
 
 from tokcheck.knowledge.configs import config_facts
 from tokcheck.knowledge.families import BY_MODEL_TYPE, Architecture
+from tokcheck.knowledge.networks import ModelKind, model_kind
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.setting import Location, Setting
-from tokcheck.readers.claims import TEXT_CONFIG_PATHS, as_meant, config_claim
-from tokcheck.readers.folder import CONFIG, makes_embeddings
+from tokcheck.readers.claims import (
+    TEXT_CONFIG_PATHS,
+    as_meant,
+    config_claim,
+    id_claims,
+    name_claims,
+    own_tokenizer_class,
+    template_claims,
+)
+from tokcheck.readers.folder import CONFIG, GENERATION_CONFIG, makes_embeddings
 from tokcheck.readers.safetensors import weights_of
 from tokcheck.runtimes.network.config import (
     NO_SCALING,
@@ -25,6 +34,7 @@ from tokcheck.runtimes.network.config import (
     text,
 )
 from tokcheck.runtimes.purpose import Purpose
+from tokcheck.runtimes.transformers.classes import default_tokens
 
 _EPSILON_KEYS = ("rms_norm_eps", "norm_eps", "layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
 
@@ -174,14 +184,21 @@ def declared_size(folder: Artifact) -> Setting[int] | None:
     return Setting(claim.value, claim.location) if claim and type(claim.value) is int and claim.value >= 0 else None
 
 
+def kind_of(folder: Artifact) -> ModelKind | None:
+    return model_kind(folder.document(CONFIG).get("model_type"))
+
+
 def purpose_by_configs(folder: Artifact) -> Purpose:
     config = folder.document(CONFIG)
     listed = config.get("architectures")
     classes = [str(name) for name in listed] if isinstance(listed, list) else []
     if makes_embeddings(folder):
         return Purpose.EMBEDDING
+    kind = kind_of(folder)
+    if kind and (known := _purpose_without_text(folder, kind, classes)):
+        return known
     if any(map(_SPEECH_CLASS.search, classes)):
-        return Purpose.SPEECH
+        return Purpose.SPEECH if kind or _shows_generation(folder) else Purpose.OTHER
     if config.get("is_encoder_decoder", str(config.get("model_type")) in config_facts()["encoder_decoders"]):
         return Purpose.ENCODER_DECODER
     if config.get("is_causal") is False:
@@ -191,8 +208,35 @@ def purpose_by_configs(folder: Artifact) -> Purpose:
     if any(name.endswith("ForConditionalGeneration") for name in classes):
         # Vision-language models and T5's relatives share this suffix. Only the former nest a language model.
         return Purpose.DECODER if "text_config" in config else Purpose.UNKNOWN
-    # A model with code of its own names its classes as it likes, so a plain `...Model` may generate too.
-    own_classes = config.get("auto_map")
-    if isinstance(own_classes, dict) and "AutoModelForCausalLM" in own_classes:
+    if _has_own_generator(config) or (kind and any(name in kind.writing_text for name in classes)):
         return Purpose.UNKNOWN
-    return Purpose.ENCODER if classes else Purpose.UNKNOWN
+    if classes:
+        return Purpose.ENCODER
+    is_foreign = kind is None and "model_type" in config
+    return Purpose.OTHER if is_foreign and not _shows_generation(folder) else Purpose.UNKNOWN
+
+
+def _purpose_without_text(folder: Artifact, kind: ModelKind, classes: list[str]) -> Purpose | None:
+    """The purpose of a model whose class is one of transformers' and generates no text. None for any other model."""
+    possible = classes or kind.classes
+    if not possible or any(name in kind.writing_text or name not in kind.classes for name in possible):
+        return None
+    if _has_own_generator(folder.document(CONFIG)):
+        return None
+    takes_no_text = kind.is_built and kind.embedding is None
+    return Purpose.OTHER if takes_no_text or any(name in kind.writing_sound for name in possible) else Purpose.ENCODER
+
+
+def _has_own_generator(config: Mapping[str, Any]) -> bool:
+    """A model with code of its own names its classes as it likes, so a plain `...Model` may generate too."""
+    own_classes = config.get("auto_map")
+    return isinstance(own_classes, dict) and "AutoModelForCausalLM" in own_classes
+
+
+def _shows_generation(folder: Artifact) -> bool:
+    """A model that writes text needs an end to it, so some file of its folder names one or is about generating."""
+    if GENERATION_CONFIG in folder.documents or folder.unread or template_claims(folder):
+        return True
+    if id_claims(folder, "eos") or any(claim.value for claim in name_claims(folder, "eos")):
+        return True
+    return "eos" in default_tokens(folder) or own_tokenizer_class(folder) is not None

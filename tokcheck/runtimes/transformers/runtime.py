@@ -31,8 +31,9 @@ from tokcheck.runtimes.runtime import Decoder, Encoder, Model, PairEncoder, Real
 from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, with_fairseq_offset
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 from tokcheck.runtimes.transformers.classes import default_flags, default_tokens, is_written_out, tokenizer_class
-from tokcheck.runtimes.transformers.config import declared_size, folder_config, purpose_by_configs
+from tokcheck.runtimes.transformers.config import folder_config, purpose_by_configs
 from tokcheck.runtimes.transformers.decoding import FolderDecoder
+from tokcheck.runtimes.transformers.embedding import embedding_rows
 from tokcheck.runtimes.transformers.side_tokens import encoder_with_side_tokens, with_side_tokens
 from tokcheck.runtimes.transformers.tensors import embedding_tensor, folder_layout, folder_tensors
 
@@ -142,8 +143,7 @@ class Transformers(Runtime):
         return tensor.name if (tensor := embedding_tensor(model.artifact)) else None
 
     def embedding_rows(self, model: Model) -> Setting[int] | None:
-        tensor = embedding_tensor(model.artifact)
-        return Setting(tensor.shape[0], Location(tensor.name, tensor.file)) if tensor else declared_size(model.artifact)
+        return embedding_rows(model.artifact)
 
 
 class _RealTransformers(Transformers):

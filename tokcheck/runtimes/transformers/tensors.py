@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from math import prod
 from typing import Any
@@ -14,6 +14,7 @@ from tokcheck.readers.safetensors import Tensor, weights_of
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_affine
 from tokcheck.runtimes.network.layout import Layout, layout_of
 from tokcheck.runtimes.network.tensors import Plane, StoredTensor, float_tensor
+from tokcheck.runtimes.transformers.config import kind_of
 
 _EMBEDDING_NAME = re.compile(
     r"(?!.*(?:vision|visual|audio|speech|talker|codec|depth))(?:.*\.)?"
@@ -70,8 +71,20 @@ def _fit_together(codes: Tensor, scales: Tensor, biases: Tensor) -> bool:
 
 
 def embedding_tensor(folder: Artifact) -> Tensor | None:
-    # Of several, the tallest is the text model's.
-    matrices = [t for t in weights_of(folder).find(_EMBEDDING_NAME.fullmatch) if len(t.shape) == 2 and t.shape[1] > 1]
+    """The table of the tokenizer's ids, by the name that the model's class gives it, or else by a usual name."""
+    kind = kind_of(folder)
+    if kind and kind.is_built and kind.embedding is None:
+        return None
+    usual = _tallest(weights_of(folder).find(_EMBEDDING_NAME.fullmatch))
+    if kind is None or kind.embedding is None or _EMBEDDING_NAME.fullmatch(f"{kind.embedding.module}.weight"):
+        return usual
+    ending = f".{kind.embedding.module}.weight"
+    return _tallest(weights_of(folder).find(lambda name: f".{name}".endswith(ending))) or usual
+
+
+def _tallest(tensors: Iterable[Tensor]) -> Tensor | None:
+    """Of several tables, the tallest is the text model's."""
+    matrices = [tensor for tensor in tensors if len(tensor.shape) == 2 and tensor.shape[1] > 1]
     return max(matrices, key=lambda tensor: tensor.shape[0], default=None)
 
 

@@ -50,9 +50,9 @@ def test_unknown_family_may_go_without_bos(tmp_path):
 
 
 def test_default_bos_that_is_punctuation(tmp_path):
-    assert severities(gguf(tmp_path, WITHOUT_BOS, bos_token_id=None, add_bos_token=False), "bos-ordinary") == [
-        "warning"
-    ]
+    assert severities(gguf(tmp_path, WITHOUT_BOS, bos_token_id=None, add_bos_token=False), "bos-ordinary") == []
+    assert severities(gguf(tmp_path, WITHOUT_BOS, bos_token_id=11, add_bos_token=False), "bos-ordinary") == ["warning"]
+    assert severities(gguf(tmp_path, bos_token_id=None, add_bos_token=False), "bos-ordinary") == ["error"]
     path = gguf(tmp_path, bos_token_id=None)
     assert severities(path, "bos-ordinary") == ["error"]
     assert repaired(path, "bos-ordinary").id_of("bos") == BOS

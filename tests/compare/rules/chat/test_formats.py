@@ -43,20 +43,20 @@ def test_a_repair_that_takes_pictures_from_the_same_format_is_unsafe(tmp_path, t
 
 
 @pytest.mark.parametrize(
-    ("opener", "ender", "eos", "fails"),
+    ("opener", "ender", "eos", "severity"),
     [
-        ("<|start_header_id|>", "<|eot_id|>", None, True),
-        ("<start_of_turn>", "<end_of_turn>", None, True),
-        ("<|start_header_id|>", "<|eot_id|>", END_OF_TEXT, True),
-        ("<|speaker|>", "{{ eos_token }}", None, True),
-        ("<|speaker|>", "{{ eos_token }}", END_OF_TEXT, False),
+        ("<|start_header_id|>", "<|eot_id|>", None, "error"),
+        ("<start_of_turn>", "<end_of_turn>", None, "error"),
+        ("<|start_header_id|>", "<|eot_id|>", END_OF_TEXT, "error"),
+        ("<|speaker|>", "{{ eos_token }}", None, None),
+        ("<|speaker|>", "{{ eos_token }}", END_OF_TEXT, None),
     ],
 )
-def test_markers_that_are_no_tokens(tmp_path, opener, ender, eos, fails):
-    """The fixture's own EOS ends a ChatML turn. With a plain EOS, it may have been tuned on plain markers."""
+def test_markers_that_are_no_tokens(tmp_path, opener, ender, eos, severity):
+    """A model whose answers end in its EOS may have been tuned on plain markers."""
     keys = {"eos_token_id": eos} if eos else {}
     report = tokcheck.check(gguf(tmp_path, format_of(opener, ender), **keys))
-    assert problems(report) == ([("template-foreign", "error")] if fails else [])
+    assert problems(report) == ([("template-foreign", severity)] if severity else [])
 
 
 def test_against_the_source_the_foreign_template_is_one_finding(tmp_path):

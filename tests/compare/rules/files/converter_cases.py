@@ -115,3 +115,23 @@ CASES = {
 def build(name, parent):
     _, base, edits = CASES[name]
     return copy_folder(FIXTURES / base, parent / f"case-{list(CASES).index(name)}", edits)
+
+
+# The tokens that some architecture's converter looks up by their text.
+LOOKED_UP = ["<|user|>", "<|observation|>", "<|endoftext|>", "[gMASK]", "<|endofassistant|>", "<|eot|>", "<|return|>"]
+
+
+def with_stops(target, base, architecture):
+    """A fixture of that architecture, whose configs list its EOS and the first two of `LOOKED_UP` as stops."""
+    stated = json.loads((FIXTURES / base / CONFIG).read_text())
+    first = stated["vocab_size"]
+    stops = [first, first + 1, stated["eos_token_id"]]
+
+    def add_tokens(document):
+        like = document["added_tokens"][0]
+        document["added_tokens"] += [{**like, "id": i, "content": text} for i, text in enumerate(LOOKED_UP, first)]
+
+    changes = named(architecture, vocab_size=first + len(LOOKED_UP), eos_token_id=stops)
+    changes["tokenizer_config.json"] = lambda config: config.pop("added_tokens_decoder", None)
+    changes |= {JSON: add_tokens, "generation_config.json": setting(eos_token_id=stops)}
+    return copy_folder(FIXTURES / base, target, changes)

@@ -176,17 +176,18 @@ def _typo_fault(model: Model, typos: list[tuple[Broken, str]]) -> Fault:
 def template_foreign(model: Model) -> Iterator[Fault]:
     """The chat template is another family's: it writes markers that are not tokens, and never the vocabulary's own.
 
-    Harm: the model sees no turn boundaries that it knows. It is an error if the model's stops show that it was tuned
-    for another format, or if nothing can stop an answer. Otherwise it may have been tuned this way, which is a warning.
+    Harm: the model sees no turn boundaries that it knows. It is an error if an answer ends in such a marker too, since
+    nothing then stops it. Otherwise the model may have been tuned this way, so it is a warning.
     Example: Llama 3.1's template in SmolLM2, which then repeats the question.
     Fix: use the template that the model was trained with.
     """
     found, is_sure = _plain_markers(model), has_foreign_format(model)
     family = family_of(model.vocab)
-    own = _unused_opener(model) or (family.turn_marker if family else None)
-    is_unusual = own and not _is_written(model, own) and any(BARRED.match(it.text) for it in found)
-    if not (is_sure or is_unusual):
+    usual = family.turn_marker if family else None
+    is_unusual = usual and not any(usual in text for text in model.template_texts.values())
+    if not (is_sure or (is_unusual and any(BARRED.match(it.text) for it in found))):
         return
+    own = usual or _opener_for_eos(model)
     markers = list(dict.fromkeys(it.text for it in found))
     advice = "use the template that the model was trained with"
     yield Fault(
@@ -205,9 +206,9 @@ def template_foreign(model: Model) -> Iterator[Fault]:
 
 
 def has_foreign_format(model: Model) -> bool:
-    """Whether the template's markers are not tokens, and the model cannot have been tuned on them as plain text."""
+    """Whether the template's markers are not tokens, not even the one that ends an answer."""
     found = _plain_markers(model)
-    return bool(found) and (_unused_opener(model) is not None or _ends_answers_in_plain_text(found))
+    return bool(found) and _ends_answers_in_plain_text(found)
 
 
 def _plain_markers(model: Model) -> list[Broken]:
@@ -216,14 +217,10 @@ def _plain_markers(model: Model) -> list[Broken]:
     return [it for it in absent if _DELIBERATE.search(it.text) and not _intended_token(model, it)]
 
 
-def _unused_opener(model: Model) -> str | None:
-    """The token that opens a turn in the format whose end is the model's EOS, if no template writes it."""
+def _opener_for_eos(model: Model) -> str | None:
+    """The token that opens a turn in the format whose end is the model's EOS."""
     opener = OPENER_BY_TURN_END.get(model.text_of(model.id_of("eos")))
-    return opener if opener and opener in model.vocab.index and not _is_written(model, opener) else None
-
-
-def _is_written(model: Model, marker: str) -> bool:
-    return any(marker in chat.text("turns") or marker in chat.text("question") for chat in chats_of(model))
+    return opener if opener in model.vocab.index else None
 
 
 def _ends_answers_in_plain_text(found: list[Broken]) -> bool:

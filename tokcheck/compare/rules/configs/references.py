@@ -20,10 +20,11 @@ from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.runtime import Model
 
-_PLACEHOLDERS = ("image", "video", "audio")
 # Some processors expand the token that prompts hold into another, and the model looks for that one.
 _EXPANDED = re.compile(r"(?i)patch|context|soft|img")
 _NOT_A_WORD = re.compile(r"[\W_]+")
+_OPENING_WORDS = {"start", "begin", "open"}
+_CLOSING_WORDS = {"end", "close"}
 
 
 def _own_ids(model: Model) -> Iterator[view.NamedIds]:
@@ -52,7 +53,7 @@ def config_id_unknown(model: Model) -> Iterator[Fault]:
         rows = model.embedding_rows
         is_read = found.name in generation and generation[found.name].location == found.location
         raises = is_read and found.name in INDEXING_KEYS and rows is not None and max(outside) >= rows.value
-        is_fatal = raises and model.purpose.may_generate
+        is_fatal = raises and rows is not None and rows.origin != "name" and model.purpose.may_generate
         yield Fault(
             f"{'`generate` will fail' if is_fatal else 'a setting points at no token'}: {quote(found.name)} holds "
             f"{listing(f'id {i}' for i in outside)}, outside the vocabulary's {count(model.vocab, 'token')}",
@@ -72,10 +73,18 @@ def _meant_token(model: Model, stem: str, given: int) -> tuple[int, Claim | None
         token_id = model.vocab.find(claim.value)
         return None if token_id is None else (token_id, claim)
     word = _NOT_A_WORD.sub("", stem)
-    if word in _NOT_A_WORD.sub("", model.text_of(given)).lower():
+    if word in _NOT_A_WORD.sub("", model.text_of(given)).lower() or _is_tag_for(stem, model.text_of(given)):
         return None
     by_word = {_NOT_A_WORD.sub("", model.text_of(i)).lower(): i for i in model.whole_ids}
     return next(((by_word[text], None) for text in (f"{word}pad", word) if text in by_word), None)
+
+
+def _is_tag_for(stem: str, text: str) -> bool:
+    """Whether the token is the key's name as a tag, as `<box>` is for `box_start` and `</box>` for `box_end`."""
+    words = set(stem.lower().split("_"))
+    closes = "/" in text
+    named = words - (_CLOSING_WORDS if closes else _OPENING_WORDS)
+    return named != words and named == set(filter(None, _NOT_A_WORD.split(text.lower())))
 
 
 @rule(Stage.IDS, needs=[needs.FOLDER, needs.READABLE_CONFIG, needs.ROLES])
@@ -90,9 +99,13 @@ def config_id_stale(model: Model) -> Iterator[Fault]:
     for found in view.named_ids(model.artifact):
         if found.stem in ("", "bos", "eos", "pad") or len(found.ids) > 1 or not model.vocab.has(given := found.ids[0]):
             continue
-        is_placeholder = found.stem in _PLACEHOLDERS
+        is_placeholder = found.stem in view.PLACEHOLDERS
         meant = _meant_token(model, found.stem, given)
-        if meant and meant[0] != given and not (is_placeholder and _EXPANDED.search(model.text_of(given))):
+        if meant is None or meant[0] == given or (is_placeholder and _EXPANDED.search(model.text_of(given))):
+            continue
+        # A model's own code gives its keys their meaning, so a likeness of names says nothing against a special token.
+        is_own_choice = meant[1] is None and view.has_own_model(model.artifact) and given in model.whole_ids
+        if is_placeholder or not is_own_choice:
             yield _stale_fault(model, found, *meant)
     yield from _stale_pad(model)
     start = view.generation_settings(model.artifact).get("decoder_start_token_id")
@@ -105,7 +118,7 @@ def config_id_stale(model: Model) -> Iterator[Fault]:
 def _stale_fault(model: Model, found: view.NamedIds, meant: int, claim: Claim | None) -> Fault:
     is_written = any(model.text_of(meant) in text for text in model.template_texts.values())
     is_llava = str(model.artifact.document(names.CONFIG).get("model_type")).startswith("llava")
-    is_fatal = found.stem in _PLACEHOLDERS and bool(claim or is_written or is_llava)
+    is_fatal = found.stem in view.PLACEHOLDERS and bool(claim or is_written or is_llava)
     effect = f"the model will not find the {found.stem} in a prompt" if is_fatal else "the wrong token may be used"
     return Fault(
         f"{effect}: {quote(found.name)} is {model.describe(found.ids[0])}, "
@@ -161,7 +174,7 @@ def config_token_unknown(model: Model) -> Iterator[Fault]:
     named = [claim for key, claim in view.named_tokens(folder).items() if key not in roles]
     added = {claim.value["content"] for claim in claims.added_token_claims(folder)}
     # Only a processor's placeholders must be tokens: it rewrites some other markers before it encodes.
-    placed = [claim for key, claim in view.processor_tokens(folder).items() if key.split("_")[0] in _PLACEHOLDERS]
+    placed = [claim for key, claim in view.processor_tokens(folder).items() if key.split("_")[0] in view.PLACEHOLDERS]
     known = added | {model.text_of(i) for i in model.whole_ids if i < len(vocab)}
     stated = [claim for claim in (*named, *view.listed_tokens(folder).values(), *placed) if claim.value]
     lacking = [claim for claim in stated if claim.value not in known and claim.value not in vocab.index]

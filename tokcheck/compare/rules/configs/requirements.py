@@ -31,7 +31,7 @@ def generates_from_encoder(folder: Artifact) -> bool:
     return bool(is_seq2seq) and _is_class(folder, *_GENERATING)
 
 
-@rule(Stage.IDS, needs=_NEEDS)
+@rule(Stage.IDS, needs=[*_NEEDS, needs.GENERATION])
 def decoder_start_missing(model: Model) -> Iterator[Fault]:
     """An encoder-decoder has neither `decoder_start_token_id` nor `bos_token_id` where `generate` looks.
 

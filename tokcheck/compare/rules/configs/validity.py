@@ -12,7 +12,7 @@ from tokcheck.compare.rules.configs import view
 from tokcheck.knowledge import configs as known
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import POOLING_CONFIG
-from tokcheck.model.display import listing
+from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.model.setting import Location
@@ -20,6 +20,7 @@ from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.folder import pooling_modes
 from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.transformers.classes import default_flags, default_tokens, is_written_out
 
 
 class _Refused(NamedTuple):
@@ -58,6 +59,29 @@ def _tokenizer_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
             yield _Refused(key, "the token's text", effect)
     if (limit := config.get("model_max_length")) is not None and not _is_count(limit, 0):
         yield _Refused("model_max_length", "a positive integer", "`truncation=True` will fail")
+
+
+def _empty_token_faults(model: Model) -> Iterator[Fault]:
+    """A class that builds the post-processor looks BOS and EOS up, and falls back on the unknown token's id."""
+    folder = model.artifact
+    settings = view.tokenizer_settings(folder)
+    stated = (settings[key] for key in ("bos_token", "eos_token", "unk_token") if key in settings)
+    empty = [claim for claim in stated if isinstance(claim.value, str | Mapping) and not claims.token_text(claim.value)]
+    keys = [claim.key for claim in empty]
+    builds_it = {"4": bool(default_flags(folder)), "5": not is_written_out(folder)}
+    versions = [version for version, builds in builds_it.items() if builds]
+    if not versions or "unk_token" not in keys or len(keys) < 2:
+        return
+    usual = {f"{role}_token": text for role, text in default_tokens(folder).items() if text in model.vocab.index}
+    can_repair = usual.keys() >= set(keys)
+    yield Fault(
+        f"the tokenizer does not load in transformers {' or '.join(versions)}, because {listing(keys)} are empty",
+        empty[0].location,
+        "error" if len(versions) == len(builds_it) else "warning",
+        help=f"set them to {listing(quote(usual[key]) for key in keys)}" if can_repair else "write each token's text",
+        subjects=keys,
+        edits=[Edit("key", usual[key], settings[key].location.edit_key, safe=False) for key in keys if can_repair],
+    )
 
 
 def _network_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
@@ -129,7 +153,8 @@ def config_value_refused(model: Model) -> Iterator[Fault]:
 
     Harm: the model or the tokenizer does not load, or fails when it is first used. It is a warning where one major
     version of transformers accepts the value. A model with code of its own is not judged.
-    Example: `"torch_dtype": "bf16"`, `"padding_side": "Left"`, or `layer_types` left whole after layers were pruned.
+    Example: `"torch_dtype": "bf16"`, `"padding_side": "Left"`, the empty special tokens of early LLaMA conversions,
+    or `layer_types` left whole after layers were pruned.
     Fix: write a value that is allowed; the help says which.
     """
     folder = model.artifact
@@ -137,6 +162,7 @@ def config_value_refused(model: Model) -> Iterator[Fault]:
         settings = view.tokenizer_settings(folder)
         for refused in _tokenizer_refusals({key: claim.value for key, claim in settings.items()}):
             yield _fault(refused, settings[refused.key].value, settings[refused.key].location)
+        yield from _empty_token_faults(model)
     yield from _config_faults(folder)
     yield from _pooling_faults(folder)
 

@@ -16,8 +16,11 @@ from tokcheck.runtimes.transformers.classes import chosen_class, default_tokens,
 
 Settings = dict[str, Claim]
 TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens")
+# The stems of the keys whose tokens stand for something that is not text.
+PLACEHOLDERS = ("image", "video", "audio")
 _ID_KEY = re.compile(r"(\w+?)_token_(?:ids?|index)")
 _DEEPEST = 6
+_DECODER_SECTIONS = ("decoder", "generator")
 
 
 def settings_in(folder: Artifact, file: str) -> Settings:
@@ -114,8 +117,8 @@ def generation_settings(folder: Artifact) -> Settings:
         found = settings_in(folder, names.GENERATION_CONFIG)
         return {key: claim for key, claim in found.items() if claim.value is not None}
     sections = [(prefix, section) for _, prefix, section in claims.model_sections(folder)]
-    if isinstance(decoder := folder.document(names.CONFIG).get("decoder"), Mapping):
-        sections.append(("decoder.", decoder))
+    config = folder.document(names.CONFIG)
+    sections += [(f"{key}.", config[key]) for key in _DECODER_SECTIONS if isinstance(config.get(key), Mapping)]
     return {
         key: Claim(section[key], names.CONFIG, prefix + key)
         for prefix, section in reversed(sections)
@@ -144,7 +147,9 @@ class NamedIds(NamedTuple):
 
 def named_ids(folder: Artifact) -> Iterator[NamedIds]:
     """Every key that holds ids of this tokenizer, at any depth."""
-    text_sections = {prefix for _, prefix, _ in claims.model_sections(folder)} | {"decoder."}
+    text_sections = {prefix for _, prefix, _ in claims.model_sections(folder)} | {
+        f"{key}." for key in _DECODER_SECTIONS
+    }
     for file in (names.GENERATION_CONFIG, names.CONFIG, *names.PROCESSOR_CONFIGS):
         yield from _ids_under(folder.document(file), file, "", text_sections)
 

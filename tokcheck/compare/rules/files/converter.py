@@ -20,8 +20,9 @@ from tokcheck.readers import folder as names
 from tokcheck.runtimes.llamacpp.converter.prediction import predict
 from tokcheck.runtimes.llamacpp.converter.settings import weight_stop
 from tokcheck.runtimes.llamacpp.converter.stop import Cause, Stop
+from tokcheck.runtimes.llamacpp.converter.stop_tokens import stops_lost
 from tokcheck.runtimes.llamacpp.converter.vocabulary import SENTENCEPIECE_FILE, Route
-from tokcheck.runtimes.llamacpp.converter.written import pre_written, probe_hash, stops_lost
+from tokcheck.runtimes.llamacpp.converter.written import pre_written, probe_hash
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.classes import tokenizer_class
 
@@ -176,11 +177,12 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
 def converter_drops_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will leave out a stop token.
 
-    Harm: the GGUF runs on past it. The converter reads no list of ids, and llama.cpp knows only common names.
+    Harm: the GGUF runs on past it. For most architectures the converter writes only the EOS, and llama.cpp knows
+    only common names.
     Example: `eos_token_id: [2, 32000]` in generation_config.json, where 32000 ends a fine-tune's turns.
     Fix: make it the tokenizer's `eos_token`, or repair the GGUF afterwards.
     """
-    if predict(model).route not in (None, Route.TEKKEN, Route.OTHER) and (ids := stops_lost(model)):
+    if ids := stops_lost(model):
         yield _warning(
             f"a GGUF's replies may not stop: llama.cpp's converter will drop {count(ids, 'stop token')}: "
             f"{listing(map(model.describe, ids))}",

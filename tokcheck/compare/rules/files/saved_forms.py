@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, rule
+from tokcheck.knowledge.networks import model_kind
 from tokcheck.model.artifact import Artifact, Claim, Format
 from tokcheck.model.display import SAMPLE_COUNT, listing, quote
 from tokcheck.model.edit import Edit
@@ -19,6 +20,7 @@ from tokcheck.readers.claims import SIZE_KEYS, whole_number
 from tokcheck.readers.text import PYTHON_ONLY_JSON, STRAY_WHITE_SPACE
 from tokcheck.readers.vocab_files import MERGES_FILE
 from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.transformers.config import kind_of
 
 _ADVICE = {PYTHON_ONLY_JSON: "remove those values", STRAY_WHITE_SPACE: "end each line with one plain line break"}
 
@@ -165,12 +167,22 @@ def _mistyped_numbers(folder: Artifact) -> Iterator[_Mistyped]:
         for key, value in section.items():
             if file == names.CONFIG and (key in SIZE_KEYS or key in ("bos_token_id", "eos_token_id", "pad_token_id")):
                 right = _integers(value, may_be_list=key == "eos_token_id" or key in SIZE_KEYS)
-                if right is not None and repr(right) != repr(value):
-                    yield _Mistyped(file, prefix + key, right, "transformers 5 refuses the config")
+                if right is not None and repr(right) != repr(value) and (harm := _harm_of_type(folder, section, key)):
+                    yield _Mistyped(file, prefix + key, right, harm)
             elif key in ("bos_token_id", "eos_token_id", "pad_token_id"):
                 right = _integers(value, may_be_list=True)
                 if right is not None and right != value:
                     yield _Mistyped(file, key, right, "`generate` fails on an id that is text", is_fatal=True)
+
+
+def _harm_of_type(folder: Artifact, section: Mapping[str, Any], key: str) -> str | None:
+    """Each config class checks the types of its own fields, and takes any other key as it comes."""
+    kind = model_kind(section.get("model_type")) or kind_of(folder)
+    if kind is None:
+        return "the model's code may fail"
+    if key in kind.integer_keys or "model_type" not in section:
+        return "transformers 5 refuses the config"
+    return None if type(section[key]) is float else "the model's code may fail"
 
 
 def _integers(value: Any, may_be_list: bool) -> int | list[int | None] | None:

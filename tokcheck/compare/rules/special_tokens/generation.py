@@ -25,6 +25,10 @@ _MASKED_WITH_PADDING = (
     "TRL masks padding by position, which is safe. `DataCollatorForLanguageModeling` of transformers masks it by id, "
     "and then the model never learns to stop"
 )
+# An encoder's BOS matters as much as a decoder's. A model of sound or pictures may put any symbol before its input.
+_TEXT_MODEL = needs.each_side(
+    lambda model: model.purpose is not Purpose.OTHER, f"is {Purpose.OTHER.value}", needs.Gap.OTHER_KIND
+)
 
 
 def is_ordinary(model: Model, token_id: int | None) -> bool:
@@ -72,11 +76,12 @@ def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, needs=[needs.role("bos")], reads="keys")
+@rule(Stage.IDS, needs=[_TEXT_MODEL, needs.role("bos")], reads="keys")
 def bos_ordinary(model: Model) -> Iterator[Fault]:
     """The beginning-of-sequence token is ordinary text.
 
     Harm: an error if the runtime or the template puts it before every prompt; else only callers that add it suffer.
+    A file that names no BOS and uses none passes, whatever default the runtime has.
     Example: a Qwen2 fine-tune whose GGUF has no `bos_token_id`, so that llama.cpp takes id 11, a comma.
     Fix: name the vocabulary's own BOS, or its end-of-text token (unsafe).
     """
@@ -84,6 +89,8 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
         return
     bos = model.ids["bos"]
     is_used = model.adds("bos") or any("bos_token" in text for text in model.template_texts.values())
+    if bos.origin == "default" and not is_used:
+        return
     whole = {model.vocab.texts[token_id]: token_id for token_id in model.whole_ids}
     likely = [whole[text] for text in _BOS_NAMES if text in whole][:1]
     effect = "prompts will start with ordinary text" if is_used else "programs that add BOS will add ordinary text"
@@ -104,10 +111,11 @@ def bos_not_added(model: Model) -> Iterator[Fault]:
     """No BOS token is added, although this vocabulary's family is trained with one.
 
     Harm: raw completion and perplexity are much worse. Chat suffers too, unless the template writes the BOS.
+    A model that says it has no BOS only borrows the vocabulary, and passes.
     Example: the first Llama 3.1 upload, whose post-processor lacked the step.
     Fix: add it (unsafe: a model trained anew on the same vocabulary may want none).
     """
-    if model.add_bos is None or model.add_bos.value:
+    if model.add_bos is None or model.add_bos.value or _has_no_bos(model):
         return
     family, bos = family_of(model.vocab, model.artifact.logged), model.id_of("bos")
     if family and family.adds_bos:
@@ -120,6 +128,16 @@ def bos_not_added(model: Model) -> Iterator[Fault]:
             edits=[] if bos is None else [Edit("add_bos", True, model.text_of(bos), safe=False)],
             is_guess=True,
         )
+
+
+def _has_no_bos(model: Model) -> bool:
+    """A folder says so with `"bos_token": null`. A GGUF says so by turning the flag off and naming no token."""
+    bos = model.ids.get("bos")
+    if bos is None or model.add_bos is None:
+        return False
+    if bos.origin == "default":
+        return model.add_bos.origin == "declared" and is_ordinary(model, bos.value)
+    return bos.value is None
 
 
 @rule(Stage.IDS, needs=[needs.CONTINUATION, needs.flag("eos")], reads="keys")

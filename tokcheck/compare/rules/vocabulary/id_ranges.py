@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.compare.rules.configs import view
 from tokcheck.knowledge.configs import config_facts
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
 from tokcheck.model.artifact import Format
@@ -17,8 +19,10 @@ from tokcheck.model.report import Severity
 from tokcheck.model.setting import Role, Setting
 from tokcheck.readers import claims
 from tokcheck.runtimes.network.names import EMBEDDING
+from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.config import declared_size
+from tokcheck.runtimes.transformers.embedding import configured_rows, size_at
 
 # How "no such token" is written where a number is required.
 _NO_TOKEN = (-1, 0xFFFFFFFF)
@@ -29,7 +33,8 @@ def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
     """The number of tokens does not fit the rows of the embedding.
 
     Harm: llama.cpp refuses a GGUF unless the two are equal. A folder may have spare rows, but a token without one
-    crashes the model, and stops the converter or is dropped by it.
+    crashes the model, and stops the converter or is dropped by it. Without weights, the rows are those that the
+    model's class builds. For a class that tokcheck does not know they are a guess, and the finding is a warning.
     Example: a trainer added a pad token and left the embedding as it was: 128,257 tokens for 128,256 rows.
     Fix: resize the embedding, or remove the tokens. Padding or cutting a GGUF's table is safe only for filler.
     """
@@ -39,9 +44,11 @@ def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
         raise UncheckedError(model.lacks_tensors)
     is_exact = model.traits.fills_every_row
     if (rows := model.embedding_rows) is None:
-        raise UncheckedError(
-            f"the file has no {EMBEDDING}" if is_exact else "the folder has neither weights nor a vocab_size"
-        )
+        if is_exact:
+            raise UncheckedError(f"the file has no {EMBEDDING}")
+        if declared_size(model.artifact):
+            return  # the class has no embedding, as in a model that only labels sound
+        raise UncheckedError("the folder has neither weights nor a vocab_size")
     yield from _not_one_token_a_row(model, rows) if is_exact else _too_few_rows(model, rows)
 
 
@@ -80,24 +87,50 @@ def _is_token_used(model: Model, token_id: int) -> bool:
 
 
 def _too_few_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
-    declared = declared_size(model.artifact)
-    # The embedding of a multimodal model may have rows for image tokens that its text config does not count.
-    key = declared.location.key if declared else ""
-    is_nested = "." in key
+    configured = configured_rows(model.artifact)
     if not DROPPED_BY_DESIGN.issuperset(model.vocab.texts[rows.value :]):
         advice = "resize the embedding and vocab_size, or remove the tokens"
-        yield _rows_fault(model, rows, "warning" if is_nested and rows == declared else "error", advice, [])
-    elif declared and declared.value != rows.value and not is_nested:
-        message = (
-            f"the model will not load: {key} is {declared.value:,}, and the embedding has {count(rows.value, 'row')}"
-        )
-        edits = [Edit("key", rows.value, declared.location.edit_key)]
-        yield Fault(message, declared.location, help=f"set {key} to {rows.value}", subjects=["rows"], edits=edits)
+        doubt = _doubt_about_crash(model, rows)
+        fault = _rows_fault(model, rows, "warning" if doubt else "error", advice, [])
+        yield replace(fault, notes=[*fault.notes, doubt]) if doubt else fault
+    elif configured and configured.value != rows.value:
+        yield from _config_against_tensor(model, configured, rows)
+
+
+def _doubt_about_crash(model: Model, rows: Setting[int]) -> str | None:
+    if rows.origin == "name":
+        return f"tokcheck does not know this model's class, and took {rows.location.key} for the number of rows"
+    placeholders = {i for found in view.named_ids(model.artifact) if found.stem in view.PLACEHOLDERS for i in found.ids}
+    if placeholders.issuperset(range(rows.value, len(model.vocab))):
+        return "it is harmless if the model replaces these placeholders before it looks them up"
+    return None
+
+
+def _config_against_tensor(model: Model, configured: Setting[int], rows: Setting[int]) -> Iterator[Fault]:
+    key, is_sure = configured.location.key, configured.origin != "name"
+    # A nested size may leave out the rows of image tokens.
+    if "." in key and not is_sure:
+        return
+    stated = size_at(model.artifact, key)
+    assert stated is not None
+    right = stated.value + rows.value - configured.value
+    effect = "the model will not load" if is_sure else "the model may not load"
+    yield Fault(
+        f"{effect}: {key} is {stated.value:,}, and the embedding has {count(rows.value, 'row')}",
+        configured.location,
+        "error" if is_sure else "warning",
+        help=f"set {key} to {right}" if is_sure else f"set {key} to {right}, unless the model's code adds rows to it",
+        subjects=["rows"],
+        edits=[Edit("key", right, configured.location.edit_key, safe=is_sure)],
+    )
 
 
 def _is_role_used(model: Model, role: str) -> bool:
-    is_stop = role in ("eos", "eot", "eom") and model.pipeline.algorithm != "wordpiece"
-    return is_stop or (role == "bos" and model.adds("bos"))
+    if role in ("eos", "eot", "eom") and model.purpose.may_generate:
+        return True
+    if role == "eos":
+        return model.adds("eos") and model.pipeline.algorithm != "wordpiece"
+    return role == "bos" and model.adds("bos")
 
 
 @rule(Stage.IDS, needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG], reads="keys")
@@ -137,7 +170,7 @@ def _agree_on(role: Role, model: Model, other: Model) -> bool:
 def _pad_beyond_embedding(model: Model) -> Iterator[Fault]:
     """Most networks hand the config's pad id to their embedding, which refuses one that has no row."""
     folder = model.artifact
-    pad, size = claims.config_claim(folder, "pad_token_id"), declared_size(folder)
+    pad, size = claims.config_claim(folder, "pad_token_id"), configured_rows(folder)
     kind = claims.config_claim(folder, "model_type")
     if not (pad and size and kind) or type(pad.value) is not int or -size.value <= pad.value < size.value:
         return
@@ -157,11 +190,14 @@ def _config_ids(model: Model) -> Iterator[Fault]:
     yield from _pad_beyond_embedding(model)
     if model.traits.leaves_specials_to_code:
         return  # the model's own code adds the special tokens
+    if model.purpose is Purpose.OTHER:
+        return  # its ids may be those of sounds or pictures
     for role in claims.NAMED_ROLES:
         found = [] if role == "pad" and any(_pad_beyond_embedding(model)) else claims.id_claims(model.artifact, role)
         for claim in found:
             if outside := [i for i in claim.value if not model.vocab.has(i) and i not in _NO_TOKEN]:
-                never_stops = role == "eos" and claim is found[0] and len(outside) == len(claim.value)
+                is_every_stop = role == "eos" and claim is found[0] and len(outside) == len(claim.value)
+                never_stops = is_every_stop and model.purpose.may_generate
                 effect = "replies will never stop" if never_stops else f"the {role} token cannot be used"
                 ids = listing(f"id {i}" for i in outside)
                 message = f"{effect}: {role} is set to {ids}, outside the vocabulary's {count(size, 'token')}"

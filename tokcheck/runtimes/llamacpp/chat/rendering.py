@@ -16,7 +16,7 @@ from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Rendered
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
 
 SERVER = f"llama-server {REVISION}"
-_CHATML = (
+FALLBACK_TEMPLATE = (
     "{% for message in messages %}{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
     "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
@@ -30,7 +30,7 @@ _REMEMBERED = 128
 def main_source(templates: Mapping[str, str]) -> str:
     """The template that serves requests without tools."""
     source = templates.get(DEFAULT_TEMPLATE, "")
-    return templates.get("tool_use", _CHATML) if source in ("", "chatml") else source
+    return templates.get("tool_use", FALLBACK_TEMPLATE) if source in ("", "chatml") else source
 
 
 def render_as_server(
@@ -46,7 +46,7 @@ def render_as_server(
         # llama.cpp reads a template as a C string.
         known[key] = _render_in_child(source.partition("\0")[0], main.partition("\0")[0], ends, conversations)
     caveats = {
-        it.name: (_FALLBACK,) * (source is _CHATML) + (_FINISHED,) * (it.messages[-1]["role"] == "assistant")
+        it.name: (_FALLBACK,) * (source is FALLBACK_TEMPLATE) + (_FINISHED,) * (it.messages[-1]["role"] == "assistant")
         for it in conversations
     }
     return replace(known[key], caveats=caveats)

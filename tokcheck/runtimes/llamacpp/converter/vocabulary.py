@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import count, listing, quote
@@ -39,6 +39,15 @@ class Route(Enum):
     OTHER = "a form of the architecture's own"
 
 
+class StopTokenStep(NamedTuple):
+    """An architecture's own choice of a stop token."""
+
+    role: str
+    replaces: bool  # whether it wins over the token that the folder's files gave this role
+    source: str
+    argument: str
+
+
 class _StoppedError(Exception):
     """`raised` is the converter's exception, which decides whether it falls back on another route."""
 
@@ -51,8 +60,10 @@ class _UnknownError(Exception):
 
 
 class VocabularyRun:
-    def __init__(self, model: Model, settings: Settings, steps: Sequence[Any]) -> None:
+    def __init__(self, model: Model, settings: Settings, steps: Sequence[Any], knows_every_pre: bool = False) -> None:
         self.route: Route | None = None
+        self.stop_token_steps: list[StopTokenStep] = []
+        self._knows_every_pre = knows_every_pre
         self.stop: Stop | None = None
         self.doubt: str | None = None  # why the converter may stop although `stop` is None
         self._model, self._folder, self._settings = model, model.artifact, settings
@@ -94,6 +105,7 @@ class VocabularyRun:
             "setting": value in stated,
             "type": stated.get("model_type") == value,
             "size": self._size is None or str(self._size) == value,
+            "stated_size": str(self._size) == value,
             "algorithm": self._model.pipeline.algorithm == value,
         }
         return answers[kind]
@@ -231,7 +243,7 @@ class VocabularyRun:
 
     def _step_pre(self) -> None:
         self.route = Route.BYTE_LEVEL
-        if self._runs_own_code:
+        if self._runs_own_code or self._knows_every_pre:
             return
         if self._model.encode_error or not self._model.traits.stores_pipeline:
             self.doubt = "the converter hashes the ids of a tokenizer that tokcheck cannot build from these files"
@@ -248,3 +260,6 @@ class VocabularyRun:
         if not self._runs_own_code and all(self._model.text_of(i) != text for i in self._model.whole_ids):
             reason = f"for this architecture it needs the added token {quote(text)}, which the tokenizer lacks"
             raise _StoppedError(Stop("token", reason, self._model.locate("kinds"), "restore the base model's token"))
+
+    def _step_stop_token(self, role: str, replaces: bool, source: str, argument: str) -> None:
+        self.stop_token_steps.append(StopTokenStep(role, replaces, source, argument))

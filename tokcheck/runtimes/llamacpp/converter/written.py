@@ -1,15 +1,12 @@
-"""The `pre` name and the stop token that the converter writes."""
+"""The `pre` name that the converter writes."""
 
 from __future__ import annotations
 
 import hashlib
 
 from tokcheck.knowledge import converter as facts
-from tokcheck.knowledge import llamacpp
 from tokcheck.knowledge.converter_hashes import HASH_DIGITS, PRE_BY_HASH
 from tokcheck.model.setting import Setting
-from tokcheck.readers import claims
-from tokcheck.readers import folder as names
 from tokcheck.runtimes.runtime import Model
 
 
@@ -30,22 +27,3 @@ def _in_version_4(flag: Setting[bool] | None) -> bool | None:
 
 def pre_written(model: Model) -> str | None:
     return PRE_BY_HASH.get(probe_hash(model)[:HASH_DIGITS])
-
-
-def stops_lost(model: Model) -> list[int]:
-    """The stop tokens that conversion loses. It writes one EOS, and llama.cpp finds others only by their names."""
-    by_role = (text for role in llamacpp.STOP_ROLES for text in llamacpp.ROLE_NAMES.get(role, ()))
-    known = {*llamacpp.STOP_NAMES, *by_role}
-    kept = _eos_written(model)
-    return [i for i in model.stops or () if i != kept and model.vocab.has(i) and model.text_of(i) not in known]
-
-
-def _eos_written(model: Model) -> int | None:
-    folder = model.artifact
-    text = claims.token_text(folder.document(names.TOKENIZER_CONFIG).get("eos_token"))
-    if folder.main_file == "tokenizer.json":
-        for token_id in model.vocab.matching:
-            if model.text_of(token_id) == text:
-                return token_id
-    claim = claims.config_claim(folder, "eos_token_id")
-    return claim.value if claim and type(claim.value) is int else None
