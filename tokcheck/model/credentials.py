@@ -12,6 +12,7 @@ import re
 _LEAD = re.compile(r"(?i)\s*(?:[a-z][a-z0-9+.-]+:/+|//|ollama:)?")
 _DRIVE = re.compile(r"(?i)[a-z]:[\\/]")
 _HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\]):\d+(?:[/?#]|$)")
+_USER_AND_COLON = re.compile(r"[^/:]*:(?!:)")
 _ADDRESS_IN_TEXT = re.compile(r"(?i)\b[a-z][a-z0-9+.-]{1,15}://[^\s`'\"]+")
 
 
@@ -45,8 +46,7 @@ def _is_login(before: str, after: str, has_scheme: bool) -> bool:
     """Whether the text before an `@` is a login. In `org/repo@revision` and `model@v2.gguf` it is not."""
     if not before:
         return False
-    has_password = ":" in before.partition("/")[0]
-    if has_password or _HOST_AND_PORT.match(after):
+    if _USER_AND_COLON.match(before) or _HOST_AND_PORT.match(after):
         return True
     return has_scheme and "/" not in before
 

@@ -24,9 +24,10 @@ _POOLINGS = ("mean", "cls", "lasttoken", "max")
 
 @contextmanager
 def _as_run_error(model: Model, *kinds: type[Exception]) -> Iterator[None]:
+    caught = (WorkerError, *kinds)
     try:
         yield
-    except (WorkerError, *kinds) as error:
+    except caught as error:
         raise RunError(model.path, f"it cannot be run: {error}") from None
 
 

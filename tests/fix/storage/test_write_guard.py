@@ -187,7 +187,7 @@ def test_a_file_that_is_saved_meanwhile_is_kept(cli, home, monkeypatch, command,
         "export": (exporting, "nearest"),
         "map": (mapping, "map_models"),
     }
-    meanwhile(monkeypatch, *(steps[command.split()[0]] if moment == "working" else (disk, "write_at")), save)
+    meanwhile(monkeypatch, *(steps[command.split()[0]] if moment == "working" else (disk, "require_space")), save)
     assert cli(*command.split(), "-o", "out").status == 2
     assert snapshot(home) == expected
 

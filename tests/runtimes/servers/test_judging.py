@@ -154,7 +154,8 @@ def test_the_other_commands_take_an_address(serve, cli, kind, name):
 
 
 def test_an_embedder_needs_its_eos_and_no_chat_format(serve):
-    server = LlamaServer(FIXTURES / "unigram.gguf", template="{% for m in messages %}<|im_start|>{% endfor %}")
+    server = LlamaServer(FIXTURES / "unigram.gguf", template="<|im_start|>{{ messages[0].content }}<|im_end|>")
+    server.on_apply_template = lambda body: {"prompt": server.template}
     # As llama-server b9222 answers under --embeddings.
     server.on_completion = lambda _: (500, {"error": {"message": "the current context does not logits computation"}})
     assert problems(tokcheck.check(serve(server).url)) == []

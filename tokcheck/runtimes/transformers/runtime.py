@@ -265,9 +265,24 @@ def _stops(model: Model) -> dict[int, Setting[int]] | None:
 
 
 def _templates(folder: Artifact) -> dict[str, Setting[str]] | None:
-    """In the order of a processor and of llama.cpp's converter. A tokenizer alone never reads chat_template.json."""
+    """Template files hide the inline templates. Of those, a processor and the converter prefer chat_template.json."""
     found = claims.template_claims(folder)
-    for wanted in (lambda file: file.endswith(".jinja"), names.TEMPLATE_JSON.__eq__, names.TOKENIZER_CONFIG.__eq__):
+    inline = [names.TOKENIZER_CONFIG, names.TEMPLATE_JSON]
+    if _has_processor(folder):
+        inline.reverse()
+    for wanted in (lambda file: file.endswith(".jinja"), inline[0].__eq__, inline[1].__eq__):
         if chosen := {name: Setting(claim.value, claim.location) for name, claim in found if wanted(claim.file)}:
             return chosen
     return {} if names.TOKENIZER_CONFIG in folder.documents else None
+
+
+def _has_processor(folder: Artifact) -> bool:
+    """A folder of the tokenizer's files alone may show its processor only by a template that takes pictures."""
+    if any(file in folder.documents for file in names.PROCESSOR_CONFIGS):
+        return True
+    if "processor_class" in folder.document(names.TOKENIZER_CONFIG):
+        return True
+    if not folder.document(names.CONFIG).keys().isdisjoint(("vision_config", "audio_config")):
+        return True
+    template = str(folder.document(names.TEMPLATE_JSON).get("chat_template"))
+    return "image" in template or "audio" in template

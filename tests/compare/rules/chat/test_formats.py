@@ -27,6 +27,7 @@ def format_of(opener, ender):
 
 def test_the_processors_template_is_the_reference(tmp_path):
     source = folder(tmp_path, TEXT_ONLY)
+    (source / "preprocessor_config.json").write_text("{}")
     (source / "chat_template.json").write_text(json.dumps({"chat_template": WITH_PICTURES}))
     report = tokcheck.fix(gguf(tmp_path, WITH_PICTURES), reference=source)
     assert (report.ok, report.edits) == (True, ())

@@ -74,13 +74,13 @@ def template_copies_disagree(model: Model) -> Iterator[Fault]:
 
     Harm: transformers takes the .jinja file, older servers tokenizer_config.json, and processors chat_template.json.
     Example: a corrected chat_template.jinja beside the old inline template.
-    Fix: write the one that a processor and the converter use to every place (unsafe), unless another copy is of
-    another chat format.
+    Fix: write the one that transformers uses to every place (unsafe), unless another copy is of another chat format.
     """
     for name, copies in _templates_by_name(model).items():
         # Jinja drops one final line break.
         if len({claim.value.removesuffix("\n") for claim in copies}) > 1:
-            used = min(copies, key=lambda claim: claim.file == names.TOKENIZER_CONFIG)
+            in_use = (model.templates or {}).get(name)
+            used = next((claim for claim in copies if in_use and claim.location == in_use.location), copies[0])
             yield Fault(
                 f"prompts will depend on the program: the {quote(name)} template differs between "
                 f"{' and '.join(claim.file for claim in copies)}",
