@@ -45,7 +45,7 @@ def test_llama_cpp(base):
 def test_transformers(tmp_path, base, clean_up):
     edits = {"tokenizer_config.json": lambda config: config.update(clean_up_tokenization_spaces=clean_up)}
     models = assert_decodes_as("transformers", copy_folder(FIXTURES / base, tmp_path, edits))
-    ours, real = (model.runtime.pair_encoder(model).encode_pairs([(PLAIN, "a"), (PLAIN, None)]) for model in models)
+    ours, real = (model.tokenizer.pair_encoder().encode_pairs([(PLAIN, "a"), (PLAIN, None)]) for model in models)
     assert ours == real
 
 

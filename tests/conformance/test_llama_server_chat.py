@@ -122,7 +122,7 @@ def test_portable_spellings_run_alike_in_both_engines(driver):
 def test_chatml_for_a_gguf_without_a_template(driver, tmp_path):
     path = rewrite_gguf(GGUF, tmp_path / "m.gguf", {"tokenizer.chat_template": None})
     model, conversations = open_model(path), [CONVERSATIONS[name] for name in ("system-turns", "parts", "tool-call")]
-    ours = model.runtime.render_conversations(model, "default", ENDS, conversations)
+    ours = model.chat.render_conversations("default", ENDS, conversations)
     assert [ours.texts] == real_prompts(driver, path, [""], conversations)
 
 

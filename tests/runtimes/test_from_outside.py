@@ -19,7 +19,7 @@ from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes import registry
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.results import Rendered
-from tokcheck.runtimes.runtime import Model, Pipeline, Runtime
+from tokcheck.runtimes.runtime import ChatFacet, Model, Pipeline, Runtime, TokenizerFacet
 from tokcheck.runtimes.traits import Traits
 
 MARKERS = {"<|turn|>": 256, "<|end_of_turn|>": 257, "<|done|>": 258}
@@ -57,11 +57,32 @@ DEPLOYMENTS = {
 }
 
 
+class PigeonTokenizer(TokenizerFacet):
+    def encoder(self):
+        return self.model.artifact.content
+
+    def decoder(self):
+        return self.model.artifact.content
+
+
+class PigeonChat(ChatFacet):
+    def render(self, name, variables):
+        turn = self.model.template_texts[name]
+        prompt = turn.partition("{content}")[0].format(role="assistant")
+        texts = {}
+        for key, chat in CONVERSATIONS.items():
+            texts[key] = "".join(turn.format(**{"content": "", **said}) for said in chat.messages)
+            if chat.add_generation_prompt:
+                texts[key] += prompt
+        return Rendered(texts)
+
+
 class Pigeon(Runtime):
     """Like a server, it has no file."""
 
     library = "pigeon"
     traits = Traits(is_opaque=True)
+    tokenizer, chat = PigeonTokenizer, PigeonChat
 
     @classmethod
     def open(cls, name):
@@ -85,23 +106,6 @@ class Pigeon(Runtime):
             templates={"default": Setting(artifact.content.turn, Location("/format"))},
         )
 
-    def decoder(self, model):
-        return model.artifact.content
-
-    def encoder(self, model):
-        return model.artifact.content
-
-    def render(self, model, name, variables):
-        turn = model.template_texts[name]
-        prompt = turn.partition("{content}")[0].format(role="assistant")
-        return Rendered(
-            {
-                key: "".join(turn.format(**{"content": "", **said}) for said in chat.messages)
-                + prompt * chat.add_generation_prompt
-                for key, chat in CONVERSATIONS.items()
-            }
-        )
-
 
 @pytest.fixture(autouse=True)
 def pigeon(monkeypatch):
@@ -116,7 +120,7 @@ def test_a_healthy_model_passes_and_is_not_called_identical_unseen():
 
 
 def test_a_runtime_that_cannot_decode_is_skipped(monkeypatch):
-    monkeypatch.delattr(Pigeon, "decoder")
+    monkeypatch.delattr(PigeonTokenizer, "decoder")
     report = tokcheck.compare("pigeon://source", "pigeon://copy")
     assert (problems(report), {skip.reason for skip in report.skipped}) == ([], {"pigeon cannot decode"})
 
@@ -143,7 +147,7 @@ def test_the_chat_rules_see_the_runtimes_own_rendering():
 def costly_rule():
     catalog.all_rules()
 
-    @rule(Stage.WEIGHTS, on_request="fly")
+    @rule(Stage.WEIGHTS, reads=["ids"], effect="computes", on_request="run")
     def flies_badly(model):
         """Takes hours."""
         yield Fault("it does not fly", "wings")
@@ -156,6 +160,6 @@ def costly_rule():
 
 def test_a_costly_rule_runs_only_on_request(costly_rule):
     model = open_model("pigeon://source")
-    unasked, asked = (run_rules(None, model, Run(requested=frozenset(names))).ledger for names in ([], ["fly"]))
+    unasked, asked = (run_rules(None, model, Run(runs_models=runs)).ledger for runs in (False, True))
     errors = [[entry.rule.name for entry in ledger.entries if entry.severity == "error"] for ledger in (unasked, asked)]
     assert (errors, unasked.skipped) == ([[], ["flies-badly"]], [])

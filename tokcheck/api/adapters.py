@@ -22,7 +22,7 @@ _BASE_KEY = "base_model_name_or_path"
 
 def can_be_base(model: Model) -> bool:
     """A lone tokenizer, a server or another adapter is a reference like any other, and no base."""
-    return _is_whole_model(model.artifact) and model.config is not None and not model.partial
+    return _is_whole_model(model.artifact) and model.config is not None and model.shows("ids")
 
 
 def _is_whole_model(artifact: Artifact) -> bool:

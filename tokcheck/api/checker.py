@@ -39,7 +39,7 @@ class Checker:
         # Each distinct tokenizer so far, with what was found about its first file.
         self._tokenizers: list[tuple[Any, Outcome]] = []
         if reference is not None:
-            reference.runtime.start_loading(reference)
+            reference.tokenizer.start_loading()
 
     def report(self, model: Model, more_probes: Sequence[str] = ()) -> Report:
         if reason := reason_to_skip(model.artifact):
@@ -104,7 +104,7 @@ class Checker:
     ) -> Outcome:
         if self._last is None or self._last[0] is not model:
             # Start the encoder's and the renderer's processes now, so that they load while the first rules run.
-            model.runtime.start_loading(model)
+            model.tokenizer.start_loading()
             if renderable(model):
                 start_renderer()
             inputs = tokenizer_inputs(model)

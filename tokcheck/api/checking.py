@@ -56,7 +56,7 @@ def compare(
     options = Run(
         engines=engine_names(engine),
         is_ancestor=base,
-        requested=frozenset(["run"] if run or run_long else []),
+        runs_models=bool(run or run_long),
         every_layer=scan_weights,
         every_value=scan_weights,
         model=model,
@@ -110,7 +110,6 @@ def check(
     training = training_data(data, data_field, max_length, jobs)
     run = Run(
         data=training,
-        requested=frozenset(["data"] if training else []),
         engines=engine_names(engine),
         every_layer=scan_weights,
         every_value=scan_weights,

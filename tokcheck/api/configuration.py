@@ -96,7 +96,7 @@ def _tool_table(document: dict[str, Any]) -> Any:
 def _configuration(value: Any, folder: str) -> Configuration:
     table = _typed(value, dict, "tool.tokcheck", "a table")
     _refuse_unknown(table, ("select", "ignore", "require", "severity", "fail-on"), "")
-    severities = _typed(table.get("severity", {}), dict, "severity", 'a table such as {pre-unusual = "error"}')
+    severities = _typed(table.get("severity", {}), dict, "severity", 'a table such as {RULE = "error"}')
     return Configuration(
         folder,
         select=frozenset(_rule(name, "select") for name in _items(table, "select")),

@@ -66,7 +66,7 @@ def export(source: object, to: Target, output: str | os.PathLike[str], *, inexac
 
 
 def _unseen(model: Model) -> list[Difference]:
-    return [Difference(f"the source {model.incomplete}")] if model.incomplete else []
+    return [] if model.shows("all tokens") else [Difference(model.hidden["all tokens"].of("the source"))]
 
 
 def _pair(model: Model, attempt: Attempt, path: str) -> Pair:
@@ -74,7 +74,7 @@ def _pair(model: Model, attempt: Attempt, path: str) -> Pair:
         reference=model.path,
         candidate=path,
         runtimes=(model.runtime.name, attempt.model.runtime.name),
-        verdict="different" if attempt.differences else "unknown" if model.incomplete else "equivalent",
+        verdict="different" if attempt.differences else "equivalent" if model.shows("all tokens") else "unknown",
         probes=attempt.probes,
         counterexample=next(filter(None, (difference.example for difference in attempt.differences)), None),
     )

@@ -10,8 +10,9 @@ from typing import TypeVar, get_args
 from tokcheck.api.baseline import Baseline, read_baseline
 from tokcheck.api.configuration import Configuration, read_configuration
 from tokcheck.compare.catalog import rule_named
-from tokcheck.compare.needs import Gap, Unmet
+from tokcheck.compare.needs import Unmet
 from tokcheck.model.errors import UsageError
+from tokcheck.model.parts import Gap
 from tokcheck.model.report import SEVERITY_RANK, WHOLE_FILE, Failure, Finding, Hidden, Report, Severity, Skip
 
 RuleNames = str | Iterable[str]

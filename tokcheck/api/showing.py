@@ -21,7 +21,7 @@ from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.readers.chat_request import read_chat_request
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.runtime import Model, conversations_for
-from tokcheck.runtimes.servers.runtime import HIDDEN_TEMPLATE, has_table, server_of
+from tokcheck.runtimes.servers.runtime import server_of
 from tokcheck.sources.local import FileBlob
 
 _SHOWN_BY_DEFAULT = ("system-turns", "turns", "question")
@@ -59,11 +59,14 @@ def overview(model: Model) -> dict[str, Any]:
 
 def _told_by_server(model: Model) -> dict[str, Any]:
     """Replaces the facts that were filled in for the rules. None stands for what the server does not tell."""
-    server = server_of(model)
-    hidden: dict[str, Any] = {"templates": None} if HIDDEN_TEMPLATE in model.template_texts.values() else {}
-    if server is None or server.table != "whole":
-        hidden |= {"types": {}, "space_prefix": None, "ignore_merges": None}
-    return hidden if has_table(model) else hidden | {"algorithm": None, "family": None, "tokens": None}
+    untold: dict[str, Any] = {}
+    if not model.shows("template text"):
+        untold["templates"] = None
+    if not model.shows("types"):
+        untold |= {"types": {}, "space_prefix": None, "ignore_merges": None}
+    if not model.shows("tokens"):
+        untold |= {"algorithm": None, "family": None, "tokens": None}
+    return untold
 
 
 def _stated_by_log(model: Model, logged: Logged) -> dict[str, Any]:
@@ -124,7 +127,7 @@ def _refuse_log(model: Model) -> None:
 def template(model: Model, name: str = "") -> dict[str, Any]:
     """The text of the template with that name, or of the one for ordinary chat."""
     _refuse_log(model)
-    texts = {key: text for key, text in model.template_texts.items() if text != HIDDEN_TEMPLATE}
+    texts = model.template_texts if model.shows("template text") else {}
     name = name or model.main_template or next(iter(texts), "")
     if name not in texts:
         others = f" named {quote(name)}; it has {listing(map(quote, texts), 8)}" if texts else ""
@@ -135,7 +138,7 @@ def template(model: Model, name: str = "") -> dict[str, Any]:
 def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
     """The tokens that a text or an id names, each with its leading-space variants."""
     _refuse_log(model)
-    if not has_table(model):
+    if not model.shows("tokens"):
         raise UsageError(f"{model.path}: this server does not list its tokens; `encode` and `decode` ask it about one")
     vocab = model.vocab
     named = [int(query)] if query.isascii() and query.isdecimal() and len(query) < 12 else []
@@ -167,29 +170,28 @@ def chat(model: Model, conversation: str = "") -> dict[str, Any]:
     from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, prompt_ids
 
     _refuse_log(model)
-    runtime = model.runtime
     wanted = [_conversation(conversation)] if conversation else [CONVERSATIONS[key] for key in _SHOWN_BY_DEFAULT]
-    name = runtime.template_for(model, wanted[0])
+    name = model.chat.template_for(wanted[0])
     if name is None:
         raise UsageError(f"{model.path} has no chat template")
     tried = {it.name: it for it in wanted}
     if wanted[0].name in CONVERSATIONS:  # the last two show whether the template must be given tools
         tried = {it.name: it for it in conversations_for(name) if it.name in (*tried, "question", "tools")}
     timed = [it._replace(now=datetime.now()) for it in tried.values()]
-    rendered = runtime.render_conversations(model, name, runtime.template_variables(model), timed)
+    rendered = model.chat.render_conversations(name, model.chat.template_variables(), timed)
     shown = next((it for it in wanted if it.name in rendered.texts), wanted[-1])
     if failure := rendered.fatal or rendered.failures.get(shown.name):
         cause = escape(failure.message)
-        raise UsageError(f"in {runtime.renderer_name}, the chat template fails on {shown.title}: {cause}")
+        raise UsageError(f"in {model.chat.renderer_name}, the chat template fails on {shown.title}: {cause}")
     if shown.name not in rendered.texts:
         reason = escape(rendered.unknown.get(shown.name, "it does not say"))
-        raise UnsupportedError(f"what {runtime.renderer_name} makes of {shown.title} is not known: {reason}")
+        raise UnsupportedError(f"what {model.chat.renderer_name} makes of {shown.title} is not known: {reason}")
     text = rendered.texts[shown.name]
     ids = prompt_ids(model, text, LONGEST_PROMPT + 2 * len(repr(shown)))
     return {
         "path": model.path,
-        "runtime": runtime.name,
-        "renderer": runtime.renderer_name,
+        "runtime": model.runtime.name,
+        "renderer": model.chat.renderer_name,
         "template": name,
         "conversation": shown.name,
         "notes": list(rendered.caveats.get(shown.name, ())),

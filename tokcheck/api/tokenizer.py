@@ -14,7 +14,7 @@ from tokcheck.model.limits import MAX_TOKENS
 from tokcheck.model.run import Run
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.servers.runtime import HIDDEN_TEMPLATE, has_table, renew_budget
+from tokcheck.runtimes.servers.runtime import renew_budget
 
 
 class Tokenizer:
@@ -44,7 +44,7 @@ class Tokenizer:
     @property
     def tokens(self) -> Sequence[str]:
         """Each token's text as stored, by id. It is empty for a server that does not list its tokens."""
-        return self._model.vocab.texts if has_table(self._model) else ()
+        return self._model.vocab.texts if self._model.shows("tokens") or not self._model.shows("ids") else ()
 
     @property
     def special_ids(self) -> dict[str, int]:
@@ -67,7 +67,7 @@ class Tokenizer:
     def chat_templates(self) -> dict[str, str] | None:
         """The chat templates by name. The usual one is called `default`."""
         templates = self._model.templates
-        if templates is None or HIDDEN_TEMPLATE in self._model.template_texts.values():
+        if templates is None or (self._model.shows("prompts") and not self._model.shows("template text")):
             return None
         return {name: found.value for name, found in templates.items()}
 
@@ -89,11 +89,11 @@ class Tokenizer:
 
 
 def decode_or_raise(model: Model, ids: Sequence[int], skip_special: bool, streamed: bool = False) -> str:
-    if model.partial and "tokens" not in model.partial.shows:
-        raise UnsupportedError(f"{model.path}: cannot decode: {model.partial.reason}")
+    if not model.shows("ids"):
+        raise UnsupportedError(f"{model.path}: cannot decode: {model.hidden['ids'].reason}")
     renew_budget(model.artifact)
     for token_id in ids:
-        if not has_table(model):
+        if not model.shows("tokens"):
             if not 0 <= token_id < MAX_TOKENS:
                 raise UsageError(f"{model.path}: there is no token {token_id}")
         elif not model.vocab.has(token_id) and token_id not in model.side_tokens:

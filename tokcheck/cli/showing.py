@@ -156,8 +156,14 @@ def run_rules(arguments: argparse.Namespace) -> int:
     rules = [rule_named(arguments.name)] if arguments.name else all_rules()
     if arguments.format == "json":
         described = [
-            {"name": r.name, "stage": r.stage.name.lower(), "needs_reference": r.paired, "description": r.description}
-            for r in rules
+            {
+                "name": rule.name,
+                "stage": rule.stage.name.lower(),
+                "needs_reference": rule.paired,
+                "fix": rule.fix,
+                "description": rule.description,
+            }
+            for rule in rules
         ]
         print_json({"schema": SCHEMA, "rules": described})
     elif arguments.format == "markdown":

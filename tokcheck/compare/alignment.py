@@ -191,7 +191,7 @@ class Alignment:
 
 def _may_be_unseen(model: Model, other: Model, i: int) -> bool:
     """A tokenizer's own class can add tokens, and rename the control tokens of its tokenizer.model."""
-    if not model.incomplete or not other.vocab.has(i):
+    if model.shows("all tokens") or not other.vocab.has(i):
         return False
     vocab = model.vocab
     if not vocab.has(i) or vocab.is_placeholder(i):

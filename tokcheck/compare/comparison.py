@@ -16,13 +16,19 @@ from tokcheck.model.errors import EditError
 from tokcheck.model.memo import Memo
 from tokcheck.model.run import Run
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
-from tokcheck.runtimes.servers.runtime import lined_up
+
+
+def lined_up(reference: Model, candidate: Model) -> tuple[Model, Model]:
+    """At most one side is adjusted to the other, and the candidate is asked first."""
+    adjusted = candidate.runtime.lined_up(candidate, reference)
+    if adjusted is not candidate:
+        return reference, adjusted
+    return reference.runtime.lined_up(reference, candidate), candidate
 
 
 class Comparison:
     def __init__(self, reference: Model, candidate: Model, run: Run) -> None:
-        reference, candidate = lined_up(*numbered_alike(reference, candidate))
+        reference, candidate = lined_up(reference, candidate)
         self.reference, self.candidate = reference, candidate
         adapter = candidate.artifact.adapter
         self.is_ancestor = run.is_ancestor or bool(adapter and adapter.base is reference.artifact)

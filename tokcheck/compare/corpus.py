@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokcheck.compare.comparison import lined_up
 from tokcheck.compare.corpus_chats import served_ids
 from tokcheck.compare.probes.counterexamples import encoding
 from tokcheck.compare.probes.from_tokens import is_text
@@ -15,7 +16,6 @@ from tokcheck.readers.corpus import Document
 from tokcheck.runtimes.child.jobs import batches, in_parallel
 from tokcheck.runtimes.registry import resolve, with_real_engine
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.sentencepiece.runtime import numbered_alike
 
 Divergence = tuple[tuple[int, ...], tuple[int, ...]]
 # In characters. It keeps a batch of short chats within the time that a template is allowed.
@@ -46,7 +46,7 @@ class Tally:
         return [text for key, _ in self.divergences.most_common(_PROBED) if is_text(text := self.contexts[key])]
 
     def summary(self, reference: Model, candidate: Model) -> dict[str, Any]:
-        reference, candidate = numbered_alike(reference, candidate)
+        reference, candidate = lined_up(reference, candidate)
         names = ("documents", "documents_differing", "reference_tokens", "candidate_tokens", "tokens_differing")
         commonest = [
             {"count": times, "reference": encoding(reference, list(one)), "candidate": encoding(candidate, list(other))}
@@ -60,7 +60,7 @@ class Tally:
 
 class Measurer:
     def __init__(self, reference: Model, candidate: Model) -> None:
-        self._reference, self._candidate = numbered_alike(reference, candidate)
+        self._reference, self._candidate = lined_up(reference, candidate)
 
     def measure(self, documents: Sequence[Document]) -> Tally:
         models = (self._reference, self._candidate)

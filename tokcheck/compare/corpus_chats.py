@@ -49,10 +49,10 @@ def _request(name: str, chat: Chat) -> tuple[Conversation, str]:
 
 
 def _prompts(model: Model, conversations: Sequence[Conversation]) -> dict[str, str]:
-    runtime, prompts = model.runtime, dict[str, str]()
-    names = [runtime.template_for(model, it) if model.template_texts else None for it in conversations]
+    prompts: dict[str, str] = {}
+    names = [model.chat.template_for(it) if model.template_texts else None for it in conversations]
     for template in filter(None, dict.fromkeys(names)):
         chosen = [it for it, name in zip(conversations, names, strict=True) if name == template]
         with suppress(UnsupportedError):
-            prompts |= runtime.render_conversations(model, template, runtime.template_variables(model), chosen).texts
+            prompts |= model.chat.render_conversations(template, model.chat.template_variables(), chosen).texts
     return prompts

@@ -108,7 +108,7 @@ def _read_back(draft: Draft, target: Target) -> Model:
     if draft.pattern:
         artifact = replace(artifact, content={"pattern": draft.pattern})
     model = resolve(artifact)
-    model.runtime.start_loading(model)
+    model.tokenizer.start_loading()
     return model
 
 

@@ -6,14 +6,11 @@ from collections.abc import Iterable
 from functools import partial
 
 from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.gate import faults_of
 from tokcheck.compare.ledger import Entry, Ledger
-from tokcheck.compare.rule import Rule, Stage
-from tokcheck.compare.solo import faults_of
+from tokcheck.compare.rule import Rule
 from tokcheck.model.computation import Computation
 from tokcheck.runtimes.network.names import layer_of
-
-# Both models get the same ids, so a fault of the tokenizer or the template explains nothing here.
-_NETWORK_STAGES = (Stage.CONTAINER, Stage.ARCHITECTURE, Stage.WEIGHTS)
 
 
 def judge_outputs(rules: Iterable[Rule], comparison: Comparison, ledger: Ledger) -> None:
@@ -29,20 +26,16 @@ def judge_outputs(rules: Iterable[Rule], comparison: Comparison, ledger: Ledger)
 
 
 def _explains(entry: Entry, computation: Computation) -> bool:
+    """Both models get the same ids, so a fault in encoding, or in a template, explains nothing."""
+    if entry.effect not in ("loads", "computes") or "prompts" in entry.rule.reads:
+        return False
     if computation.failure:
-        return entry.severity == "error" and entry.rule.stage not in (
-            Stage.PIPELINE,
-            Stage.DECODING,
-            Stage.CHAT,
-            Stage.IDS,
-        )
+        return entry.severity == "error"
     if entry.severity == "note" or computation.answer == "as expected":
         return False
-    if "pooling" in entry.rule.name or "sentence" in entry.rule.name:
+    if entry.rule.explains_run == "in sentence vectors":
         return computation.measure == "cosine distance"
-    if entry.rule.stage not in _NETWORK_STAGES:
-        return False
     if entry.severity == "warning":
-        return entry.rule.name.startswith("rope-")
+        return entry.rule.explains_run == "as a warning too"
     layer = layer_of(str(entry.fault.location))
     return layer is None or computation.layer is None or layer <= computation.layer

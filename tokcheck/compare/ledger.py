@@ -6,9 +6,10 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tokcheck.compare.needs import Gap, Unmet
-from tokcheck.compare.rule import Fault, Rule, Stage
+from tokcheck.compare.needs import Unmet
+from tokcheck.compare.rule import Effect, Fault, Rule
 from tokcheck.model.edit import Edit
+from tokcheck.model.parts import Gap
 from tokcheck.model.report import SEVERITY_RANK, Finding, Severity, Skip
 
 
@@ -28,9 +29,13 @@ class Entry:
         return max(severities, key=SEVERITY_RANK.__getitem__)
 
     @property
+    def effect(self) -> Effect:
+        return self.fault.effect or self.rule.effect
+
+    @property
     def is_runtime_limit(self) -> bool:
-        """No change to the file removes it. Rope scaling that a runtime ignores is too harmful to count."""
-        is_limit = self.fault.blame == "runtime" and self.rule.stage < Stage.WEIGHTS and not self.fault.has_remedy
+        """No change to the file removes it. One that changes what the model computes is too harmful to count."""
+        is_limit = self.fault.blame == "runtime" and self.effect != "computes" and not self.fault.has_remedy
         return is_limit and self.severity == "warning" and all(it.is_runtime_limit for it in self.consequences)
 
     def can_cause(self, other: Entry) -> bool:
@@ -53,8 +58,7 @@ class Entry:
         settings = (subject for subject in (*fault.subjects, *fault.follows) if not isinstance(subject, int))
         shares_setting = not mine.isdisjoint(settings)
         # A fault about one setting names its token too, but that does not make it the cause of all else on that token.
-        is_about_tokens = self.rule.stage in (Stage.TABLE, Stage.TYPES)
-        return shares_setting or (is_about_tokens and bool(ids) and mine.issuperset(ids))
+        return shares_setting or (self.rule.is_about_tokens and bool(ids) and mine.issuperset(ids))
 
     def finding(self) -> Finding:
         fault = self.fault
@@ -90,6 +94,9 @@ class Ledger:
             self.skipped.append(Skip(rule=rule.name, path=path, reason=unmet.reason))
         else:
             self.idle[rule.name] = unmet
+
+    def every_entry(self) -> list[Entry]:
+        return [entry for cause in self.entries for entry in (cause, *cause.consequences)]
 
     def cause_of(self, entry: Entry) -> Entry | None:
         others = (other for other in self.entries if other.path == entry.path and other.rule is not entry.rule)

@@ -47,7 +47,7 @@ class Lineage(NamedTuple):
 def lineage_of(comparison: Comparison) -> Lineage:
     """With `--base` the user has said that the reference is an ancestor, so signs of a fine-tune are not sought."""
     reference, candidate = comparison.reference, comparison.candidate
-    has_tables = not (reference.partial or candidate.partial)
+    has_tables = reference.shows("ids") and candidate.shows("ids")
     if has_tables and len(candidate.vocab) and not len(reference.vocab):
         return Lineage(Relation.OTHER_MODEL, "it has no tokens", candidate.locate("tokens"))
     if has_tables and not comparison.alignment.is_related:
@@ -119,8 +119,8 @@ def _has_other_weights(comparison: Comparison) -> bool:
 
 def _unconfirmed(comparison: Comparison, has_tables: bool) -> Lineage | None:
     reference, location = comparison.reference, comparison.candidate.locate("tokens")
-    if reference.partial:
-        return Lineage(Relation.UNCONFIRMED, reference.partial.reason, location)
+    if not reference.shows("ids"):
+        return Lineage(Relation.UNCONFIRMED, reference.hidden["ids"].reason, location)
     if isinstance(reference.encode_error, EncodeError):
         return Lineage(Relation.UNCONFIRMED, "the reference does not load, so it may be damaged itself", location)
     states_shapes = all((config := model.config) and config.hidden for model in (reference, comparison.candidate))

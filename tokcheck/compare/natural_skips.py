@@ -7,28 +7,27 @@ from dataclasses import replace
 
 from tokcheck.compare.catalog import rule_named
 from tokcheck.compare.needs import MODEL, unread_weights
-from tokcheck.compare.rule import Stage
+from tokcheck.compare.rule import Rule
 from tokcheck.model.report import Skip
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.servers.runtime import server_of
 
 
 def graded_skip(skip: Skip, sides: Sequence[Model]) -> Skip:
     """A tokenizer alone has no tensors to check, and a log or a server shows only a part of its model."""
-    if any(
-        model.artifact.adapter or model.encode_error or any(file in skip.reason for file in model.artifact.unread)
-        for model in sides
-    ):
+    if any(_is_unusual(model, skip) for model in sides):
         return skip
     rule = rule_named(skip.rule)
-    if rule.stage is Stage.WEIGHTS and any(unread_weights({MODEL: model}) for model in sides):
+    if rule.on_request or ("tensors" in rule.reads and any(unread_weights({MODEL: model}) for model in sides)):
         return skip
-    is_about_network = rule.stage in (Stage.ARCHITECTURE, Stage.WEIGHTS) or rule.name == "embedding-rows-mismatch"
-    is_natural = any(
-        model.partial
-        or server_of(model)
-        or skip.reason == model.lacks_tensors
-        or (is_about_network and not model.tensors)
-        for model in sides
-    )
-    return replace(skip, is_natural=is_natural and not rule.on_request)
+    return replace(skip, is_natural=any(_is_expected(model, skip, rule) for model in sides))
+
+
+def _is_unusual(model: Model, skip: Skip) -> bool:
+    names_unread_file = any(file in skip.reason for file in model.artifact.unread)
+    return bool(model.artifact.adapter or model.encode_error or names_unread_file)
+
+
+def _is_expected(model: Model, skip: Skip, rule: Rule) -> bool:
+    if not model.shows("files") or (rule.is_about_network and not model.tensors):
+        return True
+    return not model.shows("tensor list") and skip.reason == model.hidden["tensor list"].reason

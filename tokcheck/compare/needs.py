@@ -4,32 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import NamedTuple
 
-from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.artifact import Format
 from tokcheck.model.blob import FOREIGN_WEIGHTS, Folder
 from tokcheck.model.display import listing, quote
+from tokcheck.model.parts import Gap, Part
 from tokcheck.model.setting import End, Role
 from tokcheck.model.spelling import Spelling
-from tokcheck.readers import folder as names
-from tokcheck.runtimes.llamacpp.runtime import needs_pre
 from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
 
 MODEL, REFERENCE, CANDIDATE = "the model", "the reference", "the candidate"
-
-
-class Gap(Enum):
-    """Why a rule did not run. This decides whether the report mentions it."""
-
-    # The rule applies, and what it needs could not be read or is not understood. Always reported.
-    UNKNOWN = auto()
-    # The files hold nothing for it, as a lone tokenizer.json holds no template. Reported for a required rule.
-    ABSENT = auto()
-    # The rule is about another kind of input. Reported only if this very run names it, since one configuration
-    # serves every command and format.
-    OTHER_KIND = auto()
 
 
 class Unmet(NamedTuple):
@@ -71,14 +57,11 @@ def _format(kind: str, *formats: Format) -> Need:
     return each_side(lambda model: model.artifact.format in formats, f"is not {kind}", Gap.OTHER_KIND)
 
 
-def _readable(is_needed: Callable[[Artifact, str], bool]) -> Need:
-    """Needs these files to be readable, because a folder's other files cannot say what they would have said."""
-
+def shown(part: Part) -> Need:
     def need(sides: Sides) -> Unmet | None:
         for name, model in sides.items():
-            for file, cause in model.artifact.unread.items():
-                if is_needed(model.artifact, file):
-                    return Unmet(f"{file} of {name} cannot be read: {cause}")
+            if not model.shows(part):
+                return Unmet(model.hidden[part].of(name), model.hidden[part].gap)
         return None
 
     return need
@@ -104,23 +87,6 @@ def purpose_unmet(needs: Iterable[Need], model: Model, source: Model) -> Unmet |
     return None
 
 
-def _names_roles(folder: Artifact, file: str) -> bool:
-    has_decoder = "added_tokens_decoder" in folder.document(names.TOKENIZER_CONFIG)
-    return file == names.TOKENIZER_CONFIG or (file == names.SPECIAL_TOKENS_MAP and not has_decoder)
-
-
-def _names_stops(folder: Artifact, file: str) -> bool:
-    """Each of these files counts only if those before it name no stop."""
-    for source in (names.GENERATION_CONFIG, names.CONFIG, names.TOKENIZER_CONFIG):
-        if file == source or folder.document(source).get("eos_token_id") is not None:
-            return file == source
-    return False
-
-
-def _holds_templates(_: Artifact, file: str) -> bool:
-    return file.endswith(".jinja") or file in (names.TOKENIZER_CONFIG, names.TEMPLATE_JSON)
-
-
 def _is_written_tokenizer_json(model: Model) -> bool:
     return model.artifact.main.format is Format.TOKENIZER_JSON and not model.artifact.main_file.startswith("vocab.")
 
@@ -129,6 +95,11 @@ def is_byte_level_json(model: Model) -> bool:
     is_byte_level_bpe = model.pipeline.algorithm == "bpe" and model.vocab.spelling is Spelling.BYTE_LEVEL
     # llama.cpp has no pre-tokenizer that marks the end of a word, as CLIP's does.
     return model.traits.stores_pipeline and is_byte_level_bpe and "end_of_word_suffix" not in model.pipeline.rest
+
+
+def finished_turns(sides: Sides) -> Unmet | None:
+    reasons = (model.chat.why_turns_stay_open() for model in sides.values())
+    return next((Unmet(reason) for reason in reasons if reason), None)
 
 
 def role(name: Role) -> Need:
@@ -165,10 +136,6 @@ def weights(sides: Sides) -> Unmet | None:
     return Unmet(f"{lacking[0]} has no weights to compare") if lacking else None
 
 
-def tensor_list(sides: Sides) -> Unmet | None:
-    return next((Unmet(model.lacks_tensors) for model in sides.values() if model.lacks_tensors), None)
-
-
 def known_architecture(sides: Sides) -> Unmet | None:
     for config in (model.config for model in sides.values()):
         if config and config.architecture is None:
@@ -191,8 +158,8 @@ def split_pattern(sides: Sides) -> Unmet | None:
     """Needs the splitting regex to be known. A tokenizer.json or a GGUF states it; other files leave it to code."""
     for name, model in sides.items():
         is_in_code = model.vocab.spelling is Spelling.BYTE_LEVEL and not _is_written_tokenizer_json(model)
-        if model.incomplete and is_in_code:
-            return Unmet(f"{name} {model.incomplete}")
+        if is_in_code and (unmet := ALL_TOKENS({name: model})):
+            return unmet
     return None
 
 
@@ -208,20 +175,22 @@ GGUF_OR_FOLDER = _format("a GGUF or a folder", Format.GGUF, Format.FOLDER)
 LLAMA2C_TOKENIZER = _format("a llama2.c tokenizer", Format.LLAMA2C_TOKENIZER)
 TOKENIZER_JSON = each_side(_is_written_tokenizer_json, "has no tokenizer.json", Gap.OTHER_KIND)
 BYTE_LEVEL_JSON = each_side(is_byte_level_json, "has no byte-level BPE tokenizer.json", Gap.OTHER_KIND)
-PRE_NAME = each_side(needs_pre, "is not a byte-level BPE GGUF", Gap.OTHER_KIND)
+PRE_NAME = each_side(lambda model: model.needs_pre, "is not a byte-level BPE GGUF", Gap.OTHER_KIND)
 ADAPTER = each_side(lambda model: model.artifact.adapter, "is not an adapter", Gap.OTHER_KIND)
 MODELFILE = each_side(lambda model: model.artifact.modelfile, "is not an Ollama model", Gap.OTHER_KIND)
 
-ROLES = _readable(_names_roles)
-READABLE_STOPS = _readable(_names_stops)
-READABLE_CONFIG = _readable(lambda _, file: file == names.CONFIG)
+ROLES = shown("role names")
+READABLE_STOPS = shown("stop lists")
+READABLE_CONFIG = shown("config")
+TENSOR_LIST = shown("tensor list")
+ALL_TOKENS = shown("all tokens")
 STOPS = all_of(READABLE_STOPS, each_side(lambda model: model.stops is not None, "names no stop token", Gap.ABSENT))
 SETTINGS = all_of(READABLE_CONFIG, each_side(lambda model: model.config, "states no model settings", Gap.ABSENT))
-SAME_ARCHITECTURE = all_of(SETTINGS, tensor_list, known_architecture, same_architecture)
+SAME_ARCHITECTURE = all_of(SETTINGS, TENSOR_LIST, known_architecture, same_architecture)
 SAME_NETWORK = all_of(SAME_ARCHITECTURE, same_width)
 # The list of templates is known, though it may be empty.
 TEMPLATE_LIST = all_of(
-    _readable(_holds_templates),
+    shown("template list"),
     each_side(lambda model: model.templates is not None, "has no place for a chat template", Gap.ABSENT),
 )
 TEMPLATE = all_of(TEMPLATE_LIST, each_side(lambda model: model.template_texts, "has no chat template", Gap.ABSENT))

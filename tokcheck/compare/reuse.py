@@ -15,16 +15,18 @@ _PER_QUANT = ("general.file_type", "general.quantization_version", "quantize.", 
 
 
 def concerns_the_file(rule: Rule) -> bool:
-    return rule.stage in (Stage.CONTAINER, Stage.ARCHITECTURE) or rule.stage >= Stage.WEIGHTS
+    """Whether the rule reads anything but the metadata and the embedding's size, in which the quants agree."""
+    is_about_tensors = rule.is_about_network and "embedding size" not in rule.reads
+    return is_about_tensors or rule.on_request is not None or set(rule.reads) <= {"files"}
 
 
 def tokenizer_inputs(model: Model) -> Any:
     """Everything that the tokenizer rules read. None if findings about this model are never reused."""
     artifact = model.artifact
-    if artifact.format is not Format.GGUF or model.partial or artifact.adapter:
+    if artifact.format is not Format.GGUF or not model.shows("files") or artifact.adapter:
         return None
     metadata = {key: value for key, value in artifact.content.metadata.items() if not key.startswith(_PER_QUANT)}
-    return metadata, model.embedding_rows, model.lacks_tensors, artifact.modelfile, model.runtime.name
+    return metadata, model.embedding_rows, model.hidden, artifact.modelfile, model.runtime.name
 
 
 def shared_part(ledger: Ledger, old_path: str, new_path: str) -> Ledger | None:

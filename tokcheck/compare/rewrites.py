@@ -46,7 +46,11 @@ _ALGORITHM_KEYS = (
 def adding(model: Model, name: str) -> Callable[[Model], Rewrite] | None:
     """The repair that adds this file to the folder. None if it exists, or the other files cannot give it."""
     folder = model.artifact
-    if has_file(folder, name) or model.incomplete or folder.main.format in (Format.TIKTOKEN, Format.TEKKEN):
+    if (
+        has_file(folder, name)
+        or not model.shows("all tokens")
+        or folder.main.format in (Format.TIKTOKEN, Format.TEKKEN)
+    ):
         return None
     if name == JSON_FILE:
         return _add_json
@@ -138,7 +142,7 @@ def _other_ids(texts: Sequence[str]) -> list[str]:
 
 def replacing_tokenizer(comparison: Comparison) -> Callable[[Model], Rewrite] | None:
     """The repair that gives a GGUF the reference's algorithm, with every key that goes with it."""
-    is_gguf = comparison.candidate.artifact.format is Format.GGUF and not comparison.candidate.partial
+    is_gguf = comparison.candidate.artifact.format is Format.GGUF and comparison.candidate.shows("files")
     return partial(_replace_tokenizer, comparison) if is_gguf else None
 
 

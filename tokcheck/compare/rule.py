@@ -6,17 +6,19 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from tokcheck.compare.needs import Need
 from tokcheck.model.edit import Edit
+from tokcheck.model.parts import PARTS, Part
 from tokcheck.model.report import Blame, Severity
 from tokcheck.model.setting import Location
-from tokcheck.runtimes.runtime import Model, Part
+from tokcheck.runtimes.runtime import Model
 
 
 class Stage(IntEnum):
-    """Rules run stage by stage, so that a cause is found before its effects."""
+    """Rules run stage by stage, so that a cause is found before its effects. A stage says nothing else."""
 
     CONTAINER = 0  # whether the files are whole and readable: shards, encodings, the types of keys
     ARCHITECTURE = 1  # whether the model is labelled as the right kind of network
@@ -29,6 +31,11 @@ class Stage(IntEnum):
     WEIGHTS = 8  # tensors, and the network's settings such as sizes and rope
     DATA = 9  # a training set, as this model will read it
     OUTPUTS = 10  # what the two models compute. These rules run after all others, which may explain what they find
+
+
+# What a model does, and so what a fault can spoil.
+Effect = Literal["loads", "encodes", "decodes", "renders", "stops", "computes"]
+Repair = Literal["always", "sometimes", "never"]
 
 
 class Named(NamedTuple):
@@ -62,6 +69,7 @@ class Fault:
     location: Location | str
     severity: Severity = "error"
     blame: Blame = "candidate"
+    effect: Effect | None = None  # only where it is not the rule's
     help: str = ""
     notes: Sequence[str] = ()
     evidence: dict[str, Any] = field(default_factory=dict)
@@ -87,6 +95,12 @@ class Fault:
     is_guess: bool = False
     # For a difference that no edit removes: rewrites a probe to avoid it, so that other differences still show.
     workaround: Callable[[str], Iterable[str]] | None = None
+    # The fault is a difference that no rule has explained. A guess of the same stage then becomes its consequence.
+    is_unexplained: bool = False
+    # Nobody means to write this, so `set` refuses it even where it is only a warning.
+    is_never_meant: bool = False
+    # The help already names what to change in a server, so it is not replaced by advice that is drawn from the edits.
+    advises_server: bool = False
     # The fault holds only if the files show the whole tokenizer. Where they may not, it becomes a skip.
     assumes_complete: bool = False
     # The fault is only that tokcheck does not know this name, given as in "the pre-tokenizer name `x`". On a model
@@ -105,15 +119,51 @@ class UncheckedError(Exception):
     """Raised by a rule that meets, partway, something that it cannot judge. The rule is listed as skipped."""
 
 
-class Rule(NamedTuple):
-    name: str
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rule:
+    """All that the engine knows of a rule. `@rule` takes every field but `function`."""
+
     function: Callable[..., Iterable[Fault]]
     stage: Stage
-    needs: Sequence[Need]
-    reads: Part | None
-    on_request: str | None
-    may_drift: bool
-    on_reference: bool
+    # The parts of a model without which it cannot judge. It is skipped, with the reason, if a side hides one.
+    reads: Sequence[Part]
+    # What its faults spoil. `set` refuses a new error that keeps a model from loading.
+    effect: Effect
+    # Whether its faults come with edits or a rewrite.
+    fix: Repair = "never"
+    # The parts that it looks at where they are shown, and does without elsewhere.
+    uses: Sequence[Part] = ()
+    # It is skipped, with the reason, unless all of these are met.
+    needs: Sequence[Need] = ()
+    # It is costly, and runs only with this option.
+    on_request: Literal["run", "data"] | None = None
+    # It also runs on the reference, whose faults are reported as warnings.
+    on_reference: bool = False
+    # A fine-tune may differ from its base in this. With `--base` a difference is a warning, or a note if it is one of
+    # the fine-tune's additions.
+    may_drift: bool = False
+    # When a fault that changes what the model computes accounts for a difference that `--run` has measured.
+    explains_run: Literal["as an error", "as a warning too", "in sentence vectors"] = "as an error"
+    # In a file, trying an edit shows which findings follow from another. A server cannot be edited, so there its
+    # faults get these subjects as well.
+    subjects_in_server: Sequence[Subject] = ()
+    # It reports on a template even if the runtime would use another, as a rule about an attack must.
+    judges_unused_templates: bool = False
+    # It is about what a later conversion will do. A repair that brings such a warning has uncovered it, not caused it.
+    is_forecast: bool = False
+
+    @cached_property
+    def name(self) -> str:
+        return self.function.__name__.replace("_", "-")
+
+    @property
+    def is_about_tokens(self) -> bool:
+        """Whether it runs while the tokens themselves are judged, before anything that is done with them."""
+        return Stage.ARCHITECTURE < self.stage < Stage.IDS
+
+    @property
+    def is_about_network(self) -> bool:
+        return any(part in self.reads for part in ("architecture", "settings", "tensors", "embedding size", "origin"))
 
     @property
     def paired(self) -> bool:
@@ -142,34 +192,18 @@ RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Iterable[Fault]])
 
 
 def rule(
-    stage: Stage,
-    needs: Sequence[Need] = (),
-    *,
-    reads: Part | Literal["by stage"] | None = "by stage",
-    on_request: str | None = None,
-    may_drift: bool = False,
-    on_reference: bool = False,
+    stage: Stage, *, reads: Sequence[Part], effect: Effect, **options: Any
 ) -> Callable[[RuleFunction], RuleFunction]:
-    """Registers a function as a rule, under its name with dashes.
+    """Registers a function as a rule, under its name with dashes. `Rule` explains the arguments.
 
     The function takes `model`, to judge one model alone, or `comparison`, to compare a candidate with its reference.
     It may also take `run`.
-
-    Args:
-        needs: The rule is skipped, with the reason, unless all of these are met.
-        reads: The part of a model that it looks at, for inputs that show only some, such as a load log. By default
-            that is the tensors in the architecture and weights stages, and the tokens in the others.
-        on_request: The rule is costly, and runs only if this name is in `Run.requested`.
-        may_drift: A fine-tune may differ from its base in this, so with `--base` a difference is a warning, or a
-            note if it is one of the fine-tune's additions.
-        on_reference: The rule also runs on the reference, whose faults are reported as warnings.
     """
-    if reads == "by stage":
-        reads = "tensors" if stage in (Stage.ARCHITECTURE, Stage.WEIGHTS) else "tokens"
+    if unknown := [part for part in (*reads, *options.get("uses", ())) if part not in PARTS]:
+        raise ValueError(f"a model has no part named {unknown[0]!r}; model/parts.py lists them")
 
     def register(function: RuleFunction) -> RuleFunction:
-        name = function.__name__.replace("_", "-")
-        REGISTRY.append(Rule(name, function, stage, needs, reads, on_request, may_drift, on_reference))
+        REGISTRY.append(Rule(function=function, stage=stage, reads=reads, effect=effect, **options))
         return function
 
     return register

@@ -10,20 +10,22 @@ from typing import Any, NamedTuple
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.explaining import judge_outputs
+from tokcheck.compare.gate import faults_of
 from tokcheck.compare.ledger import Entry, Ledger
 from tokcheck.compare.lineage import Relation, additions_of, lineage_of
-from tokcheck.compare.needs import CANDIDATE, REFERENCE, Gap, Unmet
+from tokcheck.compare.needs import CANDIDATE, REFERENCE, Unmet
 from tokcheck.compare.novelty import as_out_of_date, may_be_newer
 from tokcheck.compare.probes.counterexamples import counterexample, find_differing_text
 from tokcheck.compare.resaving import RESAVED
 from tokcheck.compare.reuse import concerns_the_file, shared_part
 from tokcheck.compare.rule import Fault, Rule, Stage
 from tokcheck.compare.rules.decoding.samples import EVERYDAY
-from tokcheck.compare.solo import SoloRun, faults_of, gives_roles_to_real_tokens
+from tokcheck.compare.solo import SoloRun, gives_roles_to_real_tokens
 from tokcheck.compare.verdict import verdict_on
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model.display import quote
 from tokcheck.model.errors import EncodeError
+from tokcheck.model.parts import Gap
 from tokcheck.model.report import Finding, Pair
 from tokcheck.model.run import Run
 from tokcheck.model.vocab import Kind, Vocab
@@ -102,10 +104,11 @@ def _limit_edits(comparison: Comparison, ledger: Ledger) -> Objection | None:
 
 def _run_pair_rules(rules: list[Rule], comparison: Comparison, ledger: Ledger, more_probes: Sequence[str]) -> None:
     reference, candidate = comparison.reference, comparison.candidate
+    have_ids = reference.shows("ids") and candidate.shows("ids")
     if more_probes:
         comparison.add_probes(list(more_probes))
     for rule in rules:
-        if rule.stage <= Stage.TABLE or reference.partial or candidate.partial or comparison.alignment.is_related:
+        if rule.stage <= Stage.TABLE or not have_ids or comparison.alignment.is_related:
             _run_pair_rule(rule, comparison, ledger)
         else:
             ledger.skip(rule, candidate.path, Unmet("the tokenizers are unrelated"))
@@ -136,11 +139,7 @@ def _prove_and_repair(entry: Entry, comparison: Comparison) -> Entry:
             entry.fault = fault = replace(fault, severity="warning", notes=[*fault.notes, _UNTRIED_NOTE])
     if fault.severity == "note":
         return entry
-    if (
-        entry.rule.stage is Stage.PIPELINE
-        and fault.severity == "error"
-        and (excuse := _reason_harmless(comparison, fault))
-    ):
+    if "pipeline" in entry.rule.reads and fault.severity == "error" and (excuse := _reason_harmless(comparison, fault)):
         entry.fault = fault = replace(
             fault, severity="warning", notes=[*fault.notes, excuse], evidence=fault.evidence | RESAVED
         )
@@ -150,7 +149,7 @@ def _prove_and_repair(entry: Entry, comparison: Comparison) -> Entry:
     elif fault.workaround:
         if comparison.can_encode:
             comparison.work_around(fault.workaround)
-    elif entry.rule.stage in (Stage.TABLE, Stage.TYPES):
+    elif entry.rule.is_about_tokens:
         comparison.explained_ids.update(subject for subject in fault.subjects if isinstance(subject, int))
     if comparison.is_ancestor and entry.rule.may_drift and _concerns_added_tokens(comparison, entry):
         entry.is_drift, entry.fault = True, replace(fault, severity="warning")
@@ -180,20 +179,19 @@ def _reason_harmless(comparison: Comparison, fault: Fault) -> str | None:
     candidate = comparison.candidate
     if not fault.probes or candidate.encode_error:
         return None
-    found = candidate.runtime.reloaded(candidate, comparison.reference)
-    if not found and (found := candidate.runtime.as_trained(candidate, comparison.reference)):
-        # A fine-tune has learned the new ids. A model that was only saved again has not, so everyday text must agree.
-        found = found if comparison.is_ancestor or not comparison.differing(EVERYDAY) else None
-    if found:
-        as_run, reason = found
-        if not as_run.encode_error and as_run.encode_many(fault.probes) == candidate.encode_many(fault.probes):
-            return reason
-    return None
+    resaved = candidate.runtime.resaved(candidate, comparison.reference)
+    if resaved is None or resaved.model.encode_error:
+        return None
+    # A fine-tune has learned the new ids. A model that was only saved again has not, so everyday text must agree.
+    if resaved.may_be_trained and not comparison.is_ancestor and comparison.differing(EVERYDAY):
+        return None
+    agrees = resaved.model.encode_many(fault.probes) == candidate.encode_many(fault.probes)
+    return resaved.reason if agrees else None
 
 
 def _concerns_added_tokens(comparison: Comparison, entry: Entry) -> bool:
     """A descendant may add and rename special tokens, but not ordinary ones."""
-    if entry.rule.stage > Stage.TYPES:
+    if not entry.rule.is_about_tokens:
         return True
     inherited, own = set(comparison.reference.whole_ids), set(comparison.candidate.whole_ids)
     ids = (subject for subject in entry.fault.subjects if isinstance(subject, int))
@@ -218,5 +216,5 @@ def _warn_about_reference(reference: Model, ledger: Ledger, run: Run) -> None:
             entry = Entry(rule, replace(fault, severity=fault.in_reference, blame="reference"), reference.path)
             if fault.severity != "note" and entry.fingerprint not in inherited:
                 ledger.add(entry, None)
-        for unmet in (unmet for unmet in skips if unmet.gap is Gap.UNKNOWN and not reference.partial):
+        for unmet in (unmet for unmet in skips if unmet.gap is Gap.UNKNOWN and reference.shows("ids")):
             ledger.skip(rule, reference.path, unmet)

@@ -2,71 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from tokcheck.compare.adapted import unmet_by_adapter
+from tokcheck.compare.gate import faults_of
 from tokcheck.compare.ledger import Entry, Ledger
-from tokcheck.compare.needs import CANDIDATE, MODEL, Gap, Sides, Unmet, first_unmet, purpose_unmet
+from tokcheck.compare.needs import Unmet, purpose_unmet
 from tokcheck.compare.novelty import as_out_of_date, may_be_newer
-from tokcheck.compare.reach import within_reach
-from tokcheck.compare.rule import Fault, Rule, Stage, UncheckedError
-from tokcheck.compare.rules.files.loading import load_refused
-from tokcheck.compare.served import as_served, unmet_by_server
+from tokcheck.compare.rule import Fault, Rule
 from tokcheck.editing.apply import apply
 from tokcheck.model.edit import Edit
-from tokcheck.model.errors import EditError, EncodeError, UnsupportedError
+from tokcheck.model.errors import EditError
 from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.parts import Gap
 from tokcheck.model.run import Run
 from tokcheck.runtimes.runtime import Model
 
 # How many earlier repairs are tried as the cause of a fault. Each trial loads the vocabulary again.
 _MOST_TRIALS = 6
-
-
-def faults_of(
-    rule: Rule, subject: Any, run: Run, on_skip: Callable[[Unmet], None] = lambda _: None, name: str = MODEL
-) -> list[Fault]:
-    """`subject` is a `Comparison` for a pair rule. Otherwise it is a model, which a skip calls `name`."""
-    sides = subject.sides if rule.paired else {name: subject}
-    faults: list[Fault] = []
-    try:
-        unmet = _not_requested(rule, run) or unmet_by_adapter(rule, sides) or _not_shown(rule, sides)
-        unmet = unmet or unmet_by_server(rule, sides)
-        if unmet := unmet or first_unmet(rule.needs, sides):
-            on_skip(unmet)
-            return faults
-        found = rule.function(subject, run) if rule.takes_run else rule.function(subject)
-        for fault in found:  # one by one, to keep what was found before a skip
-            if doubt := fault.assumes_complete and _incomplete(sides):
-                on_skip(doubt)
-            else:
-                faults += within_reach(
-                    rule, as_served(rule, fault, subject, sides), sides.get(CANDIDATE) or sides[name]
-                )
-    except (UncheckedError, EncodeError, UnsupportedError) as error:
-        on_skip(Unmet(str(error)))
-    return faults
-
-
-def _not_requested(rule: Rule, run: Run) -> Unmet | None:
-    is_wanted = rule.on_request is None or rule.on_request in run.requested
-    return None if is_wanted else Unmet(f"it runs only with --{rule.on_request}", Gap.OTHER_KIND)
-
-
-def _not_shown(rule: Rule, sides: Sides) -> Unmet | None:
-    if rule.stage in (Stage.ARCHITECTURE, Stage.WEIGHTS) and rule.reads:
-        for reason in filter(None, (model.unknown_network for model in sides.values())):
-            unmet = first_unmet(rule.needs, sides)
-            return unmet if unmet and unmet.gap is not Gap.UNKNOWN else Unmet(reason)
-    partials = (model.partial for model in sides.values() if model.partial)
-    return next((Unmet(it.reason) for it in partials if rule.reads and rule.reads not in it.shows), None)
-
-
-def _incomplete(sides: Sides) -> Unmet | None:
-    return next((Unmet(f"{name} {model.incomplete}") for name, model in sides.items() if model.incomplete), None)
 
 
 def gives_roles_to_real_tokens(model: Model, edits: Sequence[Edit]) -> bool:
@@ -87,14 +41,19 @@ class SoloRun:
         self._trials: dict[Entry, Model | None] = {}
 
     def run(self, rules: Iterable[Rule]) -> None:
-        refusal = None
+        had_run_away, rules = self._model.has_run_away, list(rules)
         for rule in rules:
-            if rule.function is load_refused and not self._model.has_run_away:
-                refusal = rule
             self._run(rule)
-        # A regex that hangs is noticed only when a later rule encodes. Run load-refused again to report it as an error.
-        if refusal and self._model.has_run_away and all(entry.rule is not refusal for entry in self._ledger.entries):
-            self._run(refusal)
+        if self._model.has_run_away and not had_run_away:
+            self._report_runaway(rules)
+
+    def _report_runaway(self, rules: Iterable[Rule]) -> None:
+        """A regex that hangs is noticed only when a rule encodes, after those about loading the tokenizer have run."""
+        reported = {entry.rule for entry in self._ledger.every_entry()}
+        for rule in rules:
+            if rule.effect == "loads" and "types" in rule.reads and rule not in reported:
+                for fault in faults_of(rule, self._model, self._run_context):
+                    self._record(Entry(rule, fault, self._model.path))
 
     def _run(self, rule: Rule) -> None:
         skip = partial(self._ledger.skip, rule, self._model.path)
@@ -136,10 +95,11 @@ class SoloRun:
         return next((cause for cause in tried if self._cures(cause, entry)), None)
 
     def _unexplained_behind(self, entry: Entry) -> Entry | None:
-        """A guess about the pipeline describes a difference that the reference has shown and no rule has explained."""
-        if not entry.fault.is_guess or entry.rule.stage is not Stage.PIPELINE:
+        """A guess describes a difference that the reference has shown, and that no rule has explained."""
+        if not entry.fault.is_guess:
             return None
-        return next((it for it in self._ledger.entries if it.rule.name == "unexplained-difference"), None)
+        unexplained = (it for it in self._ledger.entries if it.fault.is_unexplained)
+        return next((it for it in unexplained if it.rule.stage is entry.rule.stage), None)
 
     def _cures(self, repair: Entry, entry: Entry) -> bool:
         if (edited := self._trial(repair)) is None:

@@ -37,7 +37,11 @@ _HARMLESS = ("trim_offsets",)
 def differing_fields(reference: Model, candidate: Model) -> list[FieldDifference]:
     """Empty unless both tokenizer files have one format."""
     one, other = reference.artifact.main, candidate.artifact.main
-    if one.format is not other.format or one.format not in _FIELDS or reference.partial or candidate.partial:
+    if (
+        one.format is not other.format
+        or one.format not in _FIELDS
+        or not (reference.shows("files") and candidate.shows("files"))
+    ):
         return []
     if one.format is Format.TOKENIZER_JSON and is_version_2(one.content) != is_version_2(other.content):
         return []

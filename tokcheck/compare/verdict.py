@@ -48,14 +48,15 @@ def _without_example(comparison: Comparison) -> tuple[Verdict, dict[str, Any] | 
     reference, candidate = comparison.reference, comparison.candidate
     if reference.encode_error or candidate.encode_error:
         return "unknown", None
-    if is_identical(reference, candidate) and not (reference.incomplete or candidate.incomplete):
+    are_whole = reference.shows("all tokens") and candidate.shows("all tokens")
+    if are_whole and is_identical(reference, candidate):
         return "identical", None
     texts = comparison.probes
     try:
         differing = texts_where(texts, reference, candidate, same=False)
     except EncodeError:
         return "unknown", None
-    if differing and (reference.incomplete or candidate.incomplete):
+    if differing and not are_whole:
         return "unknown", None  # no rule blames a file, so the part that we cannot see may make up the difference
     if differing:
         return "different", counterexample(reference, candidate, min(differing, key=len))

@@ -23,12 +23,6 @@ Step = tuple[Entry, list[Edit]]
 _MOST_ROUNDS = 4
 _SETTINGS_WITH_IDS = {"tokens", "kinds", "scores", "matching", "stops", *ROLE_KEYS}
 
-# `set` refuses to cause these errors, or one of the container or architecture stage. With others, it trusts the user.
-_PREVENTS_LOADING = {
-    *("token-repeated", "array-too-short", "embedding-rows-mismatch", "load-refused", "id-out-of-range"),
-    *("pre-unknown", "template-invalid", "template-unsafe", "template-runaway", "template-not-portable"),
-}
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -59,23 +53,19 @@ def plan_fixes(model: Model, run_rules: RunRules, wanted: Callable[[Entry], bool
     return plan
 
 
-def _every_entry(ledger: Ledger) -> list[Entry]:
-    return [entry for cause in ledger.entries for entry in (cause, *cause.consequences)]
-
-
 def _fingerprints(ledger: Ledger) -> set[str]:
-    return {entry.fingerprint for entry in _every_entry(ledger)}
+    return {entry.fingerprint for entry in ledger.every_entry()}
 
 
 def _tokenizer_errors(plan: Plan) -> int:
-    errors = (entry for entry in _every_entry(plan.remaining) if entry.fault.severity == "error")
-    return sum(Stage.TABLE <= entry.rule.stage <= Stage.DECODING for entry in errors)
+    errors = (entry for entry in plan.remaining.every_entry() if entry.fault.severity == "error")
+    return sum(Stage.ARCHITECTURE < entry.rule.stage < Stage.CHAT for entry in errors)
 
 
 def _with_rewrites(plan: Plan, wanted: Callable[[Entry], bool], paired: bool) -> list[Entry]:
     if any(entry.fault.pins_ids for entry in plan.remaining.entries):
         return []
-    entries = _every_entry(plan.remaining)
+    entries = plan.remaining.every_entry()
     return [entry for entry in entries if entry.fault.rewrite and entry.rule.paired == paired and wanted(entry)]
 
 
@@ -113,12 +103,11 @@ def _side_effects(before: Ledger, after: Ledger, entry: Entry) -> list[str]:
         raise EditError("it would not mend this")
     if entry.rule.paired:
         return []  # edits follow, and the result is judged as a whole
-    known = {(other.rule.name, other.fault.severity) for other in _every_entry(before)}
-    new = [other for other in _every_entry(after) if (other.rule.name, other.fault.severity) not in known]
+    known = {(other.rule.name, other.fault.severity) for other in before.every_entry()}
+    new = [other for other in after.every_entry() if (other.rule.name, other.fault.severity) not in known]
     for other in (other for other in new if other.fault.severity == "error"):
         raise EditError(f"then {other.fault.message}")
-    # What the converter does after the point at which it stopped is uncovered, not caused.
-    caused = (other for other in new if not other.rule.name.startswith("converter-"))
+    caused = (other for other in new if not other.rule.is_forecast)
     return [f"then {other.fault.message}" for other in caused if other.fault.severity == "warning"]
 
 
@@ -180,7 +169,7 @@ def _with_steps(plan: Plan, steps: list[Step], run_rules: RunRules) -> Plan | No
 
 
 def _rules_to_mend(ledger: Ledger, with_warnings: bool) -> set[str]:
-    entries = _every_entry(ledger)
+    entries = ledger.every_entry()
     return {
         entry.rule.name
         for entry in entries
@@ -208,18 +197,17 @@ def plan_assignments(model: Model, words: Sequence[str], run_rules: RunRules) ->
 
 
 def _load_problems(model: Model, ledger: Ledger) -> dict[str, str]:
-    entries = _every_entry(ledger)
-    problems = {f"{entry.fingerprint} {entry.fault.message}": _explained(entry) for entry in filter(_is_fatal, entries)}
+    """With any other fault, `set` trusts the user."""
+    fatal = filter(_is_fatal, ledger.every_entry())
+    problems = {f"{entry.fingerprint} {entry.fault.message}": _explained(entry) for entry in fatal}
     return problems | {f"~{refusal.message}": refusal.message for refusal in model.refusals}
 
 
 def _explained(entry: Entry) -> str:
+    """A template is the user's own text, so the help says how to write it. Other help is for a file as it came."""
     fault = entry.fault
-    return f"{fault.message}; {fault.help}" if entry.rule.name == "template-not-portable" else fault.message
+    return f"{fault.message}; {fault.help}" if "prompts" in entry.rule.reads and fault.help else fault.message
 
 
 def _is_fatal(entry: Entry) -> bool:
-    rule = entry.rule
-    is_error = entry.fault.severity == "error" or rule.name == "id-out-of-range"
-    is_listed = rule.name in _PREVENTS_LOADING or "prevents_loading" in entry.fault.evidence
-    return is_error and (rule.stage <= Stage.ARCHITECTURE or is_listed)
+    return entry.fault.is_never_meant or (entry.effect == "loads" and entry.fault.severity == "error")

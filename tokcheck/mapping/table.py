@@ -10,7 +10,6 @@ from tokcheck.model.gguf import TOKENS_KEY
 from tokcheck.model.limits import MAX_TOKENS
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.servers.runtime import has_table
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,9 @@ class Table:
 
 
 def table_of(model: Model) -> Table:
-    if model.partial and "tokens" not in model.partial.shows:
-        raise UnsupportedError(f"{model.path}: cannot map its tokens: {model.partial.reason}")
-    if not has_table(model) or not len(model.vocab):
+    if not model.shows("ids"):
+        raise UnsupportedError(f"{model.path}: cannot map its tokens: {model.hidden['ids'].reason}")
+    if not model.shows("tokens") or not len(model.vocab):
         raise UnsupportedError(f"{model.path}: cannot map its tokens: it does not list any")
     vocab = _with_side_tokens(_as_stored(model), model)
     suspects = (i for i, text in enumerate(vocab.texts) if text[-1:] in "]")

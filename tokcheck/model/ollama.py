@@ -49,3 +49,7 @@ class Modelfile:
         """Inherits the commands of `base`, except those of a kind that this Modelfile has too."""
         own = {command.kind for command in self.commands if command.name not in ("FROM", "LICENSE")}
         return Modelfile((*(command for command in base.commands if command.kind not in own), *self.commands))
+
+
+# The subject of the findings about a TEMPLATE.
+TEMPLATE_SUBJECT = "ollama template"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from tokcheck.model.computation import Computation
 from tokcheck.model.memo import Memo
@@ -33,8 +33,7 @@ class Run:
     # By default the rules read a sample of three layers.
     every_layer: bool = False
     every_value: bool = False
-    # The costly checks that the user asked for. A rule for one is declared with `on_request=NAME`.
-    requested: frozenset[str] = frozenset()
+    runs_models: bool = False
     data: TrainingData | None = None
     # What came of `--run`, for the candidate at hand.
     computation: Computation | None = None
@@ -43,3 +42,6 @@ class Run:
     progress: Display = silent
     # What the run's models share, such as the commit to which a branch on the Hub was pinned.
     memo: Memo = field(default_factory=Memo, repr=False)
+
+    def asks_for(self, option: Literal["run", "data"]) -> bool:
+        return self.runs_models if option == "run" else self.data is not None

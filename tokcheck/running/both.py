@@ -24,7 +24,7 @@ _POOLINGS = ("mean", "cls", "lasttoken", "max")
 
 @contextmanager
 def _as_run_error(model: Model, *kinds: type[Exception]) -> Iterator[None]:
-    caught = (WorkerError, *kinds)
+    caught: tuple[type[Exception], ...] = (WorkerError, *kinds)
     try:
         yield
     except caught as error:

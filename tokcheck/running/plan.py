@@ -103,8 +103,8 @@ def _chat_ids(model: Model, turns: Sequence[tuple[str, str]]) -> list[int] | Non
     messages = tuple({"role": role, "content": text} for role, text in turns)
     conversation = Conversation("run", "run", messages, template_arguments={"enable_thinking": False})
     with suppress(UnsupportedError):
-        variables = model.runtime.template_variables(model)
-        rendered = model.runtime.render_conversations(model, model.main_template, variables, [conversation])
+        variables = model.chat.template_variables()
+        rendered = model.chat.render_conversations(model.main_template, variables, [conversation])
         return prompt_ids(model, rendered.texts["run"]) if rendered.texts else None
     return None
 

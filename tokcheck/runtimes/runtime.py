@@ -6,16 +6,18 @@ Rules look only at models. To support another program, subclass `Runtime` and li
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
-from tokcheck.model.artifact import Artifact
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit, SettingName
 from tokcheck.model.errors import EncodeError, RunawayError, UnsupportedError
+from tokcheck.model.gguf import MODEL_KEY
 from tokcheck.model.memo import Memo, memoized
+from tokcheck.model.parts import NotShown, Part
 from tokcheck.model.setting import ENDS, End, Location, Role, Setting
 from tokcheck.model.tensor_edit import SetValues
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
@@ -30,11 +32,6 @@ from tokcheck.runtimes.purpose import Purpose, purpose_by_name
 from tokcheck.runtimes.results import Failed, Joined, TextPair
 from tokcheck.runtimes.traits import Traits
 
-# None stands for a text on which the runtime fails.
-Ids = list[int] | None
-# The parts of a model that a rule may read. "keys" are the values of single keys, such as the EOS id, and
-# "absent keys" is the knowledge that a key is not there.
-Part = Literal["tokens", "keys", "absent keys", "stops", "settings", "tensors"]
 RefusalCause = Literal[
     "bad-value",
     "duplicate-token",
@@ -46,11 +43,10 @@ RefusalCause = Literal[
     "unknown-pre",
     "wrong-type",
 ]
-TOOL_TEMPLATE = "tool_use"
 
 
-def conversations_for(template_name: str) -> list[Conversation]:
-    return [it.with_tools() if template_name == TOOL_TEMPLATE else it for it in CONVERSATIONS.values()]
+# None stands for a text on which the runtime fails.
+Ids = list[int] | None
 
 
 class Encoder(Protocol):
@@ -79,6 +75,161 @@ class PairEncoder(Protocol):
         """Joins each pair into one input, as for a reranker."""
 
 
+TOOL_TEMPLATE = "tool_use"
+
+
+def conversations_for(template_name: str) -> list[Conversation]:
+    return [it.with_tools() if template_name == TOOL_TEMPLATE else it for it in CONVERSATIONS.values()]
+
+
+class Reach(NamedTuple):
+    """Which versions of a runtime a fault in a template affects."""
+
+    note: str
+    versions: str = ""  # a message that holds these words needs no note
+    is_harmless: bool = False  # none of them uses the template
+    # The template is one that the runtime's own rules describe in full, so no other rule reports on it.
+    is_covered: bool = False
+    # The subject under which the runtime's own rules report on the template, so that other findings fold into theirs.
+    subject: str | None = None
+
+
+class Facet:
+    """One side of what a runtime does with a model. It is made anew for each use, so it keeps no state."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+
+class TokenizerFacet(Facet):
+    """Turns text into ids and back. By default it can do neither."""
+
+    # How many texts are worth trying, where each is costly. None if any number may be tried.
+    most_probes: int | None = None
+
+    def encoder(self) -> Encoder:
+        """Raises `UnsupportedError` if the ids cannot be had exactly. The rules that need them are then skipped."""
+        self.model.require("ids")
+        raise UnsupportedError(f"{self.model.runtime.name} cannot encode")
+
+    def start_loading(self) -> None:
+        """Lets a library load in its child process, while the caller goes on reading."""
+        return
+
+    def decoder(self) -> Decoder:
+        """Raises `UnsupportedError` if the runtime cannot decode. The rules about decoding are then skipped."""
+        raise UnsupportedError(f"{self.model.runtime.name} cannot decode")
+
+    def decoding_settings(self) -> Mapping[Location, Any]:
+        """The stored values that decide decoding, apart from the tokens, as a `key` edit would write them."""
+        return {}
+
+    def pair_encoder(self) -> PairEncoder | None:
+        """None if the runtime has no way to join two texts for this model."""
+        return None
+
+    def merged_ids(self) -> set[int | None] | None:
+        """The id that each merge makes, if the encoder works that out anyway."""
+        return None
+
+
+class ChatFacet(Facet):
+    """Makes prompts of conversations, and ends replies. By default it renders Jinja as transformers does."""
+
+    def stop_strings(self) -> Sequence[str]:
+        """Texts that end a reply, beside the tokens in `Model.stops`."""
+        return ()
+
+    def template_variables(self) -> dict[str, str]:
+        """The special tokens that a chat template is given, such as `bos_token`."""
+        return {f"{role}_token": self.model.text_of(self.model.id_of(role)) for role in ENDS}
+
+    def is_built_in_format(self, template: str) -> bool:
+        """Whether the text is just the name of a chat format in the runtime's code, and not a Jinja template."""
+        return False
+
+    def render(self, name: str, variables: Mapping[str, str]) -> Rendered:
+        """The template of that name, over every conversation in `chat.conversations`."""
+        rendered = self.render_conversations(name, variables, conversations_for(name))
+        if not rendered.is_own_jinja:
+            return rendered
+        # Programs such as llama-cpp-python run the same text in Python, so it must be harmless there too.
+        python = render_template(self.model.template_texts[name], variables, conversations_for(name))
+        if python.fatal and python.fatal.kind == "runaway":
+            return python
+        return replace(
+            rendered, in_python=python, internals=python.internals, seconds=rendered.seconds + python.seconds
+        )
+
+    def render_conversations(
+        self, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
+    ) -> Rendered:
+        """The prompts that this runtime makes of these conversations, which may be the user's own.
+
+        One whose prompt cannot be had exactly goes into `Rendered.unknown`. If none can, raise `UnsupportedError`.
+        """
+        return render_template(self.model.template_texts[name], variables, conversations)
+
+    def template_settings(self, name: str, tokens: Mapping[str, str]) -> Mapping[str, Sequence[Any]]:
+        """The variables that it sets unlike transformers, each with values that may give transformers' prompt."""
+        return {}
+
+    @property
+    def template_settings_flag(self) -> str | None:
+        """The option that takes variables for the chat template, as JSON."""
+        return None
+
+    def template_for(self, conversation: Conversation) -> str | None:
+        """The name of the template that serves this conversation. None if the runtime would refuse to chat."""
+        return (
+            TOOL_TEMPLATE
+            if conversation.tools and TOOL_TEMPLATE in self.model.template_texts
+            else self.model.main_template
+        )
+
+    @property
+    def renderer_name(self) -> str:
+        """Whose way of rendering `render_conversations` follows."""
+        return self.model.runtime.name
+
+    def reach(self, location: str) -> Reach | None:
+        """For a value that not every version of the runtime uses."""
+        return None
+
+    def why_turns_stay_open(self) -> str | None:
+        """Why the prompts do not show how a last answer is closed, as with most servers. None if they do."""
+        return None
+
+
+class NetworkFacet(Facet):
+    """The settings and tensors. By default there are none, as in a tokenizer file."""
+
+    def config(self) -> ModelConfig | None:
+        return None
+
+    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
+        """The edits that give one of the config's settings this value. There are none if it is built in."""
+        return []
+
+    def tensors(self) -> Iterable[StoredTensor]:
+        """Lists the tensors. It reads only their headers."""
+        return ()
+
+    def lacks_shards(self) -> bool:
+        """Whether a tensor that is not listed may be in a file that is missing."""
+        return False
+
+    def layout(self) -> Layout | None:
+        """The layers that the tensors' names show. None if a weights file is missing, or no name has a layer number."""
+        return None
+
+    def embedding_name(self) -> str | None:
+        return None
+
+    def embedding_rows(self) -> Setting[int] | None:
+        return None
+
+
 class RealLibrary(NamedTuple):
     """The library that `--engine NAME` runs instead of our imitation of it."""
 
@@ -87,24 +238,26 @@ class RealLibrary(NamedTuple):
     package: str
 
 
-class Reach(NamedTuple):
-    """Which versions of a runtime a fault affects, in words."""
-
-    note: str
-    is_harmless: bool = False  # none of them uses the value
+class Resaved(NamedTuple):
+    model: Model
+    reason: str
+    # The model was trained in that tool, so it has learned the new ids. One that was only saved again has not.
+    may_be_trained: bool = False
 
 
 class Runtime(ABC):
     """`load` makes an instance for each model, so an instance may hold a connection or a child process.
 
-    Three methods must be written. The others default to a tokenizer file that knows nothing of a network, and to
-    rendering as transformers does.
+    It must write `accepts` and `load`, and name the facets that it has.
     """
 
     # The code that turns text into ids. Two models' pipelines can be compared or copied only if this is the same.
     library: str
     traits = Traits()
     real_library: ClassVar[RealLibrary | None] = None
+    tokenizer: Callable[[Model], TokenizerFacet] = TokenizerFacet
+    chat: Callable[[Model], ChatFacet] = ChatFacet
+    network: Callable[[Model], NetworkFacet] = NetworkFacet
 
     @property
     def name(self) -> str:
@@ -126,124 +279,23 @@ class Runtime(ABC):
     def load(cls, artifact: Artifact) -> Model:
         """Resolves what the artifact declares, with the runtime's defaults and overrides. That includes the stops."""
 
-    @abstractmethod
-    def encoder(self, model: Model) -> Encoder:
-        """Raises `UnsupportedError` if the ids cannot be had exactly. The rules that need them are then skipped."""
-
-    def start_loading(self, model: Model) -> None:
-        """Lets a library load in its child process, while the caller goes on reading."""
-        return
-
     def run_for_real(self, model: Model, path: str) -> Model:
         """The same model, with `real_library` doing the encoding."""
         raise NotImplementedError
 
-    def decoder(self, model: Model) -> Decoder:
-        """Raises `UnsupportedError` if the runtime cannot decode. The rules about decoding are then skipped."""
-        raise UnsupportedError(f"{self.name} cannot decode")
-
-    def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
-        """The stored values that decide decoding, apart from the tokens, as a `key` edit would write them."""
-        return {}
-
-    def pair_encoder(self, model: Model) -> PairEncoder | None:
-        """None if the runtime has no way to join two texts for this model."""
-        return None
-
-    def merged_ids(self, model: Model) -> set[int | None] | None:
-        """The id that each merge makes, if the encoder works that out anyway."""
-        return None
-
-    def stop_strings(self, model: Model) -> Sequence[str]:
-        """Texts that end a reply, beside the tokens in `Model.stops`."""
-        return ()
-
-    def template_variables(self, model: Model) -> dict[str, str]:
-        """The special tokens that a chat template is given, such as `bos_token`."""
-        return {f"{role}_token": model.text_of(model.id_of(role)) for role in ENDS}
-
-    def is_built_in_format(self, template: str) -> bool:
-        """Whether the text is just the name of a chat format in the runtime's code, and not a Jinja template."""
-        return False
-
-    def render(self, model: Model, name: str, variables: Mapping[str, str]) -> Rendered:
-        """The template of that name, over every conversation in `chat.conversations`."""
-        rendered = self.render_conversations(model, name, variables, conversations_for(name))
-        if not rendered.is_own_jinja:
-            return rendered
-        # Programs such as llama-cpp-python run the same text in Python, so it must be harmless there too.
-        python = render_template(model.template_texts[name], variables, conversations_for(name))
-        if python.fatal and python.fatal.kind == "runaway":
-            return python
-        return replace(
-            rendered, in_python=python, internals=python.internals, seconds=rendered.seconds + python.seconds
-        )
-
-    def render_conversations(
-        self, model: Model, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
-    ) -> Rendered:
-        """The prompts that this runtime makes of these conversations, which may be the user's own.
-
-        One whose prompt cannot be had exactly goes into `Rendered.unknown`. If none can, raise `UnsupportedError`.
-        """
-        return render_template(model.template_texts[name], variables, conversations)
-
-    def template_settings(self, model: Model, name: str, tokens: Mapping[str, str]) -> Mapping[str, Sequence[Any]]:
-        """The variables that it sets unlike transformers, each with values that may give transformers' prompt."""
-        return {}
-
-    @property
-    def template_settings_flag(self) -> str | None:
-        """The option that takes variables for the chat template, as JSON."""
-        return None
-
-    def template_for(self, model: Model, conversation: Conversation) -> str | None:
-        """The name of the template that serves this conversation. None if the runtime would refuse to chat."""
-        return TOOL_TEMPLATE if conversation.tools and TOOL_TEMPLATE in model.template_texts else model.main_template
-
-    @property
-    def renderer_name(self) -> str:
-        """Whose way of rendering `render_conversations` follows."""
-        return self.name
-
-    def reach(self, model: Model, location: str) -> Reach | None:
-        """For a value that not every version of the runtime uses."""
-        return None
-
     def purpose(self, model: Model) -> Purpose:
         return purpose_by_name(PurePath(model.path).name) or Purpose.UNKNOWN
 
-    def reloaded(self, model: Model, source: Model) -> tuple[Model, str] | None:
-        """Returns `source` as the tool that made `model` ran it, and the reason, if that is not what its files say."""
+    def resaved(self, model: Model, source: Model) -> Resaved | None:
+        """`source` as the tool that made `model` ran it, if that is not what its files say."""
         return None
 
-    def as_trained(self, model: Model, ancestor: Model) -> tuple[Model, str] | None:
-        """Like `reloaded`, for the tool in which `model` was fine-tuned from `ancestor`."""
-        return None
+    def lined_up(self, model: Model, other: Model) -> Model:
+        """The model as it is to be compared with `other`, where a difference is only one of how the two are shown."""
+        return model
 
-    def config(self, model: Model) -> ModelConfig | None:
-        return None
-
-    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
-        """The edits that give one of the config's settings this value. There are none if it is built in."""
-        return []
-
-    def tensors(self, model: Model) -> Iterable[StoredTensor]:
-        """Lists the tensors. It reads only their headers."""
-        return ()
-
-    def lacks_shards(self, model: Model) -> bool:
-        """Whether a tensor that is not listed may be in a file that is missing."""
-        return False
-
-    def layout(self, model: Model) -> Layout | None:
-        """The layers that the tensors' names show. None if a weights file is missing, or no name has a layer number."""
-        return None
-
-    def embedding_name(self, model: Model) -> str | None:
-        return None
-
-    def embedding_rows(self, model: Model) -> Setting[int] | None:
+    def advice(self, model: Model, edits: Sequence[Edit], is_about_prompts: bool) -> str | None:
+        """For a live runtime: how to have the effect of these edits, since it has no file to which to write them."""
         return None
 
 
@@ -269,13 +321,6 @@ class Refusal(NamedTuple):
     location: str
     message: str
     ids: tuple[int, ...] = ()
-
-
-class Partial(NamedTuple):
-    """Marks an artifact, such as a load log, that shows only some parts of a model."""
-
-    reason: str
-    shows: frozenset[Part]
 
 
 @dataclass
@@ -304,13 +349,8 @@ class Model:
     # Whether the artifact says how special tokens are cut out of text.
     parses_specials: bool = True
     refusals: tuple[Refusal, ...] = ()
-    partial: Partial | None = None
-    # Why the files may not show all of the tokenizer. It completes a sentence that starts with "the model".
-    incomplete: str | None = None
-    # Why a file that would hold the tensors has none.
-    lacks_tensors: str | None = None
-    # Why the settings and tensors in force are not the stored ones, and so cannot be judged.
-    unknown_network: str | None = None
+    # The parts that this input does not show. Its other fields then hold stand-ins, such as an empty vocabulary.
+    hidden: Mapping[Part, NotShown] = field(default_factory=dict)
     # The name of a template that the runtime lays over the file's. It is not Jinja, so it is copied only to its like.
     overriding_template: str | None = None
     memo: Memo = field(default_factory=Memo, init=False, repr=False, compare=False)
@@ -324,9 +364,34 @@ class Model:
         return self.runtime.traits
 
     @property
+    def tokenizer(self) -> TokenizerFacet:
+        return self.runtime.tokenizer(self)
+
+    @property
+    def chat(self) -> ChatFacet:
+        return self.runtime.chat(self)
+
+    @property
+    def network(self) -> NetworkFacet:
+        return self.runtime.network(self)
+
+    @property
+    def needs_pre(self) -> bool:
+        """Whether `tokenizer.ggml.pre` decides how this model splits text."""
+        return self.artifact.format is Format.GGUF and self.artifact.content.value(MODEL_KEY) == "gpt2"
+
+    def shows(self, part: Part) -> bool:
+        return part not in self.hidden
+
+    def require(self, part: Part) -> None:
+        """Raises `UnsupportedError`, with the reason, unless the part is shown."""
+        if part in self.hidden:
+            raise UnsupportedError(self.hidden[part].of("the model"))
+
+    @property
     @memoized
     def encoder(self) -> Encoder:
-        return self.runtime.encoder(self)
+        return self.tokenizer.encoder()
 
     @property
     def encode_error(self) -> EncodeError | UnsupportedError | None:
@@ -379,7 +444,7 @@ class Model:
     @property
     @memoized
     def decoder(self) -> Decoder:
-        return self.runtime.decoder(self)
+        return self.tokenizer.decoder()
 
     def decode_many(
         self, sequences: Sequence[Sequence[int]], skip_special: bool = False, streamed: bool = False
@@ -447,13 +512,13 @@ class Model:
     @memoized
     def config(self) -> ModelConfig | None:
         """None for an artifact that says nothing about a network, such as a lone tokenizer file."""
-        return self.runtime.config(self)
+        return self.network.config()
 
     @property
     @memoized
     def tensors(self) -> Mapping[str, StoredTensor]:
         """By stored name, with the artifact's edits applied. Empty when there is no tensor data."""
-        found = {tensor.name: tensor for tensor in self.runtime.tensors(self)}
+        found = {tensor.name: tensor for tensor in self.network.tensors()}
         for name, change in self.artifact.tensor_edits:
             if isinstance(change, SetValues):
                 found[name] = vector_in_memory(name, change.values)
@@ -464,9 +529,9 @@ class Model:
     @property
     @memoized
     def layout(self) -> Layout | None:
-        return self.runtime.layout(self)
+        return self.network.layout()
 
     @property
     @memoized
     def embedding_rows(self) -> Setting[int] | None:
-        return self.runtime.embedding_rows(self)
+        return self.network.embedding_rows()

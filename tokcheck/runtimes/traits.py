@@ -11,6 +11,8 @@ class Traits:
 
     # The ids come from the real program, so equal tables and settings do not prove that two models agree.
     is_opaque: bool = False
+    # It is a running program, with no file to which an edit could be written or from which one could be copied.
+    is_live: bool = False
     # It only runs models, so a fault that harms training alone does not matter.
     is_inference_only: bool = False
 

@@ -54,7 +54,7 @@ class Preparer:
         is_rebuilt = model.artifact.format is Format.FOLDER and not model.traits.is_opaque
         self.tokenizer = (rebuilt(model.artifact) if is_rebuilt else None) or model
         self._offsets = Offsets(self.tokenizer.vocab)
-        tokens = model.runtime.template_variables(model)
+        tokens = model.chat.template_variables()
         self._eos = tokens.get("eos_token", "")
         self._marking = {name for name, text in model.template_texts.items() if _GENERATION_TAG.search(text)}
         factory = "tokcheck.runtimes.chat.row_renderer:RowRenderer"

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from tokcheck.compare.probes.from_tokens import spread
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.batches import batches
-from tokcheck.runtimes.servers.runtime import server_of
 
 _PACKED_CHARACTERS = 1000
 # A server that allows fewer texts than this has to run its model on each, so it is sent no long ones.
@@ -16,8 +15,7 @@ _FEWEST_TO_PACK = 100
 
 def most_probes(*models: Model) -> int | None:
     """None if any number of texts may be tried."""
-    servers = filter(None, map(server_of, models))
-    return min((server.most_probes for server in servers if server.most_probes), default=None)
+    return min(filter(None, (model.tokenizer.most_probes for model in models)), default=None)
 
 
 def condensed(texts: Sequence[str], most: int) -> list[str]:

@@ -16,12 +16,12 @@ _MOST_TEMPLATES = 64
 
 def render(model: Model, name: str, tokens: Mapping[str, str] | None = None) -> Rendered:
     """Renders the template of that name. `tokens`, if given, replaces the model's own special tokens."""
-    return model.runtime.render(model, name, model.runtime.template_variables(model) if tokens is None else tokens)
+    return model.chat.render(name, model.chat.template_variables() if tokens is None else tokens)
 
 
 def renderable(model: Model) -> list[str]:
     """The names of the Jinja templates. A template that only names a built-in format is left out."""
-    return [name for name, text in model.template_texts.items() if not model.runtime.is_built_in_format(text)]
+    return [name for name, text in model.template_texts.items() if not model.chat.is_built_in_format(text)]
 
 
 def render_each(model: Model, tokens: Mapping[str, str] | None = None) -> Iterator[tuple[str, Rendered]]:

@@ -18,10 +18,24 @@ from tokcheck.model.vocab import SPECIAL_KINDS, Vocab
 from tokcheck.runtimes.child.server import Allowance
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
 from tokcheck.runtimes.results import Failed, Joined, TextPair
-from tokcheck.runtimes.runtime import Decoder, Encoder, Ids, KeepsFailures, Model, RealLibrary, Runtime
+from tokcheck.runtimes.runtime import (
+    Decoder,
+    Encoder,
+    Ids,
+    KeepsFailures,
+    RealLibrary,
+    Runtime,
+    TokenizerFacet,
+)
 
 _REAL_LOADING = Allowance(120.0)
 _CHARACTERS_A_TOKEN = 8
+
+
+class InstalledTokenizer(TokenizerFacet):
+    def start_loading(self) -> None:
+        with suppress(EncodeError, UnsupportedError):  # the rules report these
+            _ = self.model.encoder
 
 
 class InstalledLibrary(Runtime):
@@ -30,10 +44,6 @@ class InstalledLibrary(Runtime):
     @property
     def name(self) -> str:
         return runtime_name(self.library)
-
-    def start_loading(self, model: Model) -> None:
-        with suppress(EncodeError, UnsupportedError):  # the rules report these
-            _ = model.encoder
 
 
 class ChildEncoder(ABC):

@@ -9,6 +9,7 @@ from tokcheck.knowledge.llama2c import BOS, EOS, FIRST_BYTE, NEVER_MERGED, NORM_
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.parts import excerpt
 from tokcheck.model.setting import Location, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
@@ -17,7 +18,16 @@ from tokcheck.runtimes.llamacpp.encoding.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
 from tokcheck.runtimes.results import Failed
-from tokcheck.runtimes.runtime import Decoder, Encoder, Ids, Model, Partial, Pipeline, Runtime
+from tokcheck.runtimes.runtime import (
+    Decoder,
+    Encoder,
+    Ids,
+    Model,
+    NetworkFacet,
+    Pipeline,
+    Runtime,
+    TokenizerFacet,
+)
 from tokcheck.runtimes.traits import Traits
 
 RUNTIME = f"llama2.c {REVISION}"
@@ -76,7 +86,27 @@ class RunCDecoder:
         return b"".join(pieces).decode(errors="replace")
 
 
+class _Network(NetworkFacet):
+    def config(self) -> ModelConfig | None:
+        return _config(self.model.artifact) if self.model.artifact.format is Format.LLAMA2C_MODEL else None
+
+    def tensors(self) -> Iterable[StoredTensor]:
+        return _tensors(self.model.artifact) if self.model.artifact.format is Format.LLAMA2C_MODEL else ()
+
+
+class _Tokenizer(TokenizerFacet):
+    def encoder(self) -> Encoder:
+        self.model.require("ids")
+        return RunCEncoder(self.model.artifact.content, self.model.vocab.scores or ())
+
+    def decoder(self) -> Decoder:
+        self.model.require("decoding")
+        return RunCDecoder(self.model)
+
+
 class Llama2c(Runtime):
+    tokenizer = _Tokenizer
+    network = _Network
     library = "llama2.c"
     traits = Traits(streams_only_whole_characters=True)
 
@@ -93,8 +123,8 @@ class Llama2c(Runtime):
         if (vocab := artifact.vocab) is None:
             size = artifact.content.vocab_size
             vocab = Vocab([""] * size, bytes([Kind.UNUSED]) * size, Spelling.METASPACE)
-            partial = Partial(_NO_TOKENS, frozenset({"settings", "tensors"}))
-            return Model(artifact, cls(), vocab, vocab.kinds, Pipeline("none"), {"tokens": ""}, partial=partial)
+            hidden = excerpt(_NO_TOKENS, ("architecture", "settings", "tensors"))
+            return Model(artifact, cls(), vocab, vocab.kinds, Pipeline("none"), {"tokens": ""}, hidden=hidden)
         return Model(
             artifact,
             cls(),
@@ -107,22 +137,6 @@ class Llama2c(Runtime):
             add_eos=Setting(False, FIXED),
             parses_specials=False,
         )
-
-    def encoder(self, model: Model) -> Encoder:
-        if model.partial:
-            raise UnsupportedError(_NO_TOKENS)
-        return RunCEncoder(model.artifact.content, model.vocab.scores or ())
-
-    def decoder(self, model: Model) -> Decoder:
-        if model.partial:
-            raise UnsupportedError(_NO_TOKENS)
-        return RunCDecoder(model)
-
-    def config(self, model: Model) -> ModelConfig | None:
-        return _config(model.artifact) if model.partial else None
-
-    def tensors(self, model: Model) -> Iterable[StoredTensor]:
-        return _tensors(model.artifact) if model.partial else ()
 
 
 def _config(artifact: Artifact) -> ModelConfig:

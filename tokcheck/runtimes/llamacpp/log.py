@@ -9,16 +9,24 @@ from tokcheck.knowledge.llamacpp_messages import HOW_TO_DUMP
 from tokcheck.model.artifact import Artifact, Logged
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import MODEL_KEY, PRE_KEY
+from tokcheck.model.parts import Part, excerpt
 from tokcheck.model.setting import Role, Setting
-from tokcheck.runtimes.llamacpp.runtime import LlamaCpp, with_known_origins
-from tokcheck.runtimes.runtime import Encoder, Model, Part, Partial
+from tokcheck.runtimes.llamacpp.runtime import LlamaCpp, LlamaCppTokenizer, with_known_origins
+from tokcheck.runtimes.runtime import Encoder, Model
 
 _REASON = "a load log does not hold the token table or the whole template; check the GGUF itself"
 # llama.cpp finds the other roles by name, among tokens that the log does not show.
 _ROLES_WITH_DEFAULTS = ("bos", "eos", "unk", "sep", "pad", "mask")
 
 
+class _LoggedTokenizer(LlamaCppTokenizer):
+    def encoder(self) -> Encoder:
+        raise UnsupportedError(self.model.hidden["ids"].reason)
+
+
 class LoadLog(LlamaCpp):
+    tokenizer = _LoggedTokenizer
+
     @classmethod
     def accepts(cls, artifact: Artifact) -> bool:
         return artifact.logged is not None
@@ -42,11 +50,8 @@ class LoadLog(LlamaCpp):
             add_eos=model.add_eos if is_known(model.add_eos) else None,
             stops=with_known_origins(model, logged.stops) or None,
             refusals=tuple(found for found in model.refusals if found.cause in ("wrong-type", "unknown-pre")),
-            partial=Partial(_reason(logged), shows),
+            hidden=excerpt(_reason(logged), shows),
         )
-
-    def encoder(self, model: Model) -> Encoder:
-        raise UnsupportedError(model.partial.reason if model.partial else _REASON)
 
 
 def _reason(logged: Logged) -> str:
@@ -55,14 +60,15 @@ def _reason(logged: Logged) -> str:
     return f"the load log lacks {'a part of ' * logged.has_dump}the metadata dump; {HOW_TO_DUMP}"
 
 
-def _parts_shown(logged: Logged) -> frozenset[Part]:
+def _parts_shown(logged: Logged) -> tuple[Part, ...]:
     """A key that is not in the log is absent only if the whole dump was pasted."""
     if logged.size is None:
-        return frozenset()  # no id can be judged without the number of tokens
-    is_shown: dict[Part, object] = {
-        "keys": True,
-        "stops": logged.stops,
-        "absent keys": logged.is_whole and logged.unread.isdisjoint((MODEL_KEY, PRE_KEY)),
-        "settings": logged.is_whole and all(key.startswith(("tokenizer.", "general.")) for key in logged.unread),
-    }
-    return frozenset(part for part, shown in is_shown.items() if shown)
+        return ()  # no id can be judged without the number of tokens
+    shown: list[Part] = ["architecture", "pipeline", "template files", "types", "keys", "bos", "eos"]
+    if logged.stops:
+        shown.append("stops")
+    if logged.is_whole and logged.unread.isdisjoint((MODEL_KEY, PRE_KEY)):
+        shown.append("absent keys")
+    if logged.is_whole and all(key.startswith(("tokenizer.", "general.")) for key in logged.unread):
+        shown.append("settings")
+    return tuple(shown)

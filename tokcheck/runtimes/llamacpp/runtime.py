@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tokcheck.knowledge.llamacpp import BUILT_IN, REVISION
@@ -17,6 +18,7 @@ from tokcheck.model.edit import Edit, SettingName
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.model.memo import memoized
+from tokcheck.model.parts import NotShown
 from tokcheck.model.setting import Location, Setting
 from tokcheck.model.vocab import Matching, Vocab, first_ids
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
@@ -41,7 +43,18 @@ from tokcheck.runtimes.network.names import EMBEDDING
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.purpose import SPEECH_NAME, Purpose, refined_by_name
 from tokcheck.runtimes.results import Failed, Joined, TextPair
-from tokcheck.runtimes.runtime import Decoder, Ids, Model, PairEncoder, Pipeline, RealLibrary, Runtime
+from tokcheck.runtimes.runtime import (
+    ChatFacet,
+    Decoder,
+    Ids,
+    Model,
+    NetworkFacet,
+    PairEncoder,
+    Pipeline,
+    RealLibrary,
+    Runtime,
+    TokenizerFacet,
+)
 from tokcheck.runtimes.traits import Traits
 
 RUNTIME = f"llama.cpp {REVISION}"
@@ -60,7 +73,7 @@ _REAL_LIBRARY = RealLibrary("llama.cpp", "llama_cpp", "llama-cpp-python")
 _MOST_ABORTS = 40
 _RANK_POOLING = 4
 _DECODING_KEYS = (SWITCH_KEYS["clean_spaces"], PREPEND_SCHEME_KEY, keys.FLAG_KEYS["add_space_prefix"], keys.PRE_KEY)
-_VOCABULARY_ONLY = "the GGUF has no tensors: it is vocabulary-only"
+_VOCABULARY_ONLY = NotShown("the GGUF has no tensors: it is vocabulary-only")
 _SETTING_TYPES = {int: GgufType.UINT32, float: GgufType.FLOAT32, str: GgufType.STRING}
 _LOCATIONS: dict[SettingName, str] = {
     "tokens": keys.TOKENS_KEY,
@@ -135,7 +148,93 @@ class _Reranking:
         return Joined([*self._start, *query, *self._end, *self._separator, *document, *self._end], None)
 
 
+class LlamaCppNetwork(NetworkFacet):
+    def config(self) -> ModelConfig | None:
+        return gguf_config(self.model.artifact)
+
+    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
+        return [Edit("key", Field(_SETTING_TYPES[type(value)], value), location.key)]
+
+    def tensors(self) -> Iterable[StoredTensor]:
+        return gguf_tensors(self.model.artifact)
+
+    def lacks_shards(self) -> bool:
+        return not shards_of(self.model.artifact).is_complete
+
+    def layout(self) -> Layout | None:
+        shards = shards_of(self.model.artifact)
+        infos = [info for shard in shards.found for info in shard.header.tensors] if shards.is_complete else []
+        return layout_of((info.name, info.dims[1] if len(info.dims) == 2 else None) for info in infos)
+
+    def embedding_rows(self) -> Setting[int] | None:
+        infos = (info for shard in shards_of(self.model.artifact).found for info in shard.header.tensors)
+        rows = (info.dims[1] for info in infos if info.name == EMBEDDING and len(info.dims) > 1)
+        return next((Setting(number, Location(EMBEDDING)) for number in rows), None)
+
+
+class LlamaCppChat(ChatFacet):
+    def is_built_in_format(self, template: str) -> bool:
+        return template in BUILT_IN
+
+    def render_conversations(
+        self, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
+    ) -> Rendered:
+        text = self.model.template_texts.get(name) or _format_without_template(self.model)
+        if self.is_built_in_format(text) and text != "chatml":
+            raise UnsupportedError(
+                f"the chat template is llama.cpp's built-in format `{text}`, which needs --no-jinja and is not rendered"
+            )
+        if name not in (DEFAULT_TEMPLATE, runtime.TOOL_TEMPLATE):  # the server never chats with these
+            return super().render_conversations(name, variables, conversations)
+        rendered = render_as_server(self.model.template_texts, name, variables, conversations)
+        return replace(rendered, is_own_jinja=text != "chatml")
+
+    def template_settings(self, name: str, tokens: Mapping[str, str]) -> Mapping[str, Sequence[Any]]:
+        return settings_to_try(self.model.template_texts[name], tokens)
+
+    @property
+    def _is_llama_server(self) -> bool:
+        """A program that is built on llama.cpp has neither the server's options nor its fallback."""
+        return self.renderer_name == SERVER
+
+    @property
+    def template_settings_flag(self) -> str | None:
+        return "--chat-template-kwargs" if self._is_llama_server else None
+
+    def template_for(self, conversation: Conversation) -> str | None:
+        falls_back = self._is_llama_server and self.model.purpose.may_chat
+        return super().template_for(conversation) or (DEFAULT_TEMPLATE if falls_back else None)
+
+    @property
+    def renderer_name(self) -> str:
+        return SERVER
+
+
+class LlamaCppTokenizer(TokenizerFacet):
+    def encoder(self) -> runtime.Encoder:
+        return BatchEncoder(Encoder(*_tables_of(self.model.artifact)))
+
+    def decoder(self) -> Decoder:
+        return BatchEncoder(Encoder(*_tables_of(self.model.artifact)))
+
+    def decoding_settings(self) -> Mapping[Location, Any]:
+        return {Location(key): self.model.artifact.content.metadata.get(key) for key in _DECODING_KEYS}
+
+    def pair_encoder(self) -> PairEncoder | None:
+        value = self.model.artifact.content.value
+        architecture = value("general.architecture", str)
+        ranks = value(f"{architecture}.pooling_type") == _RANK_POOLING
+        classifies = value(f"{architecture}.classifier.output_labels") is not None
+        return _Reranking(self.model) if (ranks or classifies) and "rerank" not in self.model.template_texts else None
+
+    def merged_ids(self) -> set[int | None]:
+        return merge_table(self.model).made
+
+
 class LlamaCpp(Runtime):
+    tokenizer: Callable[[Model], TokenizerFacet] = LlamaCppTokenizer
+    chat = LlamaCppChat
+    network = LlamaCppNetwork
     library = "llama.cpp"
     real_library = _REAL_LIBRARY
     traits = Traits(
@@ -152,9 +251,14 @@ class LlamaCpp(Runtime):
         has_lenient_jinja=True,
     )
 
+    def __init__(self, real: Callable[[Model], TokenizerFacet] | None = None) -> None:
+        """`real` is the installed library's tokenizer, which encodes under `--engine`."""
+        if real:
+            self.tokenizer, self.traits = real, replace(self.traits, is_opaque=True)
+
     @property
     def name(self) -> str:
-        return RUNTIME
+        return runtime_name(_REAL_LIBRARY.package) if self.traits.is_opaque else RUNTIME
 
     @classmethod
     def accepts(cls, artifact: Artifact) -> bool:
@@ -186,119 +290,34 @@ class LlamaCpp(Runtime):
             stops=loaded.stops,
             templates=_templates(header),
             refusals=loaded.refusals,
-            lacks_tensors=_VOCABULARY_ONLY if is_vocabulary_only else None,
+            hidden={"tensor list": _VOCABULARY_ONLY} if is_vocabulary_only else {},
         )
-
-    def encoder(self, model: Model) -> runtime.Encoder:
-        return BatchEncoder(Encoder(*_tables_of(model.artifact)))
-
-    def decoder(self, model: Model) -> Decoder:
-        return BatchEncoder(Encoder(*_tables_of(model.artifact)))
-
-    def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
-        return {Location(key): model.artifact.content.metadata.get(key) for key in _DECODING_KEYS}
-
-    def pair_encoder(self, model: Model) -> PairEncoder | None:
-        value = model.artifact.content.value
-        architecture = value("general.architecture", str)
-        ranks = value(f"{architecture}.pooling_type") == _RANK_POOLING
-        classifies = value(f"{architecture}.classifier.output_labels") is not None
-        return _Reranking(model) if (ranks or classifies) and "rerank" not in model.template_texts else None
 
     def run_for_real(self, model: Model, path: str) -> Model:
         remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:LlamaCpp", os.fsencode(path))
         try:
             real_stops = remote.ask("stops")
         except EncodeError:  # the file does not load, and `model.refusals` already says why
-            return replace(model, runtime=_RealLlamaCpp(remote, remote, self))
-        real = _RealLlamaCpp(_SurvivingAborts(remote), remote, self)
+            return replace(model, runtime=type(self)(partial(RealTokenizer, remote, remote)))
+        real = type(self)(partial(RealTokenizer, _SurvivingAborts(remote), remote))
         return replace(model, runtime=real, stops=with_known_origins(model, real_stops), refusals=())
-
-    def merged_ids(self, model: Model) -> set[int | None]:
-        return merge_table(model).made
-
-    def is_built_in_format(self, template: str) -> bool:
-        return template in BUILT_IN
-
-    def render_conversations(
-        self, model: Model, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
-    ) -> Rendered:
-        text = model.template_texts.get(name) or _format_without_template(model)
-        if self.is_built_in_format(text) and text != "chatml":
-            raise UnsupportedError(
-                f"the chat template is llama.cpp's built-in format `{text}`, which needs --no-jinja and is not rendered"
-            )
-        if name not in (DEFAULT_TEMPLATE, runtime.TOOL_TEMPLATE):  # the server never chats with these
-            return super().render_conversations(model, name, variables, conversations)
-        rendered = render_as_server(model.template_texts, name, variables, conversations)
-        return replace(rendered, is_own_jinja=text != "chatml")
-
-    def template_settings(self, model: Model, name: str, tokens: Mapping[str, str]) -> Mapping[str, Sequence[Any]]:
-        return settings_to_try(model.template_texts[name], tokens)
-
-    @property
-    def _is_llama_server(self) -> bool:
-        """A program that is built on llama.cpp has neither the server's options nor its fallback."""
-        return self.renderer_name == SERVER
-
-    @property
-    def template_settings_flag(self) -> str | None:
-        return "--chat-template-kwargs" if self._is_llama_server else None
-
-    def template_for(self, model: Model, conversation: Conversation) -> str | None:
-        falls_back = self._is_llama_server and model.purpose.may_chat
-        return super().template_for(model, conversation) or (DEFAULT_TEMPLATE if falls_back else None)
-
-    @property
-    def renderer_name(self) -> str:
-        return SERVER
 
     def purpose(self, model: Model) -> Purpose:
         return refined_by_name(
             _purpose_by_keys(model.artifact), model.artifact.content.value("general.name", str) or ""
         )
 
-    def config(self, model: Model) -> ModelConfig | None:
-        return gguf_config(model.artifact)
 
-    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
-        return [Edit("key", Field(_SETTING_TYPES[type(value)], value), location.key)]
+class RealTokenizer(LlamaCppTokenizer):
+    def __init__(self, encoder: runtime.Encoder, decoder: Decoder, model: Model) -> None:
+        super().__init__(model)
+        self._encoder, self._decoder = encoder, decoder
 
-    def tensors(self, model: Model) -> Iterable[StoredTensor]:
-        return gguf_tensors(model.artifact)
-
-    def lacks_shards(self, model: Model) -> bool:
-        return not shards_of(model.artifact).is_complete
-
-    def layout(self, model: Model) -> Layout | None:
-        shards = shards_of(model.artifact)
-        infos = [info for shard in shards.found for info in shard.header.tensors] if shards.is_complete else []
-        return layout_of((info.name, info.dims[1] if len(info.dims) == 2 else None) for info in infos)
-
-    def embedding_rows(self, model: Model) -> Setting[int] | None:
-        infos = (info for shard in shards_of(model.artifact).found for info in shard.header.tensors)
-        rows = (info.dims[1] for info in infos if info.name == EMBEDDING and len(info.dims) > 1)
-        return next((Setting(number, Location(EMBEDDING)) for number in rows), None)
-
-
-class _RealLlamaCpp(LlamaCpp):
-    traits = replace(LlamaCpp.traits, is_opaque=True)
-
-    def __init__(self, encoder: runtime.Encoder, decoder: Decoder, modelled: LlamaCpp) -> None:
-        self._encoder, self._decoder, self._modelled = encoder, decoder, modelled
-
-    @property
-    def name(self) -> str:
-        return runtime_name(_REAL_LIBRARY.package)
-
-    def encoder(self, model: Model) -> runtime.Encoder:
+    def encoder(self) -> runtime.Encoder:
         return self._encoder
 
-    def decoder(self, model: Model) -> Decoder:
+    def decoder(self) -> Decoder:
         return self._decoder
-
-    def stop_strings(self, model: Model) -> Sequence[str]:
-        return self._modelled.stop_strings(model)
 
 
 class _SurvivingAborts:
@@ -430,11 +449,6 @@ def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTabl
 
 def merge_table(model: Model) -> MergeTable:
     return _tables_of(model.artifact)[1]
-
-
-def needs_pre(model: Model) -> bool:
-    """Whether `tokenizer.ggml.pre` decides how this model splits text."""
-    return model.artifact.format is Format.GGUF and model.artifact.content.value(keys.MODEL_KEY) == "gpt2"
 
 
 def relabelled(model: Model) -> Callable[[str], BatchEncoder]:

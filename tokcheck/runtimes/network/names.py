@@ -22,7 +22,7 @@ def layer_of(name: str) -> int | None:
 
 
 def embedding_of(model: Model) -> StoredTensor | None:
-    name = model.runtime.embedding_name(model) if model.tensors else None
+    name = model.network.embedding_name() if model.tensors else None
     return _matrix(model.tensors.get(name or EMBEDDING))
 
 

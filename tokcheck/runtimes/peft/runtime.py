@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.parts import NETWORK, Gap, NotShown, Part
 from tokcheck.model.setting import Location, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Vocab
@@ -15,9 +16,9 @@ from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.peft.weights import adapter_weights
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Runtime
+from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Runtime, TokenizerFacet
 from tokcheck.runtimes.transformers.config import purpose_by_configs
-from tokcheck.runtimes.transformers.runtime import Transformers
+from tokcheck.runtimes.transformers.runtime import FolderNetwork, Transformers
 
 _TASKS_WITHOUT_GENERATION = ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION")
 
@@ -32,8 +33,37 @@ def inherits_stops(model: Model) -> bool:
     return bool(base and base.stops) and not id_claims(model.artifact, "eos")
 
 
+def _left_to_the_base(artifact: Artifact) -> dict[Part, NotShown]:
+    """The network is the base's, and so is the tokenizer if the adapter has none. Their faults are the base's too."""
+    assert artifact.adapter is not None
+    hidden = dict.fromkeys(NETWORK, NotShown("an adapter holds no whole network; check its base", Gap.OTHER_KIND, ()))
+    if not artifact.adapter.has_tokenizer:
+        hidden["own tokenizer"] = NotShown(
+            "the adapter has no tokenizer of its own; check its base", Gap.OTHER_KIND, ()
+        )
+    return hidden
+
+
+class AdaptedNetwork(FolderNetwork):
+    def config(self) -> ModelConfig | None:
+        base = base_of(self.model)
+        return super().config() or (base.config if base and base.artifact.format is Format.FOLDER else None)
+
+    def embedding_rows(self) -> Setting[int] | None:
+        """The rows once the base has been resized to fit the adapter's tensors."""
+        weights, base = adapter_weights(self.model.artifact), base_of(self.model)
+        if weights is None or weights.exact_size:
+            return weights.exact_size if weights else None
+        rows, least = base.embedding_rows if base else None, weights.least_size
+        if rows and least and least.value > rows.value:
+            return least
+        return rows and replace(rows, location=Location("the base's embedding"))
+
+
 class Peft(Transformers):
     """A folder with a tokenizer, which is its own or its base's."""
+
+    network = AdaptedNetwork
 
     @classmethod
     def accepts(cls, artifact: Artifact) -> bool:
@@ -42,6 +72,7 @@ class Peft(Transformers):
     @classmethod
     def load(cls, artifact: Artifact) -> Model:
         model = super().load(artifact)
+        model = replace(model, hidden={**model.hidden, **_left_to_the_base(artifact)})
         base = base_of(model)
         if base is None or not inherits_stops(model):
             return model
@@ -60,23 +91,16 @@ class Peft(Transformers):
         stated = purpose_by_configs(adapter.base) if own is Purpose.UNKNOWN and adapter.base else own
         return refined_by_name(stated, PurePath(model.path).name)
 
-    def config(self, model: Model) -> ModelConfig | None:
-        base = base_of(model)
-        return super().config(model) or (base.config if base and base.artifact.format is Format.FOLDER else None)
 
-    def embedding_rows(self, model: Model) -> Setting[int] | None:
-        """The rows once the base has been resized to fit the adapter's tensors."""
-        weights, base = adapter_weights(model.artifact), base_of(model)
-        if weights is None or weights.exact_size:
-            return weights.exact_size if weights else None
-        rows, least = base.embedding_rows if base else None, weights.least_size
-        if rows and least and least.value > rows.value:
-            return least
-        return rows and replace(rows, location=Location("the base's embedding"))
+class _NoTokenizer(TokenizerFacet):
+    def encoder(self) -> Encoder:
+        raise UnsupportedError("it is an adapter without a tokenizer")
 
 
 class BareAdapter(Runtime):
     """A LoRA GGUF, or a folder that has no tokenizer and no base folder to take one from."""
+
+    tokenizer = _NoTokenizer
 
     def __init__(self, library: str) -> None:
         self.library = library
@@ -88,7 +112,5 @@ class BareAdapter(Runtime):
     @classmethod
     def load(cls, artifact: Artifact) -> Model:
         runtime = cls("llama.cpp" if artifact.format is Format.GGUF else "peft")
-        return Model(artifact, runtime, Vocab([], b"", Spelling.BYTE_LEVEL), b"", Pipeline("none"), {"tokens": ""})
-
-    def encoder(self, model: Model) -> Encoder:
-        raise UnsupportedError("it is an adapter without a tokenizer")
+        vocab, hidden = Vocab([], b"", Spelling.BYTE_LEVEL), _left_to_the_base(artifact)
+        return Model(artifact, runtime, vocab, b"", Pipeline("none"), {"tokens": ""}, hidden=hidden)

@@ -11,7 +11,13 @@ from tokcheck.model.edit import SettingName
 from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching, Vocab
 from tokcheck.readers.sentencepiece_model import new_proto
-from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, SkippingSpecials, child_of
+from tokcheck.runtimes.child.encoders import (
+    BoundedEncoder,
+    InstalledLibrary,
+    InstalledTokenizer,
+    SkippingSpecials,
+    child_of,
+)
 from tokcheck.runtimes.runtime import Decoder, Encoder, Model, Pipeline
 
 _ALGORITHMS = {1: "unigram", 2: "spm", 3: "word", 4: "char"}
@@ -28,8 +34,22 @@ _NAMED_ROLES: tuple[Role, ...] = ("bos", "eos", "pad")
 _FAIRSEQ_START = ["<s>", "<pad>", "</s>", "<unk>"]
 
 
+class _Tokenizer(InstalledTokenizer):
+    def encoder(self) -> Encoder:
+        return encoder_for(
+            proto_of(self.model), self.model.vocab, self.model.vocab.ids_of(*SPECIAL_KINDS), prefix_after_special=True
+        )
+
+    def decoder(self) -> Decoder:
+        return SkippingSpecials(child_of(self.model.encoder), self.model.vocab)
+
+
 class SentencePiece(InstalledLibrary):
+    tokenizer = _Tokenizer
     library = "sentencepiece"
+
+    def lined_up(self, model: Model, other: Model) -> Model:
+        return numbered_like(model, other)
 
     @classmethod
     def accepts(cls, artifact: Artifact) -> bool:
@@ -56,12 +76,6 @@ class SentencePiece(InstalledLibrary):
         return Model(
             artifact, cls(), vocab, vocab.kinds, pipeline, _LOCATIONS, _roles(proto, vocab), parses_specials=False
         )
-
-    def encoder(self, model: Model) -> Encoder:
-        return encoder_for(proto_of(model), model.vocab, model.vocab.ids_of(*SPECIAL_KINDS), prefix_after_special=True)
-
-    def decoder(self, model: Model) -> Decoder:
-        return SkippingSpecials(child_of(model.encoder), model.vocab)
 
 
 def proto_of(model: Model) -> Any:
@@ -94,11 +108,9 @@ def _roles(proto: Any, vocab: Vocab) -> dict[Role, Setting[int | None]]:
     return roles
 
 
-def numbered_alike(one: Model, other: Model) -> tuple[Model, Model]:
-    """Shifts the ids of one of the two models, if only the other has fairseq's numbering."""
-    if needs_fairseq_offset(one, other.vocab):
-        return with_fairseq_offset(one), other
-    return one, with_fairseq_offset(other) if needs_fairseq_offset(other, one.vocab) else other
+def numbered_like(model: Model, other: Model) -> Model:
+    """Shifts the model's ids, if only the other has fairseq's numbering."""
+    return with_fairseq_offset(model) if needs_fairseq_offset(model, other.vocab) else model
 
 
 def can_take_fairseq_offset(model: Model) -> bool:

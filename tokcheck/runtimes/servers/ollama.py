@@ -76,7 +76,7 @@ class OllamaServer(Server):
         self._is_imitated = True
         self.table, self.traits = "whole", replace(self._stored.traits, is_opaque=True)
         self.modelfile = self._stored.artifact.modelfile
-        self.stop_strings = self._stored.runtime.stop_strings(self._stored)
+        self.stop_strings = self._stored.chat.stop_strings()
 
     def post(self, route: str, body: Mapping[str, Any]) -> Reply:
         """Sends a request that loads the model, and lets it write one token at most."""
@@ -183,8 +183,8 @@ class OllamaServer(Server):
 
     def imitate(self, variables: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:
         stored = self._stored
-        name = stored.runtime.template_for(stored, conversations[0])
-        return stored.runtime.render_conversations(stored, name, variables, conversations) if name else Rendered()
+        name = stored.chat.template_for(conversations[0])
+        return stored.chat.render_conversations(name, variables, conversations) if name else Rendered()
 
     def _request(self, conversation: Conversation) -> dict[str, Any]:
         if conversation.has_parts or conversation.template_arguments:
@@ -223,7 +223,7 @@ class OllamaServer(Server):
 
     def _imitated_prompt(self, conversation: Conversation) -> Prompt:
         stored = self._stored
-        rendered = self.imitate(stored.runtime.template_variables(stored), [conversation])
+        rendered = self.imitate(stored.chat.template_variables(), [conversation])
         if self._shown.get("messages") or (text := rendered.texts.get(conversation.name)) is None:
             raise UnsupportedError(self.unconfirmed)
         ids = prompt_ids(stored, text)

@@ -7,22 +7,25 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.edit import Edit
 from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.parts import Gap, NotShown, Part
 from tokcheck.model.run import Run
-from tokcheck.model.setting import Location, Setting
+from tokcheck.model.setting import ENDS, Location, Setting
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, FOLLOW_UP, QUESTION, Conversation
 from tokcheck.runtimes.chat.results import Failure, FailureKind, Rendered
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
 from tokcheck.runtimes.results import Failed
-from tokcheck.runtimes.runtime import Decoder, Encoder, Model, Runtime
+from tokcheck.runtimes.runtime import ChatFacet, Decoder, Encoder, Model, Runtime, TokenizerFacet
+from tokcheck.runtimes.servers.advice import advice_for
 from tokcheck.runtimes.servers.tables import spelled_like
 
 if TYPE_CHECKING:  # a run on files does not load the client
     from tokcheck.runtimes.servers.server import Server
 
 # Stands in for the text of a template that the server renders and does not show.
-HIDDEN_TEMPLATE = "{# not shown by the server #}"
+_HIDDEN_TEMPLATE = "{# not shown by the server #}"
 
 
 def open_server(address: str, run: Run) -> Artifact:
@@ -36,36 +39,82 @@ def server_of(model: Model) -> Server | None:
     return model.runtime.server if isinstance(model.runtime, Served) else None
 
 
-def has_table(model: Model) -> bool:
-    """False if the vocabulary holds only the tokens that a server has sent so far."""
-    server = server_of(model)
-    return server is None or server.table != "seen"
-
-
 def renew_budget(artifact: Artifact) -> None:
     """Each call of a public function may send its own share of requests to a server that `load` opened."""
     if artifact.format is Format.SERVER:
         artifact.content.client.renew()
 
 
-def lined_up(reference: Model, candidate: Model) -> tuple[Model, Model]:
-    """Fills in what a server does not show of its tokens from the other side, so that it counts as no difference."""
-    if server_of(candidate) and (has_table(reference) or not has_table(candidate)):
-        return reference, _beside(candidate, reference)
-    return (_beside(reference, candidate) if server_of(reference) else reference), candidate
+class _ServedChat(ChatFacet):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._server: Server = model.artifact.content
+
+    def why_turns_stay_open(self) -> str | None:
+        try:
+            return self.render(DEFAULT_TEMPLATE, {}).unknown.get("answer")
+        except UnsupportedError as error:
+            return str(error)
+
+    def stop_strings(self) -> Sequence[str]:
+        return self._server.stop_strings
+
+    def render_conversations(
+        self, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
+    ) -> Rendered:
+        texts, failures, unknown = {}, {}, {}
+        for conversation in self._server.client.each("rendering chats with", conversations):
+            try:
+                prompt = self._server.prompt(conversation)
+            except UnsupportedError as error:
+                if conversation == CONVERSATIONS["question"]:
+                    raise
+                unknown[conversation.name] = str(error)
+                continue
+            if isinstance(prompt, Failed):
+                failures[conversation.name] = Failure(_kind_of_refusal(conversation), prompt.message)
+            else:
+                texts[conversation.name] = prompt.text
+        return Rendered(texts, failures, unknown=unknown)
+
+    def render(self, name: str, variables: Mapping[str, str]) -> Rendered:
+        return self.model.memo.get(_ServedChat.render, lambda: self._with_finished_turns(name))
+
+    def _with_finished_turns(self, name: str) -> Rendered:
+        """Most servers leave a last turn open. tokcheck closes it, if its inner turns are the same as the server's."""
+        variables = self.template_variables()
+        asked = super().render(name, variables)
+        wanted = [it for it in CONVERSATIONS.values() if it.name in asked.unknown and not it.add_generation_prompt]
+        try:
+            own = self._server.imitate(variables, [CONVERSATIONS["turns"], *wanted]).texts if wanted else {}
+        except UnsupportedError:
+            return asked
+        if not _inner_turn(own) or _inner_turn(own) != _inner_turn(asked.texts):
+            return asked
+        unknown = {key: reason for key, reason in asked.unknown.items() if key not in own}
+        return replace(asked, texts={**own, **asked.texts}, unknown=unknown)
 
 
-def _beside(model: Model, other: Model) -> Model:
-    server = server_of(model)
-    if server is None or server.facts.declared_kinds is not None:
-        return model
-    vocab = spelled_like(model.vocab, other.vocab) if has_table(model) else other.vocab
-    return replace(model, vocab=vocab, declared_kinds=vocab.kinds)
+class _ServedTokenizer(TokenizerFacet):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._server: Server = model.artifact.content
+        self.most_probes = self._server.most_probes
+
+    def encoder(self) -> Encoder:
+        return self._server
+
+    def decoder(self) -> Decoder:
+        return self._server
 
 
 class Served(Runtime):
+    tokenizer = _ServedTokenizer
+    chat = _ServedChat
+
     def __init__(self, server: Server) -> None:
-        self.server, self.library, self.traits = server, server.library, server.traits
+        self.server, self.library = server, server.library
+        self.traits = replace(server.traits, is_live=True)
 
     @property
     def name(self) -> str:
@@ -79,7 +128,7 @@ class Served(Runtime):
     def load(cls, artifact: Artifact) -> Model:
         server: Server = artifact.content
         facts = server.facts
-        template = Setting(facts.template or HIDDEN_TEMPLATE, Location(server.chat_route))
+        template = Setting(facts.template or _HIDDEN_TEMPLATE, Location(server.chat_route))
         return Model(
             artifact,
             cls(server),
@@ -92,55 +141,49 @@ class Served(Runtime):
             add_eos=facts.add_eos,
             stops=facts.stops,
             templates={DEFAULT_TEMPLATE: template} if server.has_template else {},
+            hidden=_hidden_parts(server),
         )
 
-    def encoder(self, model: Model) -> Encoder:
-        return self.server
+    def lined_up(self, model: Model, other: Model) -> Model:
+        """Fills in what the server does not show of its tokens from the other side, so that it is no difference."""
+        if self.server.facts.declared_kinds is not None or (model.shows("tokens") and _lacks_table(other)):
+            return model
+        vocab = spelled_like(model.vocab, other.vocab) if model.shows("tokens") else other.vocab
+        return replace(model, vocab=vocab, declared_kinds=vocab.kinds)
 
-    def decoder(self, model: Model) -> Decoder:
-        return self.server
-
-    def stop_strings(self, model: Model) -> Sequence[str]:
-        return self.server.stop_strings
+    def advice(self, model: Model, edits: Sequence[Edit], is_about_prompts: bool) -> str:
+        return advice_for(self.server, model, edits, is_about_prompts)
 
     def purpose(self, model: Model) -> Purpose:
         name = self.server.model.replace("\\", "/").rpartition("/")[2].removesuffix(".gguf")
         return refined_by_name(self.server.facts.purpose, name)
 
-    def render_conversations(
-        self, model: Model, name: str, variables: Mapping[str, str], conversations: Sequence[Conversation]
-    ) -> Rendered:
-        texts, failures, unknown = {}, {}, {}
-        for conversation in self.server.client.each("rendering chats with", conversations):
-            try:
-                prompt = self.server.prompt(conversation)
-            except UnsupportedError as error:
-                if conversation == CONVERSATIONS["question"]:
-                    raise
-                unknown[conversation.name] = str(error)
-                continue
-            if isinstance(prompt, Failed):
-                failures[conversation.name] = Failure(_kind_of_refusal(conversation), prompt.message)
-            else:
-                texts[conversation.name] = prompt.text
-        return Rendered(texts, failures, unknown=unknown)
 
-    def render(self, model: Model, name: str, variables: Mapping[str, str]) -> Rendered:
-        return model.memo.get(Served.render, lambda: self._with_finished_turns(model, name))
+def _lacks_table(model: Model) -> bool:
+    return model.traits.is_live and not model.shows("tokens")
 
-    def _with_finished_turns(self, model: Model, name: str) -> Rendered:
-        """Most servers leave a last turn open. tokcheck closes it, if its inner turns are the same as the server's."""
-        variables = self.template_variables(model)
-        asked = super().render(model, name, variables)
-        wanted = [it for it in CONVERSATIONS.values() if it.name in asked.unknown and not it.add_generation_prompt]
-        try:
-            own = self.server.imitate(variables, [CONVERSATIONS["turns"], *wanted]).texts if wanted else {}
-        except UnsupportedError:
-            return asked
-        if not _inner_turn(own) or _inner_turn(own) != _inner_turn(asked.texts):
-            return asked
-        unknown = {key: reason for key, reason in asked.unknown.items() if key not in own}
-        return replace(asked, texts={**own, **asked.texts}, unknown=unknown)
+
+def _hidden_parts(server: Server) -> dict[Part, NotShown]:
+    kind, facts = server.kind, server.facts
+    stored: tuple[Part, ...] = ("files", "architecture", "settings", "tensors", "origin")
+    in_files = NotShown(f"{kind} does not show its files, settings and weights; check the model's files for those")
+    hidden = dict.fromkeys(stored, in_files)
+    by_behaviour = NotShown("it is about files, and a server is judged by what it does", Gap.OTHER_KIND)
+    hidden["pipeline"] = hidden["template files"] = by_behaviour
+    if server.table == "seen":
+        hidden["tokens"] = NotShown(f"{kind} does not list its tokens")
+    if server.table != "whole":
+        hidden["types"] = NotShown(f"{kind} does not show the token types, merges and scores that it uses")
+    if facts.stops is None:
+        hidden["stops"] = NotShown(f"{kind} does not say which tokens end generation")
+    for end in ENDS:
+        if end not in facts.ids:
+            hidden[end] = NotShown(f"{kind} does not say which token is its {end.upper()}")
+    if server.no_decoding:
+        hidden["decoding"] = NotShown(server.no_decoding)
+    if server.has_template and not facts.template:
+        hidden["template text"] = NotShown(f"{kind} does not show the text of its chat template")
+    return hidden
 
 
 def _kind_of_refusal(conversation: Conversation) -> FailureKind:

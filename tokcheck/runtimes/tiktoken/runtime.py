@@ -9,14 +9,31 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
-from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, Rewriting, SkippingSpecials, child_of
+from tokcheck.runtimes.child.encoders import (
+    BoundedEncoder,
+    InstalledLibrary,
+    InstalledTokenizer,
+    Rewriting,
+    SkippingSpecials,
+    child_of,
+)
 from tokcheck.runtimes.runtime import Decoder, Encoder, Model, Pipeline
 from tokcheck.runtimes.traits import Traits
 
 _TEKKEN_ROLES: dict[Role, str] = {"bos": "<s>", "eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
 
 
+class _Tokenizer(InstalledTokenizer):
+    def encoder(self) -> Encoder:
+        plain, bos = encoder_for(self.model.artifact, self.model.vocab), self.model.id_of("bos")
+        return plain if bos is None else Rewriting(plain, lambda ids, wrap: [bos, *ids] if wrap else ids)
+
+    def decoder(self) -> Decoder:
+        return SkippingSpecials(child_of(self.model.encoder), self.model.vocab)
+
+
 class Tiktoken(InstalledLibrary):
+    tokenizer = _Tokenizer
     library = "tiktoken"
     traits = Traits(leaves_specials_to_code=True, covers_every_byte=True)
 
@@ -39,13 +56,6 @@ class Tiktoken(InstalledLibrary):
             parses_specials=False,
         )
         return _as_tekken(model) if artifact.format is Format.TEKKEN else model
-
-    def encoder(self, model: Model) -> Encoder:
-        plain, bos = encoder_for(model.artifact, model.vocab), model.id_of("bos")
-        return plain if bos is None else Rewriting(plain, lambda ids, wrap: [bos, *ids] if wrap else ids)
-
-    def decoder(self, model: Model) -> Decoder:
-        return SkippingSpecials(child_of(model.encoder), model.vocab)
 
 
 def _as_tekken(model: Model) -> Model:

@@ -13,7 +13,7 @@ from tokcheck.model.limits import MIB
 from tokcheck.model.memo import memoized
 from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.readers.tokenizer_json import Json, is_version_2, model_type, steps
-from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, child_of
+from tokcheck.runtimes.child.encoders import BoundedEncoder, InstalledLibrary, InstalledTokenizer, child_of
 from tokcheck.runtimes.runtime import Decoder, Encoder, Model, PairEncoder, Pipeline
 from tokcheck.runtimes.tokenizers.stated_decoder import StatedDecoder, versions_decode_differently
 from tokcheck.runtimes.traits import Traits
@@ -38,7 +38,28 @@ _FACTORY = "tokcheck.runtimes.child.libraries:Tokenizers"
 _LARGEST_PRELOADED_JSON = 64 * MIB
 
 
+class _Tokenizer(InstalledTokenizer):
+    def encoder(self) -> Encoder:
+        artifact = self.model.artifact
+        if is_version_2(artifact.content) and self.model.runtime.name.startswith("tokenizers 0."):
+            raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
+        stages = [artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]
+        return _started(artifact).running(repr(stages))
+
+    def decoder(self) -> Decoder:
+        if versions_decode_differently(self.model) and not self.model.runtime.name.startswith("tokenizers 0."):
+            return StatedDecoder(self.model, _start)
+        return child_of(self.model.encoder)
+
+    def decoding_settings(self) -> Mapping[Location, Any]:
+        return {Location("decoder"): self.model.artifact.content.get("decoder")}
+
+    def pair_encoder(self) -> PairEncoder | None:
+        return child_of(self.model.encoder)
+
+
 class Tokenizers(InstalledLibrary):
+    tokenizer = _Tokenizer
     library = "tokenizers"
     traits = Traits(lists_added_tokens=True, checks_merges=True, stores_pipeline=True)
 
@@ -73,24 +94,6 @@ class Tokenizers(InstalledLibrary):
             add_bos=Setting(bool(before), Location("post_processor")),
             add_eos=Setting(bool(after), Location("post_processor")),
         )
-
-    def encoder(self, model: Model) -> Encoder:
-        artifact = model.artifact
-        if is_version_2(artifact.content) and self.name.startswith("tokenizers 0."):
-            raise UnsupportedError("this tokenizer.json has the format of tokenizers 1.x, which is not installed")
-        stages = [artifact.content.get(stage) for stage in ("normalizer", "pre_tokenizer")]
-        return _started(artifact).running(repr(stages))
-
-    def decoder(self, model: Model) -> Decoder:
-        if versions_decode_differently(model) and not self.name.startswith("tokenizers 0."):
-            return StatedDecoder(model, _start)
-        return child_of(model.encoder)
-
-    def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
-        return {Location("decoder"): model.artifact.content.get("decoder")}
-
-    def pair_encoder(self, model: Model) -> PairEncoder | None:
-        return child_of(model.encoder)
 
 
 def added_ids(document: Json) -> tuple[list[int], list[int]]:

@@ -5,8 +5,9 @@ The ids are those of the main tokenizer file as written. The side files supply r
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -16,7 +17,6 @@ from tokcheck.knowledge.transformers import (
     FIM_NAMES,
 )
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.setting import ENDS, ROLES, End, Location, Role, Setting
 from tokcheck.readers import claims
@@ -27,13 +27,25 @@ from tokcheck.runtimes.network.layout import Layout
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Decoder, Encoder, Model, PairEncoder, RealLibrary, Runtime
-from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, with_fairseq_offset
+from tokcheck.runtimes.runtime import (
+    ChatFacet,
+    Decoder,
+    Encoder,
+    Model,
+    NetworkFacet,
+    PairEncoder,
+    RealLibrary,
+    Resaved,
+    Runtime,
+    TokenizerFacet,
+)
+from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, numbered_like, with_fairseq_offset
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 from tokcheck.runtimes.transformers.classes import default_flags, default_tokens, is_written_out, tokenizer_class
 from tokcheck.runtimes.transformers.config import folder_config, purpose_by_configs
 from tokcheck.runtimes.transformers.decoding import FolderDecoder
 from tokcheck.runtimes.transformers.embedding import embedding_rows
+from tokcheck.runtimes.transformers.hidden import hidden_parts
 from tokcheck.runtimes.transformers.side_tokens import encoder_with_side_tokens, with_side_tokens
 from tokcheck.runtimes.transformers.tensors import embedding_tensor, folder_layout, folder_tensors
 
@@ -45,9 +57,70 @@ _TRAINED_NOTE = "transformers 5 saved this, and gives these ids for the base too
 _MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
 
 
+class FolderNetwork(NetworkFacet):
+    def config(self) -> ModelConfig | None:
+        return folder_config(self.model.artifact)
+
+    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
+        return [Edit("key", value, location.edit_key)]
+
+    def tensors(self) -> Iterable[StoredTensor]:
+        return folder_tensors(self.model.artifact)
+
+    def layout(self) -> Layout | None:
+        return folder_layout(self.model.artifact)
+
+    def embedding_name(self) -> str | None:
+        return tensor.name if (tensor := embedding_tensor(self.model.artifact)) else None
+
+    def embedding_rows(self) -> Setting[int] | None:
+        return embedding_rows(self.model.artifact)
+
+
+class FolderChat(ChatFacet):
+    @property
+    def renderer_name(self) -> str:
+        return "transformers"
+
+    def template_variables(self) -> dict[str, str]:
+        extra = self.model.artifact.document(names.TOKENIZER_CONFIG).get("extra_special_tokens")
+        found = {key: claims.token_text(value) for key, value in extra.items()} if isinstance(extra, Mapping) else {}
+        found |= {f"{role}_token": _named_token(self.model, role) for role in claims.NAMED_ROLES}
+        return {key: text for key, text in found.items() if text}
+
+
+class FolderTokenizer(TokenizerFacet):
+    @property
+    def _main(self) -> Model:
+        """The main tokenizer file, loaded alone."""
+        return resolve(self.model.artifact.main)
+
+    def encoder(self) -> Encoder:
+        return self._main.encoder if is_written_out(self.model.artifact) else encoder_with_side_tokens(self.model)
+
+    def decoder(self) -> Decoder:
+        return FolderDecoder(
+            self.model, self._main.decoder if is_written_out(self.model.artifact) else child_of(self.model.encoder)
+        )
+
+    def decoding_settings(self) -> Mapping[Location, Any]:
+        stated = self._main.tokenizer.decoding_settings() if is_written_out(self.model.artifact) else {}
+        return {Location(place.key, self.model.artifact.main_file): value for place, value in stated.items()}
+
+    def pair_encoder(self) -> PairEncoder | None:
+        """Without a tokenizer.json, only the class's code knows how to join two texts."""
+        return self._main.tokenizer.pair_encoder() if is_written_out(self.model.artifact) else None
+
+    def start_loading(self) -> None:
+        self._main.runtime.tokenizer(self.model).start_loading()
+
+
 class Transformers(Runtime):
     """Encodes with the library of the folder's main tokenizer file, and takes that library's name and traits."""
 
+    tokenizer: Callable[[Model], TokenizerFacet] = FolderTokenizer
+    chat = FolderChat
+    network = FolderNetwork
     real_library = _REAL_LIBRARY
 
     def __init__(self, main: Model) -> None:
@@ -74,7 +147,7 @@ class Transformers(Runtime):
             runtime=cls(main),
             ids={role: _in_main_file(found, artifact) for role, found in main.ids.items()},
             side_tokens={claim.value["id"]: claim.value["content"] for claim in claims.added_token_claims(artifact)},
-            incomplete=_why_incomplete(artifact),
+            hidden=hidden_parts(artifact),
         )
         model = replace(model, add_bos=_flag(model, "bos"), add_eos=_flag(model, "eos"))
         if not is_written_out(artifact):
@@ -82,88 +155,51 @@ class Transformers(Runtime):
         model = replace(model, ids=_named_roles(model) | _infill_roles(model))
         return replace(model, stops=_stops(model), templates=_templates(artifact))
 
-    def encoder(self, model: Model) -> Encoder:
-        return self._main.encoder if is_written_out(model.artifact) else encoder_with_side_tokens(model)
-
-    def decoder(self, model: Model) -> Decoder:
-        return FolderDecoder(model, self._main.decoder if is_written_out(model.artifact) else child_of(model.encoder))
-
-    def decoding_settings(self, model: Model) -> Mapping[Location, Any]:
-        stated = self._main.runtime.decoding_settings(self._main) if is_written_out(model.artifact) else {}
-        return {Location(place.key, model.artifact.main_file): value for place, value in stated.items()}
-
-    def pair_encoder(self, model: Model) -> PairEncoder | None:
-        """Without a tokenizer.json, only the class's code knows how to join two texts."""
-        return self._main.runtime.pair_encoder(self._main) if is_written_out(model.artifact) else None
-
-    def start_loading(self, model: Model) -> None:
-        self._main.runtime.start_loading(model)
-
     def run_for_real(self, model: Model, path: str) -> Model:
         return replace(model, runtime=_RealTransformers(self._main, path), refusals=())
-
-    @property
-    def renderer_name(self) -> str:
-        return "transformers"
-
-    def template_variables(self, model: Model) -> dict[str, str]:
-        extra = model.artifact.document(names.TOKENIZER_CONFIG).get("extra_special_tokens")
-        found = {key: claims.token_text(value) for key, value in extra.items()} if isinstance(extra, Mapping) else {}
-        found |= {f"{role}_token": _named_token(model, role) for role in claims.NAMED_ROLES}
-        return {key: text for key, text in found.items() if text}
 
     def purpose(self, model: Model) -> Purpose:
         # config.json's `_name_or_path` will not do for the name: in a fine-tune it names the ancestor.
         return refined_by_name(purpose_by_configs(model.artifact), PurePath(model.path).name)
 
-    def reloaded(self, model: Model, source: Model) -> tuple[Model, str] | None:
-        """mlx-lm loads and saves a tokenizer through transformers 5."""
-        as_run = rebuilt(source.artifact) if model.config and model.config.flavour == "mlx" else None
-        return (as_run, _MLX_NOTE) if as_run else None
-
-    def as_trained(self, model: Model, ancestor: Model) -> tuple[Model, str] | None:
-        """Only transformers 5 writes `backend` into tokenizer_config.json."""
+    def resaved(self, model: Model, source: Model) -> Resaved | None:
+        # mlx-lm loads and saves a tokenizer through transformers 5, which alone writes `backend`.
+        if model.config and model.config.flavour == "mlx" and (as_run := rebuilt(source.artifact)):
+            return Resaved(as_run, _MLX_NOTE)
         is_from_5 = "backend" in model.artifact.document(names.TOKENIZER_CONFIG)
-        as_run = rebuilt(ancestor.artifact) if is_from_5 and ancestor.artifact.format is Format.FOLDER else None
-        return (as_run, _TRAINED_NOTE) if as_run else None
+        if is_from_5 and source.artifact.format is Format.FOLDER and (as_run := rebuilt(source.artifact)):
+            return Resaved(as_run, _TRAINED_NOTE, may_be_trained=True)
+        return None
 
-    def config(self, model: Model) -> ModelConfig | None:
-        return folder_config(model.artifact)
+    def lined_up(self, model: Model, other: Model) -> Model:
+        return numbered_like(model, other)
 
-    def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
-        return [Edit("key", value, location.edit_key)]
 
-    def tensors(self, model: Model) -> Iterable[StoredTensor]:
-        return folder_tensors(model.artifact)
+class _RealTokenizer(FolderTokenizer):
+    def __init__(self, remote: RemoteEncoder, model: Model) -> None:
+        super().__init__(model)
+        self._remote = remote
 
-    def layout(self, model: Model) -> Layout | None:
-        return folder_layout(model.artifact)
+    def encoder(self) -> Encoder:
+        return self._remote
 
-    def embedding_name(self, model: Model) -> str | None:
-        return tensor.name if (tensor := embedding_tensor(model.artifact)) else None
+    def decoder(self) -> Decoder:
+        return self._remote
 
-    def embedding_rows(self, model: Model) -> Setting[int] | None:
-        return embedding_rows(model.artifact)
+    def pair_encoder(self) -> PairEncoder | None:
+        return self._remote
 
 
 class _RealTransformers(Transformers):
     def __init__(self, main: Model, path: str) -> None:
         super().__init__(main)
         self.traits = replace(self.traits, is_opaque=True)
-        self._remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:Transformers", path)
+        remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:Transformers", path)
+        self.tokenizer = partial(_RealTokenizer, remote)
 
     @property
     def name(self) -> str:
         return runtime_name(_REAL_LIBRARY.package)
-
-    def encoder(self, model: Model) -> Encoder:
-        return self._remote
-
-    def decoder(self, model: Model) -> Decoder:
-        return self._remote
-
-    def pair_encoder(self, model: Model) -> PairEncoder | None:
-        return self._remote
 
 
 def _in_main_file(found: Setting[T], folder: Artifact) -> Setting[T]:
@@ -180,16 +216,6 @@ def _named_token(model: Model, role: Role) -> str | None:
         return None
     stated = (claim.value for claim in claims.name_claims(model.artifact, role) if claim.location == found.location)
     return next(stated, model.text_of(found.value))
-
-
-def _why_incomplete(folder: Artifact) -> str | None:
-    if own_class := claims.own_tokenizer_class(folder):
-        name = quote(own_class.rpartition(".")[2])
-        return f"has its own tokenizer class, {name}, which may define more in code that tokcheck does not run"
-    has_decoder = "added_tokens_decoder" in folder.document(names.TOKENIZER_CONFIG)
-    listing_tokens = ("tokenizer.json", names.TOKENIZER_CONFIG, *[names.ADDED_TOKENS] * (not has_decoder))
-    unread = [] if is_written_out(folder) else [file for file in folder.unread if file.lower() in listing_tokens]
-    return f"may list more tokens in {unread[0]}, which cannot be read" if unread else None
 
 
 def _named_roles(model: Model) -> dict[Role, TokenId]:

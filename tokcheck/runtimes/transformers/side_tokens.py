@@ -69,7 +69,8 @@ def _extended(model: Model, entries: list[dict[str, Any]]) -> Vocab:
         if text not in index:
             # An id inside the table renames a spare piece, which is how converters read it too.
             index[text] = entry["id"] if old.has(entry["id"]) else len(texts)
-            if model.incomplete and 0 < (gap := entry["id"] - len(texts)) <= MAX_EMPTY_TOKENS - (len(texts) - len(old)):
+            gap = entry["id"] - len(texts)
+            if not model.shows("all tokens") and 0 < gap <= MAX_EMPTY_TOKENS - (len(texts) - len(old)):
                 # The tokens that we cannot see fill the ids in between, so the listed id holds.
                 texts, kinds, index[text] = texts + [""] * gap, kinds + bytes([Kind.UNUSED]) * gap, entry["id"]
             texts[index[text] : index[text] + 1] = [text]
@@ -93,6 +94,8 @@ def _plain_encoder(model: Model) -> Encoder:
         return sentencepiece_runtime.encoder_for(proto, vocab, whole, legacy is None or legacy.value)
     if main.format in (Format.TIKTOKEN, Format.TEKKEN):
         return tiktoken_runtime.encoder_for(main, vocab)
+    if main.format is not Format.TOKENIZER_JSON:
+        return _encoder_of_other_format(model)
     if main.content["model"].get("end_of_word_suffix") and not is_clip(model.artifact.document(TOKENIZER_CONFIG)):
         raise UnsupportedError("its tokens mark the ends of words, and only CLIP's way of finding those is known")
     entries = [
@@ -101,3 +104,11 @@ def _plain_encoder(model: Model) -> Encoder:
     ]
     document = {**main.content, "added_tokens": entries, "post_processor": None}
     return resolve(tokenizer_json.from_document(main.path, document)).encoder
+
+
+def _encoder_of_other_format(model: Model) -> Encoder:
+    """A format that transformers does not know is encoded by its own runtime, which cannot take more tokens."""
+    alone = resolve(model.artifact.main)
+    if any(alone.text_of(token_id) != model.text_of(token_id) for token_id in model.whole_ids):
+        raise UnsupportedError(f"tokcheck cannot add the side files' tokens to {model.artifact.main_file}")
+    return alone.encoder

@@ -27,7 +27,7 @@ _NAME_THE_BASE = "load it onto the model that it was trained on, and name that w
 Shape = tuple[int, ...]
 
 
-@rule(Stage.CONTAINER, needs=[needs.ADAPTER])
+@rule(Stage.CONTAINER, reads=[], effect="loads", needs=[needs.ADAPTER])
 def adapter_damaged(model: Model) -> Iterator[Fault]:
     """An adapter's config or weights are unreadable, empty or cut short, or do not belong together.
 
@@ -78,7 +78,7 @@ def _damage(file: str, cause: str) -> Fault:
     return Fault(f"the adapter cannot be used: {cause}", file, help=_SAVE_AGAIN, subjects=[Named("file", file)])
 
 
-@rule(Stage.ARCHITECTURE, needs=[needs.ADAPTER])
+@rule(Stage.ARCHITECTURE, reads=[], effect="loads", needs=[needs.ADAPTER])
 def adapter_base_mismatch(model: Model) -> Iterator[Fault]:
     """An adapter was made for another base, as its shapes or its target modules show.
 
@@ -209,7 +209,7 @@ def _fits(pair: Loaded, update: Update, shape: Shape) -> bool:
 
 def _lacking(pair: Loaded, updates: dict[str, Update], shapes: dict[str, Shape | None]) -> list[Update]:
     """The modules that the base surely lacks. One that may only have another name in its checkpoint does not count."""
-    if config_of(pair.model).get("layer_replication") or pair.base.runtime.lacks_shards(pair.base):
+    if config_of(pair.model).get("layer_replication") or pair.base.network.lacks_shards():
         return []
     if pair.base.layout is None:  # a weights file is unreadable, or the names are not the usual ones
         return []

@@ -30,7 +30,7 @@ def _train_them(pair: Loaded, ids: list[int]) -> str:
     return f"train with `trainable_token_indices={tokens}` or `{in_full}`"
 
 
-@rule(Stage.TABLE, needs=[needs.ADAPTER, needs.FOLDER])
+@rule(Stage.TABLE, reads=[], effect="encodes", needs=[needs.ADAPTER, needs.FOLDER])
 def adapter_rows_missing(model: Model) -> Iterator[Fault]:
     """An adapter's tokenizer has tokens for which neither the base nor the adapter has an embedding row.
 
@@ -55,7 +55,7 @@ def adapter_rows_missing(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.ADAPTER, needs.FOLDER])
+@rule(Stage.WEIGHTS, reads=[], effect="computes", needs=[needs.ADAPTER, needs.FOLDER])
 def adapter_rows_unsaved(model: Model) -> Iterator[Fault]:
     """An adapter was trained on a resized base, and does not hold all the new rows.
 
@@ -84,7 +84,7 @@ def adapter_rows_unsaved(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.ADAPTER, needs.FOLDER])
+@rule(Stage.WEIGHTS, reads=[], effect="loads", needs=[needs.ADAPTER, needs.FOLDER])
 def adapter_needs_resize(model: Model) -> Iterator[Fault]:
     """An adapter's embedding has another number of rows than its base's.
 
@@ -94,10 +94,10 @@ def adapter_needs_resize(model: Model) -> Iterator[Fault]:
     Fix: resize the base to the number given before loading the adapter, or publish a merged model.
     """
     pair = fitting(model)
-    wanted, found, adapter = pair.rows, pair.base_rows, model.artifact.adapter
+    wanted, found = pair.rows, pair.base_rows
     if wanted == found or not (size := pair.weights.exact_size or pair.weights.least_size):
         return
-    has_tokenizer = adapter and adapter.has_tokenizer and TOKENIZER_CONFIG in model.artifact.documents
+    has_tokenizer = model.shows("own tokenizer") and TOKENIZER_CONFIG in model.artifact.documents
     automatic = max(found, len(model.vocab)) if has_tokenizer else found
     is_automatic = automatic == wanted if pair.weights.exact_size else automatic >= wanted
     if is_automatic:
@@ -124,7 +124,7 @@ def _stops(model: Model) -> list[int]:
     return [i for i in dict.fromkeys([model.id_of("eos"), *declared]) if i is not None]
 
 
-@rule(Stage.WEIGHTS, needs=[needs.ADAPTER])
+@rule(Stage.WEIGHTS, reads=[], effect="computes", needs=[needs.ADAPTER])
 def adapter_token_untrained(model: Model) -> Iterator[Fault]:
     """The EOS or a chat marker has a row that was never trained, and that the adapter cannot train.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.fields import ABSENT, shown
-from tokcheck.compare.needs import Gap, Sides, Unmet
+from tokcheck.compare.needs import Sides, Unmet
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models
 from tokcheck.compare.rules.architecture.settings import are_equal, config_of, modelled_keys
@@ -17,6 +17,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import Field, GgufType
+from tokcheck.model.parts import Gap
 from tokcheck.model.report import Severity
 from tokcheck.model.setting import Location, Setting
 from tokcheck.readers.folder import CONFIG, MODULES
@@ -72,7 +73,14 @@ def _pooling(folder: Artifact) -> Setting[int] | None:
     return None
 
 
-@rule(Stage.WEIGHTS, needs=[needs.GGUF_OR_FOLDER], may_drift=True, reads="absent keys")
+@rule(
+    Stage.WEIGHTS,
+    reads=["architecture", "absent keys"],
+    effect="computes",
+    needs=[needs.GGUF_OR_FOLDER],
+    may_drift=True,
+    explains_run="in sentence vectors",
+)
 def pooling_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """An embedding model pools its tokens' vectors in another way than the reference, or not at all.
 
@@ -94,7 +102,7 @@ def pooling_mismatch(comparison: Comparison) -> Iterator[Fault]:
         help=f"set it to {expected.value}" if is_gguf else f"set the pooling module to {there} pooling",
         evidence={"reference": there, "candidate": here},
         subjects=["pooling"],
-        edits=comparison.candidate.runtime.setting_edits(found.location, expected.value) if is_gguf else [],
+        edits=comparison.candidate.network.setting_edits(found.location, expected.value) if is_gguf else [],
     )
 
 
@@ -109,7 +117,13 @@ def _pooling_of(model: Model) -> Setting[int] | None:
     return Setting(value, location) if value in _POOLING_NAMES else None
 
 
-@rule(Stage.WEIGHTS, needs=[_folder_and_gguf, needs.SETTINGS], may_drift=True, reads="absent keys")
+@rule(
+    Stage.WEIGHTS,
+    reads=["architecture", "absent keys"],
+    effect="computes",
+    needs=[_folder_and_gguf, needs.SETTINGS],
+    may_drift=True,
+)
 def setting_not_carried(comparison: Comparison) -> Iterator[Fault]:
     """A setting that llama.cpp's converter copies from config.json has another value in the GGUF, or is lost.
 
@@ -154,17 +168,17 @@ def _uncarried(pair: _Pair, converted: Conversion, known: Network, modelled: set
             continue
         if key not in stated:
             is_written = key not in converted.copies or converted.copies[key].is_unconditional
-            is_decided = key in values or (key in known.required_keys and not pair.gguf.partial)
-            if pair.gguf.lacks_tensors or not (is_written and is_decided):
+            is_decided = key in values or (key in known.required_keys and pair.gguf.shows("files"))
+            if not pair.gguf.shows("tensor list") or not (is_written and is_decided):
                 continue
         found = values.get(key, ABSENT)
         if key == "block_count" and (layers := config_of(pair.gguf).layers) and layers.value == source.value:
             continue  # the GGUF also counts the layers for multi-token prediction
         if not isinstance(found, list) and not are_equal(source.value, found):
-            is_sure = not pair.gguf.lacks_tensors and (pair.is_gguf_candidate or pair.folder.tensors)
+            is_sure = pair.gguf.shows("tensor list") and (pair.is_gguf_candidate or pair.folder.tensors)
             held = Setting(found, location, "declared" if key in stated else "default")
             # Without tensors, the GGUF may hold the vocabulary of any size of this model.
-            is_idle = pair.gguf.lacks_tensors and key in _TENSOR_SIZES
+            is_idle = not pair.gguf.shows("tensor list") and key in _TENSOR_SIZES
             yield _fault(pair, source, held, severity if is_sure else "note" if is_idle else "warning")
 
 
@@ -204,6 +218,6 @@ def _edits(pair: _Pair, source: Setting[Any], held: Setting[Any]) -> list[Edit]:
     if isinstance(source.value, bool):
         return [Edit("key", Field(GgufType.BOOL, source.value), key)]
     if key.endswith(("_scale", "softcapping", "epsilon", "attention.scale")):
-        return pair.gguf.runtime.setting_edits(held.location, float(source.value))
+        return pair.gguf.network.setting_edits(held.location, float(source.value))
     is_free = key.endswith(("expert_used_count", "_token_id")) and type(source.value) is int and source.value >= 0
-    return pair.gguf.runtime.setting_edits(held.location, source.value) if is_free else []
+    return pair.gguf.network.setting_edits(held.location, source.value) if is_free else []

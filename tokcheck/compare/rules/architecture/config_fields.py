@@ -52,7 +52,7 @@ _ALWAYS_READ = {
 }
 
 
-@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS], reads="settings")
+@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", needs=[needs.FOLDER, needs.SETTINGS])
 def config_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A key of config.json differs from the reference's, and no other rule covers it.
 

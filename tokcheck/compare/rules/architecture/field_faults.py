@@ -20,7 +20,7 @@ def are_other_models(comparison: Comparison) -> bool:
     sides = comparison.sides
     if needs.known_architecture(sides):
         return False
-    return bool(needs.same_architecture(sides) or (needs.same_width(sides) and not needs.tensor_list(sides)))
+    return bool(needs.same_architecture(sides) or (needs.same_width(sides) and not needs.TENSOR_LIST(sides)))
 
 
 def read_fault(differences: Sequence[FieldDifference], location: Location) -> Fault:

@@ -34,7 +34,7 @@ def network_of(model: Model) -> Network:
     raise UncheckedError(f"the architecture {quote(str(name))} is not one that tokcheck's revision of llama.cpp knows")
 
 
-@rule(Stage.WEIGHTS, needs=[needs.GGUF], reads="tensors")
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.GGUF])
 def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A key of a GGUF differs from the reference GGUF's, and no other rule covers it.
 
@@ -52,7 +52,9 @@ def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
             yield read_fault([FieldDifference((ARCHITECTURE_KEY,), wanted, name)], Location(ARCHITECTURE_KEY))
         return
     # A converter's writer, or a file made to hold a vocabulary, may say nothing of the network.
-    if are_other_models(comparison) or any(it.lacks_tensors and not stated_keys(it.artifact.content) for it in sides):
+    if are_other_models(comparison) or not all(
+        it.shows("tensor list") or stated_keys(it.artifact.content) for it in sides
+    ):
         return
     expected, found = (_values(header) for header in headers)
     known, modelled = network(name), {*modelled_keys(comparison), *_modelled_elsewhere(comparison, name)}
@@ -77,7 +79,7 @@ def _modelled_elsewhere(comparison: Comparison, name: str) -> Iterator[str]:
     stated = stated_keys(candidate.artifact.content)
     if stated.get("vocab_size", len(candidate.vocab.texts)) == len(candidate.vocab.texts):
         yield f"{name}.vocab_size"
-    if (known := network(name)) and not candidate.lacks_tensors:
+    if (known := network(name)) and candidate.shows("tensor list"):
         yield from (f"{name}.{key}" for key in known.required_keys if key not in stated)
 
 
@@ -88,7 +90,9 @@ def _values(header: Header) -> dict[str, Any]:
     return own | {key: value for key, value in others.items() if not _NOT_THE_NETWORK.fullmatch(key)}
 
 
-@rule(Stage.WEIGHTS, needs=[needs.GGUF, needs.SETTINGS, needs.tensor_list, has_layers])
+@rule(
+    Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=[needs.GGUF, needs.SETTINGS, needs.TENSOR_LIST, has_layers]
+)
 def key_required(model: Model) -> Iterator[Fault]:
     """A GGUF lacks a key that llama.cpp requires for its architecture.
 

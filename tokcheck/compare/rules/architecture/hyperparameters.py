@@ -26,7 +26,7 @@ from tokcheck.runtimes.runtime import Model
 _SIZES = ("layers", "hidden", "feed_forward", "heads", "kv_heads", "head_size")
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SAME_ARCHITECTURE], reads="settings")
+@rule(Stage.WEIGHTS, reads=["settings"], effect="loads", needs=[needs.SAME_ARCHITECTURE])
 def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The number of layers or heads, or a size, differs from the reference's.
 
@@ -59,7 +59,7 @@ def _size_edits(configs: Configs, found: list[Drift]) -> list[Edit]:
     edits = configs.edits(found)
     for drift in found:
         if drift.name == "head_size" and configs.found.value_size_location:
-            edits += configs.runtime.setting_edits(configs.found.value_size_location, drift.expected.value)
+            edits += configs.candidate.network.setting_edits(configs.found.value_size_location, drift.expected.value)
     return edits
 
 
@@ -72,7 +72,7 @@ def _fault(configs: Configs, drift: Drift, effect: str, severity: Severity = "er
     )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], reads="settings")
+@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", needs=[needs.SAME_NETWORK])
 def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The epsilon of the norms differs from the reference's.
 
@@ -84,7 +84,7 @@ def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from (_fault(configs, drift, "every layer will compute other values") for drift in configs.drifts("epsilon"))
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
+@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", needs=[needs.SAME_NETWORK], may_drift=True)
 def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The context length differs from the reference's.
 
@@ -100,7 +100,7 @@ def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], reads="settings")
+@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", needs=[needs.SAME_NETWORK])
 def sliding_window_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The attention window differs from the reference's. 0 stands for none.
 
@@ -130,7 +130,7 @@ def _config_and_layout(model: Model) -> tuple[ModelConfig, Layout] | None:
     return config, layout
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SETTINGS, needs.tensor_list])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=[needs.SETTINGS, needs.TENSOR_LIST])
 def layer_count_wrong(model: Model) -> Iterator[Fault]:
     """The declared number of layers is not the number that has tensors.
 
@@ -149,7 +149,7 @@ def layer_count_wrong(model: Model) -> Iterator[Fault]:
         return
     absent = [str(layer) for layer in range(min(declared.value, len(held) + 4)) if layer not in held]
     can_raise = not absent and max(held) + 1 == len(held)
-    edits = model.runtime.setting_edits(declared.location, len(held)) if can_raise else []
+    edits = model.network.setting_edits(declared.location, len(held)) if can_raise else []
     if config.is_restated:
         effect = "the model will not load"
     else:
@@ -166,7 +166,7 @@ def layer_count_wrong(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SETTINGS, needs.tensor_list])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=[needs.SETTINGS, needs.TENSOR_LIST])
 def tensor_shape_wrong(model: Model) -> Iterator[Fault]:
     """A matrix of the first layer does not have the rows that the declared heads and sizes call for.
 

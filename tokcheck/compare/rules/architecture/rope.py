@@ -50,11 +50,18 @@ def theta_edits(candidate: Model, configs: Configs, drift: Drift) -> list[Edit]:
         return []
     edits, loose = configs.edits([drift]), text_section(candidate.artifact).get("rope_theta")
     if drift.name == "theta" and loose and loose.location != drift.found.location:
-        edits += configs.runtime.setting_edits(loose.location, drift.expected.value)
+        edits += configs.candidate.network.setting_edits(loose.location, drift.expected.value)
     return edits
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
+@rule(
+    Stage.WEIGHTS,
+    reads=["settings"],
+    effect="computes",
+    needs=[needs.SAME_NETWORK],
+    may_drift=True,
+    explains_run="as a warning too",
+)
 def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The base of the rotary frequencies, or the part of each head that they rotate, differs from the reference's.
 
@@ -96,7 +103,14 @@ def copied_rope(comparison: Comparison, configs: Configs) -> list[Edit]:
     return [Edit("key", value, section.locate(key).edit_key, is_safe) for key, value in changed.items()]
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True, reads="settings")
+@rule(
+    Stage.WEIGHTS,
+    reads=["settings"],
+    effect="computes",
+    needs=[needs.SAME_NETWORK],
+    may_drift=True,
+    explains_run="as a warning too",
+)
 def rope_scaling_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The type of rope scaling, or one of its numbers, differs from the reference's. `su` equals `longrope`.
 
@@ -159,12 +173,19 @@ def _unsupported(configs: Configs, expected: Setting[str], found: Setting[str]) 
         raise UncheckedError(f"the rope type {quote(expected.value)} is not one that tokcheck knows")
     message = (
         "very long prompts will give worse output: the reference has `dynamic` rope scaling, "
-        f"which {configs.runtime.library} lacks"
+        f"which {configs.candidate.runtime.library} lacks"
     )
     return Fault(message, found.location, "warning", "runtime", help="stay within the trained context length")
 
 
-@rule(Stage.WEIGHTS, needs=[needs.SAME_NETWORK], may_drift=True)
+@rule(
+    Stage.WEIGHTS,
+    reads=["tensors"],
+    effect="computes",
+    needs=[needs.SAME_NETWORK],
+    may_drift=True,
+    explains_run="as a warning too",
+)
 def rope_factors_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The factors of `longrope` or `llama3` scaling are missing, stale or unwanted. A GGUF keeps them in tensors.
 
@@ -183,7 +204,7 @@ def rope_factors_mismatch(comparison: Comparison) -> Iterator[Fault]:
     unloaded = {KIND_OF_TENSOR[name] for name in wrong if name in expected} - {*configs.architecture.factor_tensors}
     if in_tensors and unloaded:
         message = (
-            f"{_WORSE}: {configs.runtime.library} has no `{min(unloaded)}` rope scaling for "
+            f"{_WORSE}: {configs.candidate.runtime.library} has no `{min(unloaded)}` rope scaling for "
             f"`{configs.architecture.name}`"
         )
         yield Fault(message, first, "warning", "runtime", help="keep prompts short, or use another runtime")

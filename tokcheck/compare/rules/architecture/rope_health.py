@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.resaving import RESAVED
-from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.architecture.settings import architecture_of, config_of, show
 from tokcheck.knowledge import exllama
 from tokcheck.knowledge.families import ARCHITECTURES
@@ -25,7 +25,13 @@ _WORSE = "long prompts will give worse output"
 _KEEP_SHORT = "stay within the original context length, or use another runtime"
 
 
-@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS])
+@rule(
+    Stage.WEIGHTS,
+    reads=["tensors"],
+    effect="computes",
+    needs=[needs.FOLDER, needs.SETTINGS],
+    explains_run="as a warning too",
+)
 def rope_parameters_unread(model: Model) -> Iterator[Fault]:
     """The rope settings are only in `rope_parameters`, which mlx-lm, exllamav2 and transformers 4 do not read.
 
@@ -65,7 +71,13 @@ def _outcome(config: ModelConfig, section: Section, default: float | None, loses
     return "runs " + (", ".join(losses) or "the sliding layers at another theta")
 
 
-@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS])
+@rule(
+    Stage.WEIGHTS,
+    reads=["tensors"],
+    effect="computes",
+    needs=[needs.FOLDER, needs.SETTINGS],
+    explains_run="as a warning too",
+)
 def rope_type_unread(model: Model) -> Iterator[Fault]:
     """The tool that made an MLX, EXL2 or EXL3 folder, or that will load it, does not know its rope scaling.
 
@@ -112,7 +124,13 @@ def _unread_by_exllamav2(config: ModelConfig, scaling: Setting[str], block: Sect
         yield Fault(message, block.locate("type"), help="keep one of them", edits=[edit])
 
 
-@rule(Stage.WEIGHTS, needs=[needs.GGUF, needs.SETTINGS])
+@rule(
+    Stage.WEIGHTS,
+    reads=["tensors"],
+    effect="computes",
+    needs=[needs.GGUF, needs.SETTINGS],
+    explains_run="as a warning too",
+)
 def rope_factors_missing(model: Model) -> Iterator[Fault]:
     """A GGUF's keys call for `longrope` scaling, and it lacks a factor tensor.
 
@@ -123,8 +141,7 @@ def rope_factors_missing(model: Model) -> Iterator[Fault]:
     config = config_of(model)
     if not _is_longrope(config):
         return
-    if model.lacks_tensors:
-        raise UncheckedError(model.lacks_tensors)
+    model.require("tensor list")
     shards = shards_of(model.artifact)
     names = {tensor.name for shard in shards.found for tensor in shard.header.tensors}
     names.update(name for name, _ in model.artifact.tensor_edits)

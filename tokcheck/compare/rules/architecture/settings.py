@@ -14,7 +14,7 @@ from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.setting import Setting
 from tokcheck.runtimes.network.config import ModelConfig
-from tokcheck.runtimes.runtime import Model, Runtime
+from tokcheck.runtimes.runtime import Model
 
 _TOLERANCE = 1e-6  # a GGUF rounds to float32
 LABELS = {
@@ -89,20 +89,22 @@ class Configs(NamedTuple):
     expected: ModelConfig
     found: ModelConfig  # with the repairs so far
     architecture: Architecture
-    runtime: Runtime  # the candidate's
+    candidate: Model
 
     def drifts(self, *names: str) -> list[Drift]:
         skipped = self.architecture.incomparable if self.expected.is_restated != self.found.is_restated else ()
         return drifts(self.expected, self.found, (name for name in names if name not in skipped))
 
     def edits(self, found: Iterable[Drift]) -> list[Edit]:
-        return [edit for it in found for edit in self.runtime.setting_edits(it.found.location, it.expected.value)]
+        return [
+            edit for it in found for edit in self.candidate.network.setting_edits(it.found.location, it.expected.value)
+        ]
 
 
 def configs_of(comparison: Comparison) -> Configs:
     """Both sides' settings. The calling rule must have `needs.SAME_ARCHITECTURE`."""
     reference, candidate = comparison.reference, comparison.repaired
-    return Configs(config_of(reference), config_of(candidate), architecture_of(reference), candidate.runtime)
+    return Configs(config_of(reference), config_of(candidate), architecture_of(reference), candidate)
 
 
 def are_equal(one: Any, other: Any) -> bool:

@@ -21,7 +21,7 @@ _ABOUT_REASONING = re.compile(r"(?i)think|thought|reason|channel|analysis|inner"
 _OPEN_MARKER = re.compile(r"<[^<>]*\Z")
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def generation_prompt_mismatch(model: Model) -> Iterator[Fault]:
     """The generation prompt is not how the template starts a finished turn of the assistant.
 
@@ -67,7 +67,7 @@ def _start_of_turn(chat: Chat, conversation: str) -> str:
     return chat.between(conversation, QUESTION, ANSWER).partition(REASONING)[0]
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def template_ignores_pictures(model: Model) -> Iterator[Fault]:
     """The model takes pictures, and its chat template fails on one or writes no placeholder for it.
 
@@ -93,7 +93,7 @@ def template_ignores_pictures(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def tool_arguments_requoted(model: Model) -> Iterator[Fault]:
     """A chat template encodes a tool call's arguments again when they are JSON text already.
 

@@ -74,7 +74,13 @@ def _broken_in(chat: Chat, text: str) -> Iterator[str]:
             yield marker
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(
+    Stage.CHAT,
+    reads=["prompts"],
+    effect="encodes",
+    needs=[needs.TEMPLATE, needs.CHAT],
+    subjects_in_server=["served markers"],
+)
 def marker_split(model: Model) -> Iterator[Fault]:
     """A marker of the chat template is in the vocabulary, but is encoded as several pieces.
 
@@ -115,7 +121,7 @@ def _unflagging(model: Model, ids: list[int]) -> list[Edit]:
     return [Edit("matching", cleared, safe=False)] if cleared else []
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def marker_unknown(model: Model) -> Iterator[Fault]:
     """A marker of the chat template is not in the vocabulary.
 
@@ -172,7 +178,7 @@ def _typo_fault(model: Model, typos: list[tuple[Broken, str]]) -> Fault:
     )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def template_foreign(model: Model) -> Iterator[Fault]:
     """The chat template is another family's: it writes markers that are not tokens, and never the vocabulary's own.
 
@@ -227,13 +233,13 @@ def _ends_answers_in_plain_text(found: list[Broken]) -> bool:
     """Whether a marker that is no token ends an answer, and neither a token nor a stop string does."""
     chat = found[0].chat
     last, inner = chat.between("answer", ANSWER), chat.between("turns", ANSWER, FOLLOW_UP)
-    if any(stop.strip() and stop in last + inner for stop in chat.model.runtime.stop_strings(chat.model)):
+    if any(stop.strip() and stop in last + inner for stop in chat.model.chat.stop_strings()):
         return False
     ends_with_token = any(token_id in (chat.model.stops or ()) for token_id in chat.markers(last + inner))
     return not ends_with_token and not chat.markers(last) and any(it.text in last for it in found)
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="encodes", needs=[needs.TEMPLATE, needs.CHAT])
 def template_space_stripped(model: Model) -> Iterator[Fault]:
     """The chat template writes white space that a token's `lstrip` or `rstrip` flag swallows.
 

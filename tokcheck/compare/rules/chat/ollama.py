@@ -8,11 +8,11 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.ollama_format import SUBJECT, USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
+from tokcheck.compare.rules.chat.ollama_format import USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
 from tokcheck.compare.rules.chat.view import Chat, before_answer, jinja_chat_of, trained_chat_of
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
-from tokcheck.model.ollama import TEMPLATE
+from tokcheck.model.ollama import TEMPLATE, TEMPLATE_SUBJECT
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
 from tokcheck.runtimes.ollama.choice import BEFORE, SINCE, choice_of, modelfile_of
 from tokcheck.runtimes.ollama.runtime import holds_control_token
@@ -22,7 +22,12 @@ _STOP = "PARAMETER stop"
 _ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control token's text"
 
 
-@rule(Stage.CHAT, needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
+@rule(
+    Stage.CHAT,
+    reads=["template files", "prompts"],
+    effect="renders",
+    needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT],
+)
 def ollama_template_missing(model: Model) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
 
@@ -37,7 +42,7 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
     if choice.renderer or not choice.is_bare:
         return
     message = "replies may ramble and not stop: the TEMPLATE passes the bare prompt to a chat model"
-    fault = Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[SUBJECT])
+    fault = Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[TEMPLATE_SUBJECT])
     if choice.template is not None:
         yield replace(fault, severity="warning" if choice.prefers_jinja else "error")
     elif not choice.prefers_jinja:
@@ -52,7 +57,7 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
             yield replace(fault, message=message, severity="note", help="")
 
 
-@rule(Stage.CHAT, needs=[needs.MODELFILE])
+@rule(Stage.CHAT, reads=["template files", "prompts"], effect="renders", needs=[needs.MODELFILE])
 def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
     """The Ollama template and the GGUF's own template give different prompts.
 
@@ -65,7 +70,7 @@ def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
         return
     if "{%" in model.template_texts[TEMPLATE]:
         message = "chat will not work: the TEMPLATE is Jinja, and Ollama reads it as Go syntax"
-        yield Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[SUBJECT])
+        yield Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[TEMPLATE_SUBJECT])
         return
     if (trained := jinja_chat_of(model)) is None:
         raise UncheckedError("the GGUF has no chat template to compare the TEMPLATE with")
@@ -88,7 +93,12 @@ def _has_markers_of(ours: Chat, reference: Model) -> bool:
     return trained is not None and marker_fault(trained, ours, "") is None
 
 
-@rule(Stage.CHAT, needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT])
+@rule(
+    Stage.CHAT,
+    reads=["prompts"],
+    effect="stops",
+    needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT, needs.finished_turns],
+)
 def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
     """A stop string is one that the model writes before or within its answer.
 

@@ -15,7 +15,7 @@ from tokcheck.compare.rules.chat.garbling import loss
 from tokcheck.compare.rules.chat.markers import MARKER
 from tokcheck.compare.rules.chat.view import Chat, jinja_chat_of, shared_length
 from tokcheck.model.display import listing, quote
-from tokcheck.model.ollama import RENDERER, TEMPLATE
+from tokcheck.model.ollama import RENDERER, TEMPLATE, TEMPLATE_SUBJECT
 from tokcheck.runtimes.chat.conversations import ANSWER, CONVERSATIONS, FOLLOW_UP, QUESTION, SYSTEM
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, adds_bos_in_chat
 from tokcheck.runtimes.ollama.choice import choice_of, modelfile_of
@@ -23,7 +23,6 @@ from tokcheck.runtimes.ollama.rendering import render_go
 from tokcheck.runtimes.ollama.template import parsed
 from tokcheck.runtimes.runtime import Model
 
-SUBJECT = "ollama template"
 USE_THE_FAMILYS = "copy the TEMPLATE that `ollama show --modelfile` prints for this model's family"
 _REASONING = re.compile(r"(?i)[<\[][^<>\[\]]*(think|thought|reason|channel).*", re.DOTALL)
 _CUT_MARKER = re.compile(r"<[^<>]*\Z")
@@ -117,7 +116,7 @@ def _error(message: str, trained: Chat, ours: Chat, conversation: str = "questio
         TEMPLATE,
         help=USE_THE_FAMILYS,
         notes=notes,
-        subjects=[SUBJECT],
+        subjects=[TEMPLATE_SUBJECT],
     )
 
 

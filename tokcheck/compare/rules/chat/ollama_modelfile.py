@@ -8,12 +8,11 @@ from collections.abc import Collection, Iterator, Mapping
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.chat.ollama_format import SUBJECT
 from tokcheck.editing.apply import apply
 from tokcheck.knowledge import ollama as facts
 from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.edit import Edit
-from tokcheck.model.ollama import RENDERER, TEMPLATE, Command
+from tokcheck.model.ollama import RENDERER, TEMPLATE, TEMPLATE_SUBJECT, Command
 from tokcheck.runtimes.chat.prompts import render
 from tokcheck.runtimes.ollama.choice import choice_of, modelfile_of
 from tokcheck.runtimes.ollama.go.syntax import GoSyntaxError
@@ -36,7 +35,13 @@ def _suggestion(name: str, known: Collection[str], otherwise: str) -> str:
     return f"did you mean `{close[0]}`?" if close else otherwise
 
 
-@rule(Stage.CHAT, needs=[needs.MODELFILE])
+@rule(
+    Stage.CHAT,
+    reads=["template files", "prompts"],
+    effect="loads",
+    needs=[needs.MODELFILE],
+    judges_unused_templates=True,
+)
 def ollama_modelfile_refused(model: Model) -> Iterator[Fault]:
     """`ollama create` refuses a PARAMETER, a MESSAGE or the TEMPLATE.
 
@@ -56,7 +61,7 @@ def ollama_modelfile_refused(model: Model) -> Iterator[Fault]:
         if "{%" not in template or choice_of(model.artifact).renderer:  # else ollama-template-mismatch reports it
             advice = "correct that line, counted from the start of the TEMPLATE"
             message = f"{_REFUSES}: the TEMPLATE is not a valid Go template"
-            yield Fault(message, TEMPLATE, help=advice, notes=[escape(str(error))], subjects=[SUBJECT])
+            yield Fault(message, TEMPLATE, help=advice, notes=[escape(str(error))], subjects=[TEMPLATE_SUBJECT])
 
 
 def _objection(command: Command) -> tuple[str, str] | None:
@@ -74,7 +79,7 @@ def _objection(command: Command) -> tuple[str, str] | None:
     return f"{quote(command.value)} is not {kind}", f"write only {kind} after `{key}`; a comment needs its own line"
 
 
-@rule(Stage.CHAT, needs=[needs.MODELFILE])
+@rule(Stage.CHAT, reads=["template files", "prompts"], effect="renders", needs=[needs.MODELFILE])
 def ollama_template_crlf(model: Model) -> Iterator[Fault]:
     """The TEMPLATE has Windows line ends, which Ollama keeps.
 
@@ -100,7 +105,7 @@ def _with_template(model: Model, source: str) -> Mapping[str, str]:
     return render(apply(model, [Edit("template", source, TEMPLATE)]), TEMPLATE).texts
 
 
-@rule(Stage.CHAT, needs=[needs.MODELFILE, needs.CHAT])
+@rule(Stage.CHAT, reads=["template files", "prompts"], effect="renders", needs=[needs.MODELFILE, needs.CHAT])
 def ollama_renderer_mismatch(model: Model) -> Iterator[Fault]:
     """The RENDERER is another family's, or one that Ollama does not have.
 
@@ -128,7 +133,7 @@ def ollama_renderer_mismatch(model: Model) -> Iterator[Fault]:
         yield Fault(f"Ollama ignores the TEMPLATE, because the renderer {quote(name)} comes first", RENDERER, "note")
 
 
-@rule(Stage.PIPELINE, needs=[needs.MODELFILE])
+@rule(Stage.PIPELINE, reads=["template files", "types", "tokens"], effect="encodes", needs=[needs.MODELFILE])
 def ollama_key_replaced(model: Model) -> Iterator[Fault]:
     """Ollama tokenizes as if a key of the GGUF had another value.
 

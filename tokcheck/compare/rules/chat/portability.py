@@ -32,7 +32,7 @@ def runs_in_python(python: Rendered) -> bool:
     return "question" in python.texts and not python.needs_tools
 
 
-@rule(Stage.CHAT, needs=[needs.GGUF_OR_FOLDER, needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="loads", needs=[needs.GGUF_OR_FOLDER, needs.TEMPLATE, needs.CHAT])
 def template_not_portable(model: Model) -> Iterator[Fault]:
     """A chat template that transformers renders uses something that llama.cpp's Jinja cannot run.
 
@@ -49,7 +49,7 @@ def template_not_portable(model: Model) -> Iterator[Fault]:
         if rendered.in_python is None:
             if model.artifact.format is not Format.FOLDER:
                 continue
-            variables = model.runtime.template_variables(model)
+            variables = model.chat.template_variables()
             rendered = render_as_server(model.template_texts, name, variables, conversations_for(name))
         unknown += [reason for key, reason in rendered.unknown.items() if key != "picture"]
         if obstacles := list(_obstacles(rendered, python, is_main=name == model.main_jinja_template)):

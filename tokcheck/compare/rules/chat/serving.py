@@ -22,7 +22,7 @@ _MOST_TRIALS = 12
 Settings = dict[str, Any]
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["template files", "prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def served_prompt_differs(comparison: Comparison) -> Iterator[Fault]:
     """The chat template is correct, but llama-server renders it to a different prompt than the source's.
 
@@ -33,12 +33,12 @@ def served_prompt_differs(comparison: Comparison) -> Iterator[Fault]:
     Fix: start the server with the flag that the finding gives. tokcheck has tested that it restores the prompt.
     """
     reference, candidate = comparison.reference, comparison.candidate
-    name, runtime = candidate.main_template, candidate.runtime
+    name, chat = candidate.main_template, candidate.chat
     if name is None or name != reference.main_template:
         return
-    tokens = reference.runtime.template_variables(reference)
+    tokens = reference.chat.template_variables()
     # A wrong special token has a rule of its own, so the candidate's count only where the reference has none.
-    variables = runtime.template_variables(comparison.repaired) | tokens
+    variables = comparison.repaired.chat.template_variables() | tokens
     served = render(candidate, name, variables)
     if served.in_python is None or served.fatal:
         return
@@ -56,16 +56,16 @@ def served_prompt_differs(comparison: Comparison) -> Iterator[Fault]:
     sent = [it for it in sent if it.name in served.texts or _is_declined(served, it.name)]
     sent = [it for it in sent if agrees(written, it.name)]
     if not sent and "question" in served.unknown:
-        raise UncheckedError(f"the prompt of {runtime.renderer_name} is not known: {served.unknown['question']}")
+        raise UncheckedError(f"the prompt of {chat.renderer_name} is not known: {served.unknown['question']}")
     if not (differing := [it for it in sent if not agrees(served, it.name)]):
         return
 
     def restored_by(settings: Settings) -> set[str]:
         tried = [it._replace(template_arguments=_fitting(settings, it)) for it in sent]
-        rendered = runtime.render_conversations(candidate, name, variables, tried) if settings else served
+        rendered = chat.render_conversations(name, variables, tried) if settings else served
         return {it.name for it in sent if agrees(rendered, it.name)}
 
-    settings = _fewest(runtime.template_settings(candidate, name, tokens), restored_by)
+    settings = _fewest(chat.template_settings(name, tokens), restored_by)
     restored = restored_by(settings)
     # Servers rewrite the forms that only some clients send in order to help the template, so those are no fault.
     differing = [it for it in differing if it.name in restored or not it.is_variant]
@@ -100,7 +100,7 @@ def _fault(
     settings: Settings,
     restored: set[str],
 ) -> Fault:
-    runtime, first = comparison.candidate.runtime, differing[0]
+    chat, first = comparison.candidate.chat, differing[0]
     is_ordinary = any(it.is_common or it.name == "system" for it in differing)
     cause = (
         f"its defaults for {listing(f'`{escape(key)}`' for key in settings)}"
@@ -116,12 +116,12 @@ def _fault(
         notes.append(f"even with these settings, the prompt differs for {listing(left, 2)}")
     advice = "edit the template so that it writes the reference's text explicitly" * is_ordinary
     return Fault(
-        f"{runtime.renderer_name} gives the model a different prompt from the reference's for {first.title}, "
+        f"{chat.renderer_name} gives the model a different prompt from the reference's for {first.title}, "
         f"because of {cause}",
         location_of(comparison.candidate, name),
         "warning" if settings or is_ordinary else "note",
         "runtime",
-        help=_advice(runtime.template_settings_flag, settings) or advice,
+        help=_advice(chat.template_settings_flag, settings) or advice,
         notes=notes,
         evidence={"template": name, "conversations": [it.name for it in differing], "chat_template_kwargs": settings},
         subjects=["served prompt"],

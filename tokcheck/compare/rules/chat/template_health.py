@@ -16,7 +16,6 @@ from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, render_each
 from tokcheck.runtimes.chat.results import Failure, Rendered
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
-from tokcheck.runtimes.servers.runtime import server_of
 
 _GO_SYNTAX = re.compile(r"\{\{-?\s*(?:(?:if|range|with)\s|end\s*-?\}\}|\.[A-Z]|\$\w)")
 # Servers pass these to the templates that want them.
@@ -65,7 +64,7 @@ def _wants_parts(rendered: Rendered) -> bool:
     return QUESTION in rendered.texts.get("parts", "") and QUESTION not in rendered.texts.get("question", "")
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE])
+@rule(Stage.CHAT, reads=["files", "prompts"], effect="loads", needs=[needs.TEMPLATE], judges_unused_templates=True)
 def template_unsafe(model: Model) -> Iterator[Fault]:
     """A chat template reaches for Python's internals or for other files.
 
@@ -86,7 +85,7 @@ def template_unsafe(model: Model) -> Iterator[Fault]:
             )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE])
+@rule(Stage.CHAT, reads=["files", "prompts"], effect="loads", needs=[needs.TEMPLATE])
 def template_invalid(model: Model) -> Iterator[Fault]:
     """A chat template is not valid Jinja.
 
@@ -106,7 +105,7 @@ def template_invalid(model: Model) -> Iterator[Fault]:
             yield replace(fault, unknown_name=_unknown_name(failure))
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE])
+@rule(Stage.CHAT, reads=["files", "prompts"], effect="loads", needs=[needs.TEMPLATE])
 def template_runaway(model: Model) -> Iterator[Fault]:
     """A chat template takes far more time, memory or room than any conversation needs.
 
@@ -126,7 +125,7 @@ def hidden_characters(text: str) -> list[str]:
     return list(dict.fromkeys("".join(_HIDDEN.findall(_REGIONAL_FLAG.sub("", text)))))
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE], judges_unused_templates=True)
 def template_hidden_characters(model: Model) -> Iterator[Fault]:
     """A chat template holds invisible or bidirectional control characters.
 
@@ -148,9 +147,11 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
                 "remove them; `tokcheck show MODEL --chat` shows where they are in a prompt",
                 effect="the model reads text that you cannot see",
             )
+    # A server's prompts have been searched, and a branch that they do not reach may hold more.
+    model.require("template text")
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def template_fails(model: Model) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
 
@@ -189,7 +190,7 @@ def template_fails(model: Model) -> Iterator[Fault]:
             advice = "" if severity == "note" else f"correct what raises this error, or {_REPLACE}"
             fault = _fault(model, name, f"fails on {case}", severity, advice, escape(failure.message))
             # A file's failure is folded by trying the reference's template in its place. A server cannot be edited.
-            follows = [Named("template", name)] if server_of(model) else []
+            follows = [Named("template", name)] if model.traits.is_live else []
             yield replace(fault, unknown_name=_unknown_name(failure), follows=follows)
 
 
@@ -198,7 +199,12 @@ def _stops_the_server(model: Model, name: str, failure: Failure) -> Fault:
     if name != model.main_jinja_template:
         return _fault(model, name, "cannot be read by llama-server, which will ignore it", "warning", _REPLACE, note)
     fault = _fault(model, name, "fails on a plain question, so llama-server will not start", "error", _REPLACE, note)
-    return replace(fault, evidence={**fault.evidence, "prevents_loading": True}, unknown_name=_unknown_name(failure))
+    return replace(
+        fault,
+        evidence={**fault.evidence, "prevents_loading": True},
+        effect="loads",
+        unknown_name=_unknown_name(failure),
+    )
 
 
 def _asks_for_own_fields(model: Model, failure: Failure) -> bool:
@@ -228,7 +234,7 @@ def _severity_of_failure(
     return "warning" if works_elsewhere or is_up_to_caller else "error"
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def template_drops_content(model: Model) -> Iterator[Fault]:
     """A chat template leaves a message out, or changes the order of the messages.
 

@@ -28,7 +28,6 @@ from tokcheck.runtimes.chat.prompts import (
 )
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.servers.runtime import server_of
 
 _CONTEXT = 16
 
@@ -46,9 +45,10 @@ class Difference(NamedTuple):
 
 @rule(
     Stage.CHAT,
+    reads=["template files", "absent keys"],
+    effect="renders",
     needs=[needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION],
     may_drift=True,
-    reads="absent keys",
 )
 def template_lost(comparison: Comparison) -> Iterator[Fault]:
     """A chat template of the reference is absent.
@@ -71,7 +71,13 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
             )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION], may_drift=True)
+@rule(
+    Stage.CHAT,
+    reads=["prompts"],
+    effect="renders",
+    needs=[needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION],
+    may_drift=True,
+)
 def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A chat template renders to other ids than the reference's.
 
@@ -88,7 +94,7 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
 def _mismatches_by_name(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
-    if server_of(reference) or server_of(candidate):
+    if reference.traits.is_live or candidate.traits.is_live:
         yield from prompt_faults(comparison)
         return
     expected, found = reference.template_texts, candidate.template_texts
@@ -99,7 +105,7 @@ def _mismatches_by_name(comparison: Comparison) -> Iterator[Fault]:
     if not names:
         return
     # Render both with the reference's special tokens, because another rule reports a wrong one.
-    tokens = reference.runtime.template_variables(reference)
+    tokens = reference.chat.template_variables()
     references = dict(render_each(reference, tokens))
     for name, rendered in render_each(candidate, tokens):
         if name in names:
@@ -220,7 +226,12 @@ def excerpts(wanted: str, got: str) -> list[str]:
     return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE_LIST, needs.reference_template_filled])
+@rule(
+    Stage.CHAT,
+    reads=["template files", "prompts"],
+    effect="renders",
+    needs=[needs.TEMPLATE_LIST, needs.reference_template_filled],
+)
 def template_added(comparison: Comparison) -> Iterator[Fault]:
     """The candidate has a chat template that the reference lacks.
 
@@ -242,7 +253,9 @@ def template_added(comparison: Comparison) -> Iterator[Fault]:
             )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(
+    Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT], subjects_in_server=["add_bos"]
+)
 def chat_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two runtimes start a chat prompt with different numbers of BOS tokens.
 

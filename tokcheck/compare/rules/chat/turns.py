@@ -37,7 +37,13 @@ _IF_BASE = (
 )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS])
+@rule(
+    Stage.CHAT,
+    reads=["stops", "prompts"],
+    effect="stops",
+    needs=[needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS, needs.finished_turns],
+    subjects_in_server=["eos", "lost stops"],
+)
 def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn does not end generation.
 
@@ -58,7 +64,7 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
         return
     if ending.ender == model.id_of("eos") and has_stale_stops(model):
         return  # eos-id-stale reports it, and there the old stop must not be kept
-    if any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in model.runtime.stop_strings(model)):
+    if any(stop.strip() and stop in chat.between("answer", ANSWER) for stop in model.chat.stop_strings()):
         return
     if ending.ender is not None and _suggests_base_model(model, ending.ender):
         ender = model.describe(ending.ender)
@@ -124,7 +130,12 @@ def _not_a_stop_fault(model: Model, ender: int) -> Fault:
     )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS])
+@rule(
+    Stage.CHAT,
+    reads=["stops", "prompts"],
+    effect="stops",
+    needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS, needs.finished_turns],
+)
 def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn is a stop, but not the first one that a runtime looks at.
 
@@ -154,7 +165,12 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     yield Fault(message, stop.location, "note", help="for those programs, make it the EOS and list it first")
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS])
+@rule(
+    Stage.CHAT,
+    reads=["stops", "prompts"],
+    effect="stops",
+    needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS, needs.finished_turns],
+)
 def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
     """A stop token is one that opens the assistant's turn.
 
@@ -184,7 +200,7 @@ def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT, needs.finished_turns])
 def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
     """A chat template renders the same whether or not `add_generation_prompt` is set.
 
@@ -217,7 +233,9 @@ def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(
+    Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT], subjects_in_server=["chat bos"]
+)
 def chat_bos_doubled(model: Model) -> Iterator[Fault]:
     """A chat prompt starts with more than one BOS token.
 
@@ -246,7 +264,7 @@ def chat_bos_doubled(model: Model) -> Iterator[Fault]:
         yield Fault(message, chat.location, "note", help=advice)
 
 
-@rule(Stage.CHAT, needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
 def chat_bos_missing(model: Model) -> Iterator[Fault]:
     """A chat prompt has no BOS token, although other prompts get one or the family is trained with one.
 

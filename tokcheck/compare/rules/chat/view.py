@@ -78,7 +78,7 @@ def chat_of(model: Model, name: str | None = None) -> Chat | None:
         return None
     chat = Chat(model, name, render(model, name))
     if reason := chat.rendered.unknown.get("question"):
-        raise UncheckedError(f"the prompt of {model.runtime.renderer_name} is not known: {reason}")
+        raise UncheckedError(f"the prompt of {model.chat.renderer_name} is not known: {reason}")
     if QUESTION not in chat.text("question"):
         raise UncheckedError("the chat template does not render a plain question")
     if any(len(text) > LONGEST_PROMPT for text in chat.rendered.texts.values()):

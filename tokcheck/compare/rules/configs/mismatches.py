@@ -55,7 +55,7 @@ def _fault(changes: list[Change], is_ancestor: bool) -> Fault:
     )
 
 
-@rule(Stage.CHAT, needs=[needs.FOLDER, needs.ROLES], may_drift=True)
+@rule(Stage.CHAT, reads=["files"], effect="encodes", needs=[needs.FOLDER, needs.ROLES], may_drift=True)
 def tokenizer_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A setting of tokenizer_config.json or special_tokens_map.json differs from the reference's.
 
@@ -67,7 +67,9 @@ def tokenizer_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults(comparison, differences.tokenizer_changes)
 
 
-@rule(Stage.CHAT, needs=[needs.FOLDER, needs.GENERATION], may_drift=True)
+@rule(
+    Stage.CHAT, reads=["network files", "files"], effect="stops", needs=[needs.FOLDER, needs.GENERATION], may_drift=True
+)
 def generation_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """`generate` starts from other settings than in the reference.
 
@@ -78,7 +80,7 @@ def generation_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults(comparison, differences.generation_changes, names.GENERATION_CONFIG, names.CONFIG)
 
 
-@rule(Stage.CHAT, needs=[needs.FOLDER], may_drift=True)
+@rule(Stage.CHAT, reads=["network files", "files"], effect="encodes", needs=[needs.FOLDER], may_drift=True)
 def config_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A token id in config.json differs from the reference's.
 
@@ -89,7 +91,7 @@ def config_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults(comparison, differences.id_changes, names.CONFIG)
 
 
-@rule(Stage.CHAT, needs=[needs.FOLDER], may_drift=True)
+@rule(Stage.CHAT, reads=["network files", "files"], effect="encodes", needs=[needs.FOLDER], may_drift=True)
 def processor_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The processor's settings differ from the reference's, or their file is gone.
 
@@ -100,7 +102,14 @@ def processor_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults(comparison, differences.processor_changes, *names.PROCESSOR_CONFIGS)
 
 
-@rule(Stage.CHAT, needs=[needs.FOLDER], may_drift=True)
+@rule(
+    Stage.CHAT,
+    reads=["network files", "files"],
+    effect="computes",
+    needs=[needs.FOLDER],
+    may_drift=True,
+    explains_run="in sentence vectors",
+)
 def sentence_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The modules, pooling, prompts or length limit of a sentence-transformers model differ.
 

@@ -36,7 +36,7 @@ def _own_ids(model: Model) -> Iterator[view.NamedIds]:
             yield found
 
 
-@rule(Stage.IDS, needs=[needs.FOLDER, needs.READABLE_CONFIG])
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=[needs.FOLDER, needs.READABLE_CONFIG])
 def config_id_unknown(model: Model) -> Iterator[Fault]:
     """A config names an id outside the vocabulary, in a key such as `forced_eos_token_id` or `image_token_id`.
 
@@ -87,7 +87,7 @@ def _is_tag_for(stem: str, text: str) -> bool:
     return named != words and named == set(filter(None, _NOT_A_WORD.split(text.lower())))
 
 
-@rule(Stage.IDS, needs=[needs.FOLDER, needs.READABLE_CONFIG, needs.ROLES])
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=[needs.FOLDER, needs.READABLE_CONFIG, needs.ROLES])
 def config_id_stale(model: Model) -> Iterator[Fault]:
     """An id in a config is not the one that the tokenizer gives the token of that name.
 
@@ -158,7 +158,7 @@ def _stale_pad(model: Model) -> Iterator[Fault]:
         return
 
 
-@rule(Stage.IDS, needs=[needs.FOLDER, needs.ROLES])
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=[needs.FOLDER, needs.ROLES])
 def config_token_unknown(model: Model) -> Iterator[Fault]:
     """A config names an additional, image or other special token that the vocabulary lacks.
 
@@ -213,7 +213,7 @@ def _lacks_module(source: Folder, file: str) -> bool:
         return True
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER])
+@rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.FOLDER])
 def config_file_missing(model: Model) -> Iterator[Fault]:
     """`auto_map` or modules.json names a file that the folder lacks.
 

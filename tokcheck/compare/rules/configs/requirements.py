@@ -31,7 +31,7 @@ def generates_from_encoder(folder: Artifact) -> bool:
     return bool(is_seq2seq) and _is_class(folder, *_GENERATING)
 
 
-@rule(Stage.IDS, needs=[*_NEEDS, needs.GENERATION])
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=[*_NEEDS, needs.GENERATION])
 def decoder_start_missing(model: Model) -> Iterator[Fault]:
     """An encoder-decoder has neither `decoder_start_token_id` nor `bos_token_id` where `generate` looks.
 
@@ -58,7 +58,7 @@ def decoder_start_missing(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, needs=_NEEDS)
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=_NEEDS)
 def max_length_unsafe(model: Model) -> Iterator[Fault]:
     """The tokenizer lets through longer texts than the model has learned positions for.
 
@@ -94,7 +94,7 @@ def max_length_unsafe(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.IDS, needs=_NEEDS)
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=_NEEDS)
 def model_inputs_wrong(model: Model) -> Iterator[Fault]:
     """The tokenizer returns an input that the model refuses, or no attention mask.
 
@@ -135,7 +135,7 @@ def _lacks_token(folder: Artifact, role: str) -> bool:
     return claim.value is None if claim else tokenizer_class(folder) in GENERIC_CLASSES and not is_padded
 
 
-@rule(Stage.IDS, needs=_NEEDS)
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=_NEEDS)
 def needed_token_missing(model: Model) -> Iterator[Fault]:
     """A masked language model has no mask token, or a model that is run in batches has no padding token.
 
@@ -167,7 +167,7 @@ def needed_token_missing(model: Model) -> Iterator[Fault]:
         yield Fault(message, Location("pad_token_id", names.CONFIG), "warning", help=advice, subjects=["pad"])
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.READABLE_CONFIG])
+@rule(Stage.PIPELINE, reads=["files"], effect="loads", needs=[needs.FOLDER, needs.READABLE_CONFIG])
 def processor_config_missing(model: Model) -> Iterator[Fault]:
     """A model that takes images or sound has its weights, and no config for its processor.
 

@@ -147,7 +147,7 @@ def _pooling_faults(folder: Artifact) -> Iterator[Fault]:
             )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.FOLDER], reads="keys")
+@rule(Stage.WEIGHTS, reads=["architecture", "keys"], effect="loads", needs=[needs.FOLDER])
 def config_value_refused(model: Model) -> Iterator[Fault]:
     """config.json, tokenizer_config.json or a pooling config holds a value on which its loader raises.
 
@@ -201,7 +201,7 @@ def _generation_values(settings: view.Settings) -> dict[str, Any]:
     return {**known.config_facts()["generation"], **{key: claim.value for key, claim in settings.items()}}
 
 
-@rule(Stage.CHAT, needs=[needs.FOLDER, needs.GENERATION])
+@rule(Stage.CHAT, reads=["files"], effect="loads", needs=[needs.FOLDER, needs.GENERATION])
 def generation_value_refused(model: Model) -> Iterator[Fault]:
     """A generation setting has a value on which transformers raises.
 
@@ -214,7 +214,7 @@ def generation_value_refused(model: Model) -> Iterator[Fault]:
         yield _fault(refused, settings[refused.key].value, settings[refused.key].location)
 
 
-@rule(Stage.CHAT, needs=[needs.FOLDER, needs.GENERATION])
+@rule(Stage.CHAT, reads=["files"], effect="stops", needs=[needs.FOLDER, needs.GENERATION])
 def generation_flags_unused(model: Model) -> Iterator[Fault]:
     """generation_config.json sets sampling or beam options, and not the switch that turns them on.
 

@@ -44,7 +44,9 @@ class _Difference(NamedTuple):
         return isinstance(expected, str) and isinstance(found, str) and expected.strip(" ") == found.strip(" ")
 
 
-@rule(Stage.DECODING, needs=[needs.encoder])
+@rule(
+    Stage.DECODING, reads=["decoding"], effect="decodes", needs=[needs.encoder], subjects_in_server=["served tokenizer"]
+)
 def decoding_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The same ids are decoded to another text than by the reference.
 
@@ -97,7 +99,7 @@ def _fault(
 
 
 def _settings(model: Model) -> dict[str, tuple[Location, Any]]:
-    return {place.key: (place, value) for place, value in model.runtime.decoding_settings(model).items()}
+    return {place.key: (place, value) for place, value in model.tokenizer.decoding_settings().items()}
 
 
 def _changed_settings(comparison: Comparison) -> dict[Location, list[FieldDifference]]:
@@ -183,7 +185,7 @@ def _is_as_spelled(model: Model, difference: _Difference) -> bool:
     return _has_same_words(model.surface(difference.ids), difference.found)
 
 
-@rule(Stage.DECODING, needs=[needs.encoder], may_drift=True)
+@rule(Stage.DECODING, reads=["types", "decoding"], effect="decodes", needs=[needs.encoder], may_drift=True)
 def skipped_tokens_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """With special tokens skipped, a token is printed on one side and left out on the other.
 

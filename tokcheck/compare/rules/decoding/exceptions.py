@@ -17,7 +17,7 @@ from tokcheck.runtimes.runtime import Model
 _UNUSUAL = ("", " ", "\n", "\x01", "ꙮ 𓀀", "a" * 120)
 
 
-@rule(Stage.DECODING, needs=[needs.encoder])
+@rule(Stage.DECODING, reads=["decoding"], effect="encodes", needs=[needs.encoder])
 def runtime_raises(model: Model) -> Iterator[Fault]:
     """The tokenizer loads, and then raises an exception on encoding a text or a pair, or on decoding.
 
@@ -38,7 +38,7 @@ def runtime_raises(model: Model) -> Iterator[Fault]:
             help="give the vocabulary its unknown token or all its byte tokens, or copy the source's tokenizer files",
             subjects=["encoding fails", "loading", "byte tokens", "unk", "unexplained"],
         )
-    elif encoder := model.runtime.pair_encoder(model):
+    elif encoder := model.tokenizer.pair_encoder():
         single, pair = encoder.encode_pairs([(PLAIN, None), (PLAIN, PLAIN)])
         if failure := next((result for result in (single, pair) if isinstance(result, Failed)), None):
             what = "a text" if failure is single else "a pair of texts"

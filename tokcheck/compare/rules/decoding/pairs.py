@@ -11,6 +11,7 @@ from tokcheck.compare.rule import Fault, Stage, Subject, UncheckedError, rule
 from tokcheck.compare.rules.decoding.samples import PLAIN, shown, shown_ids
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.parts import Gap
 from tokcheck.model.report import Severity
 from tokcheck.model.setting import Location
 from tokcheck.readers.folder import CONFIG
@@ -18,7 +19,7 @@ from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.results import Failed, Joined, TextPair
 from tokcheck.runtimes.runtime import Model
 
-_JOINS = needs.each_side(lambda model: model.runtime.pair_encoder(model), "cannot join two texts", needs.Gap.OTHER_KIND)
+_JOINS = needs.each_side(lambda model: model.tokenizer.pair_encoder(), "cannot join two texts", Gap.OTHER_KIND)
 _TEXTS = ("the boat", "it is late", "Hello", "a", "b", PLAIN)
 _KEY = "post_processor"
 # What the rules about a single text's special tokens call their faults.
@@ -26,7 +27,7 @@ _SINGLE_SUBJECTS: tuple[Subject, ...] = ("add_bos", "add_eos", "bos", "eos", "po
 
 
 def _joined(model: Model, pair: TextPair) -> Joined | Failed:
-    encoder = model.runtime.pair_encoder(model)
+    encoder = model.tokenizer.pair_encoder()
     assert encoder is not None
     return encoder.encode_pairs([pair])[0]
 
@@ -41,7 +42,7 @@ def _differs(reference: Model, candidate: Model, pair: TextPair) -> str | None:
     return "type ids" if expected.type_ids and found.type_ids and expected.type_ids != found.type_ids else None
 
 
-@rule(Stage.DECODING, needs=[needs.encoder, _JOINS], may_drift=True)
+@rule(Stage.DECODING, reads=["decoding"], effect="encodes", needs=[needs.encoder, _JOINS], may_drift=True)
 def pair_encoding_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A pair of texts gets other special tokens than in the reference, or a text gets other type ids.
 

@@ -67,4 +67,4 @@ def shown_ids(ids: Sequence[int]) -> str:
 def decoder_location(model: Model) -> Location:
     """Where the decoder is stated. Without one, the tokens themselves decide."""
     is_stated = model.traits.stores_pipeline
-    return next(iter(model.runtime.decoding_settings(model) if is_stated else ()), model.locate("tokens"))
+    return next(iter(model.tokenizer.decoding_settings() if is_stated else ()), model.locate("tokens"))

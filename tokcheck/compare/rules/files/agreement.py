@@ -46,7 +46,7 @@ def _differing(pieces: Vocab, vocab: Vocab, offset: int) -> list[int]:
     ]
 
 
-@rule(Stage.TABLE, needs=[needs.FOLDER])
+@rule(Stage.TABLE, reads=["files"], effect="encodes", needs=[needs.FOLDER])
 def tokenizer_files_disagree(model: Model) -> Iterator[Fault]:
     """Two tokenizer files of a folder have different tokens at the same ids.
 
@@ -87,7 +87,7 @@ def _misnumbered(model: Model, listed: list[Claim]) -> Iterator[tuple[int, str]]
                 yield token_id, f"{quote(text)} is listed as id {token_id}, and transformers gives it id {given}"
 
 
-@rule(Stage.TABLE, needs=[needs.FOLDER])
+@rule(Stage.TABLE, reads=["files"], effect="encodes", needs=[needs.FOLDER])
 def added_tokens_disagree(model: Model) -> Iterator[Fault]:
     """`added_tokens_decoder` or added_tokens.json gives a token an id or flags that the tokenizer file does not.
 
@@ -133,7 +133,7 @@ def _flags_differ(model: Model, claim: Claim) -> bool:
     return flags is not None and any(flag in entry and bool(entry[flag]) != getattr(flags, flag) for flag in _FLAGS)
 
 
-@rule(Stage.TYPES, needs=[needs.FOLDER])
+@rule(Stage.TYPES, reads=["files"], effect="encodes", needs=[needs.FOLDER])
 def special_token_unregistered(model: Model) -> Iterator[Fault]:
     """tokenizer.model matches a marker whole, and tokenizer.json splits it.
 
@@ -162,7 +162,7 @@ def special_token_unregistered(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.IDS, needs=[needs.FOLDER])
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=[needs.FOLDER])
 def special_token_undefined(model: Model) -> Iterator[Fault]:
     """The configs name a special token that the vocabulary lacks.
 
@@ -187,7 +187,7 @@ def special_token_undefined(model: Model) -> Iterator[Fault]:
             yield Fault(message, read[-1].location, severity, help=advice, subjects=[role], assumes_complete=True)
 
 
-@rule(Stage.IDS, needs=[needs.FOLDER])
+@rule(Stage.IDS, reads=["files"], effect="encodes", needs=[needs.FOLDER])
 def special_tokens_disagree(model: Model) -> Iterator[Fault]:
     """The configs name different tokens for one role.
 

@@ -10,7 +10,12 @@ from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.files.class_effects import SPACE_KEYS, changed_settings
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES, needs.READABLE_CONFIG])
+@rule(
+    Stage.PIPELINE,
+    reads=["pipeline", "files"],
+    effect="encodes",
+    needs=[needs.FOLDER, needs.ROLES, needs.READABLE_CONFIG],
+)
 def class_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Two folders differ in `tokenizer_class`, or in a key from which the class builds its pipeline.
 

@@ -28,7 +28,7 @@ def _shards(model: Model) -> list[split.Shard]:
     return split.shards_of(model.artifact).found if model.artifact.format is Format.GGUF else []
 
 
-@rule(Stage.CONTAINER, needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF])
 def architecture_unknown(model: Model) -> Iterator[Fault]:
     """A GGUF names an architecture that the llama.cpp which tokcheck follows does not have.
 
@@ -49,7 +49,7 @@ def architecture_unknown(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.CONTAINER, needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF])
 def key_malformed(model: Model) -> Iterator[Fault]:
     """A GGUF key is repeated or empty, or holds an array of arrays.
 
@@ -79,7 +79,7 @@ def key_malformed(model: Model) -> Iterator[Fault]:
             yield Fault(message, key, help="flatten or remove it", edits=[Edit("key", None, key, safe=False)])
 
 
-@rule(Stage.CONTAINER, needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF])
 def alignment_invalid(model: Model) -> Iterator[Fault]:
     """`general.alignment` is not a UINT32, or not a power of two.
 
@@ -98,7 +98,7 @@ def alignment_invalid(model: Model) -> Iterator[Fault]:
         yield Fault(f"{_REFUSED}: {key} is {found.type_name}, and must be UINT32", key, help=advice, edits=edits)
 
 
-@rule(Stage.CONTAINER, needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF])
 def shard_not_first(model: Model) -> Iterator[Fault]:
     """The file is a later part of a split GGUF.
 
@@ -114,7 +114,7 @@ def shard_not_first(model: Model) -> Iterator[Fault]:
             yield Fault(message, split.NUMBER_KEY, help=advice)
 
 
-@rule(Stage.CONTAINER, needs=[needs.GGUF_OR_FOLDER])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF_OR_FOLDER])
 def shard_missing(model: Model) -> Iterator[Fault]:
     """A file of the weights is absent, unreadable, or from another split.
 
@@ -149,7 +149,7 @@ def _unreadable_safetensors(model: Model) -> Iterator[Fault]:
         yield replace(fault, notes=[note]) if is_indexed else fault
 
 
-@rule(Stage.CONTAINER, needs=[needs.FOLDER])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.FOLDER])
 def index_stale(model: Model) -> Iterator[Fault]:
     """The index of the weights names other files than the folder has, or tensors that its files lack.
 
@@ -188,7 +188,7 @@ def _unusable(causes: dict[str, str], location: str, is_mild: bool = False) -> F
     return Fault(message, location, "warning" if is_mild else "error", help=_DOWNLOAD, evidence={"files": list(causes)})
 
 
-@rule(Stage.CONTAINER, needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF])
 def tensor_list_invalid(model: Model) -> Iterator[Fault]:
     """A GGUF's tensors do not lie one after another, or one has a name, shape or type that ggml refuses.
 
@@ -212,7 +212,7 @@ def tensor_list_invalid(model: Model) -> Iterator[Fault]:
             yield Fault(message, tensor.name, notes=[f"in {quote(shard.file_name, 100)}"], help="convert again")
 
 
-@rule(Stage.CONTAINER, needs=[needs.GGUF_OR_FOLDER, needs.tensor_list])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF_OR_FOLDER, needs.TENSOR_LIST])
 def file_truncated(model: Model) -> Iterator[Fault]:
     """Tensors reach past the end of their file.
 

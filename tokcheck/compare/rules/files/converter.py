@@ -34,7 +34,13 @@ _NO_NAME_FITS = (
 _AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.READABLE_CONFIG])
+@rule(
+    Stage.PIPELINE,
+    reads=["network files", "files"],
+    effect="loads",
+    needs=[needs.FOLDER, needs.READABLE_CONFIG],
+    is_forecast=True,
+)
 def converter_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will stop on this folder.
 
@@ -109,7 +115,13 @@ def _unknown_pre(model: Model, stop: Stop) -> Fault:
     )
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
+@rule(
+    Stage.PIPELINE,
+    reads=["files"],
+    effect="encodes",
+    needs=[needs.FOLDER, needs.SETTINGS, needs.encoder],
+    is_forecast=True,
+)
 def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will write a `pre` name that does not fit.
 
@@ -130,7 +142,13 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
+@rule(
+    Stage.PIPELINE,
+    reads=["files"],
+    effect="encodes",
+    needs=[needs.FOLDER, needs.SETTINGS, needs.encoder],
+    is_forecast=True,
+)
 def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will give every token the same score.
 
@@ -148,7 +166,13 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
         yield _warning(message, SENTENCEPIECE_FILE, help=advice, rewrite=rewrite)
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.encoder])
+@rule(
+    Stage.PIPELINE,
+    reads=["files"],
+    effect="encodes",
+    needs=[needs.FOLDER, needs.SETTINGS, needs.encoder],
+    is_forecast=True,
+)
 def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will lose added tokens that only tokenizer.json lists.
 
@@ -173,7 +197,13 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.SETTINGS, needs.GENERATION, needs.STOPS])
+@rule(
+    Stage.PIPELINE,
+    reads=["files"],
+    effect="stops",
+    needs=[needs.FOLDER, needs.SETTINGS, needs.GENERATION, needs.STOPS],
+    is_forecast=True,
+)
 def converter_drops_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will leave out a stop token.
 

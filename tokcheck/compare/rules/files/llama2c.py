@@ -10,7 +10,7 @@ from tokcheck.knowledge.llama2c import FIRST_BYTE
 from tokcheck.runtimes.runtime import Model
 
 
-@rule(Stage.TYPES, needs=[needs.LLAMA2C_TOKENIZER])
+@rule(Stage.TYPES, reads=["files"], effect="encodes", needs=[needs.LLAMA2C_TOKENIZER])
 def llama2c_byte_tokens(model: Model) -> Iterator[Fault]:
     """A tokenizer.bin does not have `<0x00>` to `<0xFF>` at ids 3 to 258.
 

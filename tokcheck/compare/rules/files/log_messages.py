@@ -13,13 +13,14 @@ from tokcheck.knowledge.llamacpp_messages import ERRORS, HOW_TO_DUMP, WARNINGS, 
 from tokcheck.model.artifact import Logged
 from tokcheck.model.display import quote
 from tokcheck.model.gguf import ROLE_KEYS
+from tokcheck.model.parts import Gap
 from tokcheck.runtimes.runtime import Model
 
-_LOG = needs.each_side(lambda model: model.artifact.logged, "is not a load log", needs.Gap.OTHER_KIND)
+_LOG = needs.each_side(lambda model: model.artifact.logged, "is not a load log", Gap.OTHER_KIND)
 _UNKNOWN = Message("", "", "update llama.cpp; if that does not help, `tokcheck check FILE` may find the cause")
 
 
-@rule(Stage.WEIGHTS, needs=[_LOG], reads=None)
+@rule(Stage.WEIGHTS, reads=[], effect="loads", needs=[_LOG])
 def log_error(model: Model) -> Iterator[Fault]:
     """A load log shows that llama.cpp failed. A cause that tokcheck does not know is quoted as it is.
 
@@ -34,7 +35,7 @@ def log_error(model: Model) -> Iterator[Fault]:
         yield _fault(effect, line, known or _UNKNOWN, logged)
 
 
-@rule(Stage.WEIGHTS, needs=[_LOG], reads=None)
+@rule(Stage.WEIGHTS, reads=[], effect="computes", needs=[_LOG])
 def log_warning(model: Model) -> Iterator[Fault]:
     """A load log holds one of llama.cpp's warnings about the model.
 

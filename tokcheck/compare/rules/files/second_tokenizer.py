@@ -16,7 +16,7 @@ from tokcheck.runtimes.runtime import Model
 _MOST_TRIED = 32
 
 
-@rule(Stage.DECODING, needs=[needs.FOLDER], may_drift=True)
+@rule(Stage.DECODING, reads=["files"], effect="encodes", needs=[needs.FOLDER], may_drift=True)
 def second_tokenizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A second tokenizer file, such as the tokenizer.model beside a tokenizer.json, behaves unlike the reference's.
 
@@ -47,7 +47,7 @@ def second_tokenizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.DECODING, needs=[needs.TOKENIZER_JSON, needs.encoder], may_drift=True)
+@rule(Stage.DECODING, reads=["files"], effect="encodes", needs=[needs.TOKENIZER_JSON, needs.encoder], may_drift=True)
 def added_entry_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """An entry of tokenizer.json's `added_tokens` differs, and it shows only in programs that read that file alone.
 

@@ -26,7 +26,7 @@ def _key_edit(model: Model, key: str, value: Any, safe: bool = True) -> Edit:
     return Edit("key", value, _place(model, key).edit_key, safe)
 
 
-@rule(Stage.TABLE, needs=[needs.TOKENIZER_JSON])
+@rule(Stage.TABLE, reads=["files"], effect="encodes", needs=[needs.TOKENIZER_JSON])
 def id_repeated(model: Model) -> Iterator[Fault]:
     """Two tokens of a tokenizer.json have the same id.
 
@@ -44,7 +44,7 @@ def id_repeated(model: Model) -> Iterator[Fault]:
         yield Fault(message, model.locate("tokens"), help="give each token its own id", subjects=frozenset(ids))
 
 
-@rule(Stage.TABLE, needs=[needs.TOKENIZER_JSON])
+@rule(Stage.TABLE, reads=["files"], effect="encodes", needs=[needs.TOKENIZER_JSON])
 def added_id_ignored(model: Model) -> Iterator[Fault]:
     """`tokenizers` does not honour the id written for an added token.
 
@@ -82,7 +82,7 @@ def _stored_ids(processor: Any) -> Iterator[tuple[str, list[Any], int]]:
                 yield from ((text, ids, place) for place, text in enumerate(texts[: len(ids)]))
 
 
-@rule(Stage.TYPES, needs=[needs.TOKENIZER_JSON])
+@rule(Stage.TYPES, reads=["files"], effect="encodes", needs=[needs.TOKENIZER_JSON])
 def post_processor_stale(model: Model) -> Iterator[Fault]:
     """The post-processor holds an id that is not its token's.
 
@@ -123,7 +123,7 @@ def _severity_of_limit(model: Model) -> Severity:
     return "error" if is_decoder else "warning"
 
 
-@rule(Stage.PIPELINE, needs=[needs.TOKENIZER_JSON])
+@rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.TOKENIZER_JSON])
 def truncation_saved(model: Model) -> Iterator[Fault]:
     """tokenizer.json cuts or pads every text to a length.
 

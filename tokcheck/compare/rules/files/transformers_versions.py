@@ -50,7 +50,13 @@ def _differing_probes(model: Model) -> list[str]:
     return texts_where([text for text in texts if not any(it in text for it in new)], model, other, same=False)
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES, needs.encoder], on_reference=True)
+@rule(
+    Stage.PIPELINE,
+    reads=["files"],
+    effect="encodes",
+    needs=[needs.FOLDER, needs.ROLES, needs.encoder],
+    on_reference=True,
+)
 def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
     """transformers 5 builds the pipeline from the tokenizer's class, and it encodes unlike tokenizer.json.
 
@@ -61,8 +67,8 @@ def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
     Fix: name the class `PreTrainedTokenizerFast` (unsafe: a model trained under version 5 learned the class's ids).
     """
     folder = model.artifact
-    if model.incomplete:
-        raise UncheckedError(f"the folder {model.incomplete}")
+    if not model.shows("all tokens"):
+        raise UncheckedError(model.hidden["all tokens"].of("the folder"))
     if not is_written_out(folder):
         return
     if isinstance(built := pipeline_under(folder, 5), Unknown):
@@ -93,7 +99,7 @@ def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.DECODING, needs=[needs.FOLDER, needs.ROLES, needs.encoder])
+@rule(Stage.DECODING, reads=["files"], effect="decodes", needs=[needs.FOLDER, needs.ROLES, needs.encoder])
 def class_replaces_decoder(model: Model) -> Iterator[Fault]:
     """transformers 5 takes the decoder from the tokenizer's class, and it loses text that tokenizer.json's keeps.
 
@@ -129,7 +135,7 @@ def class_replaces_decoder(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES])
+@rule(Stage.PIPELINE, reads=["files"], effect="loads", needs=[needs.FOLDER, needs.ROLES])
 def needs_transformers_5(model: Model) -> Iterator[Fault]:
     """tokenizer_config.json has a field on which transformers 4 fails.
 
@@ -158,7 +164,7 @@ def needs_transformers_5(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, needs=[needs.FOLDER, needs.ROLES])
+@rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.FOLDER, needs.ROLES])
 def flag_needs_transformers_4(model: Model) -> Iterator[Fault]:
     """`add_bos_token` or `add_eos_token` disagrees with the post-processor in tokenizer.json.
 

@@ -20,7 +20,7 @@ def _computation(comparison: Comparison) -> Computation:
     return comparison.run.computation
 
 
-@rule(Stage.OUTPUTS, reads=None, on_request="run")
+@rule(Stage.OUTPUTS, reads=[], effect="loads", on_request="run")
 def run_fails(comparison: Comparison) -> Iterator[Fault]:
     """The candidate does not load, crashes, or gives NaN, on ids on which the reference runs.
 
@@ -40,7 +40,7 @@ def run_fails(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.OUTPUTS, reads=None, on_request="run")
+@rule(Stage.OUTPUTS, reads=[], effect="computes", on_request="run")
 def outputs_differ(comparison: Comparison) -> Iterator[Fault]:
     """On the same ids, the candidate's outputs are further from the reference's than its quantization explains.
 
@@ -99,7 +99,7 @@ def _blame(comparison: Comparison, result: Computation) -> tuple[bool, str, str]
     return True, note, "try another version of the runtime, and report it there"
 
 
-@rule(Stage.OUTPUTS, reads=None, on_request="run")
+@rule(Stage.OUTPUTS, reads=[], effect="stops", on_request="run")
 def answer_never_stops(comparison: Comparison) -> Iterator[Fault]:
     """Asked a short question, the reference answers and stops, and the candidate goes on.
 

@@ -19,7 +19,7 @@ from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 
 
-@rule(Stage.PIPELINE, needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
+@rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
 def byte_level_step_missing(model: Model) -> Iterator[Fault]:
     """The tokens are spelled byte by byte, and the pipeline does not spell text that way.
 
@@ -37,7 +37,7 @@ def byte_level_step_missing(model: Model) -> Iterator[Fault]:
             yield Fault(message, model.locate("splitter"), help=advice, subjects=["splitter"])
 
 
-@rule(Stage.PIPELINE, needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
+@rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
 def split_unusual(model: Model) -> Iterator[Fault]:
     """A tokenizer.json splits text unlike the tekken.json beside it, or unlike its vocabulary's family.
 
@@ -74,7 +74,7 @@ def _first_difference(model: Model, other: Model) -> str | None:
     return next((text for text in differing if whole.isdisjoint(model.encode(text) or ())), None)
 
 
-@rule(Stage.PIPELINE, needs=[needs.GGUF], reads="absent keys")
+@rule(Stage.PIPELINE, reads=["absent keys"], effect="encodes", needs=[needs.GGUF])
 def space_prefix_unusual(model: Model) -> Iterator[Fault]:
     """A GGUF puts a space before text although its vocabulary's family does not, or the reverse.
 

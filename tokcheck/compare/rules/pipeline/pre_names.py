@@ -29,7 +29,7 @@ def _guess(model: Model) -> tuple[str, list[Edit]]:
     return advice, [Edit("pre", family.pre, safe=False)]
 
 
-@rule(Stage.PIPELINE, needs=[needs.PRE_NAME], reads="absent keys")
+@rule(Stage.PIPELINE, reads=["absent keys"], effect="encodes", needs=[needs.PRE_NAME])
 def pre_missing(model: Model) -> Iterator[Fault]:
     """A BPE GGUF does not say how to split text.
 
@@ -43,7 +43,7 @@ def pre_missing(model: Model) -> Iterator[Fault]:
         yield Fault(message, PRE_KEY, help=advice, subjects=["pre"], edits=edits)
 
 
-@rule(Stage.PIPELINE, needs=[needs.GGUF], reads="keys")
+@rule(Stage.PIPELINE, reads=["keys"], effect="loads", needs=[needs.GGUF])
 def pre_unknown(model: Model) -> Iterator[Fault]:
     """llama.cpp does not know the pre-tokenizer name.
 
@@ -70,7 +70,7 @@ def pre_unknown(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, needs=[needs.PRE_NAME], reads="keys")
+@rule(Stage.PIPELINE, reads=["keys"], effect="encodes", needs=[needs.PRE_NAME])
 def pre_unusual(model: Model) -> Iterator[Fault]:
     """The pre-tokenizer name is `default`, or not the one that this vocabulary's family uses.
 
@@ -98,7 +98,7 @@ def pre_unusual(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, needs=[needs.PRE_NAME], reads="keys")
+@rule(Stage.PIPELINE, reads=["keys"], effect="loads", needs=[needs.PRE_NAME])
 def pre_recent(model: Model) -> Iterator[Fault]:
     """Older builds of llama.cpp refuse the pre-tokenizer name.
 
@@ -122,7 +122,7 @@ def pre_recent(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.PIPELINE, needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
+@rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
 def pre_for_conversion(model: Model) -> Iterator[Fault]:
     """Says which `pre` name fits a byte-level BPE tokenizer, or that none does.
 

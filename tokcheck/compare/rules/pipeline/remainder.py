@@ -33,7 +33,7 @@ def _normalizer_name(model: Model) -> str:
     return ", ".join(name for name, value in normalizer.items() if value) or "none"
 
 
-@rule(Stage.PIPELINE, needs=[needs.split_pattern])
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", needs=[needs.split_pattern])
 def normalizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two sides rewrite or drop characters differently before encoding.
 
@@ -102,7 +102,7 @@ def _normalized(comparison: Comparison, text: str) -> list[str]:
     return [piece for piece in pieces if not comparison.surfaces_differ(piece)]
 
 
-@rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
 def added_token_precedence(comparison: Comparison) -> Iterator[Fault]:
     """Both sides have the same added tokens, and find them at different places in a text.
 
@@ -133,7 +133,7 @@ def _is_plain(comparison: Comparison, text: str, whole: set[int]) -> bool:
     return not any(_whole_tokens(model, text, whole) for model in models) and not comparison.surfaces_differ(text)
 
 
-@rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
 def score_tie(comparison: Comparison) -> Iterator[Fault]:
     """Two ways to cut a text have the same score, and the libraries round it differently.
 
@@ -162,7 +162,7 @@ def _is_tie(comparison: Comparison, text: str) -> bool:
     return math.isclose(*totals, rel_tol=1e-6) and not comparison.surfaces_differ(text)
 
 
-@rule(Stage.PIPELINE, needs=[needs.split_pattern])
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", needs=[needs.split_pattern])
 def split_approximated(comparison: Comparison) -> Iterator[Fault]:
     """No `pre` name splits every text as the reference does.
 

@@ -45,7 +45,7 @@ def _differences(comparison: Comparison) -> list[FieldDifference]:
     return [difference for difference in found if difference.path[0] not in _LENGTH_SETTINGS]
 
 
-@rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
 def tokenizer_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A setting of the tokenizer file differs from the reference's, and texts get other ids because of it.
 
@@ -69,7 +69,7 @@ def tokenizer_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
             )
 
 
-@rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
 def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
     """A text gets other ids, and no other rule says why.
 
@@ -83,12 +83,13 @@ def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
             comparison.candidate.locate("tokens"),
             help="convert again, or write the reference's tokenizer with `tokcheck export SOURCE --to FORMAT -o OUT`",
             subjects=["unexplained"],
+            is_unexplained=True,
             assumes_complete=True,
             probes=shown,
         )
 
 
-@rule(Stage.PIPELINE, may_drift=True)
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", may_drift=True)
 def length_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """tokenizer.json cuts or pads texts unlike the reference's.
 
@@ -126,7 +127,7 @@ def _unseen_effect(difference: FieldDifference) -> str | None:
     return _UNSEEN_EFFECTS.get(difference.key)
 
 
-@rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
 def tokenizer_field_differs(comparison: Comparison) -> Iterator[Fault]:
     """A field of the tokenizer file differs from the reference's, and no probe shows an effect.
 

@@ -20,7 +20,6 @@ from tokcheck.compare.tokenizer_fields import described
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
-from tokcheck.runtimes.llamacpp.runtime import needs_pre
 from tokcheck.runtimes.runtime import Model
 
 # A name that still fails some probes is worth switching to only if it fails this many times fewer.
@@ -38,7 +37,7 @@ def _wrong_splits(comparison: Comparison) -> list[str]:
     words = whole_word_probes(reference) if reference.pipeline.ignore_merges != candidate.pipeline.ignore_merges else []
     wrong = comparison.differing(comparison.add_probes(splitting_probes(reference, comparison.probes, words)))
     # If the candidate changes a text, its normalizer is the cause. In a GGUF, though, `pre` also picks the normalizer.
-    return wrong if needs_pre(candidate) else [text for text in wrong if not comparison.surfaces_differ(text)]
+    return wrong if candidate.needs_pre else [text for text in wrong if not comparison.surfaces_differ(text)]
 
 
 def _first_wrong_splits(comparison: Comparison) -> list[str]:
@@ -54,7 +53,7 @@ def _first_wrong_splits(comparison: Comparison) -> list[str]:
 
 def _by_name_alone(reference: Model, candidate: Model) -> Iterator[Fault]:
     """For a candidate without tables, such as a load log: tries its `pre` name on the reference's tables."""
-    if not (is_byte_level_json(reference) or needs_pre(reference)) or not (fit := fit_for(reference)):
+    if not (is_byte_level_json(reference) or reference.needs_pre) or not (fit := fit_for(reference)):
         raise UncheckedError(
             "without its tokens, the pre-tokenizer name can be tried only on a byte-level BPE reference"
         )
@@ -69,8 +68,9 @@ def _by_name_alone(reference: Model, candidate: Model) -> Iterator[Fault]:
 
 @rule(
     Stage.PIPELINE,
+    reads=["pipeline", "absent keys"],
+    effect="encodes",
     needs=[needs.of_candidate(needs.PRE_NAME), needs.split_pattern, needs.of_reference(needs.encoder)],
-    reads="absent keys",
 )
 def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """`tokenizer.ggml.pre` is missing, unknown, or splits text unlike the reference.
@@ -81,7 +81,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """
     reference, candidate = comparison.reference, comparison.repaired
     pre = candidate.pipeline.pre
-    if candidate.partial:
+    if not candidate.shows("tokens"):
         yield from _by_name_alone(reference, candidate)
         return
     wrong = [] if pre and pre not in PRE_TOKENIZERS else _first_wrong_splits(comparison)
@@ -112,14 +112,14 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
             ],
             evidence={"candidate": pre, "fits": list(fit.names), "exact": not fit.failures},
             # A file that names another algorithm had no use for the name, so the two have one cause.
-            subjects=["pre"] if needs_pre(comparison.candidate) else ["pre", "algorithm"],
+            subjects=["pre"] if comparison.candidate.needs_pre else ["pre", "algorithm"],
             edits=[Edit("pre", fit.names[0], safe=len(fit.failures) * 100 <= fit.probes)],
             probes=wrong,
             unknown_name=f"the pre-tokenizer name {quote(pre or '')}" if is_unknown else "",
         )
 
 
-@rule(Stage.PIPELINE, needs=[needs.split_pattern])
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", needs=[needs.split_pattern])
 def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side looks a whole word up before merging, and the other does not.
 
@@ -142,7 +142,7 @@ def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, needs=[needs.split_pattern])
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", needs=[needs.split_pattern])
 def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The pre-tokenizer of a tokenizer.json splits text unlike the reference.
 
@@ -170,7 +170,7 @@ def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
             unproven="note",
         )
     elif not comparison.same_library and reference.pipeline.algorithm == "bpe" and (wrong := _wrong_splits(comparison)):
-        fit = best_fit(candidate, reference, splitting_probes(candidate, wrong)) if needs_pre(reference) else None
+        fit = best_fit(candidate, reference, splitting_probes(candidate, wrong)) if reference.needs_pre else None
         if not reference.traits.has_fixed_pipelines or (fit and _is_clearly_better(fit, len(wrong))):
             notes = [f"other ids on {count(wrong, 'probe')}", *([f"it splits as `{fit.names[0]}` does"] if fit else [])]
             yield Fault(

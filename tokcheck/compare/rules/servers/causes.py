@@ -16,9 +16,10 @@ from tokcheck.compare.rules.pipeline.pre_fit import Fit, as_gguf, fit_for
 from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.memo import memoized
+from tokcheck.model.parts import Gap
 from tokcheck.model.spelling import Spelling
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
-from tokcheck.runtimes.llamacpp.runtime import BatchEncoder, needs_pre, relabelled
+from tokcheck.runtimes.llamacpp.runtime import BatchEncoder, relabelled
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.runtime import server_of
@@ -41,7 +42,7 @@ class Cause(Enum):
 
 
 def server_on_one_side(sides: needs.Sides) -> needs.Unmet | None:
-    return None if any(map(server_of, sides.values())) else needs.Unmet("no server is named", needs.Gap.OTHER_KIND)
+    return None if any(map(server_of, sides.values())) else needs.Unmet("no server is named", Gap.OTHER_KIND)
 
 
 class Causes:
@@ -131,7 +132,7 @@ class Causes:
     def fit(self) -> Fit | None:
         """The `pre` names that suit the reference, if the candidate is a server that has such a setting."""
         has_pre = self._server is not None and self._server.library == "llama.cpp"
-        is_byte_level = needs.is_byte_level_json(self._reference) or needs_pre(self._reference)
+        is_byte_level = needs.is_byte_level_json(self._reference) or self._reference.needs_pre
         return fit_for(self._reference) if has_pre and is_byte_level else None
 
     @cached_property

@@ -18,9 +18,8 @@ from tokcheck.model.display import count, listing, quote
 from tokcheck.model.gguf import FLAG_KEYS, PRE_KEY
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.runtime import needs_pre
 from tokcheck.runtimes.results import Failed
-from tokcheck.runtimes.servers.runtime import has_table, server_of
+from tokcheck.runtimes.servers.runtime import server_of
 
 _NEEDS = [server_on_one_side, needs.encoder]
 _IDS_A_REQUEST = 4096
@@ -43,6 +42,7 @@ def _fault(comparison: Comparison, message: str, texts: list[str], *causes: Caus
         probes=texts,
         workaround=lambda text: () if causes_in(comparison).of(text) in causes else (text,),
         assumes_complete=True,
+        advises_server=True,
     )
 
 
@@ -51,7 +51,7 @@ def _override(comparison: Comparison, key: str, value: bool | str) -> str:
     return server.override(key, value) if server else ""
 
 
-@rule(Stage.TABLE, needs=_NEEDS)
+@rule(Stage.TABLE, reads=["ids"], effect="encodes", needs=_NEEDS)
 def server_tokens_differ(comparison: Comparison) -> Iterator[Fault]:
     """A server that does not list its tokens decodes an id to another text than the reference does.
 
@@ -60,7 +60,7 @@ def server_tokens_differ(comparison: Comparison) -> Iterator[Fault]:
     Fix: none automatic. Give the server the source's tokenizer.
     """
     reference, candidate = comparison.reference, comparison.candidate
-    if has_table(reference) == has_table(candidate):
+    if reference.shows("tokens") == candidate.shows("tokens"):
         return
     vocab = reference.vocab
     ids = [i for i in vocab.ids_of(Kind.NORMAL) if is_text(vocab.meaning(i)) and not vocab.is_placeholder(i)]
@@ -90,7 +90,7 @@ def _letters(text: str | Failed) -> str | None:
     return None if isinstance(text, Failed) else "".join(text.split()).replace("##", "")
 
 
-@rule(Stage.PIPELINE, needs=_NEEDS)
+@rule(Stage.PIPELINE, reads=["ids"], effect="encodes", needs=_NEEDS)
 def server_marker_split(comparison: Comparison) -> Iterator[Fault]:
     """A server does not recognise a special or added token of the reference.
 
@@ -109,11 +109,11 @@ def _add_splitting_probes(comparison: Comparison) -> None:
     """Adds the thousands of texts that tell similar `pre` names apart, where they cost only a few requests."""
     reference, candidate = comparison.reference, comparison.candidate
     is_cheap = most_probes(reference, candidate) is None and candidate.traits.has_fixed_pipelines
-    if is_cheap and (needs.is_byte_level_json(reference) or needs_pre(reference)):
+    if is_cheap and (needs.is_byte_level_json(reference) or reference.needs_pre):
         comparison.add_probes(splitting_probes(reference, (), whole_word_probes(reference)))
 
 
-@rule(Stage.PIPELINE, needs=_NEEDS)
+@rule(Stage.PIPELINE, reads=["ids"], effect="encodes", needs=_NEEDS)
 def server_space_prefix(comparison: Comparison) -> Iterator[Fault]:
     """A server puts a space before the text and the reference does not, or the other way round.
 
@@ -128,7 +128,7 @@ def server_space_prefix(comparison: Comparison) -> Iterator[Fault]:
         yield _fault(comparison, message, texts, Cause.PREFIX, advice=advice)
 
 
-@rule(Stage.PIPELINE, needs=_NEEDS)
+@rule(Stage.PIPELINE, reads=["ids"], effect="encodes", needs=_NEEDS)
 def server_pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A server that runs llama.cpp splits text by another pre-tokenizer than the one that fits the reference.
 
@@ -154,7 +154,7 @@ def server_pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield replace(fault, severity="warning" if is_close else "error", notes=[f"{count(texts, 'probe')} get other ids"])
 
 
-@rule(Stage.PIPELINE, needs=_NEEDS)
+@rule(Stage.PIPELINE, reads=["ids"], effect="encodes", needs=_NEEDS)
 def server_ids_differ(comparison: Comparison) -> Iterator[Fault]:
     """A server gives a text other ids than the reference, and no other rule says why.
 
@@ -173,7 +173,7 @@ def server_ids_differ(comparison: Comparison) -> Iterator[Fault]:
             )
 
 
-@rule(Stage.PIPELINE, needs=_NEEDS)
+@rule(Stage.PIPELINE, reads=["ids"], effect="encodes", needs=_NEEDS)
 def server_tokenizer_limit(comparison: Comparison) -> Iterator[Fault]:
     """A server gives some texts other ids, as a healthy server of its kind does.
 

@@ -74,6 +74,7 @@ def prompt_faults(comparison: Comparison) -> Iterator[Fault]:
         notes=[*first.notes, *([f"also for {listing(others, 2)}"] if others else ())],
         evidence={"template": DEFAULT_TEMPLATE, "conversations": [it.conversation.name for it in found]},
         subjects=[_TEMPLATE, *first.subjects],
+        advises_server=True,
     )
 
 
@@ -82,7 +83,7 @@ def _sent(model: Model, conversation: Conversation) -> _Sent | Failed:
     if server := server_of(model):
         prompt = server.prompt(conversation)
         return prompt if isinstance(prompt, Failed) else _Sent(*prompt)
-    if (name := model.runtime.template_for(model, conversation)) is None:
+    if (name := model.chat.template_for(conversation)) is None:
         return Failed("there is no chat template")
     rendered = render(model, name)
     if failure := rendered.fatal or rendered.failures.get(conversation.name):
@@ -189,18 +190,18 @@ class _Judge:
     def _by_defaults(self, conversation: Conversation, got: _Sent) -> tuple[str, str] | None:
         """The reason and the help, if the reference's own template gives this prompt with other variables."""
         reference, server = self._reference, self._server
-        name = reference.runtime.template_for(reference, conversation)
+        name = reference.chat.template_for(conversation)
         if server is None or name is None or server_of(reference):
             return None
         source, flag = reference.template_texts[name], server.advice.template_variables
-        variables = reference.runtime.template_variables(reference)
+        variables = reference.chat.template_variables()
         renderers = [(reference, name), *[(_in_llama_cpp(source), DEFAULT_TEMPLATE)] * (server.library == "llama.cpp")]
         for model, key in renderers:
             for thinks in (None, True, False) if "enable_thinking" in source else (None,):
                 arguments = {} if thinks is None else {"enable_thinking": thinks}
                 with suppress(UnsupportedError):
                     tried = [conversation._replace(template_arguments=arguments)]
-                    text = model.runtime.render_conversations(model, key, variables, tried).texts.get(conversation.name)
+                    text = model.chat.render_conversations(key, variables, tried).texts.get(conversation.name)
                     if text is not None and self._is_same_layout(text, got):
                         return _excuse(server.kind, flag, arguments)
         return None
@@ -251,7 +252,7 @@ def _excerpts(wanted: str, got: str) -> list[str]:
     return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]
 
 
-@rule(Stage.CHAT, needs=[server_on_one_side, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[server_on_one_side, needs.CHAT])
 def server_prompt_bare(model: Model) -> Iterator[Fault]:
     """A server passes a chat's question to the model as it is, with no turn markers.
 

@@ -13,6 +13,7 @@ from tokcheck.knowledge.families import family_of
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EncodeError, UnsupportedError
+from tokcheck.model.parts import Gap
 from tokcheck.model.run import Run
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP
@@ -27,7 +28,7 @@ _MASKED_WITH_PADDING = (
 )
 # An encoder's BOS matters as much as a decoder's. A model of sound or pictures may put any symbol before its input.
 _TEXT_MODEL = needs.each_side(
-    lambda model: model.purpose is not Purpose.OTHER, f"is {Purpose.OTHER.value}", needs.Gap.OTHER_KIND
+    lambda model: model.purpose is not Purpose.OTHER, f"is {Purpose.OTHER.value}", Gap.OTHER_KIND
 )
 
 
@@ -50,7 +51,7 @@ def _closes_turns(model: Model, token_id: int) -> bool:
     return model.pipeline.algorithm == "rwkv"
 
 
-@rule(Stage.IDS, needs=[needs.CONTINUATION, needs.STOPS], reads="stops")
+@rule(Stage.IDS, reads=["stops"], effect="stops", needs=[needs.CONTINUATION, needs.STOPS])
 def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     """A stop token is ordinary text.
 
@@ -76,7 +77,7 @@ def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, needs=[_TEXT_MODEL, needs.role("bos")], reads="keys")
+@rule(Stage.IDS, reads=["keys"], effect="encodes", needs=[_TEXT_MODEL, needs.role("bos")])
 def bos_ordinary(model: Model) -> Iterator[Fault]:
     """The beginning-of-sequence token is ordinary text.
 
@@ -106,7 +107,7 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, needs=[needs.CONTINUATION, needs.flag("bos")], reads="keys")
+@rule(Stage.IDS, reads=["keys"], effect="encodes", needs=[needs.CONTINUATION, needs.flag("bos")])
 def bos_not_added(model: Model) -> Iterator[Fault]:
     """No BOS token is added, although this vocabulary's family is trained with one.
 
@@ -140,7 +141,7 @@ def _has_no_bos(model: Model) -> bool:
     return bos.value is None
 
 
-@rule(Stage.IDS, needs=[needs.CONTINUATION, needs.flag("eos")], reads="keys")
+@rule(Stage.IDS, reads=["keys"], effect="encodes", needs=[needs.CONTINUATION, needs.flag("eos")])
 def eos_appended(model: Model) -> Iterator[Fault]:
     """An EOS token is appended to the prompts of a model that continues text.
 
@@ -177,7 +178,7 @@ def _chats_with_eos(model: Model) -> bool:
     return False
 
 
-@rule(Stage.IDS, needs=[needs.FOLDER, needs.ROLES], reads="keys")
+@rule(Stage.IDS, reads=["keys"], effect="stops", needs=[needs.FOLDER, needs.ROLES])
 def pad_is_eos(model: Model, run: Run) -> Iterator[Fault]:
     """The padding token is the EOS token.
 

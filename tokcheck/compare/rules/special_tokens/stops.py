@@ -39,7 +39,14 @@ def _unexpected(comparison: Comparison, expected: Stops, found: Stops) -> list[i
     return [i for i in found if i not in expected and not (eos and eos.allows(i))]
 
 
-@rule(Stage.IDS, needs=[needs.GENERATION, needs.STOPS], may_drift=True, reads="stops")
+@rule(
+    Stage.IDS,
+    reads=["stops"],
+    effect="stops",
+    needs=[needs.GENERATION, needs.STOPS],
+    may_drift=True,
+    subjects_in_server=["eos"],
+)
 def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
     """A token that ends generation in the reference does not end it here.
 
@@ -64,7 +71,14 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.IDS, needs=[needs.GENERATION, needs.STOPS], may_drift=True, reads="stops")
+@rule(
+    Stage.IDS,
+    reads=["stops"],
+    effect="stops",
+    needs=[needs.GENERATION, needs.STOPS],
+    may_drift=True,
+    subjects_in_server=["eos"],
+)
 def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
     """A token ends generation here, and does not in the reference.
 
@@ -93,7 +107,7 @@ def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.IDS, needs=[needs.GENERATION, needs.STOPS], reads="stops")
+@rule(Stage.IDS, reads=["stops"], effect="stops", needs=[needs.GENERATION, needs.STOPS])
 def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
     """llama.cpp stops on more tokens than the reference, because of their names.
 

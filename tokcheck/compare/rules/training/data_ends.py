@@ -18,7 +18,7 @@ def _is_packed(view: DataView) -> bool:
     return survey.rows > 1 and len(survey.lengths) == 1 and Kind.SEVERAL_DOCUMENTS in survey.found
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_bos_doubled(model: Model, run: Run) -> Iterator[Fault]:
     """A row of the training set starts with two BOS tokens.
 
@@ -35,7 +35,7 @@ def data_bos_doubled(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.BOS_DOUBLED, "error", what, advice)
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_bos_missing(model: Model, run: Run) -> Iterator[Fault]:
     """A row of the training set does not start with the BOS token that the model gets when it is served.
 
@@ -54,7 +54,7 @@ def data_bos_missing(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.BOS_NOT_IN_TEMPLATE, "note", what, "start the template with `{{ bos_token }}`")
 
 
-@data_rule
+@data_rule(effect="stops")
 def data_stop_missing(model: Model, run: Run) -> Iterator[Fault]:
     """An answer in the training set ends in no stop token.
 
@@ -73,7 +73,7 @@ def data_stop_missing(model: Model, run: Run) -> Iterator[Fault]:
     )
 
 
-@data_rule
+@data_rule(effect="stops")
 def data_stop_masked(model: Model, run: Run) -> Iterator[Fault]:
     """The stop token that ends an answer is left out of the loss.
 
@@ -97,7 +97,7 @@ def data_stop_masked(model: Model, run: Run) -> Iterator[Fault]:
         yield from view.faults(Kind.UNLABELLED, "note", what, advice, is_shown=True)
 
 
-@data_rule
+@data_rule(effect="renders")
 def data_prompt_not_prefix(model: Model, run: Run) -> Iterator[Fault]:
     """A prompt's ids are not the start of the ids of the prompt with its answer.
 
@@ -117,7 +117,7 @@ def data_prompt_not_prefix(model: Model, run: Run) -> Iterator[Fault]:
         yield from view.faults(Kind.PROMPT_NOT_PREFIX, "warning", what, advice)
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_mask_empty(model: Model, run: Run) -> Iterator[Fault]:
     """A row of the training set has no answer to learn from.
 

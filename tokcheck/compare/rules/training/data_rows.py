@@ -13,7 +13,7 @@ from tokcheck.training.flaws import Kind
 from tokcheck.training.survey import TRAINER_MAX_LENGTH
 
 
-@data_rule
+@data_rule(effect="loads")
 def data_row_unreadable(model: Model, run: Run) -> Iterator[Fault]:
     """A row of the training set is malformed, or has no shape that trainers read.
 
@@ -25,7 +25,7 @@ def data_row_unreadable(model: Model, run: Run) -> Iterator[Fault]:
     yield from data_view(model, run).faults(Kind.UNREADABLE, "error", what, "mend or remove these rows")
 
 
-@data_rule
+@data_rule(effect="loads")
 def data_row_rejected(model: Model, run: Run) -> Iterator[Fault]:
     """The chat template or the tokenizer fails on a row of the training set.
 
@@ -38,7 +38,7 @@ def data_row_rejected(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.REJECTED, "error", "the trainer will stop with an exception", advice)
 
 
-@data_rule
+@data_rule(effect="renders")
 def data_role_unknown(model: Model, run: Run) -> Iterator[Fault]:
     """A message of the training set has a role that the chat template does not know.
 
@@ -56,7 +56,7 @@ def data_role_unknown(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.ROLE_RENAMED, "note", what, advice, is_shown=True)
 
 
-@data_rule
+@data_rule(effect="renders")
 def data_text_dropped(model: Model, run: Run) -> Iterator[Fault]:
     """The chat template leaves out text that a row of the training set holds.
 
@@ -74,7 +74,7 @@ def data_text_dropped(model: Model, run: Run) -> Iterator[Fault]:
         yield from view.faults(Kind.TEXT_DROPPED, "warning", what, advice, notes)
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_row_truncated(model: Model, run: Run) -> Iterator[Fault]:
     """Rows of the training set are longer than `--max-length`.
 

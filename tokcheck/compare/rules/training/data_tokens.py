@@ -14,7 +14,7 @@ from tokcheck.runtimes.runtime import Model
 from tokcheck.training.flaws import Kind
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_marker_in_content(model: Model, run: Run) -> Iterator[Fault]:
     """A message of the training set holds a stop token or a role marker.
 
@@ -27,7 +27,7 @@ def data_marker_in_content(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.MARKER_IN_CONTENT, "error", what, "take it out: the trainer writes the markers itself")
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_marker_foreign(model: Model, run: Run) -> Iterator[Fault]:
     """The training set holds the chat markers of another family of models.
 
@@ -44,7 +44,7 @@ def data_marker_foreign(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.FOREIGN_MARKER, "error", what, advice)
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_marker_split(model: Model, run: Run) -> Iterator[Fault]:
     """A marker in the training set falls apart into several tokens.
 
@@ -62,7 +62,7 @@ def data_marker_split(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.MARKER_UNKNOWN, "error" if meant else "warning", what, advice)
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_unknown_token(model: Model, run: Run) -> Iterator[Fault]:
     """Text of the training set is encoded as the unknown token.
 
@@ -75,7 +75,7 @@ def data_unknown_token(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.UNKNOWN_TOKEN, "warning", what, "add tokens for it, or leave these rows out")
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_id_out_of_range(model: Model, run: Run) -> Iterator[Fault]:
     """The training set has an id for which the model has no embedding row.
 
@@ -92,7 +92,7 @@ def data_id_out_of_range(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(Kind.ID_OUT_OF_RANGE, "error", what, advice)
 
 
-@data_rule
+@data_rule(effect="encodes")
 def data_labels_differ(model: Model, run: Run) -> Iterator[Fault]:
     """A row's `labels` are neither its `input_ids` nor -100.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tokcheck.compare import needs
@@ -11,11 +12,11 @@ from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.memo import memoized
+from tokcheck.model.parts import Gap
 from tokcheck.model.report import Severity
 from tokcheck.model.run import Run, TrainingData
 from tokcheck.readers.examples import Encoded
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.servers.runtime import server_of
 from tokcheck.training.flaws import Kind
 from tokcheck.training.preparing import shared_length
 from tokcheck.training.survey import Occurrences, Survey, Surveyor, take_survey
@@ -32,12 +33,12 @@ _ABOUT_SPECIAL_TOKENS = (
 
 
 _FILES = needs.each_side(
-    lambda model: not model.partial and not server_of(model),
+    lambda model: model.shows("files"),
     "is a server or a log, and no trainer loads those",
-    needs.Gap.UNKNOWN,
+    Gap.UNKNOWN,
 )
 _NEEDS = (_FILES, needs.CONTINUATION, needs.encoder)
-data_rule = rule(Stage.DATA, needs=_NEEDS, on_request="data")
+data_rule = partial(rule, Stage.DATA, reads=["ids"], uses=["files"], needs=_NEEDS, on_request="data")
 
 
 class DataView(NamedTuple):

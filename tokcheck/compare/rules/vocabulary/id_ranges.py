@@ -28,7 +28,9 @@ from tokcheck.runtimes.transformers.embedding import configured_rows, size_at
 _NO_TOKEN = (-1, 0xFFFFFFFF)
 
 
-@rule(Stage.TABLE, needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
+@rule(
+    Stage.TABLE, reads=["embedding size", "tokens"], effect="loads", needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG]
+)
 def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
     """The number of tokens does not fit the rows of the embedding.
 
@@ -40,8 +42,7 @@ def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
     """
     if not len(model.vocab):
         return
-    if model.lacks_tensors:
-        raise UncheckedError(model.lacks_tensors)
+    model.require("tensor list")
     is_exact = model.traits.fills_every_row
     if (rows := model.embedding_rows) is None:
         if is_exact:
@@ -133,7 +134,7 @@ def _is_role_used(model: Model, role: str) -> bool:
     return role == "bos" and model.adds("bos")
 
 
-@rule(Stage.IDS, needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG], reads="keys")
+@rule(Stage.IDS, reads=["keys"], effect="loads", needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG])
 def id_out_of_range(model: Model) -> Iterator[Fault]:
     """A special id lies outside the vocabulary.
 
@@ -143,7 +144,8 @@ def id_out_of_range(model: Model) -> Iterator[Fault]:
     Example: `eos_token_id` 128009 kept after the vocabulary was cut to 32,000 tokens.
     Fix: set the id of the intended token.
     """
-    yield from _gguf_ids(model) if model.artifact.format is Format.GGUF else _config_ids(model)
+    faults = _gguf_ids(model) if model.artifact.format is Format.GGUF else _config_ids(model)
+    yield from (replace(fault, is_never_meant=True) for fault in faults)
 
 
 def _gguf_ids(model: Model) -> Iterator[Fault]:
@@ -207,7 +209,7 @@ def _config_ids(model: Model) -> Iterator[Fault]:
                 break
 
 
-@rule(Stage.IDS, needs=[needs.GGUF_OR_FOLDER])
+@rule(Stage.IDS, reads=["tokens"], effect="encodes", needs=[needs.GGUF_OR_FOLDER])
 def id_on_placeholder(model: Model) -> Iterator[Fault]:
     """A special id points at filler such as `[PAD151643]`.
 

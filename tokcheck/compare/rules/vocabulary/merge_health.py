@@ -31,7 +31,7 @@ def _affix(model: Model, name: str) -> str:
 
 def _merged_ids(model: Model) -> set[int | None]:
     """The id that each merge makes. None stands for a text that is no token."""
-    if (made := model.runtime.merged_ids(model)) is not None:
+    if (made := model.tokenizer.merged_ids()) is not None:
         return made
     texts = merged_texts(model.vocab.merges or (), " " + _affix(model, "continuing_subword_prefix"))
     return model.artifact.main.memo.get(_merged_ids, lambda: set(map(model.vocab.index.get, texts)))
@@ -54,7 +54,7 @@ def _dangling(model: Model) -> list[str]:
     return [m for m in merges if m.replace(joint, "", 1) not in index or not (is_unchecked or _has_halves(model, m))]
 
 
-@rule(Stage.TYPES)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
 def merges_missing(model: Model) -> Iterator[Fault]:
     """A BPE tokenizer has no merges.
 
@@ -73,7 +73,7 @@ def merges_missing(model: Model) -> Iterator[Fault]:
         yield Fault(f"{effect}: this BPE tokenizer has no merges", location, help=_FROM_SOURCE, subjects=["merges"])
 
 
-@rule(Stage.TYPES)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
 def merges_dangling(model: Model) -> Iterator[Fault]:
     """A part or the result of a merge is not in the vocabulary.
 
@@ -107,7 +107,7 @@ def _unreachable_ids(model: Model) -> list[int]:
     return [i for i in ids if vocab.kinds[i] == Kind.NORMAL and not vocab.is_placeholder(i)]
 
 
-@rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes")
 def tokens_unreachable(model: Model) -> Iterator[Fault]:
     """Many ordinary tokens are not the result of any merge.
 

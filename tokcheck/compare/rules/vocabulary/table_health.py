@@ -30,7 +30,7 @@ def _spells_bytes_by_name(model: Model) -> bool:
     return model.vocab.spelling is Spelling.METASPACE and model.pipeline.algorithm in ("spm", "bpe", "unigram")
 
 
-@rule(Stage.TYPES)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
 def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
     """A token such as `<0x0A>` is not typed as a byte, or an ordinary token is.
 
@@ -64,7 +64,7 @@ def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TYPES)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
 def byte_tokens_missing(model: Model) -> Iterator[Fault]:
     """Some byte has no token.
 
@@ -97,7 +97,7 @@ def byte_tokens_missing(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TYPES, reads="keys")
+@rule(Stage.TYPES, reads=["types", "keys"], effect="encodes")
 def scores_flat(model: Model) -> Iterator[Fault]:
     """Every ordinary token has the same score, in a tokenizer that chooses by score.
 
@@ -136,7 +136,7 @@ def _flat_scores_in_log(model: Model, logged: Logged) -> Iterator[Fault]:
     is_filler = set(logged.scores) == {_FILLER_SCORE}
     is_old = logged.is_whole and PRE_KEY not in {*model.artifact.content.metadata, *logged.unread}
     if not is_filler or not (is_old or Kind.NORMAL in logged.kinds[: len(logged.scores)]):
-        raise UncheckedError(model.partial.reason if model.partial else "")
+        raise UncheckedError(model.hidden["tokens"].reason)
     yield Fault(
         f"words are probably cut unlike in training: every score that the log shows is {_FILLER_SCORE:g}, which "
         "converters write for all tokens when they have no scores",
@@ -148,7 +148,7 @@ def _flat_scores_in_log(model: Model, logged: Logged) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.TYPES)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
 def control_token_wordlike(model: Model) -> Iterator[Fault]:
     """An ordinary word is marked special.
 
@@ -172,7 +172,7 @@ def control_token_wordlike(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE)
+@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes")
 def special_token_normalized(model: Model) -> Iterator[Fault]:
     """A special token is not recognised straight after a letter.
 

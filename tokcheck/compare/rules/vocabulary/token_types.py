@@ -55,7 +55,12 @@ def _is_by_design(comparison: Comparison, token_id: int, expected: int, found: i
         return found == converted or (reference.traits.stores_token_types and not comparison.same_library)
     for model, kind in ((reference, expected), (candidate, found)):
         # A tokenizer's own class may make any marker special.
-        if model.incomplete and kind == Kind.NORMAL and MARKER_SHAPE.fullmatch(text) and Kind.BYTE not in kinds:
+        if (
+            not model.shows("all tokens")
+            and kind == Kind.NORMAL
+            and MARKER_SHAPE.fullmatch(text)
+            and Kind.BYTE not in kinds
+        ):
             return True
         # A tokenizer.model alone does not say which of its pieces the side files make special.
         is_unstated = (not model.parses_specials and MARKER_SHAPE.fullmatch(text)) or (
@@ -108,7 +113,7 @@ def _respelling(comparison: Comparison, ids: Sequence[int]) -> list[Edit]:
     return [Edit("tokens", TableChange(rows))] if rows else []
 
 
-@rule(Stage.TYPES, may_drift=True)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", may_drift=True)
 def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A token is control, user-defined, normal or byte on one side and not on the other.
 
@@ -151,7 +156,7 @@ def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.TYPES)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
 def token_type_derived(comparison: Comparison) -> Iterator[Fault]:
     """llama.cpp changes a token's type because of its name.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tokcheck.compare import needs
 from tokcheck.compare.alignment import Cause
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.built_in import built_in_probes
@@ -117,7 +118,7 @@ def _respelled(comparison: Comparison, token_id: int) -> str:
     return spell(reference.vocab.meaning(token_id), candidate.vocab.spelling)
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
     """The two vocabularies are not versions of one another.
 
@@ -145,7 +146,7 @@ def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
     """A run of tokens sits at higher or lower ids than in the reference.
 
@@ -164,7 +165,7 @@ def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
         yield table_fault(comparison, ids, message, _MOVE_HELP, moves=True)
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token has another id than in the reference.
 
@@ -176,7 +177,7 @@ def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.SPECIAL_MOVED, message, _MOVE_HELP, True)
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
     """A token and its leading-space variant have changed places.
 
@@ -188,7 +189,7 @@ def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.VARIANTS_SWAPPED, message, _MOVE_HELP, True)
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
     """Ordinary tokens have changed places.
 
@@ -201,7 +202,7 @@ def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def space_respelled(comparison: Comparison) -> Iterator[Fault]:
     """A token's space is written in a way that its format does not match.
 
@@ -213,7 +214,7 @@ def space_respelled(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.RESPELLED, message, "restore the reference's spelling")
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
     """A token lost or gained its leading space.
 
@@ -225,7 +226,7 @@ def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.VARIANTS_MERGED, message, "restore {them} from the reference")
 
 
-@rule(Stage.TABLE, may_drift=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", may_drift=True)
 def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token became filler.
 
@@ -237,7 +238,7 @@ def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore {them} from the reference")
 
 
-@rule(Stage.TABLE, may_drift=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", may_drift=True)
 def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token of the reference is absent or has another text.
 
@@ -253,7 +254,7 @@ def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
     """A token was overwritten with the text of another.
 
@@ -265,7 +266,7 @@ def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.DUPLICATED, message, "restore the reference's text")
 
 
-@rule(Stage.TABLE, may_drift=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", may_drift=True)
 def tokens_renamed(comparison: Comparison) -> Iterator[Fault]:
     """A token has another text than in the reference.
 
@@ -289,7 +290,7 @@ def _print_alike(comparison: Comparison, cause: Cause) -> bool:
         return False
 
 
-@rule(Stage.TABLE)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
 def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
     """Ordinary tokens of the reference are absent.
 
@@ -301,7 +302,7 @@ def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.MISSING, message, "restore {them} from the reference")
 
 
-@rule(Stage.TABLE, may_drift=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", may_drift=True)
 def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
     """The candidate has tokens that the reference lacks.
 
@@ -319,6 +320,6 @@ def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
         message = f"only one side has {count(harmless, 'token')}: padding, or tokens that the other format cannot hold"
         yield Fault(message, comparison.candidate.locate("tokens"), "note", notes=[sizes], subjects=["padding"])
     if unseen := alignment.groups[Cause.UNSEEN]:
-        doubt = comparison.reference.incomplete or comparison.candidate.incomplete
-        side = "the reference" if comparison.reference.incomplete else "the candidate"
-        raise UncheckedError(f"{count(unseen, 'id')} could not be compared, because {side} {doubt}")
+        doubt = needs.ALL_TOKENS(comparison.sides)
+        assert doubt is not None
+        raise UncheckedError(f"{count(unseen, 'id')} could not be compared, because {doubt.reason}")

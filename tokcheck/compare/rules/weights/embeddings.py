@@ -27,7 +27,7 @@ _SPECIAL_BYTES = 256 << 10
 _MOST_TOKENS = 16
 
 
-@rule(Stage.WEIGHTS, needs=[needs.weights])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.weights])
 def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
     """The embedding's rows are shifted against the token list.
 
@@ -50,7 +50,13 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
         raise UncheckedError("the embedding differs too much from the reference's to look for shifted rows")
 
 
-@rule(Stage.WEIGHTS, needs=[needs.weights, needs.TEMPLATE, needs.CHAT], on_reference=True)
+@rule(
+    Stage.WEIGHTS,
+    reads=["tensors"],
+    effect="computes",
+    needs=[needs.weights, needs.TEMPLATE, needs.CHAT],
+    on_reference=True,
+)
 def token_untrained(model: Model) -> Iterator[Fault]:
     """A token that the chat template writes has an embedding row that looks untrained.
 
@@ -74,7 +80,13 @@ def token_untrained(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS, needs.weights], on_reference=True)
+@rule(
+    Stage.WEIGHTS,
+    reads=["tensors"],
+    effect="computes",
+    needs=[needs.FOLDER, needs.SETTINGS, needs.weights],
+    on_reference=True,
+)
 def tied_embeddings_differ(model: Model) -> Iterator[Fault]:
     """The config ties the output matrix to the embedding, but the folder stores two different matrices.
 
@@ -97,7 +109,7 @@ def tied_embeddings_differ(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.weights])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.weights])
 def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     """The reference has an output matrix of its own, and the candidate has only the embedding.
 
@@ -106,7 +118,7 @@ def output_matrix_lost(comparison: Comparison) -> Iterator[Fault]:
     Fix: set `tie_word_embeddings` to false in the source, and convert again.
     """
     candidate = comparison.candidate
-    if candidate.runtime.lacks_shards(candidate):
+    if candidate.network.lacks_shards():
         raise UncheckedError("a part of the split GGUF is missing")
     embedding = embedding_of(candidate)
     if embedding is None or _may_have_output(candidate, embedding):

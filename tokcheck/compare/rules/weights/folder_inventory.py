@@ -95,7 +95,7 @@ def _wrapped(model: Model) -> tuple[str, list[str]] | None:
     return None
 
 
-@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS, has_layers])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=[needs.FOLDER, needs.SETTINGS, has_layers])
 def tensor_names_wrapped(model: Model) -> Iterator[Fault]:
     """The tensors were saved from a wrapped model, so their names have a part that the loader does not expect.
 
@@ -171,7 +171,7 @@ def _lost_around_layers(model: Model) -> Iterator[str]:
         yield "lm_head.weight"
 
 
-@rule(Stage.WEIGHTS, needs=_NEEDS)
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=_NEEDS)
 def tensor_missing(model: Model) -> Iterator[Fault]:
     """A folder lacks a layer, a tensor that the other layers have, the embedding, the final norm or an untied output.
 
@@ -194,7 +194,7 @@ def tensor_missing(model: Model) -> Iterator[Fault]:
             yield missing_fault(effect, lost, ["layers", declared.location.key])
 
 
-@rule(Stage.WEIGHTS, needs=_NEEDS)
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=_NEEDS)
 def tensor_size_wrong(model: Model) -> Iterator[Fault]:
     """A folder's tensor, in any layer, does not fit the hidden size, or a layer has another number of experts.
 
@@ -239,7 +239,12 @@ def _wrong_experts(model: Model) -> Iterator[WrongSize]:
     )
 
 
-@rule(Stage.WEIGHTS, needs=[needs.FOLDER, needs.SETTINGS, has_layers, _readable_weights])
+@rule(
+    Stage.WEIGHTS,
+    reads=["tensors"],
+    effect="loads",
+    needs=[needs.FOLDER, needs.SETTINGS, has_layers, _readable_weights],
+)
 def quantization_undeclared(model: Model) -> Iterator[Fault]:
     """The tensors are quantized and config.json does not say so, or it says so and they are not.
 

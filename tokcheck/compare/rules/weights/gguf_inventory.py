@@ -18,7 +18,7 @@ from tokcheck.runtimes.llamacpp.effective_keys import effective_keys
 from tokcheck.runtimes.network.names import layer_of
 from tokcheck.runtimes.runtime import Model
 
-_NEEDS = [needs.GGUF, needs.SETTINGS, needs.tensor_list, has_layers]
+_NEEDS = [needs.GGUF, needs.SETTINGS, needs.TENSOR_LIST, has_layers]
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)")
 _SUFFIX = re.compile(r"\.(weight|bias|scale|input_scale)$")
 _SEPARATE = ("blk.%d.attn_q", "blk.%d.attn_k", "blk.%d.attn_v")
@@ -35,7 +35,7 @@ def _layer_count(model: Model) -> int | None:
     return min(layers.value, _MOST_LAYERS) if layers else None
 
 
-@rule(Stage.WEIGHTS, needs=_NEEDS)
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=_NEEDS)
 def gguf_tensor_missing(model: Model) -> Iterator[Fault]:
     """A GGUF lacks a tensor that llama.cpp requires for its architecture and its number of layers.
 
@@ -72,7 +72,7 @@ def _required(model: Model, known: Network, layers: range) -> Iterator[tuple[str
                     yield f"blk.%d.ffn_gate{kind}", layer
 
 
-@rule(Stage.WEIGHTS, needs=_NEEDS)
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=_NEEDS)
 def gguf_tensor_unplaced(model: Model) -> Iterator[Fault]:
     """A GGUF holds a tensor for which llama.cpp has no place in its architecture or its number of layers.
 
@@ -100,7 +100,7 @@ def gguf_tensor_unplaced(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.WEIGHTS, needs=_NEEDS)
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=_NEEDS)
 def gguf_tensor_size_wrong(model: Model) -> Iterator[Fault]:
     """A tensor of a GGUF, in any layer, does not fit the declared hidden size or number of experts.
 

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tokcheck.compare.needs import Gap, Sides, Unmet, unread_weights
+from tokcheck.compare.needs import Sides, Unmet, unread_weights
 from tokcheck.compare.rule import Fault, Subject
 from tokcheck.model.display import count, listing, quote
+from tokcheck.model.parts import Gap
 from tokcheck.model.setting import Location
 from tokcheck.runtimes.network.names import layer_of
 
@@ -28,7 +29,7 @@ def has_layers(sides: Sides) -> Unmet | None:
     if unread := unread_weights(sides):
         return unread
     for name, model in sides.items():
-        if model.runtime.lacks_shards(model):
+        if model.network.lacks_shards():
             return Unmet(f"a file of the weights of {name} is missing")
         sizes = Counter(layer for layer in map(layer_of, model.tensors) if layer is not None)
         if max(sizes.values(), default=0) < _SMALLEST_LAYER:

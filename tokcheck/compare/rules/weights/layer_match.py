@@ -28,7 +28,7 @@ class LayerMatch(NamedTuple):
     not_compared: list[str]
 
 
-@rule(Stage.WEIGHTS, needs=[needs.weights], on_request="run")
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.weights], on_request="run")
 def tensor_differs(comparison: Comparison) -> Iterator[Fault]:
     """A tensor differs from the reference's, in the first layer where `--run` found different outputs.
 

@@ -29,7 +29,7 @@ _SAMPLED_TENSORS, _SAMPLED_VALUES = 32, 1 << 14
 _CHUNK_VALUES = 1 << 21
 
 
-@rule(Stage.WEIGHTS, needs=[needs.weights])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.weights])
 def weights_differ(comparison: Comparison) -> Iterator[Fault]:
     """The candidate's weights differ from the reference's. This is a note.
 
@@ -51,7 +51,7 @@ def weights_differ(comparison: Comparison) -> Iterator[Fault]:
         yield Fault(message, "tensors", "note", evidence={"parts": parts}, subjects=["weights"])
 
 
-@rule(Stage.WEIGHTS, on_reference=True)
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", on_reference=True)
 def weights_not_finite(model: Model, run: Run) -> Iterator[Fault]:
     """A tensor holds NaN or Inf. Only a sample is read, unless `--scan-weights` is given.
 
