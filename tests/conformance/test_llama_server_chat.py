@@ -11,7 +11,7 @@ from tests.conformance.real_chat import build_driver, real_prompts
 from tests.conformance.test_chat import STOPS, folder_for
 from tests.support import FIXTURES, ROOT, rewrite_gguf
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.rules.chat.portable_spellings import EXPRESSIONS
+from tokcheck.compare.rules.llamacpp.portable_spellings import EXPRESSIONS
 from tokcheck.compare.runner import run_rules
 from tokcheck.knowledge import llamacpp_jinja
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS

@@ -10,7 +10,7 @@ import tokcheck
 from tests.conformance.conftest import require_modules
 from tests.support import FIXTURES, ROOT, copy_folder
 from tokcheck.api.inputs import open_model
-from tokcheck.compare.rules.files.class_effects import EVERYDAY_TEXTS
+from tokcheck.compare.rules.transformers.class_effects import EVERYDAY_TEXTS
 from tokcheck.knowledge.transformers_classes import release
 from tokcheck.runtimes.transformers.class_rebuild import Refused, Unknown, as_model, pipeline_under, rebuilt
 from tokcheck.runtimes.transformers.classes import class_under

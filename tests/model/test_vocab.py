@@ -9,7 +9,7 @@ from tokcheck.api.inputs import open_model
 from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
 from tokcheck.model.spelling import Spelling, from_byte_level, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
+from tokcheck.runtimes.merging import MergeTable
 
 
 def table(texts, spelling=Spelling.BYTE_LEVEL, kinds=None):

@@ -104,7 +104,7 @@ def _pre_that_fits(model: Model) -> dict[str, Any] | None:
     if not model.traits.stores_pipeline:
         return None  # return early, because the imports below load the probes, which is slow
     from tokcheck.compare.needs import is_byte_level_json
-    from tokcheck.compare.rules.pipeline.pre_fit import fit_for
+    from tokcheck.compare.rules.llamacpp.pre_fit import fit_for
 
     fit = fit_for(model) if is_byte_level_json(model) and not model.encode_error else None
     return None if fit is None else {"names": list(fit.names), "exact": not fit.failures}

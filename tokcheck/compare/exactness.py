@@ -13,7 +13,7 @@ from tokcheck.compare.probes.counterexamples import counterexample, shrink, text
 from tokcheck.compare.probes.for_pair import probes_for
 from tokcheck.compare.probes.from_tokens import shape_probes, spread, token_probes, unmerged_words
 from tokcheck.compare.rules.decoding.samples import EVERYDAY, shown
-from tokcheck.compare.rules.pipeline.pre_fit import fit_for
+from tokcheck.compare.rules.llamacpp.pre_fit import fit_for
 from tokcheck.exporting import folder, llama2c, sentencepiece_model, tiktoken_file, tokenizer_json, vocabulary_gguf
 from tokcheck.exporting.description import Description, describe
 from tokcheck.exporting.draft import Draft

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tokcheck.model.memo import memoized
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.encoding.merging import merged_texts
+from tokcheck.runtimes.merging import merged_texts
 from tokcheck.runtimes.runtime import Model
 
 NEVER_MERGED = -1e9

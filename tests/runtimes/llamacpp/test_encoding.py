@@ -5,8 +5,8 @@ from tests.runtimes.llamacpp.vocabularies import bpe, metadata, spm
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
-from tokcheck.runtimes.llamacpp.encoding.merging import WordCache
 from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
+from tokcheck.runtimes.merging import WordCache
 
 
 def encoder(fields):

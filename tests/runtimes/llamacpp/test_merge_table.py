@@ -6,7 +6,7 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, merge, merge_ranks, surely_whole
+from tokcheck.runtimes.merging import MergeTable, merge, merge_ranks, surely_whole
 
 TEXTS = ["a", "b", "ab", "aa", "ba", "aab", "aba", "a b", "abab"]
 INDEX = {text: token_id for token_id, text in enumerate(TEXTS)}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tokcheck.compare.probes.from_tokens import spread
+from tokcheck.model.batches import batches
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.servers.batches import batches
 
 _PACKED_CHARACTERS = 1000
 # A server that allows fewer texts than this has to run its model on each, so it is sent no long ones.

@@ -11,7 +11,7 @@ from typing import TypeVar
 from tokcheck.compare.probes.built_in import mixtures
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable, merge, merge_ranks, merged_texts, surely_whole
+from tokcheck.runtimes.merging import MergeTable, merge, merge_ranks, merged_texts, surely_whole
 
 T = TypeVar("T")
 _NOT_TEXT = re.compile(f"[\ud800-\udfff{UNREACHABLE}\0]")

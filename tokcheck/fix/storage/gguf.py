@@ -18,8 +18,8 @@ from tokcheck.model.tensor_edit import ReorderRows
 from tokcheck.readers.gguf_header import MAGIC, read_header
 from tokcheck.readers.gguf_shards import TENSOR_COUNT_KEY
 from tokcheck.readers.live import first_shard
-from tokcheck.runtimes.llamacpp.container import byte_size
 from tokcheck.runtimes.network.decoding import to_floats
+from tokcheck.runtimes.network.ggml import byte_size
 from tokcheck.runtimes.network.tensors import Plane, StoredTensor
 from tokcheck.runtimes.registry import resolve
 

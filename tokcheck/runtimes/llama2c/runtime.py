@@ -14,7 +14,7 @@ from tokcheck.model.setting import Location, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers.llama2c import Layout, Table
-from tokcheck.runtimes.llamacpp.encoding.merging import merge
+from tokcheck.runtimes.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
 from tokcheck.runtimes.results import Failed

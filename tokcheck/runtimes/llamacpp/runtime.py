@@ -30,14 +30,14 @@ from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
 from tokcheck.runtimes.child.worker import WorkerDiedError
 from tokcheck.runtimes.llamacpp.chat.rendering import SERVER, render_as_server, settings_to_try
 from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY, gguf_config
-from tokcheck.runtimes.llamacpp.container import gguf_tensors
 from tokcheck.runtimes.llamacpp.encoding.decoder import decode
 from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
-from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
 from tokcheck.runtimes.llamacpp.vocab.keys import PREPEND_SCHEME_KEY, SWITCH_KEYS
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
+from tokcheck.runtimes.merging import MergeTable
 from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.ggml import gguf_tensors
 from tokcheck.runtimes.network.layout import Layout, layout_of
 from tokcheck.runtimes.network.names import EMBEDDING
 from tokcheck.runtimes.network.tensors import StoredTensor

@@ -12,7 +12,7 @@ from tokcheck.model.errors import ReadError
 from tokcheck.model.memo import memoized
 from tokcheck.model.setting import Location, Setting
 from tokcheck.readers.adapter import ADAPTER_CONFIG, saved_tensors
-from tokcheck.runtimes.llamacpp.container import gguf_tensors
+from tokcheck.runtimes.network.ggml import gguf_tensors
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.transformers.tensors import plain_tensor
 

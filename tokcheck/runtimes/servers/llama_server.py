@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.knowledge.llamacpp import ROLE_NAMES, STOP_NAMES, STOP_NAMES_BY_PRE, STOP_ROLES
+from tokcheck.model.batches import batches
 from tokcheck.model.display import quote
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.limits import MAX_TOKENS
@@ -21,7 +22,6 @@ from tokcheck.runtimes.llamacpp.chat.rendering import FALLBACK_TEMPLATE
 from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Pipeline
-from tokcheck.runtimes.servers.batches import batches
 from tokcheck.runtimes.servers.client import Client, Reply
 from tokcheck.runtimes.servers.server import Advice, Facts, Prompt, Server, choose_model, entries
 from tokcheck.runtimes.servers.tables import BRACKETED, vocab_of_pieces

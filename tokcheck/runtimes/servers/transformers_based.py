@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tokcheck.model.batches import batches
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.setting import ENDS, Location, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.runtimes.chat.conversations import Conversation
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Pipeline
-from tokcheck.runtimes.servers.batches import batches
 from tokcheck.runtimes.servers.client import Client, Reply
 from tokcheck.runtimes.servers.server import Advice, Facts, Prompt, Server
 from tokcheck.runtimes.servers.tables import SeenTokens

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.portability import runs_in_python, unknown_to_llama_cpp
 from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, title
+from tokcheck.compare.rules.llamacpp.portability import runs_in_python, unknown_to_llama_cpp
 from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM, Conversation

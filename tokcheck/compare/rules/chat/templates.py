@@ -11,8 +11,8 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.abilities import lost_abilities
 from tokcheck.compare.rules.chat.garbling import garbling, loss
-from tokcheck.compare.rules.chat.ollama_format import against_reference
 from tokcheck.compare.rules.chat.view import chat_of, location_of, shared_length, takes_pictures, title
+from tokcheck.compare.rules.ollama.format import against_reference
 from tokcheck.compare.rules.servers.prompts import prompt_faults
 from tokcheck.model.display import count, escape, listing, quote
 from tokcheck.model.edit import Edit

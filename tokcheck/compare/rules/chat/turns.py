@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.adapters.view import is_never_written
 from tokcheck.compare.rules.chat.markers import BARRED, has_foreign_format
 from tokcheck.compare.rules.chat.view import Chat, before_answer, chat_of, ending_of, title, trained_chat_of
-from tokcheck.compare.rules.configs.stop_ids import has_stale_stops
+from tokcheck.compare.rules.peft.view import is_never_written
+from tokcheck.compare.rules.transformers.stop_ids import has_stale_stops
 from tokcheck.compare.rules.weights.embeddings import untrained
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp import HARMONY_MESSAGE_END, HARMONY_STOPS

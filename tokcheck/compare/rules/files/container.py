@@ -16,8 +16,8 @@ from tokcheck.model.errors import LfsPointerError, MissingFileError
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.readers import gguf_shards as split
 from tokcheck.readers.safetensors import INDEX_FILE, weights_of
-from tokcheck.runtimes.llamacpp import container as ggml
 from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY
+from tokcheck.runtimes.network import ggml
 from tokcheck.runtimes.runtime import Model
 
 _DOWNLOAD = "download or copy the file again"

@@ -8,7 +8,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.counterexamples import texts_where
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.pipeline.pre_fit import fit_for
+from tokcheck.compare.rules.llamacpp.pre_fit import fit_for
 from tokcheck.knowledge.families import family_of
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import quote

@@ -9,7 +9,7 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes import workarounds
 from tokcheck.compare.probes.for_pair import in_contexts
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.files.class_effects import SPACE_KEYS, changed_settings
+from tokcheck.compare.rules.transformers.class_effects import SPACE_KEYS, changed_settings
 from tokcheck.knowledge.llamacpp import STRIPPING_NAME
 from tokcheck.model.display import SAMPLE_COUNT, count, quote
 from tokcheck.model.edit import Edit

@@ -9,7 +9,7 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.needs import is_byte_level_json
 from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.pipeline.pre_fit import (
+from tokcheck.compare.rules.llamacpp.pre_fit import (
     Fit,
     best_fit,
     fit_for,

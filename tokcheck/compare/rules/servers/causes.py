@@ -12,7 +12,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.for_server import most_probes
 from tokcheck.compare.rules.decoding.samples import EVERYDAY, PLAIN, folded
-from tokcheck.compare.rules.pipeline.pre_fit import Fit, as_gguf, fit_for
+from tokcheck.compare.rules.llamacpp.pre_fit import Fit, as_gguf, fit_for
 from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.memo import memoized

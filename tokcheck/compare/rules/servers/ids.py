@@ -11,7 +11,7 @@ from tokcheck.compare.probes.for_server import most_probes
 from tokcheck.compare.probes.from_tokens import is_text, spread, token_probes
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.decoding.samples import shown
-from tokcheck.compare.rules.pipeline.pre_fit import as_gguf, best_fit, splitting_probes, whole_word_probes
+from tokcheck.compare.rules.llamacpp.pre_fit import as_gguf, best_fit, splitting_probes, whole_word_probes
 from tokcheck.compare.rules.pipeline.spaces import who_puts
 from tokcheck.compare.rules.servers.causes import TOKENIZER, Cause, causes_in, server_on_one_side
 from tokcheck.model.display import count, listing, quote

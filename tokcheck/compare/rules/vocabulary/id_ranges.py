@@ -8,7 +8,7 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.configs import view
+from tokcheck.compare.rules.transformers import config_view as view
 from tokcheck.knowledge.configs import config_facts
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
 from tokcheck.model.artifact import Format

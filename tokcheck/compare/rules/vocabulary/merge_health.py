@@ -10,7 +10,7 @@ from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.encoding.merging import merged_texts
+from tokcheck.runtimes.merging import merged_texts
 from tokcheck.runtimes.runtime import Model
 
 _FROM_SOURCE = "restore the source's tokens and merges with `tokcheck fix FILE --from SOURCE`"

@@ -11,13 +11,13 @@ from tokcheck.runtimes.llamacpp.encoding import decoder
 from tokcheck.runtimes.llamacpp.encoding.bpe import Bpe
 from tokcheck.runtimes.llamacpp.encoding.dna import Dna, has_dna_tokens
 from tokcheck.runtimes.llamacpp.encoding.longest_match import Rwkv, WordPiece
-from tokcheck.runtimes.llamacpp.encoding.merging import MergeTable
 from tokcheck.runtimes.llamacpp.encoding.partition import Partitioner
 from tokcheck.runtimes.llamacpp.encoding.plamo import Plamo
 from tokcheck.runtimes.llamacpp.encoding.spm import Spm
 from tokcheck.runtimes.llamacpp.encoding.unigram import Unigram
 from tokcheck.runtimes.llamacpp.vocab.characters import stored_bytes
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
+from tokcheck.runtimes.merging import MergeTable
 
 _ALGORITHMS: dict[str, type[Spm | WordPiece | Unigram | Rwkv | Plamo]] = {
     "spm": Spm,

@@ -6,10 +6,10 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 
 from tokcheck.model.errors import EncodeError
-from tokcheck.runtimes.llamacpp.encoding.merging import WordCache
 from tokcheck.runtimes.llamacpp.vocab import characters
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import rwkv_bytes
+from tokcheck.runtimes.merging import WordCache
 
 # Each of these is a word by itself in WordPiece. The gap at U+2B820 comes from `tokenizers`, which llama.cpp follows.
 _IDEOGRAPHS = (

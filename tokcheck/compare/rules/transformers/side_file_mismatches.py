@@ -8,8 +8,8 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.fields import ABSENT
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.configs import differences
-from tokcheck.compare.rules.configs.differences import Change
+from tokcheck.compare.rules.transformers import side_file_differences as differences
+from tokcheck.compare.rules.transformers.side_file_differences import Change
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import SAMPLE_COUNT, count
 from tokcheck.model.setting import Location

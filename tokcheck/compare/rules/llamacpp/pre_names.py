@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.pipeline.pre_fit import fit_for
+from tokcheck.compare.rules.llamacpp.pre_fit import fit_for
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp import OLD_BUILD
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.portable_spellings import portable_spelling
 from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, title
+from tokcheck.compare.rules.llamacpp.portable_spellings import portable_spelling
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import escape, quote
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS

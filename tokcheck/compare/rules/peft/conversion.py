@@ -7,7 +7,7 @@ from typing import Literal
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.adapters.view import Loaded, config_of, loaded, weights_of_adapter
+from tokcheck.compare.rules.peft.view import Loaded, config_of, loaded, weights_of_adapter
 from tokcheck.knowledge import lora_converter as facts
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, rule
-from tokcheck.compare.rules.configs import view
 from tokcheck.compare.rules.special_tokens.generation import is_ordinary
+from tokcheck.compare.rules.transformers import config_view as view
 from tokcheck.knowledge.configs import INDEXING_KEYS
 from tokcheck.model.artifact import Artifact, Claim
 from tokcheck.model.blob import POOLING_CONFIG, Folder

@@ -8,8 +8,8 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.ollama_format import USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
 from tokcheck.compare.rules.chat.view import Chat, before_answer, jinja_chat_of, trained_chat_of
+from tokcheck.compare.rules.ollama.format import USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.ollama import TEMPLATE, TEMPLATE_SUBJECT

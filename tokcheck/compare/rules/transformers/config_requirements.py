@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, rule
-from tokcheck.compare.rules.configs import view
+from tokcheck.compare.rules.transformers import config_view as view
 from tokcheck.knowledge.configs import GENERIC_CLASSES, config_facts
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote

@@ -11,7 +11,7 @@ from tokcheck.compare.probes.from_tokens import spread, unmerged_words
 from tokcheck.compare.resaving import RESAVED
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.decoding.samples import EVERYDAY
-from tokcheck.compare.rules.files.class_effects import EVERYDAY_TEXTS
+from tokcheck.compare.rules.transformers.class_effects import EVERYDAY_TEXTS
 from tokcheck.knowledge.transformers import GENERIC, PORTABLE
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit

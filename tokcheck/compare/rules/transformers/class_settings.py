@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.files.class_effects import SPACE_KEYS, changed_settings
+from tokcheck.compare.rules.transformers.class_effects import SPACE_KEYS, changed_settings
 
 
 @rule(

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.adapters.view import Loaded, config_of, loaded, weights_of_adapter
+from tokcheck.compare.rules.peft.view import Loaded, config_of, loaded, weights_of_adapter
 from tokcheck.model.artifact import Adapter, Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import LfsPointerError, MissingFileError, ReadError, UnsupportedError

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.architecture.gguf_fields import network_of
 from tokcheck.compare.rules.architecture.labels import SUBJECT
+from tokcheck.compare.rules.llamacpp.gguf_fields import network_of
 from tokcheck.compare.rules.weights.inventory import WrongSize, has_layers, missing_fault, sample, size_fault
 from tokcheck.knowledge.networks import Network
 from tokcheck.model.display import count, quote

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.adapters.fit import fitting
-from tokcheck.compare.rules.adapters.view import TABLE_NAMES, Loaded
 from tokcheck.compare.rules.chat.view import chat_of
+from tokcheck.compare.rules.peft.fit import fitting
+from tokcheck.compare.rules.peft.view import TABLE_NAMES, Loaded
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.fields import shown
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.configs import view
+from tokcheck.compare.rules.transformers import config_view as view
 from tokcheck.knowledge import configs as known
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import POOLING_CONFIG

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tokcheck.compare.fields import ABSENT, FieldDifference, field_differences
-from tokcheck.compare.rules.configs import view
-from tokcheck.compare.rules.configs.requirements import generates_from_encoder
+from tokcheck.compare.rules.transformers import config_view as view
+from tokcheck.compare.rules.transformers.config_requirements import generates_from_encoder
 from tokcheck.knowledge import configs as known
 from tokcheck.model.artifact import Artifact, Claim
 from tokcheck.model.blob import POOLING_CONFIG

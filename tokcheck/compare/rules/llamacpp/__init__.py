@@ -1,0 +1,1 @@
+"""Rules about llama.cpp and its converter."""

@@ -1,0 +1,1 @@
+"""Rules about Ollama's Modelfile, templates and repairs."""

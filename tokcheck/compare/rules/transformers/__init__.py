@@ -1,0 +1,1 @@
+"""Rules about a folder as transformers, and the programs that build on it, read it."""
