@@ -23,7 +23,7 @@ from tokcheck.model.spelling import BYTE_ALPHABET, Spelling, to_byte_level
 from tokcheck.model.vocab import WHOLE_KINDS, Kind
 from tokcheck.readers.gguf_header import read_header
 from tokcheck.runtimes.llamacpp.encoding import introsort
-from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
+from tokcheck.runtimes.llamacpp.encoding.encoder import ExactEncoder
 from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
 from tokcheck.sources.local import FileBlob
 
@@ -80,7 +80,7 @@ def assert_same_ids(encoder, real, texts, **options):
 
 def assert_agreement(path, texts, extras=100, encoder=None):
     """Also on `extras` texts of each hard kind: special tokens, invalid UTF-8, and random ids to decode."""
-    encoder = encoder or Encoder(load_vocab(read(path)))
+    encoder = encoder or ExactEncoder(load_vocab(read(path)))
     vocab, rng = encoder.vocab, random.Random(0)
     markers = [text for text, kind in zip(vocab.texts, vocab.kinds, strict=True) if kind in WHOLE_KINDS] or ["<s>"]
     with RealLlama(path) as real:
@@ -101,7 +101,7 @@ def test_llama_cpp_s_own_cases(corpus):
     inputs = sorted((corpus / "gguf").glob("*.gguf.inp"))
     assert inputs
     for path in inputs:
-        encoder = Encoder(load_vocab(read(path.with_suffix(""))))
+        encoder = ExactEncoder(load_vocab(read(path.with_suffix(""))))
         texts = path.read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
         expected = [list(map(int, line.split())) for line in path.with_suffix(".out").read_text().splitlines()]
         assert [encoder.encode(text, parse_special=False) for text in texts] == expected, path.name
@@ -222,7 +222,7 @@ def split_detector(is_byte_level):
     base = BYTE_ALPHABET if is_byte_level else [*BYTE_TOKENS, *sorted(set("".join(texts[:250])))]
     tokens = list(dict.fromkeys([*base, *(merge.replace(" ", "") for merge in merges), *sorted(words), "<mask>"]))
     fields = metadata("gpt2", tokens, {"<mask>": Kind.CONTROL}, merges=merges, unknown_token_id=1)
-    return Encoder(load_vocab(fields))
+    return ExactEncoder(load_vocab(fields))
 
 
 def detector_for(name):
@@ -238,7 +238,7 @@ def test_pre_tokenizer(write, name):
     encoder = detector_for(name)
     if name == "whitespace":
         # Under any other model, llama.cpp aborts on two spaces.
-        encoder = Encoder(load_vocab(changed(encoder, model="whitespace")))
+        encoder = ExactEncoder(load_vocab(changed(encoder, model="whitespace")))
     assert_agreement(write(encoder.vocab.metadata), FEW_TEXTS, extras=20, encoder=encoder)
 
 

@@ -18,7 +18,7 @@ from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.prompts import render
 from tokcheck.runtimes.chat.sandbox import Sandbox
 from tokcheck.runtimes.llamacpp.chat.handlers import MESSAGE_REWRITES
-from tokcheck.runtimes.llamacpp.chat.server import Server
+from tokcheck.runtimes.llamacpp.chat.server import ImitatedServer
 from tokcheck.runtimes.llamacpp.jinja.library import GLOBALS, IMPLEMENTED
 from tokcheck.runtimes.llamacpp.jinja.predicates import PREDICATES
 
@@ -67,7 +67,7 @@ def outcomes(driver, templates, conversations):
     conversations = [it._replace(now=datetime.now()) for it in conversations]
     counts, wrong = Counter(), []
     for template, real in zip(templates, real_prompts(driver, GGUF, templates, conversations), strict=True):
-        ours = Server().render(template, template, ENDS, conversations)
+        ours = ImitatedServer().render(template, template, ENDS, conversations)
         for name in (it.name for it in conversations):
             text = ours.texts[name].removeprefix(BOS) if name in ours.texts else None
             counts["unknown" if name in ours.unknown else "equal"] += 1

@@ -156,7 +156,7 @@ def token_variants(model: Model, query: str) -> list[dict[str, Any]]:
             "type": vocab.kind(i).name.lower(),
             "score": vocab.scores[i] if vocab.scores else None,
             "roles": [role for role, setting in model.ids.items() if setting.value == i]
-            + ["stop"] * (i in (model.stops or ())),
+            + (["stop"] if i in (model.stops or ()) else []),
         }
         for i in dict.fromkeys(found)
     ]

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.readers.corpus import Document
-from tokcheck.readers.examples import Chat, texts_in
+from tokcheck.readers.examples import ChatExample, texts_in
 from tokcheck.runtimes.chat.conversations import Conversation
 from tokcheck.runtimes.chat.prompts import around_prompt
 from tokcheck.runtimes.runtime import Model
@@ -34,7 +34,7 @@ def served_ids(model: Model, documents: Sequence[Document]) -> dict[int, list[in
     return found
 
 
-def _request(name: str, chat: Chat) -> tuple[Conversation, str]:
+def _request(name: str, chat: ChatExample) -> tuple[Conversation, str]:
     """Servers treat a last assistant message in different ways, so it is left for the model to write."""
     is_answered = len(chat.messages) > 1 and chat.messages[-1]["role"] == "assistant"
     conversation = Conversation(

@@ -129,7 +129,8 @@ def _attempt(source: Model, copy: Model, draft: Draft) -> Attempt:
         f"where two added tokens overlap, as in {quote_exactly(text, 60)}, each library chooses in its own way"
         for text in sorted(overlapping, key=len)[:1]
     ]
-    notices += ["these formats write a space as `▁`, and each has its own way with a `▁` in a text"] * bool(escaped)
+    if escaped:
+        notices.append("these formats write a space as `▁`, and each has its own way with a `▁` in a text")
     if not differences:
         notices += _unicode_notices(source, copy)
     return attempt._replace(differences=differences, notices=[*draft.notices, *notices], probes=len(texts))
@@ -225,7 +226,8 @@ def _other_ids(source: Model, copy: Model, texts: Sequence[str]) -> Difference:
     plain = [text for text in texts if text in _PLAIN_PROBES]
     text = plain[0] if plain else shrink(min(texts, key=lambda it: (not it.isprintable(), len(it))), keep)
     message = f"{quote_exactly(text, 60)} would get other ids"
-    message += f", as would {count(len(texts) - 1, 'other probe')}" * (len(texts) > 1)
+    if len(texts) > 1:
+        message += f", as would {count(len(texts) - 1, 'other probe')}"
     return Difference(message, text, counterexample(source, copy, text), len(texts))
 
 

@@ -65,7 +65,7 @@ def _other_network(reference: Model, candidate: Model) -> Lineage | None:
     if other := _other_architecture(expected, found):
         return other
     # Architectures that we do not know may count their feed-forward size in different ways.
-    sizes = ["hidden", "layers", *["feed_forward"] * bool(expected.architecture and found.architecture)]
+    sizes = ["hidden", "layers", *(["feed_forward"] if expected.architecture and found.architecture else [])]
     layout = candidate.layout
     # Tensors that fit the reference's sizes show that the candidate only declares its own wrongly.
     if (changed := drifts(expected, found, sizes)) and not (layout and fits(expected, layout)):

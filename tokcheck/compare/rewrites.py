@@ -75,7 +75,7 @@ def _add_json(model: Model) -> Rewrite:
     if not doubts:  # the configs lay their own settings over the new file
         edited = apply(model, edits)
         texts = texts_where(_probes(model, edited), model, edited, same=False)
-        doubts = _other_ids(texts or ["a"] * (model.encode("a", True) != edited.encode("a", True)))
+        doubts = _other_ids(texts or (["a"] if model.encode("a", True) != edited.encode("a", True) else []))
     return Rewrite(edits, doubts)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.needs import REFERENCE, Sides
 from tokcheck.compare.rule import Fault, Rule
-from tokcheck.compare.rules.servers.causes import TOKENIZER, Cause, causes_in
+from tokcheck.compare.rules.servers.causes import TOKENIZER, IdCause, causes_in
 
 
 def as_served(rule: Rule, fault: Fault, subject: Any, sides: Sides) -> Fault:
@@ -29,5 +29,5 @@ def as_served(rule: Rule, fault: Fault, subject: Any, sides: Sides) -> Fault:
 def _without_limits(fault: Fault, comparison: Comparison) -> Fault:
     """Without an edit to try, a text that differs by the runtime's own limit would pass for a proof."""
     causes = causes_in(comparison)
-    shown = [text for text in comparison.differing(fault.probes) if causes.of(text) is not Cause.LIMIT]
+    shown = [text for text in comparison.differing(fault.probes) if causes.of(text) is not IdCause.LIMIT]
     return replace(fault, probes=shown, subjects=[*fault.subjects, TOKENIZER] if shown else fault.subjects)

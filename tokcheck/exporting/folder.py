@@ -50,7 +50,7 @@ def _special_tokens(tokenizer: Description, document: Mapping[str, Any]) -> dict
 
 
 def _settings(tokenizer: Description, document: Mapping[str, Any]) -> dict[str, Any]:
-    type_ids = ["token_type_ids"] * (tokenizer.algorithm == "wordpiece")
+    type_ids = ["token_type_ids"] if tokenizer.algorithm == "wordpiece" else []
     added = document.get("added_tokens") or ()
     settings: dict[str, Any] = {
         "tokenizer_class": PORTABLE,

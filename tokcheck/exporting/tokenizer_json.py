@@ -201,7 +201,7 @@ def _metaspace(tokenizer: Description, scheme: str) -> Json:
         normalizers += [{"type": "Prepend", "prepend": "▁"}, _replace("Regex", r"\A▁(?=[\n▁])", "")]
         splitters.append(_split("▁[^▁]*"))
     decoders = [_replace("String", "▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    stripping: list[Json] = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * (scheme != "never")
+    stripping: list[Json] = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if scheme != "never" else []
     return {
         "normalizer": _sequence("normalizers", normalizers),
         "pre_tokenizer": _sequence("pretokenizers", splitters),

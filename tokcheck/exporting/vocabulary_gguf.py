@@ -77,7 +77,11 @@ def _roles(tokenizer: Description) -> tuple[Metadata, list[str]]:
         roles.setdefault("eos", tokenizer.stops[0])
     stops = [i for i in tokenizer.stops if i != roles.get("eos")]
     roles.update(zip(("eot", "eom"), stops, strict=False))
-    notices = [f"a GGUF has room for three stop tokens, so it leaves out {count(stops[2:], 'more')}"] * (len(stops) > 2)
+    notices = (
+        [f"a GGUF has room for three stop tokens, so it leaves out {count(stops[2:], 'more')}"]
+        if len(stops) > 2
+        else []
+    )
     return {keys.ROLE_KEYS[role]: Field(GgufType.UINT32, i) for role, i in roles.items() if role != "cls"}, notices
 
 

@@ -44,7 +44,7 @@ class ModelKind(NamedTuple):
     embedding: TextEmbedding | None = None
 
 
-class Network(NamedTuple):
+class LoadedArchitecture(NamedTuple):
     """What llama.cpp loads for one architecture. Keys lack its name, and tensors have `%d` for their layer."""
 
     reads: Mapping[str, Any]  # each with its default, or None if that is computed
@@ -54,14 +54,14 @@ class Network(NamedTuple):
     sizes: Mapping[str, Sequence[str]]  # for each dimension of a weight: "n_embd", "n_expert" or ""
 
 
-class Copy(NamedTuple):
+class CopiedKey(NamedTuple):
     sources: Sequence[str]  # keys of config.json, of which the first that is there counts
     is_unconditional: bool
 
 
 class Conversion(NamedTuple):
     architecture: str
-    copies: Mapping[str, Copy]  # by GGUF key
+    copies: Mapping[str, CopiedKey]  # by GGUF key
     is_causal: bool | None  # None if the converter decides by more than `is_causal` in config.json
 
 
@@ -93,12 +93,12 @@ def model_kind(model_type: object) -> ModelKind | None:
     return ModelKind(**row | {"embedding": embedding})
 
 
-def network(architecture: object) -> Network | None:
+def network(architecture: object) -> LoadedArchitecture | None:
     if not (row := _named_row("gguf_networks.tsv", architecture)):
         return None
     common = _row("gguf_networks.tsv", "*")
     reads, required = common["reads"] | row["reads"], common["required_keys"] + row["required_keys"]
-    return Network(**row | {"reads": reads, "required_keys": required})
+    return LoadedArchitecture(**row | {"reads": reads, "required_keys": required})
 
 
 def conversion(model_class: object) -> Conversion | None:
@@ -106,4 +106,4 @@ def conversion(model_class: object) -> Conversion | None:
     if not (row := _named_row("gguf_conversions.tsv", model_class)):
         return None
     copies = _row("gguf_conversions.tsv", "*")["copies"] | row["copies"]
-    return Conversion(row["architecture"], {key: Copy(*it) for key, it in copies.items() if it}, row["is_causal"])
+    return Conversion(row["architecture"], {key: CopiedKey(*it) for key, it in copies.items() if it}, row["is_causal"])

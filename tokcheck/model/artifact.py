@@ -114,7 +114,7 @@ class Artifact:
     @property
     def unread(self) -> dict[str, str]:
         """The unreadable files, without those that were read in spite of a wrongly cased name."""
-        read = {*self.documents, *self.parts, *["merges.txt"] * ("vocab.json" in self.parts)}
+        read = {*self.documents, *self.parts, *(["merges.txt"] if "vocab.json" in self.parts else [])}
         return {file: error.cause for file, error in self.unreadable.items() if file not in read}
 
     def document(self, file_name: str) -> Mapping[str, Any]:

@@ -39,7 +39,7 @@ class Modelfile:
         return replace(self, commands=tuple(c for c in self.commands if (c.name, c.key) != (name, key)))
 
     def with_value(self, name: str, value: str | None) -> Modelfile:
-        return replace(self, commands=(*self.without(name).commands, *[Command(name, value or "")] * bool(value)))
+        return replace(self, commands=(*self.without(name).commands, *([Command(name, value or "")] if value else [])))
 
     def with_stops(self, stops: list[str]) -> Modelfile:
         kept = self.without("PARAMETER", "stop").commands

@@ -7,7 +7,7 @@ from itertools import count
 from typing import BinaryIO
 
 from tokcheck.model.errors import ReadError
-from tokcheck.readers.rows import Row
+from tokcheck.readers.rows import DataRow
 
 COLUMNAR_SUFFIXES = (".parquet", ".arrow")
 _BATCH_ROWS = 256
@@ -15,7 +15,7 @@ _BATCH_ROWS = 256
 _BUFFER_BYTES = 1 << 20
 
 
-def read_columnar(file: BinaryIO, path: str) -> Iterator[Row]:
+def read_columnar(file: BinaryIO, path: str) -> Iterator[DataRow]:
     try:
         import pyarrow
         from pyarrow import ipc, parquet
@@ -29,6 +29,6 @@ def read_columnar(file: BinaryIO, path: str) -> Iterator[Row]:
         else:
             batches = ipc.open_stream(file)
         for batch in batches:
-            yield from (Row(next(numbers), value) for value in batch.to_pylist())
+            yield from (DataRow(next(numbers), value) for value in batch.to_pylist())
     except pyarrow.ArrowException as error:
         raise ReadError(path, f"pyarrow cannot read it: {error}") from error

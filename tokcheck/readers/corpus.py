@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tokcheck.readers.data_files import DataFiles
-from tokcheck.readers.examples import Chat, chats_in
+from tokcheck.readers.examples import ChatExample, chats_in
 from tokcheck.readers.row_texts import TEXT_FIELDS, MissingFieldError, UnknownRowError, texts_of
-from tokcheck.readers.rows import NOT_JSON, Row
+from tokcheck.readers.rows import NOT_JSON, DataRow
 
 _MOST_LISTED = 5
 
 
 class Document(NamedTuple):
     text: str  # a line for each text of the row
-    chats: tuple[Chat, ...] = ()  # the row's conversations, if it holds any
+    chats: tuple[ChatExample, ...] = ()  # the row's conversations, if it holds any
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Corpus:
         self.unread.unread_files = len(self.files.unread_files)
         self.unread.first_unread_files = list(self.files.unread_files)[:_MOST_LISTED]
 
-    def _document(self, row: Row) -> Document:
+    def _document(self, row: DataRow) -> Document:
         if row.problem:
             raise UnknownRowError(row.problem)
         return Document("\n".join(texts_of(row.value, self._field)), chats_in(row.value, self._field))

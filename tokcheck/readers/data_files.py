@@ -10,7 +10,7 @@ from typing import TextIO
 
 from tokcheck.model.errors import ReadError
 from tokcheck.readers.columnar import COLUMNAR_SUFFIXES, read_columnar
-from tokcheck.readers.rows import ROW_SUFFIXES, Row, read_rows
+from tokcheck.readers.rows import ROW_SUFFIXES, DataRow, read_rows
 from tokcheck.readers.text import HEAD_BYTES, encoding_of, refuse_foreign, refuse_lfs_pointer
 from tokcheck.sources.local import describe_os_error
 
@@ -41,7 +41,7 @@ class DataFiles:
         except (OSError, ValueError) as error:
             raise ReadError(path, describe_os_error(error)) from error
 
-    def __iter__(self) -> Iterator[tuple[str, Row]]:
+    def __iter__(self) -> Iterator[tuple[str, DataRow]]:
         done = 0
         for file in self._files:
             name = str(file)
@@ -56,7 +56,7 @@ class DataFiles:
             except OSError as error:
                 raise ReadError(name, describe_os_error(error)) from error
 
-    def _rows(self, file: Path, raw: io.BufferedReader) -> Iterator[Row]:
+    def _rows(self, file: Path, raw: io.BufferedReader) -> Iterator[DataRow]:
         head, suffix = raw.peek(HEAD_BYTES)[:HEAD_BYTES], file.suffix.lower()
         refuse_lfs_pointer(str(file), head)
         if suffix not in COLUMNAR_SUFFIXES and not _is_binary(head):
@@ -86,13 +86,13 @@ def _walk(folder: Path) -> Iterator[Path]:
         yield from (path for name in names if not name.startswith(".") and (path := Path(parent, name)).is_file())
 
 
-def _paragraphs(stream: TextIO) -> Iterator[Row]:
+def _paragraphs(stream: TextIO) -> Iterator[DataRow]:
     """A paragraph keeps the blank lines after it, since tokenizers differ on those too."""
     lines: list[str] = []
     size, number, first = 0, 1, 1
     while line := stream.readline(_LONGEST_PARAGRAPH):
         if size >= _LONGEST_PARAGRAPH or (lines and lines[-1].isspace() and not line.isspace()):
-            yield Row(first, "".join(lines))
+            yield DataRow(first, "".join(lines))
             lines, size = [], 0
         if lines or not line.isspace():
             first = first if lines else number
@@ -100,4 +100,4 @@ def _paragraphs(stream: TextIO) -> Iterator[Row]:
             size += len(line)
         number += line.endswith("\n")
     if lines:
-        yield Row(first, "".join(lines))
+        yield DataRow(first, "".join(lines))

@@ -28,7 +28,7 @@ class Text(NamedTuple):
     prompt_length: int | None = None  # in characters, if the text is a prompt followed by its answer
 
 
-class Chat(NamedTuple):
+class ChatExample(NamedTuple):
     messages: list[Message]
     prompt_length: int | None = None  # in messages
     tools: list[Any] | None = None
@@ -42,7 +42,7 @@ class Encoded(NamedTuple):
     attention: list[int] | None
 
 
-Example = Text | Chat | Encoded
+Example = Text | ChatExample | Encoded
 
 
 class Shaped(NamedTuple):
@@ -84,10 +84,10 @@ def shape_row(value: Any, text_field: str | None = None, can_chat: bool = True) 
     )
 
 
-def chats_in(value: Any, field: str | None = None) -> tuple[Chat, ...]:
+def chats_in(value: Any, field: str | None = None) -> tuple[ChatExample, ...]:
     """The conversations of a row that is written as messages."""
     with suppress(UnknownRowError):
-        return tuple(it for it in shape_row(value, field, can_chat=False).examples if isinstance(it, Chat))
+        return tuple(it for it in shape_row(value, field, can_chat=False).examples if isinstance(it, ChatExample))
     return ()
 
 
@@ -120,7 +120,7 @@ def _whole(row: Mapping[str, Any], name: str) -> Shaped:
     return Shaped("ShareGPT" if name == "conversations" else "messages", (_chat(row, _parsed(row[name], "[")),))
 
 
-def _chat(row: Mapping[str, Any], stored: Any, prompt_length: int | None = None) -> Chat:
+def _chat(row: Mapping[str, Any], stored: Any, prompt_length: int | None = None) -> ChatExample:
     if not stored or not isinstance(stored, list) or not all(isinstance(message, dict) for message in stored):
         raise UnknownRowError("its conversation is not a list of messages")
     messages = [message if "role" in message else _from_sharegpt(message) for message in stored]
@@ -128,7 +128,7 @@ def _chat(row: Mapping[str, Any], stored: Any, prompt_length: int | None = None)
         if not isinstance(message["role"], str):
             raise UnknownRowError("a message in it has a role that is not a text")
     tools, arguments = _parsed(row.get("tools"), "["), _parsed(row.get("chat_template_kwargs"), "{")
-    return Chat(
+    return ChatExample(
         messages,
         prompt_length,
         tools if tools and isinstance(tools, list) else None,
@@ -182,7 +182,7 @@ def _alpaca(row: Mapping[str, Any], answer_field: str, can_chat: bool) -> Exampl
     messages = [{"role": "system", "content": system}] if system else []
     for asked, answered in (*history, (question, answer)):
         messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
-    return Chat(messages)
+    return ChatExample(messages)
 
 
 def _encoded(row: Mapping[str, Any]) -> Encoded:

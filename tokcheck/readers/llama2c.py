@@ -35,7 +35,7 @@ _LEGACY_ORDER = ("token_embd", "attn_norm", *_ATTENTION, "ffn_norm", *_FEED_FORW
 _ORDER = ("attn_norm", "ffn_norm", "output_norm", "token_embd", *_ATTENTION, *_FEED_FORWARD, "output")
 
 
-class Table(NamedTuple):
+class StoredTokens(NamedTuple):
     stored: list[bytes]
     # Before August 2023 a byte token was stored as the character of that number.
     has_literal_bytes: bool
@@ -64,7 +64,7 @@ def read_llama2c_tokenizer(blob: Blob) -> Artifact:
     kinds[:FIRST_BYTE] = [Kind.UNKNOWN, Kind.CONTROL, Kind.CONTROL][: len(texts)]
     texts[BOS : EOS + 1] = [text.strip("\n") for text in texts[BOS : EOS + 1]]
     vocab = Vocab(texts, bytes(kinds), Spelling.METASPACE, [score for score, _ in entries])
-    return Artifact(blob.name, Format.LLAMA2C_TOKENIZER, Table(stored, literal), vocab, blob)
+    return Artifact(blob.name, Format.LLAMA2C_TOKENIZER, StoredTokens(stored, literal), vocab, blob)
 
 
 def _within_limits(entries: Iterator[tuple[float, bytes]], path: str) -> list[tuple[float, bytes]]:
@@ -99,7 +99,7 @@ class Placed(NamedTuple):
         return self.offset + (count + 4 * (count // self.group_size) if self.group_size else 4 * count)
 
 
-class Layout(NamedTuple):
+class Checkpoint(NamedTuple):
     version: int
     hidden: int
     feed_forward: int
@@ -161,16 +161,16 @@ def read_llama2c_model(blob: Blob) -> Artifact:
     return Artifact(blob.name, Format.LLAMA2C_MODEL, layout, source=blob)
 
 
-def _legacy_layout(head: bytes) -> Layout:
+def _legacy_layout(head: bytes) -> Checkpoint:
     """Version 0 has no magic number. A negative vocabulary size means that the output matrix is not tied."""
     hidden, feed_forward, layers, heads, kv_heads, vocab_size, context = _NUMBERS.unpack_from(head)
-    return Layout(0, hidden, feed_forward, layers, heads, kv_heads, abs(vocab_size), context, vocab_size > 0)
+    return Checkpoint(0, hidden, feed_forward, layers, heads, kv_heads, abs(vocab_size), context, vocab_size > 0)
 
 
-def _layout(head: bytes, blob: Blob) -> Layout:
+def _layout(head: bytes, blob: Blob) -> Checkpoint:
     if len(head) < _HEADER_BYTES:
         raise ReadError(blob.name, "truncated llama2.c model: it ends inside its header")
     version, *numbers, tied, group_size = struct.unpack_from("<8i?i", head, len(MAGIC))
     if version not in (1, 2):
         raise ReadError(blob.name, f"llama2.c model version {version} is unknown; versions 0 to 2 can be read")
-    return Layout(version, *numbers, tied, (group_size or -1) if version == 2 else 0)  # type: ignore[call-arg]
+    return Checkpoint(version, *numbers, tied, (group_size or -1) if version == 2 else 0)  # type: ignore[call-arg]

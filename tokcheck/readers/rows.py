@@ -39,7 +39,7 @@ def _own_csv_module() -> Any:
 csv = _own_csv_module()
 
 
-class Row(NamedTuple):
+class DataRow(NamedTuple):
     number: int  # the line on which it starts, or its place in a JSON array; both count from 1
     value: Any  # a table's row is a dict by column name
     problem: str = ""  # why there is no value
@@ -50,7 +50,7 @@ def plain_name(name: str) -> str:
     return name.strip().lower()
 
 
-def read_rows(stream: TextIO, path: str, columns: Collection[str]) -> Iterator[Row]:
+def read_rows(stream: TextIO, path: str, columns: Collection[str]) -> Iterator[DataRow]:
     """The suffix of `path` tells the format. A table's header is the first line that has one of `columns`."""
     if path.lower().endswith((".csv", ".tsv")):
         return _table_rows(stream, path, {plain_name(name) for name in columns})
@@ -65,7 +65,7 @@ def _lines(stream: TextIO, path: str) -> Iterator[str]:
         yield line
 
 
-def _json_lines(stream: TextIO, path: str) -> Iterator[Row]:
+def _json_lines(stream: TextIO, path: str) -> Iterator[DataRow]:
     for number, line in enumerate(_lines(stream, path), 1):
         if line.isspace():
             continue
@@ -81,9 +81,9 @@ def _json_lines(stream: TextIO, path: str) -> Iterator[Row]:
                 if isinstance(error, json.JSONDecodeError)
                 else ""
             )
-            yield Row(number, None, f"{NOT_JSON} ({cause or 'a number is too long, or the nesting too deep'})")
+            yield DataRow(number, None, f"{NOT_JSON} ({cause or 'a number is too long, or the nesting too deep'})")
         else:
-            yield Row(number, value)
+            yield DataRow(number, value)
 
 
 class _JsonValues:
@@ -94,13 +94,13 @@ class _JsonValues:
         self._text, self._at, self._line = "", 0, 1
         self._decoder = json.JSONDecoder()
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[DataRow]:
         places = count(1)
         while first := self._peek():
             if first == "[":
-                yield from (Row(next(places), item) for item in self._items())
+                yield from (DataRow(next(places), item) for item in self._items())
             else:
-                yield Row(self._line, self._value())
+                yield DataRow(self._line, self._value())
 
     def _items(self) -> Iterator[Any]:
         self._move_to(self._at + 1)
@@ -157,14 +157,14 @@ class _JsonValues:
         return ReadError(self._path, f"invalid JSON on line {self._line:,}: {cause}")
 
 
-def _table_rows(stream: TextIO, path: str, columns: set[str]) -> Iterator[Row]:
+def _table_rows(stream: TextIO, path: str, columns: set[str]) -> Iterator[DataRow]:
     lines = _lines(stream, path)
     start = list(islice(lines, _HEADER_SEARCH_LINES))
     place, delimiter, header = _find_header(start, path, columns)
     for number, line in enumerate(start[:place], 1):
         # A title fills a cell or so. A line as full as the header is more likely to be data.
         if sum(map(bool, _cells(line, delimiter))) >= max(len(header), 2):
-            yield Row(number, None, f"it is above the header, which is on line {place + 1}")
+            yield DataRow(number, None, f"it is above the header, which is on line {place + 1}")
     body: Iterator[str] = chain(start[place:], lines)
     is_quoted = delimiter != "\t"
     if not is_quoted and stream.seekable():
@@ -216,7 +216,7 @@ def _tsv_is_quoted(stream: TextIO, path: str, place: int, width: int) -> bool:
     return shows_quoting or ragged_rows < ragged_lines
 
 
-def _records(lines: Iterator[str], path: str, lines_before: int, delimiter: str, is_quoted: bool) -> Iterator[Row]:
+def _records(lines: Iterator[str], path: str, lines_before: int, delimiter: str, is_quoted: bool) -> Iterator[DataRow]:
     """Rows whose values are lists of cells."""
     reader = csv.reader(
         lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE, strict=True
@@ -224,7 +224,7 @@ def _records(lines: Iterator[str], path: str, lines_before: int, delimiter: str,
     while True:
         number = lines_before + reader.line_num + 1
         try:
-            row = Row(number, next(reader))
+            row = DataRow(number, next(reader))
         except StopIteration:
             return
         except csv.Error as error:
@@ -232,14 +232,14 @@ def _records(lines: Iterator[str], path: str, lines_before: int, delimiter: str,
             if lines_before + reader.line_num > number:
                 cause = f"invalid CSV: the row on line {number:,} has a quoted cell that is not closed properly"
                 raise ReadError(path, cause) from error
-            row = Row(number, None, "it has a quoted cell that is not closed properly")
+            row = DataRow(number, None, "it has a quoted cell that is not closed properly")
         yield row
 
 
-def _by_column(row: Row, header: list[str]) -> Row:
+def _by_column(row: DataRow, header: list[str]) -> DataRow:
     if any(row.value[len(header) :]):
-        return Row(row.number, None, f"it has {len(row.value):,} cells, and the header has {len(header):,}")
+        return DataRow(row.number, None, f"it has {len(row.value):,} cells, and the header has {len(header):,}")
     cells: dict[str, str] = {}
     for name, cell in zip(header, row.value, strict=False):
         cells.setdefault(name, cell)
-    return Row(row.number, cells)
+    return DataRow(row.number, cells)

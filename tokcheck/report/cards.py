@@ -46,7 +46,7 @@ class Card(NamedTuple):
 
 
 def cards(report: Report, verbose: bool = False) -> list[Card]:
-    release = Release(report)
+    release = ReleaseTable(report)
     groups: dict[object, list[Finding]] = {}
     for finding in sorted(report.findings, key=lambda finding: -SEVERITY_RANK[finding.severity]):
         said = (finding.rule, finding.severity, finding.location, finding.message, details_of(finding, report))
@@ -126,7 +126,7 @@ def _ids(encoding: Mapping[str, Any]) -> str:
     return " ".join(map(str, ids[:24])) + (" ..." if len(ids) > 24 else "") or "no tokens"
 
 
-class Row(NamedTuple):
+class CardRow(NamedTuple):
     cells: tuple[str, ...]
     tone: str  # good, warning, error or dim
 
@@ -137,7 +137,7 @@ def _shared_folder(paths: list[str]) -> str:
     return max((f for f in folders if all(path.startswith(f) and path != f for path in paths)), key=len, default="")
 
 
-class Release:
+class ReleaseTable:
     """The files of a report, such as the quants of one model: short names for them, and a table of their results."""
 
     def __init__(self, report: Report) -> None:
@@ -167,7 +167,7 @@ class Release:
         against = "".join(f" against {pair.reference} ({pair.runtimes[0]})" for pair in self._report.pairs[:1])
         return f"{files} ({runtimes}){against}" if self._checked else files
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[CardRow]:
         letters, rows = self._letters(), []
         verdicts: dict[str, str] = {
             pair.candidate: "runtime limits" if differs_only_by_limits(pair, self._report) else pair.verdict
@@ -177,7 +177,7 @@ class Release:
             tone, result = self._result(path)
             verdict = [verdicts.get(path, "-")] if verdicts else []
             measured = running.table_cells(self._runs.get(path)) if self._runs else ()
-            rows.append(Row((self.name(path), letters.get(path, "-"), *verdict, *measured, result), tone))
+            rows.append(CardRow((self.name(path), letters.get(path, "-"), *verdict, *measured, result), tone))
         return rows
 
     def _letters(self) -> dict[str, str]:

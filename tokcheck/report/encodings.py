@@ -88,7 +88,7 @@ def data_lines(data: Mapping[str, Any], with_lengths: bool) -> list[str]:
             f"up to {it['up_to']:,} tokens",
             "#" * -(-_LONGEST_BAR * it["rows"] // most),
             count(it["rows"], "row"),
-            "cut" * it["is_cut"],
+            "cut" if it["is_cut"] else "",
         )
         for it in data["lengths"]
     ]

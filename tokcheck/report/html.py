@@ -12,7 +12,7 @@ from tokcheck.compare.catalog import rule_named
 from tokcheck.model.display import count, escape
 from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
-from tokcheck.report.cards import LIMITS_VERDICT, SIDES, Card, Drawing, Release, cards, drawing_of, is_shown
+from tokcheck.report.cards import LIMITS_VERDICT, SIDES, Card, Drawing, ReleaseTable, cards, drawing_of, is_shown
 from tokcheck.report.encodings import columns, shown_piece
 from tokcheck.report.running import layer_chart
 from tokcheck.report.summary import edit_groups, edit_remarks
@@ -47,7 +47,7 @@ def render_html(report: Report, verbose: bool = False, is_plan: bool = False) ->
     skips = [*summary.skipped_files(report), *summary.skip_lines(report, verbose)]
     lines += _section("Skipped", [*_list(skips), *_every_skip(report, verbose)])
     lines += _section("Hidden", _list(summary.hidden_lines(report)))
-    if (release := Release(report)).is_several:
+    if (release := ReleaseTable(report)).is_several:
         lines += _section("Files", _table(release))
     return "\n".join([*lines, f'<footer class="dim">tokcheck {__version__}</footer>', "</main>", "</html>", ""])
 
@@ -146,7 +146,7 @@ def _edits(report: FixReport, is_plan: bool) -> Iterator[str]:
     yield from (f"<p>{_prose(remark)}</p>" for remark in edit_remarks(report, is_plan))
 
 
-def _table(release: Release) -> Iterator[str]:
+def _table(release: ReleaseTable) -> Iterator[str]:
     yield f"<p>{_text(release.heading())}</p>"
     yield "<table><thead><tr>" + "".join(f"<th>{name}</th>" for name in release.header) + "</tr></thead><tbody>"
     for row in release.rows():

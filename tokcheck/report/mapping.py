@@ -55,5 +55,5 @@ def _token(token: Token) -> str:
 def _section(style: Style, title: str, items: list[str]) -> list[str]:
     if not items:
         return []
-    rest = [f"and {len(items) - SAMPLE_COUNT:,} more (see --format json)"] * (len(items) > SAMPLE_COUNT)
+    rest = [f"and {len(items) - SAMPLE_COUNT:,} more (see --format json)"] if len(items) > SAMPLE_COUNT else []
     return ["", style("bold", title), *(f"  {item}" for item in items[:SAMPLE_COUNT] + rest)]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tokcheck.model.display import escape
 from tokcheck.model.report import FixReport, Report
 from tokcheck.report import summary
-from tokcheck.report.cards import Card, Drawing, Release, drawing_of, shown_cards
+from tokcheck.report.cards import Card, Drawing, ReleaseTable, drawing_of, shown_cards
 from tokcheck.report.encodings import draw
 from tokcheck.report.style import Style, ci_safe
 from tokcheck.report.summary import edit_groups, edit_remarks
@@ -26,7 +26,7 @@ def render_markdown(report: Report, verbose: bool = False, is_plan: bool = False
     blocks += [block for card in shown_cards(report, verbose) for block in _card(card)]
     if isinstance(report, FixReport):
         blocks += _edits(report, is_plan)
-    release = Release(report)
+    release = ReleaseTable(report)
     skips = [*([] if release.is_several else summary.skipped_files(report)), *summary.skip_lines(report, verbose)]
     lines = [f"- **could not run:** {prose(line)}" for line in summary.error_lines(report)]
     lines += [f"- **skipped** {prose(line)}" for line in skips]
@@ -91,7 +91,7 @@ def _outcomes(report: Report) -> Iterator[str]:
         yield _fenced(outcome.measurements) if outcome.measurements else ""
 
 
-def _table(release: Release) -> Iterator[str]:
+def _table(release: ReleaseTable) -> Iterator[str]:
     yield f"{prose(release.heading())}:"
     lines = [_table_line(release.header), _table_line(["---"] * len(release.header))]
     for row in release.rows():

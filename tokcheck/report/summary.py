@@ -12,13 +12,21 @@ from typing import Any, NamedTuple
 from tokcheck.model.computation import Computation
 from tokcheck.model.display import count, escape, listing, quote, quote_exactly, shorten
 from tokcheck.model.report import WHOLE_FILE, Change, Checked, FixReport, Pair, Report
-from tokcheck.report.cards import LIMITS_VERDICT, Example, Release, cards, differs_only_by_limits, example_of, is_shown
+from tokcheck.report.cards import (
+    LIMITS_VERDICT,
+    Example,
+    ReleaseTable,
+    cards,
+    differs_only_by_limits,
+    example_of,
+    is_shown,
+)
 from tokcheck.report.encodings import corpus_lines, data_lines
 from tokcheck.report.running import run_lines
 from tokcheck.report.style import Style
 
 
-class Outcome(NamedTuple):
+class Conclusion(NamedTuple):
     """What was checked and, if it was compared, the verdict."""
 
     heading: str
@@ -40,21 +48,23 @@ def verdict_text(pair: Pair) -> str:
     }[pair.verdict]
 
 
-def outcomes(report: Report) -> list[Outcome]:
+def outcomes(report: Report) -> list[Conclusion]:
     """For several files, lists only examples and corpus results, because the table of files shows the rest."""
-    release = Release(report)
+    release = ReleaseTable(report)
     if not release.is_several:
         compared = [
             _outcome(f"{p.candidate} ({p.runtimes[1]}) against {p.reference} ({p.runtimes[0]})", p, report)
             for p in report.pairs
         ]
-        return compared or [Outcome(f"{it.path} ({it.runtime})", measurements=_data_lines(it)) for it in report.checked]
+        return compared or [
+            Conclusion(f"{it.path} ({it.runtime})", measurements=_data_lines(it)) for it in report.checked
+        ]
     groups: dict[str, list[Pair]] = defaultdict(list)
     for pair in report.pairs:
         pair = replace(pair, run=None) if pair.run and pair.run.answer == "as expected" else pair
         if (outcome := _outcome("", pair, report)).example or outcome.measurements:
             groups[repr(outcome)].append(pair)
-    trained = [Outcome(release.name(it.path), measurements=_data_lines(it)) for it in report.checked if it.data]
+    trained = [Conclusion(release.name(it.path), measurements=_data_lines(it)) for it in report.checked if it.data]
     return trained + [_outcome(release.names([p.candidate for p in ps]), ps[0], report) for ps in groups.values()]
 
 
@@ -63,14 +73,14 @@ def _data_lines(checked: Checked) -> tuple[str, ...]:
     return tuple(data_lines(data, any(bucket["is_cut"] for bucket in data["lengths"]))) if data else ()
 
 
-def _outcome(heading: str, pair: Pair, report: Report) -> Outcome:
+def _outcome(heading: str, pair: Pair, report: Report) -> Conclusion:
     is_drawn = any(example_of(finding) == pair.counterexample for finding in report.findings)
     lines = (*(corpus_lines(pair.corpus) if pair.corpus else ()), *(run_lines(pair.run) if pair.run else ()))
     if differs_only_by_limits(pair, report):
         reason = f"{verdict_text(pair)}, and no change to the file mends that"
-        return Outcome(heading, LIMITS_VERDICT, reason, None, lines, pair.run)
+        return Conclusion(heading, LIMITS_VERDICT, reason, None, lines, pair.run)
     example = None if is_drawn else pair.counterexample
-    return Outcome(heading, pair.verdict, verdict_text(pair), example, lines, pair.run)
+    return Conclusion(heading, pair.verdict, verdict_text(pair), example, lines, pair.run)
 
 
 def tally(report: Report, verbose: bool = True) -> str:
@@ -102,8 +112,9 @@ def unshown_line(report: Report) -> str:
     """What only `-v` prints, in one line. It is empty if there is nothing."""
     notes = [card.finding for card in cards(report) if not is_shown(card.finding, report, False)]
     limits = sum(finding.blame == "runtime" for finding in notes)
-    parts = [f"{count(limits, 'limit')} of the runtime"] * bool(limits)
-    parts += [count(len(notes) - limits, "note")] * (len(notes) > limits)
+    parts = [f"{count(limits, 'limit')} of the runtime"] if limits else []
+    if len(notes) > limits:
+        parts.append(count(len(notes) - limits, "note"))
     if natural := [skip for skip in report.skipped if skip.is_natural]:
         [(reason, _)] = Counter(skip.reason for skip in natural).most_common(1)
         parts.append(f"{count({skip.rule for skip in natural}, 'skipped rule')} ({shorten(reason, 80)})")
@@ -154,7 +165,7 @@ def skip_lines(report: Report, verbose: bool) -> list[str]:
         if skip.rule != WHOLE_FILE:
             rules, paths = groups[skip.reason]
             rules[skip.rule] = paths[skip.path] = None
-    release, lines = Release(report), []
+    release, lines = ReleaseTable(report), []
     reasons = sorted(groups, key=lambda reason: -len(groups[reason][0]))
     for reason in reasons:
         rules, paths = groups[reason]
@@ -189,7 +200,7 @@ def edit_groups(report: FixReport, is_plan: bool) -> list[tuple[str, tuple[EditL
     groups: dict[tuple[EditLine, ...], list[str]] = {}
     for path, changes in groupby(report.edits, key=lambda change: change.path):
         groups.setdefault(tuple(map(_edit_line, changes)), []).append(path)
-    verb, release = "would change" if is_plan else _past_verb(report), Release(report)
+    verb, release = "would change" if is_plan else _past_verb(report), ReleaseTable(report)
     return [(f"{verb} {release.names(paths)}", edits) for edits, paths in groups.items()]
 
 

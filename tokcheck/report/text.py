@@ -8,7 +8,7 @@ from dataclasses import replace
 from tokcheck.model.display import escape
 from tokcheck.model.report import ExportReport, FixReport, Report
 from tokcheck.report import summary
-from tokcheck.report.cards import Card, Drawing, Release, drawing_of, shown_cards
+from tokcheck.report.cards import Card, Drawing, ReleaseTable, drawing_of, shown_cards
 from tokcheck.report.encodings import draw
 from tokcheck.report.style import Style, ci_safe, table
 from tokcheck.report.summary import edit_lines
@@ -22,7 +22,7 @@ def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bo
         lines += [*edit_lines(report, style, is_plan), ""]
     lines += [style("warning", escape(line)) for line in summary.not_encoded_lines(report)]
     lines += _outcome_lines(report, style)
-    release = Release(report)
+    release = ReleaseTable(report)
     notable = report if verbose else replace(report, skipped=tuple(it for it in report.skipped if not it.is_natural))
     skips = [*([] if release.is_several else summary.skipped_files(report)), *summary.skip_lines(notable, verbose)]
     lines += [f"{style('warning', 'skipped')} {escape(line)}" for line in skips]
@@ -71,7 +71,7 @@ def _outcome_lines(report: Report, style: Style) -> Iterator[str]:
         yield from (f"  {line}" for line in outcome.measurements)
 
 
-def _table_lines(release: Release, style: Style) -> Iterator[str]:
+def _table_lines(release: ReleaseTable, style: Style) -> Iterator[str]:
     rows = release.rows()
     header, *lines = table([release.header, *([escape(cell) for cell in row.cells] for row in rows)])
     yield escape(release.heading())

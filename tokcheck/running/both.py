@@ -15,7 +15,7 @@ from tokcheck.model.progress import Display
 from tokcheck.readers.folder import MODULES, pooling_config, pooling_modes
 from tokcheck.running.launching import Trace, library_for, runner_name, trace_of
 from tokcheck.running.measuring import ANSWERS, cosine_distance, first_non_finite_layer, measure, pooled
-from tokcheck.running.plan import Plan, plan_for
+from tokcheck.running.plan import RunPlan, plan_for
 from tokcheck.running.tolerance import Tolerance, effective_bits
 from tokcheck.runtimes.runtime import Model
 
@@ -39,7 +39,7 @@ class Runner:
         with _as_run_error(reference, EncodeError, UnsupportedError):
             library_for(reference)
             _refuse_more_than_pooling(reference)
-            self._plan: Plan = plan_for(reference, corpus, is_long)
+            self._plan: RunPlan = plan_for(reference, corpus, is_long)
 
     @cached_property
     def _expected(self) -> Trace | RunError:

@@ -12,7 +12,7 @@ from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError, UsageError
 from tokcheck.model.progress import Display
 from tokcheck.running.network import Floats, Scores
-from tokcheck.running.plan import Loading, Plan
+from tokcheck.running.plan import Loading, RunPlan
 from tokcheck.running.with_servers import served_network
 from tokcheck.runtimes.child.encoders import runtime_name
 from tokcheck.runtimes.child.worker import Remote
@@ -75,7 +75,7 @@ def runner_name(model: Model) -> str:
     return runtime_name(library.package).replace("_", "-") if library else model.runtime.name
 
 
-def trace_of(model: Model, plan: Plan, stops: Collection[int], progress: Display, reference: Trace | None) -> Trace:
+def trace_of(model: Model, plan: RunPlan, stops: Collection[int], progress: Display, reference: Trace | None) -> Trace:
     """Raises `EncodeError` if the library fails on the model. With a `reference`, its likeliest tokens are scored."""
     limits = [_most_tokens(plan, place, reference) for place in range(len(plan.prompts))]
     costs = [_LOADING_COST, *(len(it.ids) for it in plan.scored), *(_WRITING_COST * most for most in limits)]
@@ -97,7 +97,7 @@ def trace_of(model: Model, plan: Plan, stops: Collection[int], progress: Display
     return Trace(results[: len(plan.scored)], results[len(plan.scored) :], [], bits)
 
 
-def _most_tokens(plan: Plan, place: int, reference: Trace | None) -> int:
+def _most_tokens(plan: RunPlan, place: int, reference: Trace | None) -> int:
     if not plan.prompts[place].is_chat:
         return _CONTINUED_TOKENS
     # A healthy candidate may be wordier than its reference.
@@ -106,7 +106,7 @@ def _most_tokens(plan: Plan, place: int, reference: Trace | None) -> int:
 
 
 @contextmanager
-def _loaded(model: Model, plan: Plan) -> Iterator[tuple[Callable[..., Any], float]]:
+def _loaded(model: Model, plan: RunPlan) -> Iterator[tuple[Callable[..., Any], float]]:
     """Gives a function that calls the network's methods by name, and the precision in which it computes."""
     if server := server_of(model):
         network = served_network(server)
@@ -125,7 +125,7 @@ def _loaded(model: Model, plan: Plan) -> Iterator[tuple[Callable[..., Any], floa
         child.stop()  # so that only one model is in memory at a time
 
 
-def _loading(model: Model, plan: Plan) -> Loading:
+def _loading(model: Model, plan: RunPlan) -> Loading:
     tensors, model_type = model.tensors.values(), model.artifact.document("config.json").get("model_type")
     return Loading(
         path=str(unchanged_path(model.artifact.source)),

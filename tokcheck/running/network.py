@@ -33,7 +33,7 @@ class Scores(NamedTuple):
     logit_size: float = 0.0  # the root mean square of the logits, which scales the noise of a quantized output matrix
 
 
-class Network(ABC):
+class RunningNetwork(ABC):
     """A loaded model. An exception from the library is raised as `EncodeError`."""
 
     @abstractmethod
@@ -52,7 +52,7 @@ class Network(ABC):
         raise UnsupportedError("tokcheck cannot get embeddings from this runtime")
 
 
-class LocalNetwork(Network):
+class LocalNetwork(RunningNetwork):
     """Runs in a child process, and sees all the logits."""
 
     # The precision in which the library computes, as the bits of an integer that is as exact.

@@ -40,16 +40,16 @@ class Passage(NamedTuple):
     positions: list[int]  # those whose outputs are compared
 
 
-class Prompt(NamedTuple):
+class RunPrompt(NamedTuple):
     text: str
     ids: list[int]
     is_chat: bool
 
 
-class Plan(NamedTuple):
+class RunPlan(NamedTuple):
     passages: Sequence[Passage] = ()
     long_passage: Passage | None = None
-    prompts: Sequence[Prompt] = ()
+    prompts: Sequence[RunPrompt] = ()
     sentences: Sequence[list[int]] = ()  # for an embedding model, in place of all the rest
 
     @property
@@ -61,11 +61,11 @@ class Plan(NamedTuple):
         return max(map(len, [*(it.ids for it in self.scored), *self.sentences]))
 
 
-def plan_for(reference: Model, corpus: Iterable[str] | None, is_long: bool) -> Plan:
+def plan_for(reference: Model, corpus: Iterable[str] | None, is_long: bool) -> RunPlan:
     documents = iter([texts.PROSE + texts.CODE] if corpus is None else corpus)
     if not reference.purpose.may_generate:
         sentences = islice(chain.from_iterable(map(_sentences, documents)), _MOST_SENTENCES)
-        return Plan(
+        return RunPlan(
             sentences=[_encoded(reference, text[:_LONGEST_SENTENCE])[: _short_limit(reference)] for text in sentences]
         )
     most = min(_MOST_TOKENS if corpus is None else _MOST_CORPUS_TOKENS, _short_limit(reference))
@@ -74,11 +74,11 @@ def plan_for(reference: Model, corpus: Iterable[str] | None, is_long: bool) -> P
         raise UnsupportedError("the corpus holds no text")
     chat = _chat_ids(reference, texts.CHAT) if corpus is None else None
     shorts = [ids[:most] for ids in (_encoded(reference, text), chat) if ids]
-    prompts = [Prompt(texts.OPENING, _encoded(reference, texts.OPENING), False)]
+    prompts = [RunPrompt(texts.OPENING, _encoded(reference, texts.OPENING), False)]
     if asked := _chat_ids(reference, [("user", texts.QUESTION)]):
-        prompts.append(Prompt(texts.QUESTION, asked, True))
+        prompts.append(RunPrompt(texts.QUESTION, asked, True))
     long_passage = _long_passage(reference, text, length) if is_long else None
-    return Plan([Passage(ids, list(range(len(ids)))) for ids in shorts], long_passage, prompts)
+    return RunPlan([Passage(ids, list(range(len(ids)))) for ids in shorts], long_passage, prompts)
 
 
 def _encoded(model: Model, text: str) -> list[int]:

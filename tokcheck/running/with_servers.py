@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tokcheck.model.errors import EncodeError, UnsupportedError
-from tokcheck.running.network import LIKELIEST, Floats, Integers, Network, Scores
+from tokcheck.running.network import LIKELIEST, Floats, Integers, RunningNetwork, Scores
 from tokcheck.runtimes.servers.llama_server import LlamaServer
 from tokcheck.runtimes.servers.server import Server
 from tokcheck.runtimes.servers.transformers_based import Sglang, Vllm
@@ -23,7 +23,7 @@ _MOST_POSITIONS = 48
 _MOST_CHOICES = 20
 
 
-class ServedNetwork(Network):
+class ServedNetwork(RunningNetwork):
     route: str
 
     def __init__(self, server: LlamaServer | Vllm | Sglang) -> None:

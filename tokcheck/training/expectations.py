@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tokcheck.knowledge.families import MARKER_SHAPE
 from tokcheck.model.vocab import SPECIAL_KINDS
-from tokcheck.readers.examples import Chat
+from tokcheck.readers.examples import ChatExample
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP, QUESTION
 from tokcheck.runtimes.runtime import Model
 from tokcheck.training.preparing import Preparer
@@ -42,7 +42,7 @@ def _is_turn_marker(text: str) -> bool:
 def expectations_of(model: Model, preparer: Preparer) -> Expectations:
     vocab, bos, eos = model.vocab, model.id_of("bos"), model.id_of("eos")
     turns = [("user", QUESTION), ("assistant", ANSWER), ("user", FOLLOW_UP), ("assistant", ANSWER)]
-    [chat] = preparer.prepare([Chat([{"role": role, "content": text} for role, text in turns])])
+    [chat] = preparer.prepare([ChatExample([{"role": role, "content": text} for role, text in turns])])
     whole = set(model.whole_ids)
     written = [i for i in chat.ids if i in whole and _is_turn_marker(vocab.texts[i])]
     ending = chat.text.rpartition(ANSWER)[2].lstrip()

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 
-class Kind(Enum):
+class FlawKind(Enum):
     """Fingerprints are made from these names, so they must not change."""
 
     UNREADABLE = auto()
@@ -41,7 +41,7 @@ class Kind(Enum):
 
 
 class Flaw(NamedTuple):
-    kind: Kind
+    kind: FlawKind
     detail: str = ""  # such as the marker, or the template's message
     position: int | None = None  # of the token to show; negative counts from the end
     near_text: str | None = None  # the text to show, where its position is not known

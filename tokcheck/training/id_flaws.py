@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
-from tokcheck.readers.examples import IGNORED_LABEL, Chat, Encoded, Example, Text
+from tokcheck.readers.examples import IGNORED_LABEL, ChatExample, Encoded, Example, Text
 from tokcheck.training.expectations import Expectations
-from tokcheck.training.flaws import Flaw, Kind
+from tokcheck.training.flaws import Flaw, FlawKind
 from tokcheck.training.preparing import Prepared
 
 # How many markers and spaces a template may write after an answer.
@@ -18,7 +18,7 @@ _LONGEST_ENDING = 8
 def _has_empty_answer(example: Example) -> bool:
     if isinstance(example, Text):
         return example.prompt_length is not None and not example.text[example.prompt_length :].strip()
-    if isinstance(example, Chat) and example.messages[-1]["role"] == "assistant":
+    if isinstance(example, ChatExample) and example.messages[-1]["role"] == "assistant":
         # An answer that calls a tool, or only reasons, has no content and is not empty.
         said = [value for key, value in example.messages[-1].items() if key not in ("role", "name", "weight")]
         return not any(value.strip() if isinstance(value, str) else value for value in said)
@@ -33,25 +33,27 @@ class IdInspector:
         content = self._without_padding(it)
         yield from self._unusable_ids(it, content)
         if not any(it.trained) or not content:
-            yield Flaw(Kind.NOTHING_TRAINED, position=-1)
+            yield Flaw(FlawKind.NOTHING_TRAINED, position=-1)
             return
         yield from self._opening(it, content)
         if it.prompt_ids is not None and it.trained[0].start < len(it.prompt_ids):
-            yield Flaw(Kind.PROMPT_NOT_PREFIX, position=it.trained[0].start)
-        if isinstance(it.example, Chat) and all(message["role"] != "assistant" for message in it.example.messages):
-            yield Flaw(Kind.NO_ANSWER, position=-1)
+            yield Flaw(FlawKind.PROMPT_NOT_PREFIX, position=it.trained[0].start)
+        if isinstance(it.example, ChatExample) and all(
+            message["role"] != "assistant" for message in it.example.messages
+        ):
+            yield Flaw(FlawKind.NO_ANSWER, position=-1)
         elif _has_empty_answer(it.example):
-            yield Flaw(Kind.EMPTY_ANSWER, position=-1)
+            yield Flaw(FlawKind.EMPTY_ANSWER, position=-1)
         elif it.assistant is not None and not any(it.assistant):
-            yield Flaw(Kind.ASSISTANT_MASK_EMPTY, position=-1)
+            yield Flaw(FlawKind.ASSISTANT_MASK_EMPTY, position=-1)
         stop = self._final_stop(it, content)
         yield from self._ending(it, content, stop)
         if content.stop > self._max_length:
-            yield Flaw(Kind.CUT, position=self._max_length - 1)
+            yield Flaw(FlawKind.CUT, position=self._max_length - 1)
             if stop is not None and stop >= self._max_length:
-                yield Flaw(Kind.CUT_LOSES_STOP)
+                yield Flaw(FlawKind.CUT_LOSES_STOP)
             if it.trained[0].start >= self._max_length:
-                yield Flaw(Kind.CUT_LOSES_ANSWER)
+                yield Flaw(FlawKind.CUT_LOSES_ANSWER)
 
     def _without_padding(self, it: Prepared) -> range:
         """Where a stop token also pads, the first of a final run of them is the answer's own."""
@@ -77,16 +79,16 @@ class IdInspector:
         for values, places in ((it.ids, it.ids), (trained_labels, labels or [])):
             if values and not 0 <= min(values) <= max(values) < limit:
                 wrong = next(value for value in values if not 0 <= value < limit)
-                yield Flaw(Kind.ID_OUT_OF_RANGE, str(wrong), places.index(wrong))
+                yield Flaw(FlawKind.ID_OUT_OF_RANGE, str(wrong), places.index(wrong))
                 return
         if labels and any(labels[span.start : span.stop] != it.ids[span.start : span.stop] for span in it.trained):
             yield Flaw(
-                Kind.LABELS_DIFFER, position=next(i for span in it.trained for i in span if labels[i] != it.ids[i])
+                FlawKind.LABELS_DIFFER, position=next(i for span in it.trained for i in span if labels[i] != it.ids[i])
             )
         if unknown is not None and unknown in it.ids:
             found = it.ids[content.start : content.stop].count(unknown)
             if found > it.text.count(self._vocab.texts[unknown]):
-                yield Flaw(Kind.UNKNOWN_TOKEN, position=it.ids.index(unknown, content.start))
+                yield Flaw(FlawKind.UNKNOWN_TOKEN, position=it.ids.index(unknown, content.start))
 
     def _opening(self, it: Prepared, content: range) -> Iterator[Flaw]:
         expected = self._expected
@@ -96,14 +98,14 @@ class IdInspector:
         if first[:1] == [expected.bos]:
             # Where BOS is also EOS, an empty text is two of them.
             if first[1:2] == [expected.bos] and len(content) > 2:
-                yield Flaw(Kind.BOS_DOUBLED, position=content.start)
-        elif isinstance(it.example, Chat):
+                yield Flaw(FlawKind.BOS_DOUBLED, position=content.start)
+        elif isinstance(it.example, ChatExample):
             if expected.tokenizer_adds_bos:
-                yield Flaw(Kind.BOS_NOT_IN_TEMPLATE, position=0)
+                yield Flaw(FlawKind.BOS_NOT_IN_TEMPLATE, position=0)
         else:
             is_chat = any(i in expected.markers.values() and i not in expected.stops for i in first[:1])
             if expected.template_writes_bos if is_chat else expected.tokenizer_adds_bos:
-                yield Flaw(Kind.BOS_MISSING, position=content.start)
+                yield Flaw(FlawKind.BOS_MISSING, position=content.start)
 
     def _final_stop(self, it: Prepared, content: range) -> int | None:
         """The position of the stop token that ends the last answer."""
@@ -121,19 +123,19 @@ class IdInspector:
         )
 
     def _ending(self, it: Prepared, content: range, stop: int | None) -> Iterator[Flaw]:
-        if isinstance(it.example, Chat) and it.example.messages[-1]["role"] != "assistant":
+        if isinstance(it.example, ChatExample) and it.example.messages[-1]["role"] != "assistant":
             return
         if isinstance(it.example, Encoded):
             if it.example.labels is None:
-                yield Flaw(Kind.UNLABELLED)
+                yield Flaw(FlawKind.UNLABELLED)
             if it.trained == [range(len(it.ids))] and not self._expected.stops.isdisjoint(it.ids[:-1]):
-                yield Flaw(Kind.SEVERAL_DOCUMENTS)
+                yield Flaw(FlawKind.SEVERAL_DOCUMENTS)
         if stop is None:
-            yield Flaw(Kind.STOP_MISSING, position=min(it.trained[-1].stop, content.stop) - 1)
+            yield Flaw(FlawKind.STOP_MISSING, position=min(it.trained[-1].stop, content.stop) - 1)
         elif not isinstance(it.example, Text) and not any(stop in span for span in it.trained):
-            yield Flaw(Kind.STOP_MASKED, position=stop)
+            yield Flaw(FlawKind.STOP_MASKED, position=stop)
         elif it.assistant and not any(stop in span for span in it.assistant):
-            yield Flaw(Kind.STOP_OUTSIDE_ASSISTANT_MASK, position=stop)
+            yield Flaw(FlawKind.STOP_OUTSIDE_ASSISTANT_MASK, position=stop)
 
     def _is_space(self, token_id: int) -> bool:
         return self._vocab.has(token_id) and not self._vocab.surface(token_id).strip()

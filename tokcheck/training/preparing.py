@@ -11,7 +11,7 @@ from typing import Any
 from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.limits import MAX_RENDER_SECONDS
-from tokcheck.readers.examples import IGNORED_LABEL, Chat, Encoded, Example, Text
+from tokcheck.readers.examples import IGNORED_LABEL, ChatExample, Encoded, Example, Text
 from tokcheck.runtimes.chat.results import RENDER_MEMORY, RenderedRow
 from tokcheck.runtimes.child.server import Allowance
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
@@ -71,13 +71,13 @@ class Preparer:
             it.text = text if text.endswith(self._eos) else text + self._eos
             it.prompt_text = None if prompt_length is None else text[:prompt_length]
         self._encode([it for it, _ in texts], add_special=True)
-        self._prepare_chats([(it, it.example) for it in prepared if isinstance(it.example, Chat)])
+        self._prepare_chats([(it, it.example) for it in prepared if isinstance(it.example, ChatExample)])
         for it in prepared:
             if isinstance(it.example, Encoded):
                 it.ids, it.trained = it.example.ids, _labelled(it.example)
         return prepared
 
-    def _prepare_chats(self, chats: list[tuple[Prepared, Chat]]) -> None:
+    def _prepare_chats(self, chats: list[tuple[Prepared, ChatExample]]) -> None:
         if not self.can_chat:
             for it, _ in chats:
                 it.failure = "the model has no chat template"
@@ -97,7 +97,7 @@ class Preparer:
             if name in self._marking and isinstance(result, RenderedRow) and not it.failure:
                 it.assistant = self._offsets.covering(it.text, it.ids, result.assistant_spans)
 
-    def _request(self, chat: Chat, prompt_length: int | None) -> tuple[str, dict[str, Any]]:
+    def _request(self, chat: ChatExample, prompt_length: int | None) -> tuple[str, dict[str, Any]]:
         name = TOOL_TEMPLATE if chat.tools and TOOL_TEMPLATE in self._model.template_texts else None
         variables = {"messages": chat.messages[:prompt_length], "add_generation_prompt": prompt_length is not None}
         variables = {"tools": chat.tools, **(chat.template_arguments or {}), **variables}

@@ -16,12 +16,12 @@ from tokcheck.model.run import Run, TrainingData
 from tokcheck.readers.data_files import DataFiles, holds_rows
 from tokcheck.readers.examples import COLUMNS, Example, shape_row
 from tokcheck.readers.row_texts import UnknownRowError
-from tokcheck.readers.rows import Row
+from tokcheck.readers.rows import DataRow
 from tokcheck.runtimes.child.jobs import batches, in_parallel
 from tokcheck.runtimes.registry import resolve, with_real_engine
 from tokcheck.runtimes.runtime import Model
 from tokcheck.training.expectations import expectations_of
-from tokcheck.training.flaws import Flaw, Kind
+from tokcheck.training.flaws import Flaw, FlawKind
 from tokcheck.training.id_flaws import IdInspector
 from tokcheck.training.preparing import Prepared, Preparer
 from tokcheck.training.text_flaws import TextInspector
@@ -60,16 +60,16 @@ class Survey:
     shapes: Counter[str] = field(default_factory=Counter)
     # How many rows have each number of tokens. Of a preference pair, the longer side counts.
     lengths: Counter[int] = field(default_factory=Counter)
-    found: dict[Kind, Occurrences] = field(default_factory=dict)
+    found: dict[FlawKind, Occurrences] = field(default_factory=dict)
 
     def record(self, place: Place, flaws: Iterable[tuple[Flaw, Prepared | None]]) -> None:
         self.rows += 1
-        counted: set[Kind] = set()
+        counted: set[FlawKind] = set()
         for flaw, sample in flaws:
             is_new = flaw.kind not in counted
             counted.add(flaw.kind)
             found = self.found.setdefault(flaw.kind, Occurrences(flaw, sample))
-            found.add(is_new, [place._replace(detail=flaw.detail)] * is_new, [flaw.detail])
+            found.add(is_new, [place._replace(detail=flaw.detail)] if is_new else [], [flaw.detail])
 
     def add(self, other: Survey) -> None:
         self.rows += other.rows
@@ -80,7 +80,7 @@ class Survey:
             ours = self.found.setdefault(kind, Occurrences(theirs.flaw, theirs.sample))
             ours.add(theirs.rows, theirs.first, theirs.details)
 
-    def count(self, kind: Kind) -> int:
+    def count(self, kind: FlawKind) -> int:
         return self.found[kind].rows if kind in self.found else 0
 
     def summary(self, data: TrainingData) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class Surveyor:
         self._ids = IdInspector(model.vocab, self.expected, max_length or TRAINER_MAX_LENGTH)
         self._texts = TextInspector(self.preparer.tokenizer, self.expected)
 
-    def survey(self, rows: Sequence[tuple[str, Row]]) -> Survey:
+    def survey(self, rows: Sequence[tuple[str, DataRow]]) -> Survey:
         survey = Survey()
         shaped = [self._examples(row, survey) for _, row in rows]
         prepared = iter(
@@ -116,7 +116,7 @@ class Surveyor:
         )
         for (path, row), examples in zip(rows, shaped, strict=True):
             if isinstance(examples, str):
-                survey.record(Place(path, row.number), [(Flaw(Kind.UNREADABLE, examples), None)])
+                survey.record(Place(path, row.number), [(Flaw(FlawKind.UNREADABLE, examples), None)])
                 continue
             sides = [next(prepared) for _ in examples]
             survey.record(Place(path, row.number), ((flaw, it) for it in sides for flaw in self._flaws(it)))
@@ -125,7 +125,7 @@ class Surveyor:
                 survey.lengths[length] += 1
         return survey
 
-    def _examples(self, row: Row, survey: Survey) -> tuple[Example, ...] | str:
+    def _examples(self, row: DataRow, survey: Survey) -> tuple[Example, ...] | str:
         """The row's examples, or why it has none."""
         if row.problem:
             return row.problem
@@ -137,7 +137,9 @@ class Surveyor:
         return examples
 
     def _flaws(self, it: Prepared) -> Iterable[Flaw]:
-        return [Flaw(Kind.REJECTED, it.failure)] if it.failure else chain(self._ids.flaws(it), self._texts.flaws(it))
+        return (
+            [Flaw(FlawKind.REJECTED, it.failure)] if it.failure else chain(self._ids.flaws(it), self._texts.flaws(it))
+        )
 
 
 def surveyor_in_child(artifact: Artifact, engines: Collection[str], *options: Any) -> Surveyor:
@@ -154,22 +156,22 @@ def take_survey(model: Model, surveyor: Surveyor, data: TrainingData, run: Run) 
     if not total.rows:
         raise ReadError(data.name, "it holds no rows")
     if not total.shapes:
-        unread = total.found[Kind.UNREADABLE]
+        unread = total.found[FlawKind.UNREADABLE]
         cause = f"no row is understood, such as row {unread.first[0].row:,}: {unread.flaw.detail}"
         raise ReadError(unread.first[0].path, f"{cause}; --data-field names the field that holds the text")
     return total
 
 
-def _rows(data: TrainingData, run: Run) -> Iterator[tuple[str, Row]]:
+def _rows(data: TrainingData, run: Run) -> Iterator[tuple[str, DataRow]]:
     if not isinstance(data.source, str | os.PathLike):
-        yield from ((data.name, Row(number, value)) for number, value in enumerate(data.source, 1))
+        yield from ((data.name, DataRow(number, value)) for number, value in enumerate(data.source, 1))
         return
     files = DataFiles(data.name, [data.text_field] if data.text_field else COLUMNS, holds_rows)
     with run.progress(f"checking {data.name}", files.size) as advance:
         for item in files:
             advance(files.position)
             yield item
-    yield from ((path, Row(1, None, cause)) for path, cause in files.unread_files.items())
+    yield from ((path, DataRow(1, None, cause)) for path, cause in files.unread_files.items())
 
 
 def _rough_size(value: Any, depth: int = 0) -> int:

@@ -9,10 +9,10 @@ from functools import lru_cache
 from itertools import pairwise
 
 from tokcheck.knowledge.chat_formats import FORMAT_BY_EDGE_MARKER, FORMAT_BY_MARKER
-from tokcheck.readers.examples import Chat, Message, Text, texts_in
+from tokcheck.readers.examples import ChatExample, Message, Text, texts_in
 from tokcheck.runtimes.runtime import Model
 from tokcheck.training.expectations import Expectations
-from tokcheck.training.flaws import Flaw, Kind
+from tokcheck.training.flaws import Flaw, FlawKind
 from tokcheck.training.preparing import Prepared
 
 _MARKER = re.compile(r"<</?SYS>>|<[|｜][\w▁-]{2,48}[|｜]?>|</?[A-Za-z_][\w▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")
@@ -40,27 +40,27 @@ class TextInspector:
         if isinstance(it.example, Text):
             yield from self._markers(it, it.example.text)
             yield from self._stop_in_answer(it.example)
-        elif isinstance(it.example, Chat):
+        elif isinstance(it.example, ChatExample):
             if it.example.has_renamed_roles:
-                yield Flaw(Kind.ROLE_RENAMED)
+                yield Flaw(FlawKind.ROLE_RENAMED)
             for previous, message in pairwise([{}, *it.example.messages]):
                 yield from self._message(it, message, previous)
 
     def _message(self, it: Prepared, message: Message, previous: Message) -> Iterator[Flaw]:
         role = message["role"]
         if role not in _ROLES and not re.search(rf"""['"]{re.escape(role)}['"]""", self._expected.template_text):
-            yield Flaw(Kind.ROLE_UNKNOWN, role, near_text=role)
+            yield Flaw(FlawKind.ROLE_UNKNOWN, role, near_text=role)
             return
         for field, name in _TEXT_FIELDS.items():
             for text in texts_in(message[field]) if field in message else ():
                 if found := self._own_marker.search(text):
-                    yield Flaw(Kind.MARKER_IN_CONTENT, found[0], near_text=text[: found.end()][-60:])
+                    yield Flaw(FlawKind.MARKER_IN_CONTENT, found[0], near_text=text[: found.end()][-60:])
                 yield from self._markers(it, text)
                 if text.strip() not in it.text and (lost := _lost_part(text, it.text)):
                     is_reasoning = name == "reasoning" or lost in text.rpartition("</think")[0]
                     what = "reasoning" if is_reasoning else f"content of a {role} message"
                     before = "".join(texts_in(previous.get("content"))).strip()
-                    yield Flaw(Kind.TEXT_DROPPED, what, None if before else 0, before, lost)
+                    yield Flaw(FlawKind.TEXT_DROPPED, what, None if before else 0, before, lost)
 
     def _stop_in_answer(self, example: Text) -> Iterator[Flaw]:
         """A plain text may be a rendered conversation, whose turns rightly end in stops. An answer is one turn."""
@@ -70,30 +70,30 @@ class TextInspector:
         for stop in self._stop_texts:
             before, found, rest = answer.partition(stop)
             if found and rest.strip() and not _MARKER.match(rest.lstrip()):
-                yield Flaw(Kind.MARKER_IN_CONTENT, stop, near_text=(before + stop)[-60:])
+                yield Flaw(FlawKind.MARKER_IN_CONTENT, stop, near_text=(before + stop)[-60:])
 
     def _markers(self, it: Prepared, text: str) -> Iterator[Flaw]:
         for marker in dict.fromkeys(_MARKER.findall(text)):
             if marker in self._whole_texts:
                 # Flags such as `single_word` can keep a token from being found.
-                kind = None if self._whole_texts[marker] in it.ids or marker not in it.text else Kind.MARKER_SPLIT
+                kind = None if self._whole_texts[marker] in it.ids or marker not in it.text else FlawKind.MARKER_SPLIT
             elif marker in FORMAT_BY_EDGE_MARKER and marker not in self._tokenizer.vocab.index:
-                kind = Kind.FOREIGN_MARKER if _is_edge_marker(marker, text) else None
+                kind = FlawKind.FOREIGN_MARKER if _is_edge_marker(marker, text) else None
             else:
                 kind = self._judge(marker)
             if kind:
                 yield Flaw(kind, marker, near_text=marker)
 
-    def _judge_marker(self, marker: str) -> Kind | None:
+    def _judge_marker(self, marker: str) -> FlawKind | None:
         """For a marker that is no special or added token."""
         if marker in self._expected.template_text or len(self._tokenizer.encode(marker) or ()) == 1:
             return None
         is_barred = bool(_BARRED.search(marker))
         if marker in self._tokenizer.vocab.index and (is_barred or marker in FORMAT_BY_MARKER):
-            return Kind.MARKER_SPLIT
+            return FlawKind.MARKER_SPLIT
         if marker in FORMAT_BY_MARKER:
-            return Kind.FOREIGN_MARKER
-        return Kind.MARKER_UNKNOWN if is_barred else None
+            return FlawKind.FOREIGN_MARKER
+        return FlawKind.MARKER_UNKNOWN if is_barred else None
 
 
 def _is_edge_marker(marker: str, text: str) -> bool:

@@ -4,13 +4,13 @@ from tests.runtimes.llamacpp import cases
 from tests.runtimes.llamacpp.vocabularies import bpe, metadata, spm
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
+from tokcheck.runtimes.llamacpp.encoding.encoder import ExactEncoder
 from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
 from tokcheck.runtimes.merging import WordCache
 
 
 def encoder(fields):
-    return Encoder(load_vocab(fields))
+    return ExactEncoder(load_vocab(fields))
 
 
 @pytest.mark.parametrize("name", cases.ENCODINGS)

@@ -12,7 +12,7 @@ from tokcheck.model.errors import TokcheckError
 from tokcheck.model.gguf import ROLE_KEYS, TOKENS_KEY, Field, GgufType
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
+from tokcheck.runtimes.llamacpp.encoding.encoder import ExactEncoder
 from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES
 from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
 
@@ -119,5 +119,5 @@ def test_any_metadata_loads_and_fails_only_with_our_errors(healthy, damage):
     assert len(vocab.texts) == len(vocab.kinds) == len(vocab.declared_kinds)
     assert vocab.ids.keys() == ROLE_KEYS.keys()
     with contextlib.suppress(TokcheckError):
-        encoder = Encoder(vocab)
+        encoder = ExactEncoder(vocab)
         assert isinstance(encoder.decode(encoder.encode("a A\né", add_special=True)), bytes)

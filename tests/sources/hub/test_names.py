@@ -5,7 +5,7 @@ import pytest
 from tests.support import FIXTURES
 from tokcheck.model.errors import FileError
 from tokcheck.model.run import Run
-from tokcheck.sources.hub.names import Remote, parse_remote
+from tokcheck.sources.hub.names import HubName, parse_remote
 from tokcheck.sources.names import open_source
 
 
@@ -32,8 +32,8 @@ def elsewhere(tmp_path, monkeypatch):
     ],
 )
 def test_spellings(name, parts):
-    assert parse_remote(name) == Remote("a/b", *parts)
-    assert parse_remote(str(parse_remote(name))) == Remote("a/b", *parts)
+    assert parse_remote(name) == HubName("a/b", *parts)
+    assert parse_remote(str(parse_remote(name))) == HubName("a/b", *parts)
 
 
 @pytest.mark.parametrize(

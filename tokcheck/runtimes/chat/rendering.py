@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 
 from tokcheck.model.limits import MAX_RENDER_SECONDS, MAX_TEXT_BYTES, MIB
 from tokcheck.runtimes.chat.conversations import Conversation
-from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Failure, Rendered
+from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Rendered, RenderFailure
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
 
 _REMEMBERED = 128
@@ -20,7 +20,7 @@ def start_renderer() -> None:
 def render_template(source: str, tokens: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:
     """Renders as transformers does. `tokens` holds the variables such as `bos_token`."""
     if len(source.encode("utf-8", "replace")) > MAX_TEXT_BYTES:
-        return Rendered(fatal=Failure("runaway", f"is longer than {MAX_TEXT_BYTES // MIB} MiB"))
+        return Rendered(fatal=RenderFailure("runaway", f"is longer than {MAX_TEXT_BYTES // MIB} MiB"))
     known = {} if any(it.is_from_corpus for it in conversations) else _renderings_of(source)
     # Leaving out what the template never mentions lets a folder and its GGUFs share one rendering.
     used = {variable: text for variable, text in tokens.items() if variable in source}
@@ -46,5 +46,5 @@ def _render_in_child(source: str, tokens: Mapping[str, str], conversations: Sequ
         rendered: Rendered = _renderer().call("render", source, tokens, conversations, allowance=RENDER_ALLOWANCE)
     except WorkerDiedError as error:
         reason = f"does not finish within {MAX_RENDER_SECONDS:g} s" if error.timed_out else "makes Python crash"
-        return Rendered(fatal=Failure("runaway", reason), seconds=MAX_RENDER_SECONDS)
+        return Rendered(fatal=RenderFailure("runaway", reason), seconds=MAX_RENDER_SECONDS)
     return rendered

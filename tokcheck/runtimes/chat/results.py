@@ -29,7 +29,7 @@ class Construct(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Failure:
+class RenderFailure:
     kind: FailureKind
     message: str
     construct: Construct | None = None
@@ -40,9 +40,9 @@ class Rendered:
     """One template over some conversations, which are keyed by name."""
 
     texts: Mapping[str, str] = field(default_factory=dict)
-    failures: Mapping[str, Failure] = field(default_factory=dict)
+    failures: Mapping[str, RenderFailure] = field(default_factory=dict)
     # Why nothing at all was rendered.
-    fatal: Failure | None = None
+    fatal: RenderFailure | None = None
     # The Python attributes and the files that the template tries to access.
     internals: tuple[str, ...] = ()
     # The template renders only when it is given tools, so every conversation was rendered with them.

@@ -21,7 +21,7 @@ from tokcheck.model.display import shorten
 from tokcheck.model.errors import WorkerError
 from tokcheck.model.limits import MAX_RENDER_BYTES, MIB
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
-from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, RENDER_MEMORY, TODAY, Failure, FailureKind, Rendered
+from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, RENDER_MEMORY, TODAY, FailureKind, Rendered, RenderFailure
 from tokcheck.runtimes.child.server import is_memory_short
 
 _LONGEST_MESSAGE = 200
@@ -69,7 +69,7 @@ class Renderer:
             if isinstance(error, MemoryError) and self._is_memory_short:
                 raise WorkerError("this process's memory limit is too low to render the chat template") from None
             reason = next(reason for kind, reason in _RUNAWAYS.items() if isinstance(error, kind))
-            rendered = Rendered(fatal=Failure("runaway", reason))
+            rendered = Rendered(fatal=RenderFailure("runaway", reason))
         internals = tuple(shorten(name) for name in dict.fromkeys(sandbox.reached))
         return replace(rendered, internals=internals, seconds=time.process_time() - started)
 
@@ -98,7 +98,7 @@ def _render_with_tools_if_needed(
 
 def _render_all(template: Template, tokens: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:
     texts: dict[str, str] = {}
-    failures: dict[str, Failure] = {}
+    failures: dict[str, RenderFailure] = {}
     for conversation in conversations:
         name = conversation.name
         room = MAX_RENDER_BYTES - sum(map(len, texts.values()))
@@ -138,8 +138,8 @@ def tidied(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return results
 
 
-def _failure(kind: FailureKind, message: str) -> Failure:
-    return Failure(kind, shorten(message, _LONGEST_MESSAGE))
+def _failure(kind: FailureKind, message: str) -> RenderFailure:
+    return RenderFailure(kind, shorten(message, _LONGEST_MESSAGE))
 
 
 class Sandbox(ImmutableSandboxedEnvironment):

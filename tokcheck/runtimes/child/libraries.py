@@ -92,7 +92,7 @@ def _ready(tokenizer: Any) -> Any:
     return tokenizer
 
 
-class Tokenizers:
+class RealTokenizers:
     def __init__(self, content: bytes) -> None:
         from tokenizers import Tokenizer
 
@@ -121,7 +121,7 @@ class Tokenizers:
         return _decode_each(partial(self._tokenizer.decode, skip_special_tokens=skip_special), sequences, streamed)
 
 
-class SentencePiece:
+class RealSentencePiece:
     """`sentencepiece` never matches a control token in text, so they are cut out first, as transformers does."""
 
     def __init__(self, proto: bytes, changes: bytes, whole: Mapping[str, tuple[int, bool, bool]]) -> None:
@@ -160,7 +160,7 @@ class SentencePiece:
         return _decode_each(decode, sequences, streamed)
 
 
-class Tiktoken:
+class RealTiktoken:
     def __init__(self, pattern: str, ranks: dict[bytes, int], specials: dict[str, int]) -> None:
         from tiktoken import Encoding
 
@@ -177,7 +177,7 @@ class Tiktoken:
         return _decode_each(self._encoding.decode, sequences, streamed)
 
 
-class LlamaCpp:
+class RealLlamaCpp:
     def __init__(self, path: bytes) -> None:
         import llama_cpp
 
@@ -234,7 +234,7 @@ def _written(write: Callable[..., int]) -> bytes:
         room = -size
 
 
-class Transformers:
+class RealTransformers:
     def __init__(self, folder: str) -> None:
         from transformers import AutoTokenizer
 

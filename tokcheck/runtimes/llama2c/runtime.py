@@ -13,7 +13,7 @@ from tokcheck.model.parts import excerpt
 from tokcheck.model.setting import Location, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.readers.llama2c import Layout, Table
+from tokcheck.readers.llama2c import Checkpoint, StoredTokens
 from tokcheck.runtimes.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
@@ -37,7 +37,7 @@ _BYTE_PIECE = re.compile(rb"<0x([0-9A-Fa-f]{1,2})")
 
 
 class RunCEncoder:
-    def __init__(self, table: Table, scores: Sequence[float]) -> None:
+    def __init__(self, table: StoredTokens, scores: Sequence[float]) -> None:
         self._texts = texts = [token.partition(b"\0")[0].decode("latin-1") for token in table.stored]
         self._ids = {text: token_id for token_id, text in enumerate(texts)}
         if len(self._ids) < len(texts):
@@ -140,7 +140,7 @@ class Llama2c(Runtime):
 
 
 def _config(artifact: Artifact) -> ModelConfig:
-    layout: Layout = artifact.content
+    layout: Checkpoint = artifact.content
     architecture = Setting("llama", FIXED, "default")
     head_size = Setting(layout.hidden // layout.heads, Location("header, n_heads"), "default")
     return ModelConfig(

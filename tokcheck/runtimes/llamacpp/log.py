@@ -57,7 +57,7 @@ class LoadLog(LlamaCpp):
 def _reason(logged: Logged) -> str:
     if logged.is_whole:
         return _REASON
-    return f"the load log lacks {'a part of ' * logged.has_dump}the metadata dump; {HOW_TO_DUMP}"
+    return f"the load log lacks {'a part of ' if logged.has_dump else ''}the metadata dump; {HOW_TO_DUMP}"
 
 
 def _parts_shown(logged: Logged) -> tuple[Part, ...]:

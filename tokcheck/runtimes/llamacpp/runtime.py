@@ -31,7 +31,7 @@ from tokcheck.runtimes.child.worker import WorkerDiedError
 from tokcheck.runtimes.llamacpp.chat.rendering import SERVER, render_as_server, settings_to_try
 from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY, gguf_config
 from tokcheck.runtimes.llamacpp.encoding.decoder import decode
-from tokcheck.runtimes.llamacpp.encoding.encoder import Encoder
+from tokcheck.runtimes.llamacpp.encoding.encoder import ExactEncoder
 from tokcheck.runtimes.llamacpp.vocab.keys import PREPEND_SCHEME_KEY, SWITCH_KEYS
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
@@ -94,7 +94,7 @@ _LOCATIONS: dict[SettingName, str] = {
 
 
 class BatchEncoder:
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: ExactEncoder) -> None:
         self.encoder = encoder
         self.failures: dict[str, str] = {}
 
@@ -148,7 +148,7 @@ class _Reranking:
         return Joined([*self._start, *query, *self._end, *self._separator, *document, *self._end], None)
 
 
-class LlamaCppNetwork(NetworkFacet):
+class GgufNetwork(NetworkFacet):
     def config(self) -> ModelConfig | None:
         return gguf_config(self.model.artifact)
 
@@ -212,10 +212,10 @@ class LlamaCppChat(ChatFacet):
 
 class LlamaCppTokenizer(TokenizerFacet):
     def encoder(self) -> runtime.Encoder:
-        return BatchEncoder(Encoder(*_tables_of(self.model.artifact)))
+        return BatchEncoder(ExactEncoder(*_tables_of(self.model.artifact)))
 
     def decoder(self) -> Decoder:
-        return BatchEncoder(Encoder(*_tables_of(self.model.artifact)))
+        return BatchEncoder(ExactEncoder(*_tables_of(self.model.artifact)))
 
     def decoding_settings(self) -> Mapping[Location, Any]:
         return {Location(key): self.model.artifact.content.metadata.get(key) for key in _DECODING_KEYS}
@@ -234,7 +234,7 @@ class LlamaCppTokenizer(TokenizerFacet):
 class LlamaCpp(Runtime):
     tokenizer: Callable[[Model], TokenizerFacet] = LlamaCppTokenizer
     chat = LlamaCppChat
-    network = LlamaCppNetwork
+    network = GgufNetwork
     library = "llama.cpp"
     real_library = _REAL_LIBRARY
     traits = Traits(
@@ -294,7 +294,7 @@ class LlamaCpp(Runtime):
         )
 
     def run_for_real(self, model: Model, path: str) -> Model:
-        remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:LlamaCpp", os.fsencode(path))
+        remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:RealLlamaCpp", os.fsencode(path))
         try:
             real_stops = remote.ask("stops")
         except EncodeError:  # the file does not load, and `model.refusals` already says why
@@ -454,5 +454,5 @@ def merge_table(model: Model) -> MergeTable:
 def relabelled(model: Model) -> Callable[[str], BatchEncoder]:
     """Gives the encoder that the file would have under another `pre`. All of them share one set of tables."""
     metadata = {**model.artifact.content.metadata, keys.PRE_KEY: keys.Field(keys.GgufType.STRING, "default")}
-    encoder = Encoder(*_load_sharing_tables(metadata))
+    encoder = ExactEncoder(*_load_sharing_tables(metadata))
     return lambda name: BatchEncoder(encoder.with_pre(name))

@@ -47,7 +47,7 @@ class Message:
             "Role": self.role,
             "Content": self.content,
             "Thinking": self.thinking,
-            "Images": Slice([Pointer('""')] * self.has_picture),
+            "Images": Slice([Pointer('""')] if self.has_picture else []),
             "ToolCalls": Slice(self.calls),
             "ToolName": self.tool_name,
             "ToolCallID": self.call_id,

@@ -10,7 +10,7 @@ from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.limits import MAX_RENDER_BYTES, MIB
 from tokcheck.model.ollama import Modelfile
 from tokcheck.runtimes.chat.conversations import Conversation
-from tokcheck.runtimes.chat.results import Failure, Rendered
+from tokcheck.runtimes.chat.results import Rendered, RenderFailure
 from tokcheck.runtimes.ollama.choice import architecture_of, modelfile_of
 from tokcheck.runtimes.ollama.go.execution import Budget, TooLongError
 from tokcheck.runtimes.ollama.go.syntax import GoSyntaxError, unsupported
@@ -33,17 +33,17 @@ def render_go(artifact: Artifact, source: str, conversations: Sequence[Conversat
     try:
         template = parsed(source)
     except GoSyntaxError as error:
-        return Rendered(fatal=Failure("syntax", str(error)))
+        return Rendered(fatal=RenderFailure("syntax", str(error)))
     texts, failures, unknown, budget = {}, {}, {}, Budget()
     for conversation in conversations:
         try:
             texts[conversation.name] = _prompt(artifact, template, conversation, budget)
         except RefusedError as error:
-            failures[conversation.name] = Failure("declined", str(error))
+            failures[conversation.name] = RenderFailure("declined", str(error))
         except GoRuntimeError as error:
-            failures[conversation.name] = Failure("crashed", str(error))
+            failures[conversation.name] = RenderFailure("crashed", str(error))
         except TooLongError:
-            return Rendered(fatal=Failure("runaway", f"makes more than {MAX_RENDER_BYTES // MIB} MiB of text"))
+            return Rendered(fatal=RenderFailure("runaway", f"makes more than {MAX_RENDER_BYTES // MIB} MiB of text"))
         except RecursionError:
             unknown[conversation.name] = str(unsupported("nests too deeply"))
         except UnsupportedError as error:

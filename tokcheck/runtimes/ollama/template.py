@@ -10,7 +10,7 @@ from typing import Any
 
 from tokcheck.runtimes.ollama.go.execution import Budget, execute
 from tokcheck.runtimes.ollama.go.functions import BUILT_IN, LAZY, Functions
-from tokcheck.runtimes.ollama.go.syntax import Branch, Fields, Node, Pipeline, Term, Variable, parse
+from tokcheck.runtimes.ollama.go.syntax import Branch, CommandChain, Fields, Node, Term, Variable, parse
 from tokcheck.runtimes.ollama.go.values import GoRuntimeError, JsonSlice, Slice, as_json
 from tokcheck.runtimes.ollama.messages import Message, collated, typescript_type
 
@@ -23,7 +23,7 @@ _FUNCTIONS: Functions = {
     "yesterdayDate": lambda *_: (TODAY - timedelta(1)).isoformat(),
     "toTypeScriptType": typescript_type,
 }
-_RESPONSE = Pipeline(((Fields(("Response",)),),))
+_RESPONSE = CommandChain(((Fields(("Response",)),),))
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _terms(nodes: Iterable[Node | Term]) -> Iterator[Fields | Variable]:
     for node in nodes:
         if isinstance(node, Fields | Variable):
             yield node
-        elif isinstance(node, Pipeline):
+        elif isinstance(node, CommandChain):
             yield from _terms(term for command in node.commands for term in command)
         elif isinstance(node, Branch):
             yield from _terms((node.pipeline, *node.body, *(node.otherwise or ())))
@@ -84,14 +84,14 @@ def _names(term: Fields | Variable) -> tuple[str, ...]:
     return (term.name, *term.names) if isinstance(term, Variable) else term.names
 
 
-def _reads(pipeline: Pipeline, name: str) -> bool:
+def _reads(pipeline: CommandChain, name: str) -> bool:
     return any(isinstance(term, Fields) and term.names[:1] == (name,) for term in _terms([pipeline]))
 
 
 def _thinking_tags(nodes: Sequence[Node], is_in_messages: bool) -> Iterator[tuple[int, str]]:
     """The first and the last text of each block that reads `.Thinking`, within a loop over the messages."""
     for node in nodes:
-        if not isinstance(node, Branch | Pipeline):
+        if not isinstance(node, Branch | CommandChain):
             continue
         pipeline = node.pipeline if isinstance(node, Branch) else node
         is_loop = isinstance(node, Branch) and node.keyword == "range"
@@ -125,7 +125,7 @@ class _UpToResponse:
         return tuple(node for node in copies if node is not None)
 
     def _node(self, node: Node) -> Node | None:
-        if isinstance(node, Pipeline):
+        if isinstance(node, CommandChain):
             return self._pipeline(node)
         if not isinstance(node, Branch):
             return node
@@ -136,7 +136,7 @@ class _UpToResponse:
             raise GoRuntimeError(f"line {node.pipeline.line}: Ollama panics on an `else` that follows `.Response`")
         return replace(node, body=body, otherwise=self.nodes(node.otherwise))
 
-    def _pipeline(self, pipeline: Pipeline) -> Pipeline | None:
+    def _pipeline(self, pipeline: CommandChain) -> CommandChain | None:
         commands = []
         for command in pipeline.commands:
             copies = (self._term(term) for term in command if not self._is_cut)
@@ -145,4 +145,4 @@ class _UpToResponse:
 
     def _term(self, term: Term) -> Term | None:
         self._is_cut = isinstance(term, Fields) and "Response" in term.names
-        return self._pipeline(term) if isinstance(term, Pipeline) else term
+        return self._pipeline(term) if isinstance(term, CommandChain) else term

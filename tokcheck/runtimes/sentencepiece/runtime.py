@@ -87,7 +87,7 @@ def proto_of(model: Model) -> Any:
 def encoder_for(proto: Any, vocab: Vocab, whole_ids: Iterable[int], prefix_after_special: bool) -> Encoder:
     flags = {token_id: vocab.matching.get(token_id, Matching()) for token_id in whole_ids if vocab.texts[token_id]}
     whole = {vocab.texts[token_id]: (token_id, flag.lstrip, flag.rstrip) for token_id, flag in flags.items()}
-    factory = "tokcheck.runtimes.child.libraries:SentencePiece"
+    factory = "tokcheck.runtimes.child.libraries:RealSentencePiece"
     content = proto.SerializeToString()
     size = len(content) + sum(map(len, whole))
     after_special = new_proto()

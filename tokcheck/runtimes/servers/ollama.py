@@ -228,7 +228,7 @@ class OllamaServer(Server):
             raise UnsupportedError(self.unconfirmed)
         ids = prompt_ids(stored, text)
         is_added = len(ids) > len(stored.encode(text) or ()) and stored.adds("bos")
-        return Prompt(stored.text_of(stored.id_of("bos")) * is_added + text, ids)
+        return Prompt((stored.text_of(stored.id_of("bos")) if is_added else "") + text, ids)
 
     def _detokenize(self, ids: Sequence[int], skip_special: bool) -> str | Failed:
         """Ollama has no route for it, so this is what llama.cpp streams for the shown tokens."""

@@ -14,7 +14,7 @@ from tokcheck.model.run import Run
 from tokcheck.model.setting import ENDS, Location, Setting
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, FOLLOW_UP, QUESTION, Conversation
-from tokcheck.runtimes.chat.results import Failure, FailureKind, Rendered
+from tokcheck.runtimes.chat.results import FailureKind, Rendered, RenderFailure
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import ChatFacet, Decoder, Encoder, Model, Runtime, TokenizerFacet
@@ -72,7 +72,7 @@ class _ServedChat(ChatFacet):
                 unknown[conversation.name] = str(error)
                 continue
             if isinstance(prompt, Failed):
-                failures[conversation.name] = Failure(_kind_of_refusal(conversation), prompt.message)
+                failures[conversation.name] = RenderFailure(_kind_of_refusal(conversation), prompt.message)
             else:
                 texts[conversation.name] = prompt.text
         return Rendered(texts, failures, unknown=unknown)

@@ -87,4 +87,6 @@ def encoder_for(artifact: Artifact, vocab: Vocab) -> Encoder:
     ranks = {vocab.surface(token_id): token_id for token_id in vocab.ids_of(Kind.NORMAL)}
     specials = {vocab.texts[token_id]: token_id for token_id in vocab.ids_of(*WHOLE_KINDS)}
     size = 32 * len(vocab.texts)
-    return BoundedEncoder("tiktoken", "tokcheck.runtimes.child.libraries:Tiktoken", pattern, ranks, specials, size=size)
+    return BoundedEncoder(
+        "tiktoken", "tokcheck.runtimes.child.libraries:RealTiktoken", pattern, ranks, specials, size=size
+    )

@@ -33,7 +33,7 @@ _LOCATIONS: dict[SettingName, str] = {
 }
 
 _FILE_NAME = "tokenizer.json"
-_FACTORY = "tokcheck.runtimes.child.libraries:Tokenizers"
+_FACTORY = "tokcheck.runtimes.child.libraries:RealTokenizers"
 # A bigger file must pass our reader's limits before the library is given it.
 _LARGEST_PRELOADED_JSON = 64 * MIB
 

@@ -190,8 +190,9 @@ def _converted(document: Json, prefix: bool, legacy: bool) -> dict[str, Any]:
     if model_type(document) == "Unigram":
         return {"pre_tokenizer": metaspace, "decoder": metaspace}
     decoders: list[Json] = [_replacing("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * prefix
-    normalizers = [{"type": "Prepend", "prepend": "▁"}] * prefix
+    if prefix:
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    normalizers = [{"type": "Prepend", "prepend": "▁"}] if prefix else []
     return {
         "normalizer": {"type": "Sequence", "normalizers": [*normalizers, _replacing(" ", "▁")]} if legacy else None,
         "pre_tokenizer": None if legacy else {**metaspace, "split": False},

@@ -194,7 +194,7 @@ class _RealTransformers(Transformers):
     def __init__(self, main: Model, path: str) -> None:
         super().__init__(main)
         self.traits = replace(self.traits, is_opaque=True)
-        remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:Transformers", path)
+        remote = RemoteEncoder(_REAL_LIBRARY, "tokcheck.runtimes.child.libraries:RealTransformers", path)
         self.tokenizer = partial(_RealTokenizer, remote)
 
     @property

@@ -25,7 +25,7 @@ from huggingface_hub import constants
 from tokcheck.model.blob import FetchError
 from tokcheck.model.display import count, escape, shorten
 from tokcheck.model.errors import FileError, ReadError
-from tokcheck.sources.hub.names import MAIN, Remote
+from tokcheck.sources.hub.names import MAIN, HubName
 from tokcheck.version import __version__
 
 T = TypeVar("T")
@@ -58,14 +58,14 @@ _CAUSE_BY_CLASS_NAME = {
 }
 
 
-class RefusedError(FetchError):
+class HubRefusedError(FetchError):
     """The server answered with an error status."""
 
     status: int
     error_code: str  # the Hub's own, which other servers do not send
 
 
-class NoRepositoryError(RefusedError):
+class NoRepositoryError(HubRefusedError):
     """The repository does not exist, or is private. The Hub does not say which."""
 
 
@@ -73,7 +73,7 @@ def is_offline() -> bool:
     return bool(constants.HF_HUB_OFFLINE)
 
 
-def list_repository(remote: Remote) -> tuple[str, list[str]] | None:
+def list_repository(remote: HubName) -> tuple[str, list[str]] | None:
     """The commit that the revision stands for, and its files. None if the server is a mirror that lists no files."""
 
     def ask() -> tuple[str, list[str]] | None:
@@ -86,13 +86,13 @@ def list_repository(remote: Remote) -> tuple[str, list[str]] | None:
 
     try:
         return retrying(str(remote), ask)
-    except RefusedError as error:
+    except HubRefusedError as error:
         if error.status in _NO_LISTING_STATUSES and not error.error_code:
             return None
         raise
 
 
-def locate(remote: Remote, revision: str) -> hub.HfFileMetadata:
+def locate(remote: HubName, revision: str) -> hub.HfFileMetadata:
     """A file's commit, size and address. A CDN can bind the address to a `Range`, so the request has none."""
     url = hub.hf_hub_url(remote.repo, remote.path, revision=revision)
 
@@ -105,11 +105,11 @@ def locate(remote: Remote, revision: str) -> hub.HfFileMetadata:
     return replace(found, location=urljoin(url, found.location))
 
 
-def commit_with(remote: Remote, revision: str) -> str | None:
+def commit_with(remote: HubName, revision: str) -> str | None:
     """The commit that `revision` stands for, if it has the file."""
     try:
         commit = locate(remote, revision).commit_hash or revision
-    except RefusedError as error:
+    except HubRefusedError as error:
         if error.status == 404 and error.error_code in ("", "EntryNotFound"):
             return None
         raise
@@ -144,7 +144,7 @@ def may_be_resumed(size: int) -> bool:
     return size > constants.DOWNLOAD_CHUNK_SIZE
 
 
-def download(remote: Remote, commit: str) -> str:
+def download(remote: HubName, commit: str) -> str:
     """Puts the file into the cache, and returns its path there."""
 
     def fetch() -> str:
@@ -154,12 +154,12 @@ def download(remote: Remote, commit: str) -> str:
     return retrying(str(remote), fetch, _PAUSES[:1])  # the library has retried most failures already
 
 
-def cached_path(remote: Remote, commit: str) -> str | None:
+def cached_path(remote: HubName, commit: str) -> str | None:
     path = hub.try_to_load_from_cache(remote.repo, remote.path, revision=commit)
     return path if isinstance(path, str) else None
 
 
-def list_cached(remote: Remote) -> tuple[str, list[str]]:
+def list_cached(remote: HubName) -> tuple[str, list[str]]:
     """The commit that the revision last stood for, and those of its files that the cache holds."""
     try:
         # With every file ignored, the library accepts a snapshot that lacks some.
@@ -170,7 +170,7 @@ def list_cached(remote: Remote) -> tuple[str, list[str]]:
     return folder.name, [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
 
-def remember_revision(remote: Remote, commit: str, cached: str) -> None:
+def remember_revision(remote: HubName, commit: str, cached: str) -> None:
     """Records the branch's commit for offline mode. The library does not, when a file is asked for by commit."""
     repository = Path(cached).parents[remote.path.count("/") + 2]  # REPOSITORY/snapshots/COMMIT/PATH
     reference = repository / "refs" / remote.revision
@@ -243,7 +243,7 @@ def _explain(name: str, error: BaseException) -> tuple[FetchError, int | None]:
 def _explain_refusal(
     name: str, status: int, headers: Mapping[str, str], has_token: bool
 ) -> tuple[FetchError, int | None]:
-    code, error_type = headers.get("x-error-code", ""), RefusedError
+    code, error_type = headers.get("x-error-code", ""), HubRefusedError
     wait = 0 if status in _TEMPORARY_STATUSES else None
     # To a user whom it knows, the Hub answers 404 for a missing repository and 403 for a gated one.
     if status == 401 and has_token:

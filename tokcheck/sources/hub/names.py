@@ -31,7 +31,7 @@ _MODEL_FILE = re.compile(
 
 
 @dataclass(frozen=True)
-class Remote:
+class HubName:
     repo: str
     revision: str = MAIN
     path: str = ""
@@ -42,11 +42,11 @@ class Remote:
         revision = "" if self.revision == MAIN else "@" + quote(self.revision, safe="")
         return SCHEME + self.repo + revision + (self.path and f"/{self.path}") + (self.quant and f":{self.quant}")
 
-    def at(self, path: str) -> Remote:
-        return Remote(self.repo, self.revision, path)
+    def at(self, path: str) -> HubName:
+        return HubName(self.repo, self.revision, path)
 
 
-def parse_remote(name: str) -> Remote | None:
+def parse_remote(name: str) -> HubName | None:
     """None for a local name."""
     if name.startswith(SCHEME):
         return _parse(name, name.removeprefix(SCHEME), _URI)
@@ -87,7 +87,7 @@ def _within_site(name: str) -> str | None:
     return name.removeprefix(mirror) if "://" in mirror and name.startswith(mirror) else None
 
 
-def _parse_address(name: str, address: str) -> Remote:
+def _parse_address(name: str, address: str) -> HubName:
     address, _, query = address.partition("#")[0].partition("?")
     remote = _parse(name, address, _PAGE, _URI)
     # The site's viewer of a GGUF's metadata keeps the file in the query.
@@ -97,7 +97,7 @@ def _parse_address(name: str, address: str) -> Remote:
     return replace(remote, path=path)
 
 
-def _parse(name: str, text: str, *patterns: re.Pattern[str]) -> Remote:
+def _parse(name: str, text: str, *patterns: re.Pattern[str]) -> HubName:
     if text.startswith(_OTHER_KINDS):
         raise ReadError(name, "only model repositories can be read")
     match = next(filter(None, (pattern.fullmatch(text.rstrip("/")) for pattern in patterns)), None)
@@ -106,9 +106,9 @@ def _parse(name: str, text: str, *patterns: re.Pattern[str]) -> Remote:
     return remote
 
 
-def _remote(match: re.Match[str]) -> Remote | None:
+def _remote(match: re.Match[str]) -> HubName | None:
     parts = match.groupdict("")
     repo, revision, path = parts["repo"], unquote(parts.get("revision") or MAIN), parts.get("path", "")
     if "--" in repo or ".." in repo or not stays_inside(revision) or (path and not stays_inside(path)):
         return None
-    return Remote(repo, revision, path, parts.get("quant", ""))
+    return HubName(repo, revision, path, parts.get("quant", ""))

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokcheck.model.blob import Blob, FetchError
 from tokcheck.sources.hub import client
-from tokcheck.sources.hub.names import Remote
+from tokcheck.sources.hub.names import HubName
 
 _BLOCK_BYTES = 32 << 10
 _KEPT_BLOCKS = 128
@@ -24,7 +24,7 @@ class RangeIgnoredError(FetchError):
 class RangeReader(Blob):
     """Fetches the file's first bytes at once, which tells its size and whether the server honours `Range`."""
 
-    def __init__(self, remote: Remote, commit: str, address: str, first_bytes: int = _BLOCK_BYTES) -> None:
+    def __init__(self, remote: HubName, commit: str, address: str, first_bytes: int = _BLOCK_BYTES) -> None:
         self.name, self._remote, self._commit, self._address = str(remote), remote, commit, address
         self._etags: dict[str, str] = {}  # by address, because two stores may tag the same bytes differently
         self.size = -1
@@ -51,7 +51,7 @@ class RangeReader(Blob):
         request = partial(self._request, start, end)
         try:
             return client.retrying(self.name, request)
-        except client.RefusedError as error:
+        except client.HubRefusedError as error:
             if error.status not in _EXPIRED_STATUSES:
                 raise
         # A signed address expires, so it is renewed once.

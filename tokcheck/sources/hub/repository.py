@@ -16,7 +16,7 @@ from tokcheck.model.memo import memoized
 from tokcheck.model.run import Run
 from tokcheck.sources.gguf_names import first_model, may_be_a_model
 from tokcheck.sources.hub import client
-from tokcheck.sources.hub.names import Remote, stays_inside
+from tokcheck.sources.hub.names import HubName, stays_inside
 from tokcheck.sources.hub.ranges import RangeIgnoredError, RangeReader
 from tokcheck.sources.local import FileBlob
 
@@ -45,7 +45,7 @@ class Listing:
     is_whole: bool = True  # false if the server lists no files, so that only the usual names were tried
 
 
-def open_remote(remote: Remote, run: Run, is_accessory: Callable[[Blob], bool]) -> Blob | Folder:
+def open_remote(remote: HubName, run: Run, is_accessory: Callable[[Blob], bool]) -> Blob | Folder:
     found = _listing(remote, run)
     if remote.path in found.files and not remote.quant:
         return HubBlob(remote.at(remote.path), found)
@@ -71,7 +71,7 @@ def _pinned_listings(run: Run) -> dict[tuple[str, str], Listing]:
     return {}
 
 
-def _listing(remote: Remote, run: Run) -> Listing:
+def _listing(remote: HubName, run: Run) -> Listing:
     listings, key = _pinned_listings(run), (remote.repo, remote.revision)
     known = listings.get(key)
     try:
@@ -88,7 +88,7 @@ def _listing(remote: Remote, run: Run) -> Listing:
         raise FetchError(remote.bare, cause) from error
 
 
-def _list_files(remote: Remote) -> Listing:
+def _list_files(remote: HubName) -> Listing:
     if client.is_offline():
         commit, files = client.list_cached(remote)
         # An index whose shards were never downloaded would look like a damaged release.
@@ -100,7 +100,7 @@ def _list_files(remote: Remote) -> Listing:
     return _try_usual_names(remote)
 
 
-def _try_usual_names(remote: Remote) -> Listing:
+def _try_usual_names(remote: HubName) -> Listing:
     if remote.path and (commit := client.commit_with(remote.at(remote.path), remote.revision)):
         return Listing(commit, frozenset([remote.path]), is_whole=False)
     revision, files = remote.revision, set()
@@ -114,7 +114,7 @@ def _try_usual_names(remote: Remote) -> Listing:
     return Listing(revision, frozenset(files), is_whole=False)
 
 
-def _folder(remote: Remote, paths: dict[str, str], found: Listing) -> Folder:
+def _folder(remote: HubName, paths: dict[str, str], found: Listing) -> Folder:
     folder = Folder(str(remote), {name: partial(HubBlob, remote.at(path), found) for name, path in paths.items()})
     # Open these now, so that a server's refusal stops the run and is not mistaken for a fault of the model.
     weights = [name for name in paths if name.startswith("model") and name.endswith(".safetensors")]
@@ -123,7 +123,7 @@ def _folder(remote: Remote, paths: dict[str, str], found: Listing) -> Folder:
     return folder
 
 
-def _quant(remote: Remote, names: list[str], found: Listing, is_accessory: Callable[[str], bool]) -> str:
+def _quant(remote: HubName, names: list[str], found: Listing, is_accessory: Callable[[str], bool]) -> str:
     """Chooses as llama.cpp does: the quant is a whole word of the name, in any case. A split gives its first shard."""
     models = list(filter(may_be_a_model, names))
     is_default = remote.quant == _DEFAULT_TAG
@@ -141,7 +141,7 @@ def _quant(remote: Remote, names: list[str], found: Listing, is_accessory: Calla
     raise ReadError(str(remote), f"no such quant in {place}; its GGUF models: {listing(map(escape, models), 30)}")
 
 
-def _shards(index: Blob, remote: Remote, found: Listing) -> dict[str, str]:
+def _shards(index: Blob, remote: HubName, found: Listing) -> dict[str, str]:
     """On a server that lists no files, the shards are found through the names in the index."""
     text = index.read(0, index.size).decode(errors="replace")
     names = sorted(filter(stays_inside, set(re.findall(r'"([^"/]+\.safetensors)"', text))))
@@ -152,7 +152,7 @@ def _shards(index: Blob, remote: Remote, found: Listing) -> dict[str, str]:
 class HubBlob(Blob):
     """One file of one commit. It has no `local_path` even when cached, because a cached file must never be edited."""
 
-    def __init__(self, remote: Remote, listing: Listing) -> None:
+    def __init__(self, remote: HubName, listing: Listing) -> None:
         self.name, self._remote, self._listing = str(remote), remote, listing
         self._content = self._open()
         self.size = self._content.size

@@ -267,5 +267,5 @@ def template_space_stripped(model: Model) -> Iterator[Fault]:
 
 
 def _strips(token: str, flags: Matching, text: str) -> bool:
-    sides = [rf"\s{re.escape(token)}"] * flags.lstrip + [rf"{re.escape(token)}\s"] * flags.rstrip
+    sides = ([rf"\s{re.escape(token)}"] if flags.lstrip else []) + ([rf"{re.escape(token)}\s"] if flags.rstrip else [])
     return re.search("|".join(sides), text) is not None

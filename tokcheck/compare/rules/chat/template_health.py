@@ -14,7 +14,7 @@ from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM, Conversation
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, render_each
-from tokcheck.runtimes.chat.results import Failure, Rendered
+from tokcheck.runtimes.chat.results import Rendered, RenderFailure
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
 _GO_SYNTAX = re.compile(r"\{\{-?\s*(?:(?:if|range|with)\s|end\s*-?\}\}|\.[A-Z]|\$\w)")
@@ -53,7 +53,7 @@ def _fault(
     )
 
 
-def _unknown_name(failure: Failure) -> str:
+def _unknown_name(failure: RenderFailure) -> str:
     if found := _UNKNOWN_IN_PYTHON.search(failure.message):
         return f"the Jinja {found[1]} {quote(found[2])}"
     return unknown_to_llama_cpp(failure.construct) if failure.construct else ""
@@ -194,7 +194,7 @@ def template_fails(model: Model) -> Iterator[Fault]:
             yield replace(fault, unknown_name=_unknown_name(failure), follows=follows)
 
 
-def _stops_the_server(model: Model, name: str, failure: Failure) -> Fault:
+def _stops_the_server(model: Model, name: str, failure: RenderFailure) -> Fault:
     note = escape(failure.message)
     if name != model.main_jinja_template:
         return _fault(model, name, "cannot be read by llama-server, which will ignore it", "warning", _REPLACE, note)
@@ -207,14 +207,14 @@ def _stops_the_server(model: Model, name: str, failure: Failure) -> Fault:
     )
 
 
-def _asks_for_own_fields(model: Model, failure: Failure) -> bool:
+def _asks_for_own_fields(model: Model, failure: RenderFailure) -> bool:
     """Whether its message names a field that it reads and no ordinary chat has, as a translator's language codes."""
     read = {name for text in model.template_texts.values() for name in _FIELD.findall(text)}
     return any(name in read and name not in _ORDINARY_FIELDS for name in _FIELD_NAME.findall(failure.message))
 
 
 def _severity_of_failure(
-    model: Model, rendered: Rendered, conversation: Conversation, failure: Failure
+    model: Model, rendered: Rendered, conversation: Conversation, failure: RenderFailure
 ) -> Severity | None:
     if conversation.is_variant or (failure.kind == "declined" and conversation.name != "question"):
         return None

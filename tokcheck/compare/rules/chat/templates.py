@@ -32,7 +32,7 @@ from tokcheck.runtimes.runtime import Model
 _CONTEXT = 16
 
 
-class Difference(NamedTuple):
+class PromptDifference(NamedTuple):
     conversation: Conversation
     notes: list[str]
     # The reference's template fails here, so nothing is known to be right.
@@ -174,7 +174,12 @@ def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendere
 
 
 def _mismatch(
-    comparison: Comparison, name: str, message: str, severity: Severity, found: list[Difference], copy: bool = True
+    comparison: Comparison,
+    name: str,
+    message: str,
+    severity: Severity,
+    found: list[PromptDifference],
+    copy: bool = True,
 ) -> Fault:
     others = [item.conversation.title for item in found[1:]]
     return Fault(
@@ -189,7 +194,7 @@ def _mismatch(
     )
 
 
-def differences(reference: Model, candidate: Model, expected: Rendered, found: Rendered) -> Iterator[Difference]:
+def differences(reference: Model, candidate: Model, expected: Rendered, found: Rendered) -> Iterator[PromptDifference]:
     for name, conversation in CONVERSATIONS.items():
         wanted, got = expected.texts.get(name), found.texts.get(name)
         if name in expected.unknown or name in found.unknown:
@@ -197,13 +202,13 @@ def differences(reference: Model, candidate: Model, expected: Rendered, found: R
         if wanted == got or (name == "picture" and not takes_pictures(reference)):
             continue
         if wanted is None:
-            yield Difference(conversation, ["only the reference's template fails on it"], is_extension=True)
+            yield PromptDifference(conversation, ["only the reference's template fails on it"], is_extension=True)
         elif flaw := garbling(conversation, wanted):
             if got is not None and not garbling(conversation, got):
-                yield Difference(conversation, [f"only the reference's template {flaw}"], is_extension=True)
+                yield PromptDifference(conversation, [f"only the reference's template {flaw}"], is_extension=True)
         elif got is None:
             failure = found.fatal or found.failures[name]
-            yield Difference(conversation, [f"it fails here: {escape(failure.message)}"], harm="fails")
+            yield PromptDifference(conversation, [f"it fails here: {escape(failure.message)}"], harm="fails")
         elif not same_ids(reference, wanted, got):
             bos = reference.text_of(reference.id_of("bos"))
             adds = adds_bos_in_chat(candidate)
@@ -211,7 +216,7 @@ def differences(reference: Model, candidate: Model, expected: Rendered, found: R
                 adds_bos_in_chat(reference) and got == bos + wanted and not wanted.startswith(bos)
             )
             harm = garbling(conversation, got) or loss(got, wanted)
-            yield Difference(conversation, excerpts(wanted, got), is_only_bos=is_only_bos, harm=harm)
+            yield PromptDifference(conversation, excerpts(wanted, got), is_only_bos=is_only_bos, harm=harm)
 
 
 def same_ids(reference: Model, wanted: str, got: str) -> bool:

@@ -27,6 +27,9 @@ from tokcheck.runtimes.runtime import Model
 
 _ASSISTANT = re.compile(r"(?i)assistant|model|bot")
 _IDLE_STOP = f"`PARAMETER stop` ends the turn only in {BEFORE}; later versions never match a control token's text"
+_NO_LIST_OF_STOPS = (
+    "no config.json or generation_config.json here lists the stops; the full model's may include this token"
+)
 _FOR_ADAPTER = (
     "PEFT takes the stops from the base: pass `eos_token_id={}` to `generate`. To record that, save it in a "
     "generation_config.json beside the adapter, and load it from there"
@@ -112,17 +115,17 @@ def _not_a_stop_fault(model: Model, ender: int) -> Fault:
     # Converters read only the tokenizer's EOS, so set that too, unless it would change what a template writes.
     if states_eos_apart and not any("eos_token" in text for text in model.template_texts.values()):
         edits.append(Edit("eos", ender, safe=False))
+    notes = [f"stops: {listing(map(model.describe, stops))}"]
+    if is_partial:
+        notes.append(_NO_LIST_OF_STOPS)
+    if modelfile and model.text_of(ender) in modelfile.stops:
+        notes.append(_IDLE_STOP)
     return Fault(
         f"replies will not stop: the assistant's turn ends with {model.describe(ender)}, which is not a stop token",
         next((stop.location for stop in stops.values() if stop.origin != "name"), model.locate("stops")),
         "warning" if is_partial else "error",
         help=_FOR_ADAPTER.format([ender, *stops]) if inherits_stops(model) else _IF_BASE,
-        notes=[
-            f"stops: {listing(map(model.describe, stops))}",
-            *["no config.json or generation_config.json here lists the stops; the full model's may include this token"]
-            * is_partial,
-            *[_IDLE_STOP] * bool(modelfile and model.text_of(ender) in modelfile.stops),
-        ],
+        notes=notes,
         evidence={"turn_end": ender, "stops": list(stops)},
         subjects=[ender],
         edits=edits,

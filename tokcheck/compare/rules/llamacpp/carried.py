@@ -12,7 +12,7 @@ from tokcheck.compare.needs import Sides, Unmet
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models
 from tokcheck.compare.rules.architecture.settings import are_equal, config_of, modelled_keys
-from tokcheck.knowledge.networks import Conversion, Network, conversion, network
+from tokcheck.knowledge.networks import Conversion, LoadedArchitecture, conversion, network
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
@@ -152,7 +152,7 @@ def _conversion(pair: _Pair) -> Conversion | None:
     return next((it for it in found if it and it.architecture == pair.architecture), None)
 
 
-def _uncarried(pair: _Pair, converted: Conversion, known: Network, modelled: set[str]) -> Iterator[Fault]:
+def _uncarried(pair: _Pair, converted: Conversion, known: LoadedArchitecture, modelled: set[str]) -> Iterator[Fault]:
     header, section = pair.gguf.artifact.content, text_section(pair.folder.artifact)
     stated, values = stated_keys(header), effective_keys(header)
     config = {**effective_config(section.values), **section.values}
@@ -209,7 +209,7 @@ def _fault(pair: _Pair, source: Setting[Any], held: Setting[Any], severity: Seve
 def _described(setting: Setting[Any]) -> str:
     value = float(f"{setting.value:.7g}") if isinstance(setting.value, float) else setting.value
     is_assumed = setting.origin == "default" and value is not ABSENT
-    return f"{quote(setting.location.key)} is {'absent, which means ' * is_assumed}{shown(value)}"
+    return f"{quote(setting.location.key)} is {'absent, which means ' if is_assumed else ''}{shown(value)}"
 
 
 def _edits(pair: _Pair, source: Setting[Any], held: Setting[Any]) -> list[Edit]:

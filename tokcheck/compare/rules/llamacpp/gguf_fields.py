@@ -13,7 +13,7 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models, read_fault, unread_fault
 from tokcheck.compare.rules.architecture.settings import are_equal, modelled_keys
 from tokcheck.compare.rules.weights.inventory import has_layers
-from tokcheck.knowledge.networks import Network, network
+from tokcheck.knowledge.networks import LoadedArchitecture, network
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.gguf import Header
 from tokcheck.model.setting import Location
@@ -26,7 +26,7 @@ _NOT_THE_NETWORK = re.compile(r"(tokenizer|quantize|split|tokcheck)\..*|general\
 _READ_FOR_ANY = ("general.", "prism.", "adapter.")
 
 
-def network_of(model: Model) -> Network:
+def network_of(model: Model) -> LoadedArchitecture:
     """Raises `UncheckedError` if llama.cpp does not know the GGUF's architecture."""
     name = model.artifact.content.value(ARCHITECTURE_KEY)
     if known := network(name):

@@ -10,7 +10,7 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.labels import SUBJECT
 from tokcheck.compare.rules.llamacpp.gguf_fields import network_of
 from tokcheck.compare.rules.weights.inventory import WrongSize, has_layers, missing_fault, sample, size_fault
-from tokcheck.knowledge.networks import Network
+from tokcheck.knowledge.networks import LoadedArchitecture
 from tokcheck.model.display import count, quote
 from tokcheck.model.setting import Location
 from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY
@@ -50,11 +50,11 @@ def gguf_tensor_missing(model: Model) -> Iterator[Fault]:
     names = [place % layer if "%d" in place else place for place, layer in _required(model, known, layers)]
     if absent := [name for name in dict.fromkeys(f"{it}.weight" for it in names) if name not in model.tensors]:
         held = set(map(layer_of, model.tensors))
-        subjects = [SUBJECT, *["layers"] * (not held.issuperset(layers))]
+        subjects = [SUBJECT, *(["layers"] if not held.issuperset(layers) else [])]
         yield missing_fault("llama.cpp will not run the model", absent, subjects)
 
 
-def _required(model: Model, known: Network, layers: range) -> Iterator[tuple[str, int]]:
+def _required(model: Model, known: LoadedArchitecture, layers: range) -> Iterator[tuple[str, int]]:
     for place in known.required_tensors:
         for layer in layers if "%d" in place else (0,):
             if not (place in _SEPARATE and f"blk.{layer}.attn_qkv.weight" in model.tensors):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, Subject, rule
-from tokcheck.knowledge.llamacpp_messages import ERRORS, HOW_TO_DUMP, WARNINGS, Message, meaning_of
+from tokcheck.knowledge.llamacpp_messages import ERRORS, HOW_TO_DUMP, WARNINGS, LogMessage, meaning_of
 from tokcheck.model.artifact import Logged
 from tokcheck.model.display import quote
 from tokcheck.model.gguf import ROLE_KEYS
@@ -17,7 +17,7 @@ from tokcheck.model.parts import Gap
 from tokcheck.runtimes.runtime import Model
 
 _LOG = needs.each_side(lambda model: model.artifact.logged, "is not a load log", Gap.OTHER_KIND)
-_UNKNOWN = Message("", "", "update llama.cpp; if that does not help, `tokcheck check FILE` may find the cause")
+_UNKNOWN = LogMessage("", "", "update llama.cpp; if that does not help, `tokcheck check FILE` may find the cause")
 
 
 @rule(Stage.WEIGHTS, reads=[], effect="loads", needs=[_LOG])
@@ -54,10 +54,11 @@ def _logged(model: Model) -> Logged:
     return model.artifact.logged
 
 
-def _fault(effect: str, line: str, message: Message, logged: Logged) -> Fault:
+def _fault(effect: str, line: str, message: LogMessage, logged: Logged) -> Fault:
     subjects: list[Subject] = [*message.subjects, message.meaning or line]
     subjects += [role for role, key in ROLE_KEYS.items() if key == message.location]
-    subjects += [Named("type of", message.location)] * ("wrong type" in line)
+    if "wrong type" in line:
+        subjects.append(Named("type of", message.location))
     return Fault(
         f"{effect}: {quote(line, 200)}",
         message.location,

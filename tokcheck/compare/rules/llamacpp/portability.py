@@ -78,7 +78,7 @@ def _fault(model: Model, name: str, obstacles: list[_Obstacle]) -> Fault:
     others = {it.construct.feature: it.construct for it in obstacles if it.construct.feature != construct.feature}
     lines = model.template_texts[name].split("\n")
     return Fault(
-        f"{'after conversion, ' * is_folder}{effect}: line {construct.line} of {title(name)} uses "
+        f"{'after conversion, ' if is_folder else ''}{effect}: line {construct.line} of {title(name)} uses "
         f"{escape(construct.description)}, which llama.cpp cannot run",
         location_of(model, name),
         "error" if is_reached and not is_folder else "warning",

@@ -111,10 +111,11 @@ def _fault(
         notes = [f"it fails here: {escape(failure.message)}"]
     else:
         notes = excerpts(expected.texts[first.name], served.texts[first.name])
-    notes += [f"also for {listing((it.title for it in differing[1:]), 2)}"] * (len(differing) > 1)
+    if len(differing) > 1:
+        notes.append(f"also for {listing((it.title for it in differing[1:]), 2)}")
     if settings and (left := [it.title for it in differing if it.name not in restored]):
         notes.append(f"even with these settings, the prompt differs for {listing(left, 2)}")
-    advice = "edit the template so that it writes the reference's text explicitly" * is_ordinary
+    advice = "edit the template so that it writes the reference's text explicitly" if is_ordinary else ""
     return Fault(
         f"{chat.renderer_name} gives the model a different prompt from the reference's for {first.title}, "
         f"because of {cause}",

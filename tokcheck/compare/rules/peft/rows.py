@@ -22,7 +22,7 @@ _SAVED_MODULES = Location("modules_to_save", ADAPTER_CONFIG)
 
 
 def _train_them(pair: Loaded, ids: list[int]) -> str:
-    in_full = 'modules_to_save=["embed_tokens", "lm_head"]' + ", ensure_weight_tying=True" * pair.is_tied
+    in_full = 'modules_to_save=["embed_tokens", "lm_head"]' + (", ensure_weight_tying=True" if pair.is_tied else "")
     if not pair.speaker.purpose.may_generate:
         return "train with the embedding in `modules_to_save`"
     shown = str(ids) if len(ids) <= 8 else "new_ids"

@@ -33,7 +33,7 @@ _WORDS = ("Hello", "a", "This")
 _MARKERS_TRIED_ALONE = 12
 
 
-class Cause(Enum):
+class IdCause(Enum):
     MARKER = auto()  # a special or added token is not recognised
     PREFIX = auto()  # a space is put before every text, on one side only
     CUTS = auto()  # the same characters are cut in other places
@@ -54,30 +54,30 @@ class Causes:
         # One library is exact against itself. Between two, each has habits with spaces, markers and normalizing.
         self._has_habits = not comparison.same_library
 
-    def of(self, text: str) -> Cause:
+    def of(self, text: str) -> IdCause:
         """The text must be one that gets other ids."""
         expected, found = self._reference.encode(text), self._candidate.encode(text)
         if expected is None:
-            return Cause.LIMIT
+            return IdCause.LIMIT
         if found is None or self.is_foreign:
-            return Cause.OTHER
+            return IdCause.OTHER
         if any(token_id not in found for token_id in self.unmatched.intersection(expected)):
-            return Cause.LIMIT if self._builds_chats_from_ids else Cause.MARKER
+            return IdCause.LIMIT if self._builds_chats_from_ids else IdCause.MARKER
         is_rewritten = self._comparison.surfaces_differ(text)
         if is_rewritten and self.adds_prefix is not None:
             # llama.cpp has no space prefix for byte-level vocabularies.
             is_limit = self._has_habits and self._reference.vocab.spelling is Spelling.BYTE_LEVEL
-            return Cause.LIMIT if is_limit else Cause.PREFIX
+            return IdCause.LIMIT if is_limit else IdCause.PREFIX
         if self._by_class and self._by_class.encode(text) == found:
-            return Cause.LIMIT
+            return IdCause.LIMIT
         markers = [[i for i in ids if i in self._whole] for ids in (expected, found)]
         if self._has_habits and markers[0] != markers[1]:
-            return Cause.LIMIT
+            return IdCause.LIMIT
         if is_rewritten:
             is_ordinary = _ORDINARY.fullmatch(text) and not markers[0] and self._reference.id_of("unk") not in expected
             is_habit = self._has_habits and not is_ordinary
-            return Cause.LIMIT if is_habit else Cause.OTHER
-        return Cause.LIMIT if self._has_habits and self._cannot_cut_alike(text, expected, found) else Cause.CUTS
+            return IdCause.LIMIT if is_habit else IdCause.OTHER
+        return IdCause.LIMIT if self._has_habits and self._cannot_cut_alike(text, expected, found) else IdCause.CUTS
 
     @cached_property
     def is_foreign(self) -> bool:

@@ -13,7 +13,7 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.decoding.samples import shown
 from tokcheck.compare.rules.llamacpp.pre_fit import as_gguf, best_fit, splitting_probes, whole_word_probes
 from tokcheck.compare.rules.pipeline.spaces import who_puts
-from tokcheck.compare.rules.servers.causes import TOKENIZER, Cause, causes_in, server_on_one_side
+from tokcheck.compare.rules.servers.causes import TOKENIZER, IdCause, causes_in, server_on_one_side
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.gguf import FLAG_KEYS, PRE_KEY
 from tokcheck.model.spelling import Spelling
@@ -27,11 +27,11 @@ _TEXTS_TO_NAME_A_SPLIT = 64
 _FEW = 4
 
 
-def _differing(comparison: Comparison, *wanted: Cause) -> list[str]:
+def _differing(comparison: Comparison, *wanted: IdCause) -> list[str]:
     return [text for text in comparison.differing() if causes_in(comparison).of(text) in wanted]
 
 
-def _fault(comparison: Comparison, message: str, texts: list[str], *causes: Cause, advice: str = "") -> Fault:
+def _fault(comparison: Comparison, message: str, texts: list[str], *causes: IdCause, advice: str = "") -> Fault:
     server = server_of(comparison.candidate)
     return Fault(
         message,
@@ -99,9 +99,9 @@ def server_marker_split(comparison: Comparison) -> Iterator[Fault]:
     Fix: none automatic. Repair the served files, or give the server the source's tokenizer.
     """
     _add_splitting_probes(comparison)
-    if texts := _differing(comparison, Cause.MARKER):
+    if texts := _differing(comparison, IdCause.MARKER):
         markers = listing(map(comparison.reference.describe, sorted(causes_in(comparison).unmatched)))
-        fault = _fault(comparison, f"prompts will hold {markers} in pieces, not as one token", texts, Cause.MARKER)
+        fault = _fault(comparison, f"prompts will hold {markers} in pieces, not as one token", texts, IdCause.MARKER)
         yield replace(fault, subjects=[TOKENIZER, "served markers"])
 
 
@@ -121,11 +121,11 @@ def server_space_prefix(comparison: Comparison) -> Iterator[Fault]:
     Example: llama-server with `--override-kv tokenizer.ggml.add_space_prefix=bool:false` on Llama 2.
     Fix: none automatic. The help names the flag.
     """
-    if texts := _differing(comparison, Cause.PREFIX):
+    if texts := _differing(comparison, IdCause.PREFIX):
         adds = causes_in(comparison).adds_prefix
         message = f"the first word gets another id: {who_puts('a space before the text', bool(adds))}"
         advice = _override(comparison, FLAG_KEYS["add_space_prefix"], not adds)
-        yield _fault(comparison, message, texts, Cause.PREFIX, advice=advice)
+        yield _fault(comparison, message, texts, IdCause.PREFIX, advice=advice)
 
 
 @rule(Stage.PIPELINE, reads=["ids"], effect="encodes", needs=_NEEDS)
@@ -137,7 +137,7 @@ def server_pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Fix: none automatic. The help names the flag and the value that fits.
     """
     reference, candidate = comparison.reference, comparison.candidate
-    texts = _differing(comparison, Cause.CUTS) if reference.vocab.spelling is Spelling.BYTE_LEVEL else []
+    texts = _differing(comparison, IdCause.CUTS) if reference.vocab.spelling is Spelling.BYTE_LEVEL else []
     if not texts or not (fit := causes_in(comparison).fit):
         return
     plain = [text for text in texts if set(reference.whole_ids).isdisjoint(reference.encode(text) or ())]
@@ -148,7 +148,7 @@ def server_pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
         f"text will be split differently: the server acts like the pre-tokenizer {quote(acts_as.names[0])}, "
         f"and `{fit.names[0]}` fits the reference"
     )
-    fault = _fault(comparison, message, texts, Cause.CUTS, advice=_override(comparison, PRE_KEY, fit.names[0]))
+    fault = _fault(comparison, message, texts, IdCause.CUTS, advice=_override(comparison, PRE_KEY, fit.names[0]))
     # Where no name is exact, the server's may be nearly as good as the best.
     is_close = fit.failures and len(texts) <= _FEW * max(len(fit.failures), 1)
     yield replace(fault, severity="warning" if is_close else "error", notes=[f"{count(texts, 'probe')} get other ids"])
@@ -162,10 +162,11 @@ def server_ids_differ(comparison: Comparison) -> Iterator[Fault]:
     Example: another tokenizer, lost merges or scores, or a build with a fault of its own.
     Fix: none automatic. Compare the served files themselves, which shows their settings too.
     """
-    if texts := _differing(comparison, Cause.CUTS, Cause.OTHER):
+    if texts := _differing(comparison, IdCause.CUTS, IdCause.OTHER):
         message = f"{len(texts):,} of {count(comparison.probe_count, 'probe')} get other ids than in the reference"
-        message += ", even plain English: this is another tokenizer" * causes_in(comparison).is_foreign
-        yield _fault(comparison, message, texts, Cause.CUTS, Cause.OTHER)
+        if causes_in(comparison).is_foreign:
+            message += ", even plain English: this is another tokenizer"
+        yield _fault(comparison, message, texts, IdCause.CUTS, IdCause.OTHER)
     for server in filter(None, map(server_of, comparison.sides.values())):
         if server.unconfirmed:
             raise UncheckedError(
@@ -182,9 +183,9 @@ def server_tokenizer_limit(comparison: Comparison) -> Iterator[Fault]:
     Example: Qwen's NFC step, which llama.cpp does not apply.
     Fix: none. No flag changes it.
     """
-    if texts := _differing(comparison, Cause.LIMIT):
+    if texts := _differing(comparison, IdCause.LIMIT):
         extent = f"{len(texts):,} of {count(comparison.probe_count, 'probe')}"
         message = f"{extent} get other ids, as they do on any server that uses this library"
         advice = "measure the effect on your own text with --corpus"
-        fault = _fault(comparison, message, texts, Cause.LIMIT, advice=advice)
+        fault = _fault(comparison, message, texts, IdCause.LIMIT, advice=advice)
         yield replace(fault, severity="warning", blame="runtime", subjects=["served limit"])

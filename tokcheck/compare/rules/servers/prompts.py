@@ -145,7 +145,7 @@ class _Judge:
         if self._body(wanted) == self._body(got.text):
             return True
         if self._candidate.traits.adds_tokens_to_chats:
-            eos = self._candidate.text_of(self._candidate.id_of("eos")) * self._candidate.adds("eos")
+            eos = self._candidate.text_of(self._candidate.id_of("eos")) if self._candidate.adds("eos") else ""
             return self._body(wanted).removesuffix(eos) == self._body(got.text).removesuffix(eos)
         # The text was decoded from the ids, which may have changed its spaces.
         if len(wanted) > LONGEST_PROMPT or "".join(self._body(wanted).split()) != "".join(self._body(got.text).split()):
@@ -180,9 +180,8 @@ class _Judge:
             return _Difference(conversation, "warning", f"{message}, because {excuse[0]}", notes, excuse[1])
         # The right template writes the wrong tokens if their roles are wrong.
         roles = [end for end in ENDS if self._reference.id_of(end) != self._candidate.id_of(end)]
-        notes += ["the server has the reference's template, so a flag changes how it is used"] * bool(
-            self._is_same_source
-        )
+        if self._is_same_source:
+            notes.append("the server has the reference's template, so a flag changes how it is used")
         subjects = tuple(roles) if self._is_same_source else ()
         message += f": it {harm}" if harm else ""
         return _Difference(conversation, self._severity(conversation), message, notes, subjects=subjects)
@@ -195,7 +194,10 @@ class _Judge:
             return None
         source, flag = reference.template_texts[name], server.advice.template_variables
         variables = reference.chat.template_variables()
-        renderers = [(reference, name), *[(_in_llama_cpp(source), DEFAULT_TEMPLATE)] * (server.library == "llama.cpp")]
+        renderers = [
+            (reference, name),
+            *([(_in_llama_cpp(source), DEFAULT_TEMPLATE)] if server.library == "llama.cpp" else []),
+        ]
         for model, key in renderers:
             for thinks in (None, True, False) if "enable_thinking" in source else (None,):
                 arguments = {} if thinks is None else {"enable_thinking": thinks}

@@ -65,14 +65,18 @@ def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     if not found:
         return
     kept, is_eos = tuple(i for i in stops if i not in found), model.id_of("eos") in found
-    edits = [Edit("stops", kept, safe=not is_eos), *([Edit("eos", kept[0], safe=False)] * is_eos)] if kept else []
+    edits = (
+        [Edit("stops", kept, safe=not is_eos), *([Edit("eos", kept[0], safe=False)] if is_eos else [])] if kept else []
+    )
     yield Fault(
         f"replies will break off at {listing(map(model.describe, found))}: ordinary text is set as a stop token",
         stops[found[0]].location,
         help="set EOS to the token that ends the model's replies" if is_eos else "remove it from the stop tokens",
-        notes=["the file gives no valid id, so the runtime uses its default"] * (stops[found[0]].origin == "default"),
+        notes=["the file gives no valid id, so the runtime uses its default"]
+        if stops[found[0]].origin == "default"
+        else [],
         evidence={"ids": found},
-        subjects=[*found, *["eos"] * is_eos],
+        subjects=[*found, *(["eos"] if is_eos else [])],
         edits=edits,
     )
 
@@ -100,7 +104,7 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
         bos.location,
         "error" if is_used else "warning",
         help="set it to the source's BOS" + (f", probably {model.describe(likely[0])}" if likely else ""),
-        notes=["the file gives no valid id, so the runtime uses its default"] * (bos.origin == "default"),
+        notes=["the file gives no valid id, so the runtime uses its default"] if bos.origin == "default" else [],
         subjects=["bos"],
         edits=[Edit("bos", token_id, safe=False) for token_id in likely],
         is_guess=True,

@@ -119,7 +119,7 @@ def stop_token_derived(comparison: Comparison) -> Iterator[Fault]:
     if derived := [i for i in _unexpected(comparison, expected, found) if found[i].origin == "name"]:
         yield Fault(
             f"{comparison.candidate.runtime.library} also stops at {_named(comparison.repaired, derived)}, "
-            f"because it recognises the name{'s' * (len(derived) > 1)}",
+            f"because it recognises the {'names' if len(derived) > 1 else 'name'}",
             comparison.candidate.locate("tokens"),
             "warning",
             "runtime",

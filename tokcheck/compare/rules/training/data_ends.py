@@ -9,13 +9,13 @@ from tokcheck.compare.rules.training.view import DataView, data_rule, data_view
 from tokcheck.model.display import listing, quote
 from tokcheck.model.run import Run
 from tokcheck.runtimes.runtime import Model
-from tokcheck.training.flaws import Kind
+from tokcheck.training.flaws import FlawKind
 
 
 def _is_packed(view: DataView) -> bool:
     """Documents that are joined and cut into blocks of one length start and end anywhere."""
     survey = view.survey
-    return survey.rows > 1 and len(survey.lengths) == 1 and Kind.SEVERAL_DOCUMENTS in survey.found
+    return survey.rows > 1 and len(survey.lengths) == 1 and FlawKind.SEVERAL_DOCUMENTS in survey.found
 
 
 @data_rule(effect="encodes")
@@ -29,10 +29,10 @@ def data_bos_doubled(model: Model, run: Run) -> Iterator[Fault]:
     view = data_view(model, run)
     bos = quote(model.text_of(model.id_of("bos")))
     advice = f"take {bos} off the start of the text, or give the trainer `messages` and let it apply the template"
-    if view.is_encoded(Kind.BOS_DOUBLED):
+    if view.is_encoded(FlawKind.BOS_DOUBLED):
         advice = "encode rendered conversations with `add_special_tokens=False`"
     what = f"{bos} comes twice at the start, and the model will get it only once when it is served"
-    yield from view.faults(Kind.BOS_DOUBLED, "error", what, advice)
+    yield from view.faults(FlawKind.BOS_DOUBLED, "error", what, advice)
 
 
 @data_rule(effect="encodes")
@@ -48,10 +48,10 @@ def data_bos_missing(model: Model, run: Run) -> Iterator[Fault]:
     bos = quote(model.text_of(model.id_of("bos")))
     what = f"{bos} is missing at the start, where the model will get it when it is served"
     yield from view.faults(
-        Kind.BOS_MISSING, "note" if _is_packed(view) else "error", what, f"start each row with {bos}"
+        FlawKind.BOS_MISSING, "note" if _is_packed(view) else "error", what, f"start each row with {bos}"
     )
     what = f"the chat template writes no {bos}, though the tokenizer adds it to plain text and llama.cpp to every chat"
-    yield from view.faults(Kind.BOS_NOT_IN_TEMPLATE, "note", what, "start the template with `{{ bos_token }}`")
+    yield from view.faults(FlawKind.BOS_NOT_IN_TEMPLATE, "note", what, "start the template with `{{ bos_token }}`")
 
 
 @data_rule(effect="stops")
@@ -64,9 +64,9 @@ def data_stop_missing(model: Model, run: Run) -> Iterator[Fault]:
     """
     view = data_view(model, run)
     stops = listing(quote(model.text_of(stop)) for stop in sorted(view.surveyor.expected.stops))
-    where = "`input_ids` and `labels`" if view.is_encoded(Kind.STOP_MISSING) else "answer, in the chat template,"
+    where = "`input_ids` and `labels`" if view.is_encoded(FlawKind.STOP_MISSING) else "answer, in the chat template,"
     yield from view.faults(
-        Kind.STOP_MISSING,
+        FlawKind.STOP_MISSING,
         "note" if _is_packed(view) else "error",
         "the answer ends in no stop token, so the model will not learn to stop",
         f"end each {where} with one of the model's stop tokens: {stops}",
@@ -85,16 +85,18 @@ def data_stop_masked(model: Model, run: Run) -> Iterator[Fault]:
     expected = view.surveyor.expected
     advice = "keep the stop token's label: mask padding by `attention_mask` and not by id, or pad with an unused token"
     what = "the stop token is masked like padding, so the model will not learn to stop"
-    yield from view.faults(Kind.STOP_MASKED, "error", what, advice)
+    yield from view.faults(FlawKind.STOP_MASKED, "error", what, advice)
     what = "`assistant_only_loss` would mask the stop token, and the model would not learn to stop"
     advice = "in the chat template, move the stop token inside `{% generation %}`"
-    yield from view.faults(Kind.STOP_OUTSIDE_ASSISTANT_MASK, "warning", what, advice)
-    if expected.pad in expected.stops and view.survey.count(Kind.UNLABELLED) > view.survey.count(Kind.STOP_MISSING):
+    yield from view.faults(FlawKind.STOP_OUTSIDE_ASSISTANT_MASK, "warning", what, advice)
+    if expected.pad in expected.stops and view.survey.count(FlawKind.UNLABELLED) > view.survey.count(
+        FlawKind.STOP_MISSING
+    ):
         what = "there are no labels, and a collator that masks padding by its id will mask the stop token too"
         advice = (
             "add `labels`, or pad with an unused token; TRL's own collator is safe, and that of transformers is not"
         )
-        yield from view.faults(Kind.UNLABELLED, "note", what, advice, is_shown=True)
+        yield from view.faults(FlawKind.UNLABELLED, "note", what, advice, is_shown=True)
 
 
 @data_rule(effect="renders")
@@ -106,7 +108,7 @@ def data_prompt_not_prefix(model: Model, run: Run) -> Iterator[Fault]:
     Fix: none here. Move the space to the start of the answer.
     """
     view = data_view(model, run)
-    found = view.survey.found.get(Kind.PROMPT_NOT_PREFIX)
+    found = view.survey.found.get(FlawKind.PROMPT_NOT_PREFIX)
     if found and (sample := found.sample) and (prompt := sample.prompt_text) is not None:
         advice = "end the prompt where a token ends, and start the answer with a space"
         if not sample.text.startswith(prompt):
@@ -114,7 +116,7 @@ def data_prompt_not_prefix(model: Model, run: Run) -> Iterator[Fault]:
         elif prompt.endswith(" "):
             advice = "move the space from the end of the prompt to the start of the answer"
         what = "the prompt gets other ids once its answer follows, which shifts the loss mask"
-        yield from view.faults(Kind.PROMPT_NOT_PREFIX, "warning", what, advice)
+        yield from view.faults(FlawKind.PROMPT_NOT_PREFIX, "warning", what, advice)
 
 
 @data_rule(effect="encodes")
@@ -127,11 +129,11 @@ def data_mask_empty(model: Model, run: Run) -> Iterator[Fault]:
     """
     view = data_view(model, run)
     what = "every label is masked, so there is nothing to learn"
-    yield from view.faults(Kind.NOTHING_TRAINED, "error", what, "mend the masking, or leave these rows out")
+    yield from view.faults(FlawKind.NOTHING_TRAINED, "error", what, "mend the masking, or leave these rows out")
     what = "there is no assistant message, so the assistant mask is empty"
-    yield from view.faults(Kind.NO_ANSWER, "warning", what, "add the answers, or leave these rows out")
+    yield from view.faults(FlawKind.NO_ANSWER, "warning", what, "add the answers, or leave these rows out")
     what = "the answer is empty, so the model will learn to stop at once"
-    yield from view.faults(Kind.EMPTY_ANSWER, "warning", what, "add the answers, or leave these rows out")
+    yield from view.faults(FlawKind.EMPTY_ANSWER, "warning", what, "add the answers, or leave these rows out")
     what = "the assistant mask is empty, so `assistant_only_loss` stops the trainer"
     advice = "in the chat template, put every answer inside `{% generation %}`"
-    yield from view.faults(Kind.ASSISTANT_MASK_EMPTY, "warning", what, advice)
+    yield from view.faults(FlawKind.ASSISTANT_MASK_EMPTY, "warning", what, advice)

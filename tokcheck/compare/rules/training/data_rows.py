@@ -9,7 +9,7 @@ from tokcheck.compare.rules.training.view import data_rule, data_view
 from tokcheck.model.display import count, quote
 from tokcheck.model.run import Run
 from tokcheck.runtimes.runtime import Model
-from tokcheck.training.flaws import Kind
+from tokcheck.training.flaws import FlawKind
 from tokcheck.training.survey import TRAINER_MAX_LENGTH
 
 
@@ -22,7 +22,7 @@ def data_row_unreadable(model: Model, run: Run) -> Iterator[Fault]:
     Fix: none here. Mend or remove the row.
     """
     what = "there is nothing that a trainer can read"
-    yield from data_view(model, run).faults(Kind.UNREADABLE, "error", what, "mend or remove these rows")
+    yield from data_view(model, run).faults(FlawKind.UNREADABLE, "error", what, "mend or remove these rows")
 
 
 @data_rule(effect="loads")
@@ -35,7 +35,7 @@ def data_row_rejected(model: Model, run: Run) -> Iterator[Fault]:
     """
     view = data_view(model, run)
     advice = "change these rows" if view.surveyor.preparer.can_chat else "set `tokenizer.chat_template`, and save it"
-    yield from view.faults(Kind.REJECTED, "error", "the trainer will stop with an exception", advice)
+    yield from view.faults(FlawKind.REJECTED, "error", "the trainer will stop with an exception", advice)
 
 
 @data_rule(effect="renders")
@@ -49,11 +49,11 @@ def data_role_unknown(model: Model, run: Run) -> Iterator[Fault]:
     """
     view = data_view(model, run)
     advice = "rename the roles to `system`, `user`, `assistant` and `tool`"
-    what = f"the chat template does not know the role {view.quoted(Kind.ROLE_UNKNOWN)}"
-    yield from view.faults(Kind.ROLE_UNKNOWN, "error", what, advice)
+    what = f"the chat template does not know the role {view.quoted(FlawKind.ROLE_UNKNOWN)}"
+    yield from view.faults(FlawKind.ROLE_UNKNOWN, "error", what, advice)
     what = "ShareGPT's `human` and `gpt` were read as `user` and `assistant`"
     advice = "with TRL, rename them yourself: it passes them to the chat template as they are"
-    yield from view.faults(Kind.ROLE_RENAMED, "note", what, advice, is_shown=True)
+    yield from view.faults(FlawKind.ROLE_RENAMED, "note", what, advice, is_shown=True)
 
 
 @data_rule(effect="renders")
@@ -65,13 +65,13 @@ def data_text_dropped(model: Model, run: Run) -> Iterator[Fault]:
     Fix: none here. Split the conversation so that each answer is the last of one row, or change the template.
     """
     view = data_view(model, run)
-    if found := view.survey.found.get(Kind.TEXT_DROPPED):
+    if found := view.survey.found.get(FlawKind.TEXT_DROPPED):
         what = f"the chat template drops the {' and the '.join(found.details)}, so the model will not learn it"
         advice = "move it to a field that the template writes, or train with a template that keeps it"
         if found.flaw.detail == "reasoning":
             advice = f"make each answer the last of a row of its own; if it is still dropped, {advice}"
         notes = [f"the first is {quote(found.flaw.lost_text, 80)}"]
-        yield from view.faults(Kind.TEXT_DROPPED, "warning", what, advice, notes)
+        yield from view.faults(FlawKind.TEXT_DROPPED, "warning", what, advice, notes)
 
 
 @data_rule(effect="encodes")
@@ -85,16 +85,16 @@ def data_row_truncated(model: Model, run: Run) -> Iterator[Fault]:
     """
     view = data_view(model, run)
     survey, limit = view.survey, view.data.max_length
-    stopless, emptied = survey.count(Kind.CUT_LOSES_STOP), survey.count(Kind.CUT_LOSES_ANSWER)
+    stopless, emptied = survey.count(FlawKind.CUT_LOSES_STOP), survey.count(FlawKind.CUT_LOSES_ANSWER)
     cut = f"cut at {limit:,} tokens" if limit else f"cut at TRL's default of {TRAINER_MAX_LENGTH:,} tokens"
     what = f"the end is {cut}, and in {stopless:,} of them the stop token is lost"
     advice = f"leave these rows out, or train with `max_length={max(survey.lengths, default=0)}`, which holds all"
     yield from view.faults(
-        Kind.CUT,
+        FlawKind.CUT,
         "note" if limit is None else "error" if 2 * stopless > survey.rows else "warning",
         what,
         advice if limit else "pass your trainer's limit as --max-length",
-        [f"in {count(emptied, 'row')} nothing of the answer is left"] * bool(emptied),
+        [f"in {count(emptied, 'row')} nothing of the answer is left"] if emptied else [],
         is_shown=True,
         rows_losing_stop=stopless,
     )

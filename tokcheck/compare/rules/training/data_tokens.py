@@ -11,7 +11,7 @@ from tokcheck.knowledge.chat_formats import FORMAT_BY_EDGE_MARKER, FORMAT_BY_MAR
 from tokcheck.model.display import listing, quote
 from tokcheck.model.run import Run
 from tokcheck.runtimes.runtime import Model
-from tokcheck.training.flaws import Kind
+from tokcheck.training.flaws import FlawKind
 
 
 @data_rule(effect="encodes")
@@ -23,8 +23,12 @@ def data_marker_in_content(model: Model, run: Run) -> Iterator[Fault]:
     Fix: none here. Take the markers out of the content.
     """
     view = data_view(model, run)
-    what = f"the content holds {view.quoted(Kind.MARKER_IN_CONTENT)}, which the model will take for the edge of a turn"
-    yield from view.faults(Kind.MARKER_IN_CONTENT, "error", what, "take it out: the trainer writes the markers itself")
+    what = (
+        f"the content holds {view.quoted(FlawKind.MARKER_IN_CONTENT)}, which the model will take for the edge of a turn"
+    )
+    yield from view.faults(
+        FlawKind.MARKER_IN_CONTENT, "error", what, "take it out: the trainer writes the markers itself"
+    )
 
 
 @data_rule(effect="encodes")
@@ -37,11 +41,11 @@ def data_marker_foreign(model: Model, run: Run) -> Iterator[Fault]:
     """
     view = data_view(model, run)
     formats = FORMAT_BY_MARKER | FORMAT_BY_EDGE_MARKER
-    names = listing(dict.fromkeys(formats[marker] for marker in view.details(Kind.FOREIGN_MARKER)))
-    markers = view.quoted(Kind.FOREIGN_MARKER)
+    names = listing(dict.fromkeys(formats[marker] for marker in view.details(FlawKind.FOREIGN_MARKER)))
+    markers = view.quoted(FlawKind.FOREIGN_MARKER)
     what = f"there are markers of {names}, which this model will learn to spell out as text: {markers}"
     advice = "take them out, and give the trainer `messages`, so that it applies this model's template"
-    yield from view.faults(Kind.FOREIGN_MARKER, "error", what, advice)
+    yield from view.faults(FlawKind.FOREIGN_MARKER, "error", what, advice)
 
 
 @data_rule(effect="encodes")
@@ -53,13 +57,15 @@ def data_marker_split(model: Model, run: Run) -> Iterator[Fault]:
     Fix: none here. Correct the marker, or add it to the tokenizer.
     """
     view = data_view(model, run)
-    what = f"{view.quoted(Kind.MARKER_SPLIT)} is in the vocabulary, and still falls apart into pieces"
+    what = f"{view.quoted(FlawKind.MARKER_SPLIT)} is in the vocabulary, and still falls apart into pieces"
     advice = "add it with `tokenizer.add_tokens(..., special_tokens=True)`"
-    yield from view.faults(Kind.MARKER_SPLIT, "error", what, advice)
-    meant = [quote(token) for marker in view.details(Kind.MARKER_UNKNOWN) if (token := nearest_token(model, marker))]
-    what = f"{view.quoted(Kind.MARKER_UNKNOWN)} is no token, and falls apart into pieces"
+    yield from view.faults(FlawKind.MARKER_SPLIT, "error", what, advice)
+    meant = [
+        quote(token) for marker in view.details(FlawKind.MARKER_UNKNOWN) if (token := nearest_token(model, marker))
+    ]
+    what = f"{view.quoted(FlawKind.MARKER_UNKNOWN)} is no token, and falls apart into pieces"
     advice = f"did you mean {listing(meant)}?" if meant else f"{advice}, and resize the embeddings"
-    yield from view.faults(Kind.MARKER_UNKNOWN, "error" if meant else "warning", what, advice)
+    yield from view.faults(FlawKind.MARKER_UNKNOWN, "error" if meant else "warning", what, advice)
 
 
 @data_rule(effect="encodes")
@@ -72,7 +78,7 @@ def data_unknown_token(model: Model, run: Run) -> Iterator[Fault]:
     """
     view = data_view(model, run)
     what = f"some text is lost, because it is encoded as {quote(model.text_of(model.id_of('unk')))}"
-    yield from view.faults(Kind.UNKNOWN_TOKEN, "warning", what, "add tokens for it, or leave these rows out")
+    yield from view.faults(FlawKind.UNKNOWN_TOKEN, "warning", what, "add tokens for it, or leave these rows out")
 
 
 @data_rule(effect="encodes")
@@ -84,12 +90,12 @@ def data_id_out_of_range(model: Model, run: Run) -> Iterator[Fault]:
     Fix: none here. Encode the set again, or resize the embeddings.
     """
     view = data_view(model, run)
-    ids, limit = listing(view.details(Kind.ID_OUT_OF_RANGE)), view.surveyor.expected.id_limit
+    ids, limit = listing(view.details(FlawKind.ID_OUT_OF_RANGE)), view.surveyor.expected.id_limit
     what = f"training will crash on the id {ids}, because the model's ids go from 0 to {limit - 1}"
     advice = "call `model.resize_token_embeddings(len(tokenizer))`"
-    if view.is_encoded(Kind.ID_OUT_OF_RANGE):
+    if view.is_encoded(FlawKind.ID_OUT_OF_RANGE):
         advice = "encode the set with this model's tokenizer; in `labels`, only -100 masks a token"
-    yield from view.faults(Kind.ID_OUT_OF_RANGE, "error", what, advice)
+    yield from view.faults(FlawKind.ID_OUT_OF_RANGE, "error", what, advice)
 
 
 @data_rule(effect="encodes")
@@ -102,4 +108,4 @@ def data_labels_differ(model: Model, run: Run) -> Iterator[Fault]:
     """
     what = "the labels differ from the ids at the same positions, so the model will learn the wrong next token"
     advice = "copy `input_ids` into `labels` without shifting them, and mask with -100"
-    yield from data_view(model, run).faults(Kind.LABELS_DIFFER, "error", what, advice)
+    yield from data_view(model, run).faults(FlawKind.LABELS_DIFFER, "error", what, advice)

@@ -17,18 +17,18 @@ from tokcheck.model.report import Severity
 from tokcheck.model.run import Run, TrainingData
 from tokcheck.readers.examples import Encoded
 from tokcheck.runtimes.runtime import Model
-from tokcheck.training.flaws import Kind
+from tokcheck.training.flaws import FlawKind
 from tokcheck.training.preparing import shared_length
 from tokcheck.training.survey import Occurrences, Survey, Surveyor, take_survey
 
 _TOKENS_BEFORE, _TOKENS_AFTER = 6, 5
 # A tokenizer's own class may add special tokens, or put them around a text, in code that we do not run.
 _ABOUT_SPECIAL_TOKENS = (
-    Kind.BOS_MISSING,
-    Kind.STOP_MISSING,
-    Kind.FOREIGN_MARKER,
-    Kind.MARKER_SPLIT,
-    Kind.MARKER_UNKNOWN,
+    FlawKind.BOS_MISSING,
+    FlawKind.STOP_MISSING,
+    FlawKind.FOREIGN_MARKER,
+    FlawKind.MARKER_SPLIT,
+    FlawKind.MARKER_UNKNOWN,
 )
 
 
@@ -47,19 +47,19 @@ class DataView(NamedTuple):
     surveyor: Surveyor
     survey: Survey
 
-    def details(self, kind: Kind) -> list[str]:
+    def details(self, kind: FlawKind) -> list[str]:
         return self.survey.found[kind].details if kind in self.survey.found else []
 
-    def quoted(self, kind: Kind) -> str:
+    def quoted(self, kind: FlawKind) -> str:
         return listing(map(quote, self.details(kind)))
 
-    def is_encoded(self, kind: Kind) -> bool:
+    def is_encoded(self, kind: FlawKind) -> bool:
         """Whether the first row with this flaw holds ready ids."""
         found = self.survey.found.get(kind)
         return bool(found and found.sample and isinstance(found.sample.example, Encoded))
 
     def faults(
-        self, kind: Kind, severity: Severity, what: str, help: str, notes: Sequence[str] = (), **evidence: Any
+        self, kind: FlawKind, severity: Severity, what: str, help: str, notes: Sequence[str] = (), **evidence: Any
     ) -> Iterator[Fault]:
         """One fault if any row has this flaw. `what` completes a message that starts with the number of rows."""
         if (found := self.survey.found.get(kind)) is None:
@@ -78,18 +78,20 @@ class DataView(NamedTuple):
             assumes_complete=kind in _ABOUT_SPECIAL_TOKENS,
         )
 
-    def _row_lines(self, kind: Kind, found: Occurrences) -> list[str]:
+    def _row_lines(self, kind: FlawKind, found: Occurrences) -> list[str]:
         numbers = [f"{it.row}" + (f" of {it.path}" if it.path != self.data.name else "") for it in found.first]
         rest = found.rows - len(numbers)
-        if kind in (Kind.UNREADABLE, Kind.REJECTED):
+        if kind in (FlawKind.UNREADABLE, FlawKind.REJECTED):
             lines = [f"row {number}: {place.detail}" for number, place in zip(numbers, found.first, strict=True)]
-            return lines + [f"and {count(rest, 'more row')}"] * bool(rest)
-        return [f"{'row' if found.rows == 1 else 'rows'} {', '.join(numbers)}" + f" and {rest:,} more" * bool(rest)]
+            return lines + ([f"and {count(rest, 'more row')}"] if rest else [])
+        return [
+            f"{'row' if found.rows == 1 else 'rows'} {', '.join(numbers)}" + (f" and {rest:,} more" if rest else "")
+        ]
 
     def _drawn(self, found: Occurrences) -> dict[str, Any]:
         """The tokens around the flaw, in the first row that has it."""
         sample, position = found.sample, found.flaw.position
-        if sample is None or not sample.ids or found.flaw.kind is Kind.ROLE_RENAMED:
+        if sample is None or not sample.ids or found.flaw.kind is FlawKind.ROLE_RENAMED:
             return {}
         tokenizer = self.surveyor.preparer.tokenizer
         if position is None and (near := found.flaw.near_text) and near in sample.text:
@@ -99,9 +101,9 @@ class DataView(NamedTuple):
         position = len(sample.ids) - 1 if position is None else position % len(sample.ids)
         window = slice(max(position - _TOKENS_BEFORE, 0), position + _TOKENS_AFTER + 1)
         sides = {f"row {found.first[0].row}": sample.ids}
-        if found.flaw.kind is Kind.PROMPT_NOT_PREFIX:
+        if found.flaw.kind is FlawKind.PROMPT_NOT_PREFIX:
             sides = {"prompt alone": sample.prompt_ids or [], **sides}
-        elif found.flaw.kind is Kind.CUT:
+        elif found.flaw.kind is FlawKind.CUT:
             sides = {**sides, "after the cut": sample.ids[: position + 1]}
         return {label: encoding(tokenizer, ids[window]) for label, ids in sides.items()}
 

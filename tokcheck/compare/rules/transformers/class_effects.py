@@ -188,7 +188,10 @@ def _texts(one: Model, other: Model) -> list[str]:
 
 
 def _brief(ids: Sequence[int] | None) -> str:
-    return "an error" if ids is None else f"[{', '.join([*map(str, ids[:24]), *['...'] * (len(ids) > 24)])}]"
+    if ids is None:
+        return "an error"
+    more = ", ..." if len(ids) > 24 else ""
+    return f"[{', '.join(map(str, ids[:24]))}{more}]"
 
 
 def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) -> Fault | None:
@@ -207,7 +210,9 @@ def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) 
     first = next((effect for effect in reversed(effects) if effect.text), effects[-1])
     is_everywhere = len(effects) == len(MAJORS) and all(effect.changes_ids for effect in effects)
     # The model type also picks the network, so it is not ours to change.
-    edits = [Edit("key", None if expected is _ABSENT else expected, place.edit_key)] * (place.key != "model_type")
+    edits = (
+        [Edit("key", None if expected is _ABSENT else expected, place.edit_key)] if place.key != "model_type" else []
+    )
     return Fault(
         f"transformers {first.major} {first.description}, because {change}",
         place,

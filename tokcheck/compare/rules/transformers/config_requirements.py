@@ -85,7 +85,7 @@ def max_length_unsafe(model: Model) -> Iterator[Fault]:
         stated = f"is {limit.value}" if limit and limit.value else "sets no limit"
         yield Fault(
             f"a long text crashes the model even with `truncation=True`: {location.key} {stated}, and {key} is "
-            f"{positions}" + f", of which {most} can be used" * (most != positions),
+            f"{positions}" + (f", of which {most} can be used" if most != positions else ""),
             location,
             "warning",
             help=f"set {location.key} to {most}",
@@ -112,7 +112,7 @@ def model_inputs_wrong(model: Model) -> Iterator[Fault]:
     if not isinstance(inputs, list) or view.has_own_model(folder):
         return
     refuses = any(name in config_facts()["without_type_ids"] for name in view.architectures(folder))
-    unwanted = ["input_ids", "attention_mask", *["token_type_ids"] * refuses]
+    unwanted = ["input_ids", "attention_mask", *(["token_type_ids"] if refuses else [])]
     right = ["input_ids", *(name for name in inputs if name not in unwanted), "attention_mask"]
     if refuses and "token_type_ids" in inputs:
         message = f"`generate` refuses the tokenizer's token_type_ids: {cause}"

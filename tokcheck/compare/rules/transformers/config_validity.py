@@ -180,7 +180,7 @@ def _generation_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
         yield _Refused("num_beams", "a positive integer", running)
     elif _is_count(sequences) and sequences > beams and (beams > 1 or not config["do_sample"]):
         yield _Refused("num_return_sequences", f"at most num_beams, {beams}", loading)
-    for key in ("repetition_penalty", *["temperature"] * bool(config["do_sample"])):
+    for key in ("repetition_penalty", *(["temperature"] if config["do_sample"] else [])):
         if config[key] != 1 and not (type(config[key]) is float and config[key] > 0):
             yield _Refused(key, "above zero, and written with a decimal point", running)
     if config["do_sample"] and config["top_k"] != 0 and not _is_count(config["top_k"]):

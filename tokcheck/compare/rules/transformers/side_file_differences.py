@@ -28,7 +28,7 @@ _EFFECTS = {
 }
 
 
-class Change(NamedTuple):
+class ChangedField(NamedTuple):
     file: str
     field: FieldDifference
     effect: str
@@ -49,7 +49,7 @@ def _compared(
     effect: str,
     defaults: Mapping[str, Any],
     ignored: Collection[str],
-) -> Iterator[Change]:
+) -> Iterator[ChangedField]:
     """A key of `defaults` is known to be read, and has that value when absent. Any other is unknown."""
     for key in dict.fromkeys([*expected, *found]):
         old, new = view.value_of(expected, key), view.value_of(found, key)
@@ -59,13 +59,15 @@ def _compared(
         if key not in defaults:
             old, new = (ABSENT if value is None else value for value in (old, new))
             severity: Severity = "note" if old is ABSENT or new is ABSENT else "warning"
-            yield from (Change(place, it, UNKNOWN_EFFECT, severity) for it in field_differences(old, new, (key,)))
+            yield from (ChangedField(place, it, UNKNOWN_EFFECT, severity) for it in field_differences(old, new, (key,)))
         elif (defaults[key] if old is None else old) != (defaults[key] if new is None else new):
             old, new = (ABSENT if value is None else value for value in (old, new))
-            yield from (Change(place, it, _EFFECTS.get(key, effect)) for it in field_differences(old, new, (key,)))
+            yield from (
+                ChangedField(place, it, _EFFECTS.get(key, effect)) for it in field_differences(old, new, (key,))
+            )
 
 
-def tokenizer_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
+def tokenizer_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedField]:
     if not all(names.TOKENIZER_CONFIG in side.documents for side in (reference, candidate)):
         return
     expected, found = view.tokenizer_settings(reference), view.tokenizer_settings(candidate)
@@ -90,7 +92,7 @@ def _class_setting(folder: Artifact, key: str, version: str) -> Any:
     return "right" if key == "truncation_side" else view.class_default(folder, key, version)
 
 
-def _class_setting_changes(reference: Artifact, candidate: Artifact, key: str) -> Iterator[Change]:
+def _class_setting_changes(reference: Artifact, candidate: Artifact, key: str) -> Iterator[ChangedField]:
     old, new = (side.document(names.TOKENIZER_CONFIG).get(key, ABSENT) for side in (reference, candidate))
     if old == new:
         return
@@ -98,9 +100,9 @@ def _class_setting_changes(reference: Artifact, candidate: Artifact, key: str) -
     if versions:
         # Saving may write out the default of the version that saves.
         is_written_default = old is ABSENT and len(versions) == 1
-        effect = _EFFECTS[key] + f" under transformers {versions[0]}" * (len(versions) == 1)
+        effect = _EFFECTS[key] + (f" under transformers {versions[0]}" if len(versions) == 1 else "")
         field = FieldDifference((key,), old, new)
-        yield Change(names.TOKENIZER_CONFIG, field, effect, "note" if is_written_default else "warning")
+        yield ChangedField(names.TOKENIZER_CONFIG, field, effect, "note" if is_written_default else "warning")
 
 
 def _written_tokens(folder: Artifact) -> dict[str, Mapping[str, Any]]:
@@ -108,7 +110,7 @@ def _written_tokens(folder: Artifact) -> dict[str, Mapping[str, Any]]:
     return {entry["content"]: entry for entry in entries or ()}
 
 
-def _token_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
+def _token_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedField]:
     expected, found = view.named_tokens(reference), view.named_tokens(candidate)
     for key in dict.fromkeys([*expected, *found]):
         old, new = view.value_of(expected, key), view.value_of(found, key)
@@ -117,7 +119,7 @@ def _token_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]
             is_default = key not in expected and new in _written_tokens(reference)
             field = FieldDifference((key,), old or ABSENT, new or ABSENT)
             file = (found.get(key) or expected[key]).file
-            yield Change(
+            yield ChangedField(
                 file, field, "programs that ask for this token get another one", "note" if is_default else "warning"
             )
     before, after = view.listed_tokens(reference), view.listed_tokens(candidate)
@@ -129,10 +131,10 @@ def _token_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]
         if lost or gained:
             claim = after[gained[0]] if gained else before[lost[0]]
             field = FieldDifference((claim.key,), lost or ABSENT, gained or ABSENT)
-            yield Change(claim.file, field, "other tokens count as special (only those that differ are shown)")
+            yield ChangedField(claim.file, field, "other tokens count as special (only those that differ are shown)")
 
 
-def _flag_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
+def _flag_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedField]:
     """transformers lays `added_tokens_decoder` over tokenizer.json, whose own differences have other rules."""
     sides, key = (reference, candidate), "added_tokens_decoder"
     decoders = [side.document(names.TOKENIZER_CONFIG).get(key) for side in sides]
@@ -149,16 +151,16 @@ def _flag_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
         old, new = (entries.get(text, usual) for entries in listed)
         if old is None or new is None:
             field = FieldDifference((key, (old or new or {})["id"]), text if old else ABSENT, text if new else ABSENT)
-            yield Change(names.TOKENIZER_CONFIG, field, "transformers adds other tokens")
+            yield ChangedField(names.TOKENIZER_CONFIG, field, "transformers adds other tokens")
             continue
         for flag in _FLAGS:
             values = [bool(it.get(flag, flag == "normalized" and not it.get("special"))) for it in (old, new)]
             if values[0] != values[1]:
                 field = FieldDifference((key, new["id"], flag), *values)
-                yield Change(names.TOKENIZER_CONFIG, field, "transformers matches or skips the token differently")
+                yield ChangedField(names.TOKENIZER_CONFIG, field, "transformers matches or skips the token differently")
 
 
-def generation_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
+def generation_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedField]:
     sides = (reference, candidate)
     if not all(side.documents.keys() & {names.CONFIG, names.GENERATION_CONFIG} for side in sides):
         return
@@ -177,7 +179,7 @@ def generation_changes(reference: Artifact, candidate: Artifact) -> Iterator[Cha
         yield change
 
 
-def id_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
+def id_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedField]:
     """The ids of config.json, but for those that `generation_changes` has compared."""
     sides = (reference, candidate)
     if not all(names.CONFIG in side.documents for side in sides):
@@ -207,9 +209,11 @@ def id_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
         values = [ABSENT if it is None else it.ids[0] if len(it.ids) == 1 else list(it.ids) for it in (old, new)]
         field = FieldDifference(tuple((new or old).location.key.split(".")), *values)
         if new and key == old.name.replace("_index", "_id") and old.stem in ("image", "video", "audio"):
-            yield Change(names.CONFIG, field, f"the model looks for the {old.stem} at another token", "error")
+            yield ChangedField(names.CONFIG, field, f"the model looks for the {old.stem} at another token", "error")
         else:
-            yield Change(names.CONFIG, field, "the network, or a program that reads this file, uses another token")
+            yield ChangedField(
+                names.CONFIG, field, "the network, or a program that reads this file, uses another token"
+            )
 
 
 def _processor_parts(folder: Artifact) -> dict[str, view.Settings]:
@@ -226,7 +230,7 @@ def _processor_parts(folder: Artifact) -> dict[str, view.Settings]:
     return parts
 
 
-def processor_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
+def processor_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedField]:
     expected, found = _processor_parts(reference), _processor_parts(candidate)
     layouts = [[file for file in names.PROCESSOR_CONFIGS if file in side.documents] for side in (reference, candidate)]
     effect = "images or sound are prepared differently"
@@ -234,7 +238,7 @@ def processor_changes(reference: Artifact, candidate: Artifact) -> Iterator[Chan
         if settings and not found[file]:
             config = candidate.document(names.CONFIG)
             if config and config.get("model_type") == reference.document(names.CONFIG).get("model_type"):
-                yield Change(file, FieldDifference((file,), "present", ABSENT), effect)
+                yield ChangedField(file, FieldDifference((file,), "present", ABSENT), effect)
         elif settings:
             # Saving writes out every default, and a newer release also renames keys, so then only values count.
             read = dict.fromkeys(key for key in settings if layouts[0] == layouts[1] or key in found[file])
@@ -248,13 +252,13 @@ def _sentence_settings(folder: Artifact, file: str) -> view.Settings:
     return settings
 
 
-def sentence_changes(reference: Artifact, candidate: Artifact) -> Iterator[Change]:
+def sentence_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedField]:
     sides, effect = (reference, candidate), "sentence-transformers makes other embeddings"
     if names.MODULES not in reference.documents or names.CONFIG not in candidate.documents:
         return
     old, new = ([f"{kind} in {path}" if path else kind for kind, path in view.sentence_modules(it)] for it in sides)
     if old != new:
-        yield Change(names.MODULES, FieldDifference((names.MODULES,), old, new or ABSENT), effect)
+        yield ChangedField(names.MODULES, FieldDifference((names.MODULES,), old, new or ABSENT), effect)
     if not new:
         return
     pooling = [file for file in reference.documents if POOLING_CONFIG.fullmatch(file) and file in candidate.documents]
@@ -268,4 +272,4 @@ def sentence_changes(reference: Artifact, candidate: Artifact) -> Iterator[Chang
             flags = [flag for flag, mode in known.POOLING_FLAGS.items() if (mode in old) != (mode in new)]
             stated = [flag for flag in flags if any(flag in side.document(file) for side in sides)]
             cause = f"{effect}, by {' and '.join(stated)}" if stated else effect
-            yield Change(file, FieldDifference(("pooling_mode",), old, new), cause, "error")
+            yield ChangedField(file, FieldDifference(("pooling_mode",), old, new), cause, "error")

@@ -9,13 +9,13 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.fields import ABSENT
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.transformers import side_file_differences as differences
-from tokcheck.compare.rules.transformers.side_file_differences import Change
+from tokcheck.compare.rules.transformers.side_file_differences import ChangedField
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import SAMPLE_COUNT, count
 from tokcheck.model.setting import Location
 from tokcheck.readers import folder as names
 
-_Finder = Callable[[Artifact, Artifact], Iterable[Change]]
+_Finder = Callable[[Artifact, Artifact], Iterable[ChangedField]]
 
 
 def _faults(comparison: Comparison, find: _Finder, *files: str) -> Iterator[Fault]:
@@ -28,18 +28,18 @@ def _faults(comparison: Comparison, find: _Finder, *files: str) -> Iterator[Faul
     if changes and comparison.repaired is not comparison.candidate:
         remaining = {change.field.key for change in find(reference, comparison.repaired.artifact)}
         changes = [change for change in changes if change.field.key in remaining]
-    groups: dict[tuple[str, ...], list[Change]] = {}
+    groups: dict[tuple[str, ...], list[ChangedField]] = {}
     for change in changes:
         groups.setdefault((change.file, change.effect, change.severity), []).append(change)
     return (_fault(group, comparison.is_ancestor) for group in groups.values())
 
 
-def _fault(changes: list[Change], is_ancestor: bool) -> Fault:
+def _fault(changes: list[ChangedField], is_ancestor: bool) -> Fault:
     first, others = changes[0], changes[1:]
     # A fine-tune chooses its own lengths, padding and sampling.
     severity = "note" if is_ancestor and first.severity == "warning" else first.severity
     return Fault(
-        f"{first.effect}: {first.field}" + f"; and {count(others, 'more key')}" * bool(others),
+        f"{first.effect}: {first.field}" + (f"; and {count(others, 'more key')}" if others else ""),
         first.file if first.field.key == first.file else Location(first.field.key, first.file),
         severity,
         help=""

@@ -54,7 +54,7 @@ def eos_id_stale(model: Model) -> Iterator[Fault]:
         f"{effect} at {model.describe(eos)}, because eos_token_id is {listing(map(model.describe, stale[0].value))}",
         stale[0].location,
         "error" if is_used else "warning",
-        help=f"set eos_token_id to {eos}" + f" and bos_token_id to {bos}" * bool(starts),
+        help=f"set eos_token_id to {eos}" + (f" and bos_token_id to {bos}" if starts else ""),
         notes=[f"{claim.location} is {listing(map(model.describe, claim.value))}" for claim in (*stale, *starts)],
         evidence={"stated": list(stale[0].value), "tokenizer": eos},
         subjects=["eos"],

@@ -89,15 +89,15 @@ def in_chosen_layers(names: Iterable[str], run: Run) -> list[str]:
     return sorted((name for name, layer in layers.items() if layer in (None, *chosen)), key=lambda n: layers[n] or 0)
 
 
-class Side(NamedTuple):
+class SampledSide(NamedTuple):
     config: ModelConfig
     architecture: str
     tensors: dict[str, StoredTensor]  # by GGUF name
 
 
 class WeightPair(NamedTuple):
-    reference: Side
-    candidate: Side
+    reference: SampledSide
+    candidate: SampledSide
     run: Run
 
     @property
@@ -122,7 +122,7 @@ def weight_pair(comparison: Comparison) -> WeightPair:
     return pair
 
 
-def _side(model: Model, role: str) -> Side:
+def _side(model: Model, role: str) -> SampledSide:
     config = model.config
     if config is None or not (config.model_type or config.architecture):
         raise UncheckedError(f"the {role} does not name its architecture")
@@ -130,4 +130,4 @@ def _side(model: Model, role: str) -> Side:
     architecture = config.architecture.value if config.architecture else WITH_UNKNOWN_SETTINGS.get(stated, "")
     if architecture not in CONVENTIONS:
         raise UncheckedError(f"tokcheck does not know how {quote(stated)} models store their weights")
-    return Side(config, architecture, by_gguf_name(model, architecture))
+    return SampledSide(config, architecture, by_gguf_name(model, architecture))

@@ -41,11 +41,14 @@ def weights_differ(comparison: Comparison) -> Iterator[Fault]:
     parts = []
     # The rule about each part says why it could not be read.
     with suppress(UncheckedError, UnsupportedError):
-        parts += ["attention"] * any(item.has_other_values for item in projections(comparison))
+        if any(item.has_other_values for item in projections(comparison)):
+            parts.append("attention")
     with suppress(UncheckedError, UnsupportedError):
-        parts += ["norms"] * any(norm.found is None for norm in norms(comparison))
+        if any(norm.found is None for norm in norms(comparison)):
+            parts.append("norms")
     with suppress(UncheckedError, UnsupportedError):
-        parts += ["embedding"] * has_other_embedding(comparison)
+        if has_other_embedding(comparison):
+            parts.append("embedding")
     if parts:
         message = f"the weights differ from the reference's ({listing(parts)}): a fine-tune, or another checkpoint"
         yield Fault(message, "tensors", "note", evidence={"parts": parts}, subjects=["weights"])

@@ -46,7 +46,8 @@ def render_as_server(
         # llama.cpp reads a template as a C string.
         known[key] = _render_in_child(source.partition("\0")[0], main.partition("\0")[0], ends, conversations)
     caveats = {
-        it.name: (_FALLBACK,) * (source is FALLBACK_TEMPLATE) + (_FINISHED,) * (it.messages[-1]["role"] == "assistant")
+        it.name: ((_FALLBACK,) if source is FALLBACK_TEMPLATE else ())
+        + ((_FINISHED,) if it.messages[-1]["role"] == "assistant" else ())
         for it in conversations
     }
     return replace(known[key], caveats=caveats)
@@ -59,7 +60,7 @@ def _renderings_of(source: str, main: str) -> dict[str, Rendered]:
 
 @cache
 def _server() -> Remote:
-    return Remote("template", "tokcheck.runtimes.llamacpp.chat.server:Server")
+    return Remote("template", "tokcheck.runtimes.llamacpp.chat.server:ImitatedServer")
 
 
 def _render_in_child(

@@ -115,5 +115,5 @@ def text_of(content: str | list[Message]) -> str:
         return content
     text = ""
     for part in content:
-        text += "\n" * bool(text) + part["text"] if part["type"] == "text" else ""
+        text += ("\n" if text else "") + part["text"] if part["type"] == "text" else ""
     return text

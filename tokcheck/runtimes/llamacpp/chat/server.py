@@ -12,7 +12,7 @@ from typing import Any
 
 from tokcheck.model.display import shorten
 from tokcheck.runtimes.chat.conversations import Conversation
-from tokcheck.runtimes.chat.results import TODAY, Construct, Failure, Rendered
+from tokcheck.runtimes.chat.results import TODAY, Construct, Rendered, RenderFailure
 from tokcheck.runtimes.llamacpp.chat.capabilities import STEPS, Message, capabilities_of
 from tokcheck.runtimes.llamacpp.chat.handlers import MESSAGE_REWRITES, handler_for, patched_prompt
 from tokcheck.runtimes.llamacpp.chat.requests import prepare_messages, prepare_tools, text_of, with_content_as_wanted
@@ -98,7 +98,7 @@ def _variables(conversation: Conversation, thinks: bool, now: datetime) -> dict[
     return implied | given
 
 
-class Server:
+class ImitatedServer:
     def __init__(self) -> None:
         self._load = lru_cache(4)(_Template)
 
@@ -153,11 +153,11 @@ def _construct(error: EngineError) -> Construct:
     return Construct(error.line, shorten(str(error), _LONGEST_MESSAGE), error.feature)
 
 
-def _failure(error: EngineError) -> Failure:
+def _failure(error: EngineError) -> RenderFailure:
     construct = _construct(error)
     if isinstance(error, RaisedError):
-        return Failure("declined", construct.description)
-    return Failure("crashed", f"line {error.line}: llama.cpp cannot run {construct.description}", construct)
+        return RenderFailure("declined", construct.description)
+    return RenderFailure("crashed", f"line {error.line}: llama.cpp cannot run {construct.description}", construct)
 
 
 def _reason(error: BaseException) -> str:

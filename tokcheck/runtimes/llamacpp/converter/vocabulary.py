@@ -94,7 +94,8 @@ class VocabularyRun:
         (value,), stated = arguments, self._settings.stated
         if kind == "file":
             file = self._instead.get(value, value)
-            self._absent += [file] * (file not in self._files)
+            if file not in self._files:
+                self._absent.append(file)
             return file in self._files
         if kind == "spm_type":
             return bool(self._pieces(self._opened).content.trainer_spec.model_type == int(value))

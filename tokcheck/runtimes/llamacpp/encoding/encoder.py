@@ -28,7 +28,7 @@ _ALGORITHMS: dict[str, type[Spm | WordPiece | Unigram | Rwkv | Plamo]] = {
 }
 
 
-class Encoder:
+class ExactEncoder:
     """Gives the ids that llama.cpp gives. Invalid UTF-8 is written with surrogate escapes."""
 
     def __init__(self, vocab: LlamaVocab, merges: MergeTable | None = None) -> None:
@@ -51,9 +51,9 @@ class Encoder:
     def decode(self, ids: Iterable[int], *, special: bool = True) -> bytes:
         return decoder.decode(self.vocab, ids, special)
 
-    def with_pre(self, name: str) -> Encoder:
+    def with_pre(self, name: str) -> ExactEncoder:
         """The encoder of the same file under another `pre` name."""
-        other = Encoder(self.vocab.with_pre(name), self._merges)
+        other = ExactEncoder(self.vocab.with_pre(name), self._merges)
         if _partitioning(other.vocab) == _partitioning(self.vocab):
             other._partitioners = self._partitioners
         return other

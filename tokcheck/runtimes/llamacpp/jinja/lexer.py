@@ -19,13 +19,13 @@ _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.)", re.DOTALL)
 _BLANKS = b" \t\r\n"
 
 
-class Token(NamedTuple):
+class Lexeme(NamedTuple):
     kind: str  # "text", "comment", "number", "name", "string", "end", or a symbol such as "{%"
     text: bytes
     line: int
 
 
-def tokenize(template: bytes) -> list[Token]:
+def tokenize(template: bytes) -> list[Lexeme]:
     source = template.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return list(_Lexer(source[:-1] if template.endswith(b"\n") else source).tokens())
 
@@ -34,16 +34,16 @@ class _Lexer:
     def __init__(self, source: bytes) -> None:
         self._source, self._place, self._line = source, 0, 1
 
-    def tokens(self) -> Iterator[Token]:
+    def tokens(self) -> Iterator[Lexeme]:
         while self._place < len(self._source):
             line = self._line
             if text := self._text():
-                yield Token("text", text, line)
+                yield Lexeme("text", text, line)
             if self._source.startswith(b"{#", self._place):
                 yield self._comment()
             else:
                 yield from self._tag()
-        yield Token("end", b"", self._line)
+        yield Lexeme("end", b"", self._line)
 
     def _move_to(self, place: int) -> None:
         self._line += self._source.count(b"\n", self._place, place)
@@ -66,14 +66,14 @@ class _Lexer:
             text = text.lstrip(_BLANKS)
         return text.rstrip(_BLANKS) if opener.endswith(b"-") else text
 
-    def _comment(self) -> Token:
+    def _comment(self) -> Lexeme:
         end = self._source.find(b"#}", self._place + 2)
         if end < 0:
             raise EngineError("a comment that is never closed", line=self._line)
         self._move_to(end + 2)
-        return Token("comment", b"", self._line)
+        return Lexeme("comment", b"", self._line)
 
-    def _tag(self) -> Iterator[Token]:
+    def _tag(self) -> Iterator[Lexeme]:
         open_braces = 0
         while (found := _TOKEN.match(self._source, self._place)) and (kind := found.lastgroup or "end") != "end":
             self._move_to(found.start(kind))
@@ -87,7 +87,7 @@ class _Lexer:
             open_braces = 0 if kind == "{{" else open_braces + (kind == "{") - (kind == "}")
             if kind in ("{{", "{%") and self._source.startswith(b"-", self._place):
                 self._place += 1
-            yield Token(kind, _unescaped(text[1:-1], line) if kind == "string" else text, line)
+            yield Lexeme(kind, _unescaped(text[1:-1], line) if kind == "string" else text, line)
             if kind in ("}}", "%}"):
                 return
         self._move_to(len(self._source))

@@ -10,7 +10,7 @@ from typing import Any
 from tokcheck.runtimes.llamacpp.jinja.errors import EngineError, InexactError
 from tokcheck.runtimes.llamacpp.jinja.values import (
     UNDEFINED,
-    Joined,
+    JoinedText,
     as_key,
     as_text,
     check_size,
@@ -88,7 +88,7 @@ def calculate(symbol: str, left: Any, right: Any) -> Any:
     text, times = (left, right) if isinstance(left, bytes) else (right, left)
     if symbol == "*" and isinstance(text, bytes) and type(times) is int:
         check_size(len(text) * times)
-        return Joined(text * times)
+        return JoinedText(text * times)
     raise _unsupported(symbol, left, right)
 
 

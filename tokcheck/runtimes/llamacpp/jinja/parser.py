@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tokcheck.knowledge.llamacpp_jinja import TAGS
 from tokcheck.runtimes.llamacpp.jinja.errors import EngineError, InexactError
-from tokcheck.runtimes.llamacpp.jinja.lexer import Token, tokenize
+from tokcheck.runtimes.llamacpp.jinja.lexer import Lexeme, tokenize
 from tokcheck.runtimes.llamacpp.jinja.values import DEEPEST, UNDEFINED, exact
 
 _COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
@@ -30,11 +30,11 @@ def _node(kind: str, line: int, *parts: Any) -> Node:
 
 
 class _Expressions:
-    def __init__(self, tokens: list[Token]) -> None:
+    def __init__(self, tokens: list[Lexeme]) -> None:
         self._rest, self._depth = tokens[::-1], 0
         self.token = self._rest.pop()
 
-    def advance(self) -> Token:
+    def advance(self) -> Lexeme:
         if self.token.kind == "end":
             raise self.unexpected()
         taken, self.token = self.token, self._rest.pop()

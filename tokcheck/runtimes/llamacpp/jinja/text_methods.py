@@ -10,7 +10,7 @@ from tokcheck.runtimes.llamacpp.jinja.calls import Call
 from tokcheck.runtimes.llamacpp.jinja.errors import EngineError, InexactError
 from tokcheck.runtimes.llamacpp.jinja.values import (
     UNDEFINED,
-    Joined,
+    JoinedText,
     as_integer,
     as_text,
     check_size,
@@ -25,7 +25,7 @@ _OTHER_FLOAT = re.compile(rb"(?i)\s*[-+]?(?:0x|inf|nan)")
 
 
 def _like(text: bytes, result: bytes) -> bytes:
-    return Joined(result) if type(text) is Joined else result
+    return JoinedText(result) if type(text) is JoinedText else result
 
 
 def _change_case(call: Call) -> bytes:
@@ -33,7 +33,7 @@ def _change_case(call: Call) -> bytes:
     text: bytes = call.subject
     if call.name in ("upper", "lower"):
         return _like(text, text.upper() if call.name == "upper" else text.lower())
-    if type(text) is Joined:
+    if type(text) is JoinedText:
         raise InexactError(f"the template applies `{call.name}` to a text that it has put together")
     return text.capitalize() if call.name == "capitalize" else _WORD.sub(lambda word: word[0].capitalize(), text)
 

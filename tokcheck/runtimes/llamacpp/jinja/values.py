@@ -26,7 +26,7 @@ class Undefined:
 UNDEFINED = Undefined()
 
 
-class Joined(bytes):
+class JoinedText(bytes):
     """A string that was put together from several. The engine keeps the pieces apart, which a few filters show."""
 
 
@@ -61,7 +61,7 @@ class Function:
 
 
 KINDS: dict[type, str] = {
-    **dict.fromkeys((bytes, Joined, Distinct), "string"),
+    **dict.fromkeys((bytes, JoinedText, Distinct), "string"),
     **dict.fromkeys((list, tuple), "array"),
     **dict.fromkeys((dict, Namespace, Resorted), "object"),
     int: "int",
@@ -152,7 +152,7 @@ def as_text(value: Any) -> bytes:
         return bytes(value) if type(value) is Distinct else value
     if isinstance(value, float):
         digits = f"{value:f}".rstrip("0")
-        return (digits + "0" * digits.endswith(".")).encode()
+        return (digits + ("0" if digits.endswith(".") else "")).encode()
     if value is None or isinstance(value, int):
         return str(value).encode()
     if isinstance(value, dict):
@@ -176,7 +176,7 @@ def concatenate(texts: Iterable[bytes]) -> bytes:
     if len(pieces) < 2:
         return as_text(pieces[0]) if pieces else b""
     check_size(sum(map(len, pieces)))
-    return Joined(b"".join(pieces))
+    return JoinedText(b"".join(pieces))
 
 
 def printed(values: Iterable[Any]) -> bytes:

@@ -13,12 +13,12 @@ from tokcheck.runtimes.ollama.go.functions import LAZY, Functions
 from tokcheck.runtimes.ollama.go.syntax import (
     Branch,
     Chain,
+    CommandChain,
     Constant,
     Fields,
-    Function,
+    FunctionName,
     Jump,
     Node,
-    Pipeline,
     Term,
     Variable,
     unsupported,
@@ -74,7 +74,7 @@ class _Execution:
                 return node
             if isinstance(node, str):
                 self._write(node)
-            elif isinstance(node, Pipeline):
+            elif isinstance(node, CommandChain):
                 value = self._pipeline(node, dot)
                 if not node.variables:
                     self._write("<no value>" if value is None else printed(value))
@@ -118,11 +118,11 @@ class _Execution:
                 return scope
         raise GoRuntimeError(f"undefined variable: {name}")
 
-    def _pipeline(self, pipeline: Pipeline, dot: Any) -> Any:
+    def _pipeline(self, pipeline: CommandChain, dot: Any) -> Any:
         self.line = pipeline.line
         piped: list[Any] = []
         for first, *arguments in pipeline.commands:
-            if isinstance(first, Function):
+            if isinstance(first, FunctionName):
                 piped = [self._call(first.name, self._arguments(arguments, piped, dot))]
             elif arguments or piped:
                 raise GoRuntimeError("arguments are given to something that is no function")
@@ -147,7 +147,7 @@ class _Execution:
             value = _follow(self._scope_of(term.name)[term.name], term.names)
         elif isinstance(term, Chain):
             value = _follow(self._term(term.start, dot), term.names)
-        elif isinstance(term, Function):
+        elif isinstance(term, FunctionName):
             value = self._call(term.name, iter(()))
         else:
             value = self._pipeline(term, dot)

@@ -80,7 +80,9 @@ def _ordered(test: Callable[[Any, Any], bool], first: Any, second: Any) -> bool:
 def _print(*values: Any) -> str:
     """Puts a space between two values of which neither is a string."""
     pairs = zip(("", *values), values, strict=False)
-    return "".join(" " * (not isinstance(last, str) and not isinstance(it, str)) + printed(it) for last, it in pairs)
+    return "".join(
+        (" " if not isinstance(last, str) and not isinstance(it, str) else "") + printed(it) for last, it in pairs
+    )
 
 
 def _printf(form: Any, *values: Any) -> str:

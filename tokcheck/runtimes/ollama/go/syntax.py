@@ -54,7 +54,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionName:
     name: str
 
 
@@ -67,7 +67,7 @@ class Chain:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class CommandChain:
     commands: tuple[tuple[Term, ...], ...]
     variables: tuple[str, ...] = ()
     assigns: bool = False  # `=` and not `:=`
@@ -77,7 +77,7 @@ class Pipeline:
 @dataclass(frozen=True)
 class Branch:
     keyword: str  # if, with or range
-    pipeline: Pipeline
+    pipeline: CommandChain
     body: tuple[Node, ...]
     otherwise: tuple[Node, ...] | None
 
@@ -87,8 +87,8 @@ class Jump:
     keyword: str  # break or continue
 
 
-Term = Constant | Fields | Variable | Function | Chain | Pipeline
-Node = str | Pipeline | Branch | Jump
+Term = Constant | Fields | Variable | FunctionName | Chain | CommandChain
+Node = str | CommandChain | Branch | Jump
 
 
 class _Token(NamedTuple):
@@ -221,7 +221,7 @@ class _Parser:
         self._depth -= 1
         return Branch(keyword, pipeline, body, otherwise)
 
-    def _pipeline(self, closing: str, is_loop: bool = False) -> Pipeline:
+    def _pipeline(self, closing: str, is_loop: bool = False) -> CommandChain:
         self._descend()
         line = self._peek().line
         variables, assigns = self._declaration(is_loop)
@@ -233,7 +233,7 @@ class _Parser:
         if not commands:
             raise self._error("a value is missing")
         self._depth -= 1
-        return Pipeline(tuple(commands), variables, assigns, line)
+        return CommandChain(tuple(commands), variables, assigns, line)
 
     def _declaration(self, is_loop: bool) -> tuple[tuple[str, ...], bool]:
         length = 3 if is_loop and self._peek(1).text == "," else 1
@@ -283,7 +283,7 @@ class _Parser:
         if kind == "word":
             if text not in _CONSTANTS and text not in self._functions:
                 raise self._error(f"function {text!r} is not defined")
-            return Constant(_CONSTANTS[text]) if text in _CONSTANTS else Function(text)
+            return Constant(_CONSTANTS[text]) if text in _CONSTANTS else FunctionName(text)
         if text == "(":
             return self._pipeline(")")
         if text == ".":
