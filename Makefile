@@ -8,7 +8,7 @@ CACHE := $(TOKCHECK_DEV_CACHE)
 # Every checkout shares this environment, so tokcheck is not installed in it.
 CONFORMANCE_PYTHON := PYTHONPATH="$(CURDIR)" "$(CACHE)/venv/bin/python"
 
-.PHONY: demo test test-oldest test-newest lint conformance conformance-setup plain-corpus export-matrix mutation fixtures bench docs fuzz
+.PHONY: demo test test-oldest test-newest lint conformance conformance-setup plain-corpus corpus knowledge export-matrix mutation fixtures bench docs fuzz
 
 # The GGUF is faulty, so the demo succeeds only on status 1. A crash exits with 1 too, hence the first line.
 demo: .venv/.test
@@ -53,6 +53,13 @@ mutation: conformance-setup
 
 conformance-setup:
 	PYTHON="$(PYTHON)" bash scripts/setup_conformance.sh
+
+# `make knowledge ARGS=--check` only says which tables are out of date.
+knowledge: conformance-setup
+	$(PYTHON) scripts/knowledge.py "$(CACHE)" $(ARGS)
+
+corpus: conformance-setup
+	bash scripts/fetch_corpus.sh "$(TOKCHECK_CORPUS)"
 
 fixtures: conformance-setup
 	$(CONFORMANCE_PYTHON) -m fixtures.make_fixtures "$(CACHE)/llama.cpp" "$(CACHE)/transformers4/bin/python"

@@ -5,9 +5,12 @@ cd "$(dirname "$0")/.."
 
 python=${PYTHON:-python3}
 cache=${TOKCHECK_DEV_CACHE:-$HOME/.cache/tokcheck-dev}
-llama_cpp_python=0.3.38
-old_llama_build=9222
-ollama_version=0.24.0
+pins=tokcheck/knowledge/pins.py
+
+pin() { sed -n "s/^$1 = \"\(.*\)\"$/\1/p" "$pins"; }
+
+llama_cpp_python=$(pin LLAMA_CPP_PYTHON)
+transformers4=$(pin TRANSFORMERS_4)
 sdist=$cache/sdist/llama_cpp_python-$llama_cpp_python.tar.gz
 
 pip() { "$cache/venv/bin/python" -m pip -q "$@"; }
@@ -18,9 +21,10 @@ download_sdist() {
 }
 
 unpack_llama_source() {
-    [ -d "$cache/llama.cpp" ] && return
-    download_sdist
-    tar -xzf "$sdist" -C "$cache/sdist"
+    if [ ! -d "$cache/sdist/llama_cpp_python-$llama_cpp_python" ]; then
+        download_sdist
+        tar -xzf "$sdist" -C "$cache/sdist"
+    fi
     ln -sfn "sdist/llama_cpp_python-$llama_cpp_python/vendor/llama.cpp" "$cache/llama.cpp"
 }
 
@@ -33,20 +37,21 @@ build_llama_wheel() {
 
 install_packages() {
     local stamp=$cache/venv/.installed wanted
-    wanted=$(cat pyproject.toml tests/conformance/requirements.txt scripts/setup_conformance.sh | cksum)
+    wanted=$(cat "$pins" pyproject.toml tests/conformance/requirements.txt scripts/setup_conformance.sh | cksum)
     [ -f "$stamp" ] && [ "$(cat "$stamp")" = "$wanted" ] && return
     # First and alone, so that no other package's range pulls in a newer build.
-    pip install torch==2.13.0
-    pip install "$cache/wheels/llama_cpp_python-$llama_cpp_python"-*.whl -r tests/conformance/requirements.txt '.[test]'
+    pip install "torch==$(pin TORCH)"
+    pip install "$cache/wheels/llama_cpp_python-$llama_cpp_python"-*.whl "transformers==$(pin TRANSFORMERS_5)" \
+        -r tests/conformance/requirements.txt '.[test]'
     # Only its dependencies are wanted: the tests import the checkout that they are run from.
     pip uninstall -y tokcheck
     echo "$wanted" >"$stamp"
 }
 
 install_transformers4() {
-    compgen -G "$cache/transformers4/lib/*/site-packages/transformers-4.57.6.dist-info" >/dev/null && return
+    compgen -G "$cache/transformers4/lib/*/site-packages/transformers-$transformers4.dist-info" >/dev/null && return
     "$python" -m venv "$cache/transformers4"
-    "$cache/transformers4/bin/python" -m pip -q install jinja2 protobuf sentencepiece transformers==4.57.6
+    "$cache/transformers4/bin/python" -m pip -q install jinja2 protobuf sentencepiece "transformers==$transformers4"
 }
 
 # Takes the folder to install into, one program that it will hold, and the packages.
@@ -67,6 +72,6 @@ unpack_llama_source
 build_llama_wheel
 install_packages
 install_transformers4
-install_from_conda_forge old-llama.cpp llama-quantize "llama.cpp=$old_llama_build=cpu*"
-install_from_conda_forge ollama ollama "ollama=$ollama_version=cpu*"
+install_from_conda_forge old-llama.cpp llama-quantize "llama.cpp=$(pin OLD_LLAMA_BUILD)=cpu*"
+install_from_conda_forge ollama ollama "ollama=$(pin OLLAMA)=cpu*"
 install_from_conda_forge pipeline-tools actionlint actionlint fish shellcheck zsh

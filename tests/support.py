@@ -189,3 +189,14 @@ class _Header:
         values = struct.unpack_from("<" + layout, self._data, self._at)
         self._at += struct.calcsize("<" + layout)
         return values
+
+
+def writer_script(source):
+    """Python that makes `writer`, a converter's GGUFWriter with the metadata of the GGUF that `source` evaluates to."""
+    return f"""
+import gguf, sys
+writer = gguf.GGUFWriter("written.gguf", "llama")
+for field in gguf.GGUFReader({source}).fields.values():
+    if field.name.startswith(("tokenizer.", "llama.")):
+        writer.add_key_value(field.name, field.contents(), *field.types)
+"""

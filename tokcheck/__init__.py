@@ -19,6 +19,12 @@ _HOMES = {
     "guard": "api.guarding",
     "load": "api.tokenizer",
     "map_ids": "api.mapping",
+    "rules": "api.describing",
+    "set_values": "api.fixing",
+    "show": "api.describing",
+    "undo": "api.fixing",
+    "ExportReport": "model.report",
+    "FixReport": "model.report",
     "IdMap": "mapping.result",
     "Tokenizer": "api.tokenizer",
     "Report": "model.report",
@@ -28,7 +34,9 @@ _HOMES = {
 }
 __all__ = [
     "CheckError",
+    "ExportReport",
     "Finding",
+    "FixReport",
     "IdMap",
     "Report",
     "TokcheckError",
@@ -41,19 +49,24 @@ __all__ = [
     "guard",
     "load",
     "map_ids",
+    "rules",
+    "set_values",
+    "show",
+    "undo",
 ]
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
     from tokcheck.api.checking import check, compare
+    from tokcheck.api.describing import rules, show
     from tokcheck.api.exporting import export
-    from tokcheck.api.fixing import fix
+    from tokcheck.api.fixing import fix, set_values, undo
     from tokcheck.api.guarding import guard
     from tokcheck.api.mapping import map_ids
     from tokcheck.api.tokenizer import Tokenizer, load
     from tokcheck.mapping.result import IdMap
     from tokcheck.model.errors import TokcheckError
-    from tokcheck.model.report import CheckError, Finding, Report
+    from tokcheck.model.report import CheckError, ExportReport, Finding, FixReport, Report
 else:
 
     def __getattr__(name: str) -> object:

@@ -14,8 +14,10 @@ import pytest
 
 from tests.conformance.real_ollama import ollama  # noqa: F401
 from tests.support import ROOT
+from tokcheck.model.errors import ReadError
 
 CACHE = Path(os.environ.get("TOKCHECK_DEV_CACHE") or "~/.cache/tokcheck-dev").expanduser().absolute()
+CORPUS = Path(os.environ.get("TOKCHECK_CORPUS") or ROOT.parent / "shared" / "corpus").absolute()
 TOKENIZER_FILES = ["*.json", "*.model", "*.jinja", "merges.txt", "vocab.txt"]
 
 
@@ -67,10 +69,21 @@ def run(*command):
 
 @pytest.fixture(scope="session")
 def corpus():
-    folder = Path(os.environ.get("TOKCHECK_CORPUS") or ROOT.parent / "shared" / "corpus").absolute()
-    if not folder.is_dir():
-        unavailable(f"no corpus at {folder}: set TOKCHECK_CORPUS")
-    return folder
+    if not CORPUS.is_dir():
+        unavailable(f"no corpus at {CORPUS}: set TOKCHECK_CORPUS, or run `make corpus`")
+    return CORPUS
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """`make corpus` gets only a part of the corpus, so a test of a file that it lacks is unavailable."""
+    try:
+        return (yield)
+    except (FileNotFoundError, ReadError) as error:
+        path = Path(error.path if isinstance(error, ReadError) else error.filename or "")
+        if path.is_relative_to(CORPUS) and not path.exists():
+            unavailable(f"the corpus lacks {path.relative_to(CORPUS)}: see docs/testing.md")
+        raise
 
 
 @pytest.fixture(scope="session")

@@ -13,18 +13,12 @@ from tests.conformance.documents import PAGES, blocks_of, run_block
 from tests.conformance.real_llama_server import llama_server
 from tests.conformance.tiny_models import tiny_gguf, tiny_model
 from tests.runtimes.servers.stand_ins import Vllm
-from tests.support import FIXTURES, ROOT, copy_folder
+from tests.support import FIXTURES, ROOT, copy_folder, writer_script
 
 # These set tokcheck up or run its tests, and would run this test again. test_install.py installs it both ways, and
 # test_pipeline_tools.py runs pre-commit.
 SETUP = re.compile(r"(?m)^(make|pytest|pip install|git clone|pre-commit) .*\n")
-WRITER = """
-import gguf, tokcheck
-writer = gguf.GGUFWriter("written.gguf", "llama")
-for field in gguf.GGUFReader("model.gguf").fields.values():
-    if field.name.startswith(("tokenizer.", "llama.")):
-        writer.add_key_value(field.name, field.contents(), *field.types)
-"""
+WRITER = "import tokcheck" + writer_script('"model.gguf"')
 
 
 @pytest.fixture

@@ -7,16 +7,10 @@ import subprocess
 import sys
 
 from tests.conformance.conftest import require_modules, unavailable
-from tests.support import FIXTURES, ROOT
+from tests.support import FIXTURES, ROOT, writer_script
+from tokcheck.knowledge import pins
 
-CONVERTER = """
-import gguf, sys
-writer = gguf.GGUFWriter("written.gguf", "llama")
-for field in gguf.GGUFReader(sys.argv[1]).fields.values():
-    if field.name.startswith(("tokenizer.", "llama.")):
-        writer.add_key_value(field.name, field.contents(), *field.types)
-writer.write_header_to_file()
-"""
+CONVERTER = writer_script("sys.argv[1]") + "writer.write_header_to_file()\n"
 
 
 def run(folder, *command, status=0):
@@ -85,7 +79,7 @@ def test_wheel_runs_with_the_newest_tokenizers(tmp_path):
 def test_git_url_runs_beside_transformers(tmp_path):
     if not (ROOT / ".git").exists():
         unavailable("the checkout is not a git repository")
-    programs = install(tmp_path, f"git+{ROOT.as_uri()}", "transformers==5.27.1")
+    programs = install(tmp_path, f"git+{ROOT.as_uri()}", f"transformers=={pins.TRANSFORMERS_5}")
     assert tokenizers_major(programs) == 0
     assert_compare_works(programs)
     assert_each_command_runs(programs)

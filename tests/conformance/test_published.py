@@ -7,19 +7,14 @@ import subprocess
 import pytest
 
 import tokcheck
+from tests.conformance.correct_pairs import CORRECT_PAIRS
 from tests.conformance.real_llama import RealLlama
 from tests.conformance.texts import seeded_texts
 from tests.support import problems
 
 MISTRAL = "mistral-7b-instruct-v0.3"
 HEALTHY = [
-    *((f"hf/{name}", f"converted/{name}.gguf") for name in ("llama-2", "qwen3", "gemma-3", MISTRAL)),
-    *(
-        (f"published/{name}", f"published/{name}.gguf")
-        for name in ("chatglm3-6b", "qwen2.5-instruct", "wizardcoder-15b")
-    ),
-    ("hf/llama-2", "gguf/llama-spm.gguf"),
-    ("hf/falcon", "gguf/falcon.gguf"),
+    *CORRECT_PAIRS,
     ("llama2c/tokenizer.model", "converted/llama-2.gguf"),
     ("openai-community/gpt2", "gguf/gpt-2.gguf"),
     ("google-bert/bert-base-uncased", "gguf/bert-bge.gguf"),

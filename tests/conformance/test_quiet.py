@@ -5,17 +5,9 @@ import json
 import pytest
 
 import tokcheck
+from tests.conformance.correct_pairs import CORRECT_PAIRS
 
-CORRECT_PAIRS = [
-    *((f"hf/{name}", f"converted/{name}.gguf") for name in ("llama-2", "qwen3", "gemma-3", "mistral-7b-instruct-v0.3")),
-    *(
-        (f"published/{name}", f"published/{name}.gguf")
-        for name in ("chatglm3-6b", "qwen2.5-instruct", "wizardcoder-15b")
-    ),
-    ("hf/llama-2", "gguf/llama-spm.gguf"),
-    ("hf/falcon", "gguf/falcon.gguf"),
-    ("llama2c/tokenizer.model", "llama2c/tokenizer.bin"),
-]
+PAIRS = [*CORRECT_PAIRS, ("llama2c/tokenizer.model", "llama2c/tokenizer.bin")]
 
 
 def assert_quiet(report):
@@ -27,7 +19,7 @@ def assert_quiet(report):
     assert not any(line.startswith("  different") for line in lines)
 
 
-@pytest.mark.parametrize(("reference", "candidate"), CORRECT_PAIRS)
+@pytest.mark.parametrize(("reference", "candidate"), PAIRS)
 def test_corpus(corpus, reference, candidate):
     assert_quiet(tokcheck.compare(corpus / reference, corpus / candidate))
 

@@ -5,22 +5,25 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokcheck.api.adapters import ancestor_of
-from tokcheck.api.boundary import public
+from tokcheck.api.boundary import ReportOptions, public
 from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.corpus import report_with_corpus, report_with_data, training_data
 from tokcheck.api.inputs import asks_about_loras, open_candidate, open_model, read
 from tokcheck.api.loaded_models import paired
 from tokcheck.api.release import expand
-from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
+from tokcheck.api.selection import Selection, hidden_once
 from tokcheck.model.errors import UsageError
 from tokcheck.model.progress import Display, silent
-from tokcheck.model.report import Report, Severity
+from tokcheck.model.report import Report
 from tokcheck.model.run import Run
 from tokcheck.readers.corpus import Corpus
 from tokcheck.runtimes.registry import engine_names
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @public
@@ -29,12 +32,6 @@ def compare(
     candidate: object = None,
     *more: object,
     base: bool = False,
-    select: RuleNames = (),
-    ignore: RuleNames = (),
-    require: RuleNames = (),
-    fail_on: Severity | None = None,
-    config: OptionalPath = None,
-    baseline: OptionalPath = None,
     engine: str | Iterable[str] = (),
     corpus: str | os.PathLike[str] | None = None,
     corpus_field: str | None = None,
@@ -44,16 +41,21 @@ def compare(
     run: bool = False,
     run_long: bool = False,
     _progress: Display = silent,
+    **options: Unpack[ReportOptions],
 ) -> Report:
     """Reports what each candidate gets wrong, taking the reference as right.
 
     With `base` the reference is an ancestor, and a model named alone is compared with the ancestor that it names.
     `run` also runs both models, and `run_long` does so past their original context length too.
+
+    >>> report = tokcheck.compare("fixtures/bpe", "fixtures/bpe-faulty.gguf")
+    >>> report.ok, report.pairs[0].verdict, len(report.failing)
+    (False, 'different', 3)
     """
     candidates = more if candidate is None else (candidate, *more)
     if not candidates and not base:
         raise UsageError("name a reference and at least one candidate")
-    options = Run(
+    context = Run(
         engines=engine_names(engine),
         is_ancestor=base,
         runs_models=bool(run or run_long),
@@ -63,21 +65,21 @@ def compare(
         progress=_progress,
     )
     if not candidates:
-        reference, candidates = ancestor_of(read(reference, options)), (reference,)
-    selection = Selection.of(select, ignore, require, fail_on, config, baseline)
-    original = open_model(reference, options)
+        reference, candidates = ancestor_of(read(reference, context)), (reference,)
+    selection = Selection.of(**options)
+    original = open_model(reference, context)
     runner = None
     if run or run_long:
         from tokcheck.running.both import Runner
 
         texts = None if corpus is None else (it.text for it in Corpus(os.fspath(corpus), corpus_field))
         runner = Runner(original, texts, run_long, _progress)
-    checker = Checker(selection, options, original, runner)
-    sources = expand(candidates, options)
+    checker = Checker(selection, context, original, runner)
+    sources = expand(candidates, context)
     takes_lora = asks_about_loras(sources)
 
     def report_on(source: object) -> Report:
-        opened = open_candidate(source, options, original, takes_lora)
+        opened = open_candidate(source, context, original, takes_lora)
         if corpus is None:
             return checker.report(opened)
 
@@ -91,12 +93,6 @@ def compare(
 def check(
     source: object,
     *more: object,
-    select: RuleNames = (),
-    ignore: RuleNames = (),
-    require: RuleNames = (),
-    fail_on: Severity | None = None,
-    config: OptionalPath = None,
-    baseline: OptionalPath = None,
     engine: str | Iterable[str] = (),
     scan_weights: bool = False,
     model: str | None = None,
@@ -105,8 +101,13 @@ def check(
     max_length: int | None = None,
     jobs: int = 1,
     _progress: Display = silent,
+    **options: Unpack[ReportOptions],
 ) -> Report:
-    """Reports what is wrong with each artifact on its own, and with the training set `data` as it would read it."""
+    """Reports what is wrong with each artifact on its own, and with the training set `data` as it would read it.
+
+    >>> tokcheck.check("fixtures/bpe.gguf").ok
+    True
+    """
     training = training_data(data, data_field, max_length, jobs)
     run = Run(
         data=training,
@@ -116,7 +117,7 @@ def check(
         model=model,
         progress=_progress,
     )
-    checker = Checker(Selection.of(select, ignore, require, fail_on, config, baseline), run)
+    checker = Checker(Selection.of(**options), run)
     report_on = partial(report_with_data, checker) if training else checker.report
     sources = expand(paired((source, *more)), run)
     takes_lora = asks_about_loras(sources) and not training

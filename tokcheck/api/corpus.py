@@ -66,17 +66,20 @@ def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int
         raise _nothing_read(corpus)
     measured = tally.summary(reference, model) | asdict(corpus.unread)
     report = checker.report(model, tally.probes())
-    if bad := corpus.malformed:
-        failure = Failure(
-            path=bad.path, message=f"line {bad.row:,} is not one JSON value; the other rows were measured"
-        )
+    if bad := _malformed(corpus):
+        failure = Failure(path=bad.path, message=f"{bad.cause}; the other rows were measured")
         report = replace(report, errors=(*report.errors, failure))
     return replace(report, pairs=tuple(replace(pair, corpus=measured) for pair in report.pairs))
 
 
+def _malformed(corpus: Corpus) -> ReadError | None:
+    bad = corpus.malformed
+    return ReadError(bad.path, f"line {bad.row:,} is not one JSON value") if bad else None
+
+
 def _nothing_read(corpus: Corpus) -> ReadError:
-    if bad := corpus.malformed:
-        return ReadError(bad.path, f"line {bad.row:,} is not one JSON value")
+    if bad := _malformed(corpus):
+        return bad
     if not corpus.unread.unread_rows:
         return ReadError(corpus.path, "the corpus holds no text")
     first = corpus.unread.first_unread_rows[0]

@@ -8,7 +8,8 @@ from typing import Any
 
 from tokcheck.api.tokenizer import decode_or_raise, encode_or_raise
 from tokcheck.compare.probes.counterexamples import encoding
-from tokcheck.compare.rules.chat.markers import MARKER, nearest_token
+from tokcheck.compare.rules.chat.markers import nearest_token
+from tokcheck.knowledge.chat_formats import MARKER
 from tokcheck.model.display import quote
 from tokcheck.model.errors import UsageError
 from tokcheck.runtimes.runtime import Model

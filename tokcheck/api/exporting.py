@@ -32,6 +32,9 @@ def export(source: object, to: Target, output: str | os.PathLike[str], *, inexac
     """Writes the source's tokenizer in the format `to`, if that gives the same ids and text.
 
     Otherwise nothing is written and the report is not `ok`, unless `inexact` asks for the nearest that it can hold.
+
+    >>> tokcheck.export("fixtures/bpe.gguf", "tokenizer.json", "tokenizer.json").exact
+    True
     """
     if to not in TARGETS:
         raise UsageError(f"there is no format named {to!r}; choose {', '.join(TARGETS)}")

@@ -8,29 +8,32 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, cast
 
-from tokcheck.api.boundary import public
+from tokcheck.api.boundary import ReportOptions, public
 from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.destination import Destination
 from tokcheck.api.inputs import open_model
 from tokcheck.api.release import expand
-from tokcheck.api.selection import OptionalPath, RuleNames, Selection, hidden_once
+from tokcheck.api.selection import Selection, hidden_once
 from tokcheck.fix.assignments import value_files
 from tokcheck.fix.plan import Plan, plan_assignments
+from tokcheck.fix.storage import in_place as storage
 from tokcheck.fix.storage import journal, refusals
 from tokcheck.fix.storage.gguf import update_writer
-from tokcheck.fix.storage.in_place import undo
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
 from tokcheck.model.errors import UsageError, WriteError
 from tokcheck.model.progress import Display, silent
-from tokcheck.model.report import Failure, FixReport, Report, Severity
+from tokcheck.model.report import Failure, FixReport, Report
 from tokcheck.model.run import Run
 from tokcheck.readers.live import is_gguf_writer
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.address import is_address
 from tokcheck.sources.interrupted import UNDO_SUFFIX, undo_path
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @public
@@ -42,35 +45,46 @@ def fix(
     output: str | os.PathLike[str] | None = None,
     in_place: bool = False,
     unsafe: bool = False,
-    select: RuleNames = (),
-    ignore: RuleNames = (),
-    require: RuleNames = (),
-    fail_on: Severity | None = None,
-    config: OptionalPath = None,
-    baseline: OptionalPath = None,
     _progress: Display = silent,
+    **options: Unpack[ReportOptions],
 ) -> FixReport:
     """Applies the findings' edits. With neither `output` nor `in_place` it only plans them.
 
     The report describes what is on disk afterwards.
+
+    >>> report = tokcheck.fix("fixtures/bpe-faulty.gguf", reference="fixtures/bpe", output="fixed.gguf", unsafe=True)
+    >>> report.ok, report.written
+    (True, ('fixed.gguf',))
     """
     _refuse_servers(source, *more, reference)
     # Read every layer before rewriting tensors: a sample could be wrong.
     run = Run(is_ancestor=base, every_layer=unsafe, progress=_progress)
-    selection = Selection.of(select, ignore, require, fail_on, config, baseline)
+    selection = Selection.of(**options)
     checker = Checker(selection, run, None if reference is None else open_model(reference, run))
-    plan, also_read = partial(checker.plan, unsafe=unsafe), (reference, config, baseline)
+    plan, also_read = partial(checker.plan, unsafe=unsafe), (reference, options.get("config"), options.get("baseline"))
     report = _edit_each((source, *more), also_read, output, in_place, checker, plan, unsafe)
     return failing_if_unchecked(report, checker.selection.select)
 
 
 @public
 def set_values(
-    source: str, assignments: Sequence[str], output: str | None, in_place: bool, progress: Display, **options: Any
+    source: object,
+    *assignments: str,
+    output: str | os.PathLike[str] | None = None,
+    in_place: bool = False,
+    _progress: Display = silent,
+    **options: Unpack[ReportOptions],
 ) -> FixReport:
-    """`options` are the arguments of `Selection.of`."""
+    """Changes values by hand. Each assignment is `KEY=VALUE`, as `tokcheck set --help` lists them.
+
+    Raises `TokcheckError` if the result would not load. With neither `output` nor `in_place` it only plans.
+
+    >>> report = tokcheck.set_values("fixtures/bpe.gguf", "general.name=Ferry", output="ferry.gguf")
+    >>> [(edit.location, edit.new) for edit in report.edits]
+    [('general.name', 'Ferry')]
+    """
     _refuse_servers(source)
-    checker = Checker(Selection.of(**options), Run(progress=progress))
+    checker = Checker(Selection.of(**options), Run(progress=_progress))
     also_read = (*value_files(assignments), options.get("config"), options.get("baseline"))
     report = _edit_each(
         [source], also_read, output, in_place, checker, lambda m: plan_assignments(m, assignments, checker.ledger)
@@ -139,11 +153,20 @@ def _edit_each(
     return cast(FixReport, hidden_once(report))
 
 
-def undo_each(names: Sequence[str], progress: Display) -> FixReport:
-    """One model that is refused does not stop the others. Its error is raised only if it is the only one."""
+@public
+def undo(path: str | os.PathLike[str], *more: str | os.PathLike[str], _progress: Display = silent) -> FixReport:
+    """Takes back the last change that `fix` or `set_values` made in place, also one that was interrupted.
+
+    One model that is refused does not stop the others. Its error is raised only if it is the only one.
+
+    >>> _ = tokcheck.set_values("fixtures/bpe.gguf", "general.name=Ferry", in_place=True)
+    >>> len(tokcheck.undo("fixtures/bpe.gguf").written)
+    1
+    """
+    names = [os.fspath(name) for name in (path, *more)]
     models = _models(names)
     if len(models) == 1:
-        written = undo(models[0], progress)
+        written = storage.undo(models[0], _progress)
         return FixReport(written=written.paths, notices=written.notices)
     # `fix` leaves no undo file for a model that needed no repair. A path that does not exist gets its error below.
     fixed = [model for model in models if os.path.exists(undo_path(Path(model))) or not os.path.exists(model)]
@@ -156,7 +179,7 @@ def undo_each(names: Sequence[str], progress: Display) -> FixReport:
     # In reverse order, because a folder and a file inside it may both have been fixed.
     for model in reversed([model for model in fixed if model not in older]):
         try:
-            written = undo(model, progress)
+            written = storage.undo(model, _progress)
         except WriteError as error:
             errors.append(Failure(path=error.path, message=error.cause))
             continue

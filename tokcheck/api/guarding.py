@@ -12,17 +12,20 @@ from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tokcheck.api.boundary import public
+from tokcheck.api.boundary import ReportOptions, public
 from tokcheck.api.checker import Checker, failing_if_unchecked, merged
 from tokcheck.api.inputs import open_model
-from tokcheck.api.selection import OptionalPath, RuleNames, Selection
+from tokcheck.api.selection import Selection
 from tokcheck.fix.storage.gguf import update_writer
 from tokcheck.model.errors import ReadError, TokcheckError, UsageError
-from tokcheck.model.report import CheckError, Failure, FixReport, Report, Severity, WriterFixReport
+from tokcheck.model.report import CheckError, Failure, FixReport, Report, WriterFixReport
 from tokcheck.model.run import Run
 from tokcheck.readers.live import is_gguf_writer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _METHOD = "write_header_to_file"
 
@@ -33,21 +36,23 @@ def guard(
     reference: object = None,
     *,
     fix: bool = False,
-    select: RuleNames = (),
-    ignore: RuleNames = (),
-    require: RuleNames = (),
-    fail_on: Severity | None = None,
-    config: OptionalPath = None,
-    baseline: OptionalPath = None,
+    **options: Unpack[ReportOptions],
 ) -> Report:
     """Checks a `gguf.GGUFWriter` at once, so call it just before `write_header_to_file`.
 
     With `fix`, the safe edits go into the writer's metadata first. Raises `CheckError` unless the report is `ok`.
+
+    >>> import gguf
+    >>> writer = gguf.GGUFWriter("model.gguf", "llama")
+    >>> tokcheck.guard(writer)  # it has been given no tokenizer
+    Traceback (most recent call last):
+    tokcheck.model.report.CheckError: tokcheck found 1 problem:
+    ...
     """
     if not is_gguf_writer(writer):
         raise UsageError(f"guard needs a gguf.GGUFWriter, and got a {type(writer).__name__}")
     checker = Checker(
-        Selection.of(select, ignore, require, fail_on, config, baseline),
+        Selection.of(**options),
         run := Run(),
         None if reference is None else open_model(reference, run),
     )

@@ -18,7 +18,11 @@ from tokcheck.model.report import plain_data
 
 @public
 def map_ids(a: object, b: object, *, output: str | os.PathLike[str] | None = None) -> IdMap:
-    """Matches A's tokens with B's by what they stand for. `output` saves the JSON document."""
+    """Matches A's tokens with B's by what they stand for. `output` saves the JSON document.
+
+    >>> tokcheck.map_ids("fixtures/bpe", "fixtures/bpe.gguf").relation
+    'same'
+    """
     models = open_model(a), open_model(b)
     if output is None:
         return map_models(*models)

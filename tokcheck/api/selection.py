@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar, get_args
 
 from tokcheck.api.baseline import Baseline, read_baseline
+from tokcheck.api.boundary import OptionalPath, RuleNames
 from tokcheck.api.configuration import Configuration, read_configuration
 from tokcheck.compare.catalog import rule_named
 from tokcheck.compare.needs import Unmet
@@ -15,8 +15,6 @@ from tokcheck.model.errors import UsageError
 from tokcheck.model.parts import Gap
 from tokcheck.model.report import SEVERITY_RANK, WHOLE_FILE, Failure, Finding, Hidden, Report, Severity, Skip
 
-RuleNames = str | Iterable[str]
-OptionalPath = str | os.PathLike[str] | None
 AnyReport = TypeVar("AnyReport", bound=Report)
 
 
@@ -42,10 +40,10 @@ class Selection:
     @classmethod
     def of(
         cls,
-        select: RuleNames,
-        ignore: RuleNames,
-        require: RuleNames,
-        fail_on: Severity | None,
+        select: RuleNames = (),
+        ignore: RuleNames = (),
+        require: RuleNames = (),
+        fail_on: Severity | None = None,
         config: OptionalPath = None,
         baseline: OptionalPath = None,
     ) -> Selection:

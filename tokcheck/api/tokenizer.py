@@ -126,6 +126,11 @@ def load(source: object, *, model: str | None = None) -> Tokenizer:
     """Reads a tokenizer file, a GGUF's header or a model folder. Later changes to the files do not affect it.
 
     Given an address, it asks the server. `model` names one of a server's models.
+
+    >>> tokenizer = tokcheck.load("fixtures/bpe.gguf")
+    >>> ids = tokenizer.encode("<|im_end|>")
+    >>> ids, tokenizer.decode(ids)
+    ([633, 636], '<|begin_of_text|><|im_end|>')
     """
     opened = open_model(source, Run(model=model))
     if opened.artifact.source and opened.artifact.source.local_path:

@@ -49,6 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 passed, 1 there are findings, 2 could not run.",
     )
     parser.add_argument("--version", action="version", version=f"tokcheck {__version__}")
+    parser.set_defaults(whole_parser=parser)  # `completion` describes it
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, (add_arguments, run) in _COMMANDS.items():
         command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)

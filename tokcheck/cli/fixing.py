@@ -50,8 +50,8 @@ def run_set(arguments: argparse.Namespace) -> int:
     """Change values by hand, refusing any that would not load."""
     from tokcheck.api.fixing import set_values
 
-    words, options = list(map(as_typed, arguments.assignments)), report_options(arguments)
-    report = set_values(arguments.path, words, arguments.output, arguments.in_place, progress_display(), **options)
+    words, options = list(map(as_typed, arguments.assignments)), report_options(arguments, "output", "in_place")
+    report = set_values(arguments.path, *words, **options, _progress=progress_display())
     return print_report(report, arguments)
 
 
@@ -64,12 +64,12 @@ def add_undo_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_undo(arguments: argparse.Namespace) -> int:
     """Take back the last in-place fix, also one that was interrupted."""
-    from tokcheck.api.fixing import undo_each
+    from tokcheck.api.fixing import undo
     from tokcheck.model.display import escape, listing
     from tokcheck.model.report import SCHEMA
     from tokcheck.report.style import ci_safe
 
-    report = undo_each(arguments.paths, progress_display())
+    report = undo(*arguments.paths, _progress=progress_display())
     for failure in report.errors:
         print_error(failure.path, failure.message)
     if arguments.format == "json":

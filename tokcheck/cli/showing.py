@@ -46,26 +46,21 @@ def add_show_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_show(arguments: argparse.Namespace) -> int:
     """Print a model's effective settings or its template, look a token up, or render a chat."""
-    from tokcheck.api import showing
-    from tokcheck.api.inputs import open_model
+    from tokcheck.api.describing import show
     from tokcheck.model.report import SCHEMA
-    from tokcheck.model.run import Run
     from tokcheck.report.overview import render_chat, render_overview, render_template, render_variants
     from tokcheck.report.style import ci_safe
 
-    model = open_model(arguments.path, Run(model=arguments.model))
+    views = {name: getattr(arguments, name) for name in ("token", "chat", "template", "model")}
+    facts = show(arguments.path, **views)
     if arguments.chat is not None:
-        facts = showing.chat(model, arguments.chat)
         text = render_chat(facts)
     elif arguments.template is not None:
-        facts = showing.template(model, arguments.template)
         text = render_template(facts["text"], sys.stdout.isatty())
-    elif arguments.token is None:
-        facts = showing.overview(model)
-        text = render_overview(facts)
-    else:
-        facts = {"path": model.path, "tokens": showing.token_variants(model, arguments.token)}
+    elif arguments.token is not None:
         text = render_variants(arguments.token, facts["tokens"])
+    else:
+        text = render_overview(facts)
     if arguments.format == "json":
         print_json({"schema": SCHEMA, **facts})
     elif arguments.template is not None:
@@ -149,23 +144,14 @@ def add_rules_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_rules(arguments: argparse.Namespace) -> int:
     """List the rules, or explain one."""
+    from tokcheck.api import describing
     from tokcheck.compare.catalog import all_rules, rule_named
     from tokcheck.model.report import SCHEMA
     from tokcheck.report import rule_docs
 
     rules = [rule_named(arguments.name)] if arguments.name else all_rules()
     if arguments.format == "json":
-        described = [
-            {
-                "name": rule.name,
-                "stage": rule.stage.name.lower(),
-                "needs_reference": rule.paired,
-                "fix": rule.fix,
-                "description": rule.description,
-            }
-            for rule in rules
-        ]
-        print_json({"schema": SCHEMA, "rules": described})
+        print_json({"schema": SCHEMA, "rules": describing.rules(arguments.name)})
     elif arguments.format == "markdown":
         print_document(rule_docs.render_reference(rules))
     else:
@@ -181,10 +167,9 @@ def run_completion(arguments: argparse.Namespace) -> int:
     """Print a completion script for a shell."""
     import shtab
 
-    from tokcheck.cli import build_parser
     from tokcheck.compare.catalog import all_rules
 
-    parser = build_parser()
+    parser = arguments.whole_parser
     _describe_values(parser, sorted(rule.name for rule in all_rules()), shtab.FILE)
     print_document(shtab.complete(parser, arguments.shell) + "\n")
     return 0

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokcheck.compare.fields import ABSENT, FieldDifference, field_differences
+from tokcheck.knowledge.gguf_keys import DEPRECATED_ROLE_KEYS
 from tokcheck.model import gguf
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import SAMPLE_COUNT
 from tokcheck.readers.tokenizer_json import is_version_2
-from tokcheck.runtimes.llamacpp.vocab.keys import DEPRECATED_ROLE_KEYS
 from tokcheck.runtimes.runtime import Model
 
 # Other rules compare these by what they do.

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tokcheck.editing.normalizers import normalizer_settings
+from tokcheck.knowledge.gguf_keys import NORMALIZER_KEYS
 from tokcheck.knowledge.llamacpp import STOP_ROLES
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact
@@ -17,7 +18,7 @@ from tokcheck.model.ollama import RENDERER, TEMPLATE
 from tokcheck.model.setting import Role
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
-from tokcheck.runtimes.llamacpp.runtime import NORMALIZER_KEYS, template_key
+from tokcheck.runtimes.llamacpp.runtime import template_key
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 

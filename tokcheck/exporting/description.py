@@ -9,6 +9,7 @@ from typing import Any
 
 from tokcheck.editing.normalizers import normalizer_settings
 from tokcheck.exporting.patterns import from_llamacpp
+from tokcheck.knowledge.gguf_keys import PREPEND_SCHEME_KEY
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS, Step
 from tokcheck.knowledge.tiktoken import R50K_PATTERN
 from tokcheck.model.artifact import Artifact, Format
@@ -17,7 +18,6 @@ from tokcheck.model.setting import Role
 from tokcheck.model.spelling import Spelling, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.readers.tokenizer_json import is_version_2, steps
-from tokcheck.runtimes.llamacpp.vocab.keys import PREPEND_SCHEME_KEY
 from tokcheck.runtimes.merge_order import merges_from_scores, reference_scores
 from tokcheck.runtimes.runtime import Model
 

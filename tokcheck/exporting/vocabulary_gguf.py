@@ -9,6 +9,7 @@ from typing import Any
 
 from tokcheck.exporting.description import Description
 from tokcheck.exporting.draft import Draft
+from tokcheck.knowledge.gguf_keys import NORMALIZER_KEYS
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count
@@ -16,7 +17,7 @@ from tokcheck.model.gguf import Field, GgufType
 from tokcheck.model.setting import Role
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.runtime import NORMALIZER_KEYS, template_key
+from tokcheck.runtimes.llamacpp.runtime import template_key
 from tokcheck.runtimes.network.decoding import gguf_module
 
 Metadata = dict[str, Field]

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tokcheck.compare.rules.chat.markers import nearest_token
+from tokcheck.knowledge.gguf_keys import EXPECTED_TYPES
 from tokcheck.model import limits
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing, quote
@@ -22,7 +23,6 @@ from tokcheck.model.spelling import spell
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.readers.text import read_text
-from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES
 from tokcheck.runtimes.runtime import Model
 from tokcheck.sources.local import FileBlob
 

@@ -1,5 +1,7 @@
 """The markers with which model families open and close a turn."""
 
+import re
+
 _FORMATS = {
     "ChatML": ("<|im_start|>", "<|im_end|>"),
     "Llama 3": ("<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>", "<|end_of_text|>"),
@@ -30,3 +32,5 @@ OPENER_BY_TURN_END = {
     "<turn|>": "<|turn>",
     "<|END_OF_TURN_TOKEN|>": "<|START_OF_TURN_TOKEN|>",
 }
+# What a marker looks like. One bar may be missing, since that is the commonest typo.
+MARKER = re.compile(r"<[|｜][^<>\s]{1,48}>|</?[A-Za-z_][\w:▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")

@@ -9,13 +9,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tokcheck.knowledge import pins
 from tokcheck.model.setting import Role
 from tokcheck.model.spelling import Spelling
 
-# The commit that tokcheck follows. Every table about llama.cpp or its converter describes this one.
-REVISION = "f5e6915"
-# An earlier release. A `pre` name that it lacks is reported as too new for many installed copies.
-OLD_BUILD = 9222
+REVISION = pins.LLAMA_CPP_REVISION
+OLD_BUILD = int(pins.OLD_LLAMA_BUILD)
 
 
 @dataclass(frozen=True)

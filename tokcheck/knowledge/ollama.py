@@ -96,3 +96,6 @@ LLAMA3_LANDMARKS = {128006: "<|start_header_id|>", 128009: "<|eot_id|>"}
 UNPREFIXED_ARCHITECTURES = ("gemma3", "gemma3n")
 # The new engine drops the tokens for which this tensor has no row.
 VOCABULARY_TENSORS = {"gemma3": "token_embd.weight", "gemma3n": "per_layer_token_embd.weight"}
+
+# The two ranges of versions, as messages name them.
+BEFORE, SINCE = f"Ollama before {NEW_ENGINE}", f"Ollama from {NEW_ENGINE}"

@@ -25,6 +25,10 @@ class Memo:
         result: T = self._results[key]
         return result
 
+    def share(self, key: Callable[..., T], result: T) -> None:
+        """Supplies a result that was worked out on the way to something else, so that `key` need not run."""
+        self._results.setdefault(key, result)
+
 
 class HasMemo(Protocol):
     @property

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
 from tokcheck.model.computation import Computation
 from tokcheck.model.display import count, escape
@@ -23,7 +23,12 @@ WHOLE_FILE = "all"  # as `Skip.rule`, it means that every rule was skipped
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One cause. What follows from it is in `consequences`."""
+    """One cause. What follows from it is in `consequences`.
+
+    >>> finding = tokcheck.compare("fixtures/bpe", "fixtures/bpe-faulty.gguf").findings[0]
+    >>> finding.severity, finding.blame
+    ('error', 'candidate')
+    """
 
     rule: str
     severity: Severity
@@ -86,8 +91,23 @@ class Checked:
     data: dict[str, Any] | None = None  # what the training set holds, as this model reads it
 
 
+class Printer(Protocol):
+    """How a report shows itself. The renderers lie above this module, so `api/boundary.py` supplies them."""
+
+    def as_text(self, report: Report) -> str: ...
+
+    def as_html(self, report: Report) -> str: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """What `compare` and `check` return.
+
+    >>> report = tokcheck.check("fixtures/bpe.gguf")
+    >>> report.ok, report.exit_status
+    (True, 0)
+    """
+
     pairs: tuple[Pair, ...] = ()
     checked: tuple[Checked, ...] = ()
     findings: tuple[Finding, ...] = ()
@@ -97,6 +117,7 @@ class Report:
     # The models, references included, whose ids could not be worked out. The rules that need ids were skipped.
     not_encoded: tuple[Failure, ...] = ()
     fail_on: Severity = "error"
+    printer: ClassVar[Printer | None] = None
 
     @property
     def failing(self) -> tuple[Finding, ...]:
@@ -127,15 +148,11 @@ class Report:
 
     def __str__(self) -> str:
         """The text that the command prints, without colours."""
-        from tokcheck.report.for_python import as_text
+        return self.printer.as_text(self) if self.printer else repr(self)
 
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         """What a notebook shows."""
-        from tokcheck.report.for_python import as_notebook_html
-
-        return as_notebook_html(self)
+        return self.printer.as_html(self) if self.printer else None
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--format json` prints."""

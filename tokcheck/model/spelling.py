@@ -21,6 +21,8 @@ def _byte_alphabet() -> str:
 
 
 BYTE_ALPHABET = _byte_alphabet()
+# SentencePiece's names for the tokens of single bytes.
+BYTE_NAMES = tuple(f"<0x{byte:02X}>" for byte in range(256))
 # `codecs` builds its fast lookup table only if the alphabet starts with NUL.
 _FROM_ALPHABET = codecs.charmap_build("\0" + BYTE_ALPHABET[1:])
 # A literal space never matches where `▁` is expected, so the two must stay distinct.
@@ -74,3 +76,8 @@ def same_bracketed_name(left: str, right: str) -> bool:
     """
     one, other = _BRACKETED.fullmatch(left), _BRACKETED.fullmatch(right)
     return one is not None and other is not None and one[1] == other[1]
+
+
+def before_nul(text: str) -> str:
+    """llama.cpp reads every GGUF string as a C string."""
+    return text.partition("\0")[0]

@@ -9,8 +9,7 @@ from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tokcheck.model.spelling import Spelling
-from tokcheck.runtimes.llamacpp.vocab.characters import before_nul
+from tokcheck.model.spelling import Spelling, before_nul
 
 _MOST_CACHED_WORDS = 1 << 16
 _LONGEST_CACHED_WORD = 64

@@ -11,6 +11,7 @@ from typing import Any
 from tokcheck.model.artifact import Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.limits import MAX_RENDER_SECONDS
+from tokcheck.model.sequences import shared_length
 from tokcheck.readers.examples import IGNORED_LABEL, ChatExample, Encoded, Example, Text
 from tokcheck.runtimes.chat.results import RENDER_MEMORY, RenderedRow
 from tokcheck.runtimes.child.server import Allowance
@@ -39,12 +40,6 @@ class Prepared:
     prompt_ids: list[int] | None = None
     # Why the trainer would fail on this example.
     failure: str | None = None
-
-
-def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
-    if one == other[: len(one)]:
-        return len(one)
-    return next((place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))
 
 
 class Preparer:

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
-from tokcheck.knowledge.chat_formats import FORMAT_BY_EDGE_MARKER, FORMAT_BY_MARKER
+from tokcheck.knowledge.chat_formats import FORMAT_BY_EDGE_MARKER, FORMAT_BY_MARKER, MARKER
 from tokcheck.readers.examples import ChatExample, Message, Text, texts_in
 from tokcheck.runtimes.runtime import Model
 from tokcheck.training.expectations import Expectations
 from tokcheck.training.flaws import Flaw, FlawKind
 from tokcheck.training.preparing import Prepared
 
-_MARKER = re.compile(r"<</?SYS>>|<[|｜][\w▁-]{2,48}[|｜]?>|</?[A-Za-z_][\w▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")
+_MARKER = re.compile(rf"<</?SYS>>|{MARKER.pattern}")
 _BARRED = re.compile(r"^<[|｜]|[|｜]>$")
 _WORD = re.compile(r"\w+")
 _THINKING_TAG = re.compile(r"</?think(?:ing)?>")

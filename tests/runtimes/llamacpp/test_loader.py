@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.runtimes.llamacpp import cases
 from tests.runtimes.llamacpp.vocabularies import bpe, metadata, spm
+from tokcheck.knowledge.gguf_keys import EXPECTED_TYPES
 from tokcheck.knowledge.llamacpp import MODELS
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.errors import TokcheckError
@@ -13,7 +14,6 @@ from tokcheck.model.gguf import ROLE_KEYS, TOKENS_KEY, Field, GgufType
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.encoding.encoder import ExactEncoder
-from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES
 from tokcheck.runtimes.llamacpp.vocab.loader import load_vocab
 
 

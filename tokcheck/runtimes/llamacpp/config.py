@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from tokcheck.knowledge.families import ARCHITECTURES
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.gguf import Header
 from tokcheck.model.setting import Location, Setting
@@ -13,7 +14,6 @@ from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope, integer, real, share_of, text
 
 T = TypeVar("T")
-ARCHITECTURE_KEY = "general.architecture"
 DEFAULT_THETA = 10_000.0
 OUTPUT = "output.weight"
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.knowledge.networks import network
 from tokcheck.model.gguf import Header
-from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY, DEFAULT_THETA
+from tokcheck.runtimes.llamacpp.config import DEFAULT_THETA
 
 # The defaults that llama.cpp sets in a way that the generated table does not capture. -1 stands for "not stated".
 _DEFAULTS = {

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY, NORMALIZER_KEYS, PREPEND_SCHEME_KEY, SWITCH_KEYS
 from tokcheck.knowledge.llamacpp import BUILT_IN, REVISION
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.knowledge.networks import network
@@ -29,10 +30,9 @@ from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.child.encoders import RemoteEncoder, runtime_name
 from tokcheck.runtimes.child.worker import WorkerDiedError
 from tokcheck.runtimes.llamacpp.chat.rendering import SERVER, render_as_server, settings_to_try
-from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY, gguf_config
+from tokcheck.runtimes.llamacpp.config import gguf_config
 from tokcheck.runtimes.llamacpp.encoding.decoder import decode
 from tokcheck.runtimes.llamacpp.encoding.encoder import ExactEncoder
-from tokcheck.runtimes.llamacpp.vocab.keys import PREPEND_SCHEME_KEY, SWITCH_KEYS
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
 from tokcheck.runtimes.merging import MergeTable
@@ -59,14 +59,6 @@ from tokcheck.runtimes.traits import Traits
 
 RUNTIME = f"llama.cpp {REVISION}"
 ALGORITHM_NAMES = {"ugm": "unigram", "wpm": "wordpiece"}
-# The keys that shape text before it is split, by their names in `Pipeline.normalizer`.
-NORMALIZER_KEYS = {
-    "charsmap": "tokenizer.ggml.precompiled_charsmap",
-    "remove_extra_whitespaces": "tokenizer.ggml.remove_extra_whitespaces",
-    "lowercase": "tokenizer.ggml.normalizer.lowercase",
-    "strip_accents": "tokenizer.ggml.normalizer.strip_accents",
-    "nfc": "tokenizer.ggml.normalizer.nfc",
-}
 _TABLE_INPUTS = (keys.MODEL_KEY, keys.TYPES_KEY, keys.SCORES_KEY, keys.MERGES_KEY, keys.ROLE_KEYS["unk"])
 _ENCODER_ARCHITECTURE = re.compile(r"bert|encoder|^clip$")
 _REAL_LIBRARY = RealLibrary("llama.cpp", "llama_cpp", "llama-cpp-python")
@@ -271,7 +263,7 @@ class LlamaCpp(Runtime):
         matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
         vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
         if not loaded.refusals:
-            vocab.memo.get(first_ids, lambda: loaded.index)  # reuse it: with no duplicates, the two are equal
+            vocab.memo.share(first_ids, loaded.index)  # reuse it: with no duplicates, the two are equal
         # The first file of a split may hold no tensors either, and a load log lists none.
         is_vocabulary_only = not (header.tensors or artifact.logged) and shard_count(header) == 1
         return Model(
@@ -431,7 +423,7 @@ def loaded_vocab(artifact: Artifact) -> LlamaVocab:
 
 def load_tables_from(artifact: Artifact, metadata: keys.Metadata) -> None:
     """For a program that changes a file's keys before llama.cpp sees them. Call it before `load`."""
-    artifact.memo.get(_tables_of, lambda: _load_sharing_tables(metadata))
+    artifact.memo.share(_tables_of, _load_sharing_tables(metadata))
 
 
 def _load_sharing_tables(metadata: keys.Metadata) -> tuple[LlamaVocab, MergeTable]:

@@ -12,7 +12,11 @@ from typing import TYPE_CHECKING
 from tokcheck.model.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from tokcheck.runtimes.network.tensors import Bytes, Floats
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Bytes = NDArray[np.uint8]
+    Floats = NDArray[np.float32]
 
 FLOAT_SIZES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
 

@@ -17,11 +17,7 @@ from tokcheck.model.tensor_edit import AddToValues, ReorderRows
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_floats, from_scaled_int8
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    Bytes = NDArray[np.uint8]
-    Floats = NDArray[np.float32]
+    from tokcheck.runtimes.network.decoding import Bytes, Floats
 
 # Reading across a gap this small costs less than another request.
 _BRIDGED_BYTES = 16 << 10

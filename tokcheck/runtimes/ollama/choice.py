@@ -14,7 +14,6 @@ from tokcheck.model.ollama import Modelfile
 from tokcheck.runtimes.ollama.go.syntax import GoSyntaxError
 from tokcheck.runtimes.ollama.template import parsed
 
-BEFORE, SINCE = f"Ollama before {facts.NEW_ENGINE}", f"Ollama from {facts.NEW_ENGINE}"
 _BARE_PROMPT = re.compile(r"\s*(\{\{-?\s*\.Prompt\s*-?\}\}\s*)?")
 
 

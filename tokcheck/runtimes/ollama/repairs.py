@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokcheck.knowledge import ollama as facts
+from tokcheck.knowledge.ollama import BEFORE, SINCE
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.model.memo import memoized
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.ollama.choice import BEFORE, SINCE, architecture_of, modelfile_of
+from tokcheck.runtimes.ollama.choice import architecture_of, modelfile_of
 
 _COLUMNS = (keys.TOKENS_KEY, keys.SCORES_KEY, keys.TYPES_KEY)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tokcheck.knowledge.ollama import BEFORE, SINCE
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
 from tokcheck.model.errors import UnsupportedError
@@ -17,7 +18,7 @@ from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.llamacpp.runtime import RUNTIME, LlamaCpp, LlamaCppChat, load_tables_from
-from tokcheck.runtimes.ollama.choice import BEFORE, SINCE, Choice, choice_of, modelfile_of
+from tokcheck.runtimes.ollama.choice import Choice, choice_of, modelfile_of
 from tokcheck.runtimes.ollama.rendering import render_go, with_preamble
 from tokcheck.runtimes.ollama.repairs import has_own_layout, repairs_of
 from tokcheck.runtimes.runtime import Model, Reach

@@ -23,7 +23,7 @@ class SeenTokens:
         self._kinds = bytearray()
         self._index: dict[str, int] = {}
         self.vocab = Vocab(self._texts, cast(bytes, self._kinds), spelling)
-        self.vocab.memo.get(first_ids, lambda: self._index)
+        self.vocab.memo.share(first_ids, self._index)
 
     def lacking(self, ids: Iterable[int]) -> list[int]:
         return [i for i in dict.fromkeys(ids) if i >= len(self._texts) or not self._texts[i]]

@@ -171,7 +171,7 @@ def read_while_loading(source: Blob | Folder, read: Callable[[], Artifact]) -> A
     started = _start(content) if content else None
     artifact = read()
     if started and content == _bytes_as_saved(artifact.main):
-        artifact.main.memo.get(_started, lambda: started)
+        artifact.main.memo.share(_started, started)
     return artifact
 
 

@@ -17,15 +17,14 @@ from tokcheck.compare.rules.architecture.settings import (
     evidence_of,
     show,
 )
+from tokcheck.compare.rules.transformers.rope_edits import copied_rope, theta_edits
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.setting import Location, Setting
 from tokcheck.model.tensor_edit import SetValues
-from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.rope_factors import KIND_OF_TENSOR, Factors, effective_rope, factors_of
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.config import LEGACY, NESTED, text_section
 
 # For each type of scaling, the settings that both a config.json and a GGUF state. Only configs state `_IN_CONFIGS`.
 _SHARED = {
@@ -38,20 +37,6 @@ _SHARED = {
 _IN_CONFIGS = ("factor", "attention_factor", "beta_fast", "beta_slow", "low_frequency", "high_frequency")
 _WORSE = "output will get worse, most of all on long prompts"
 _FACTOR_TOLERANCE = 1e-4  # the converter computes in float32
-
-# These keys are copied together, because the meaning of each depends on the others.
-_ROPE_KEYS = (LEGACY, NESTED, "original_max_position_embeddings")
-
-
-def theta_edits(candidate: Model, configs: Configs, drift: Drift) -> list[Edit]:
-    if not candidate.artifact.document(CONFIG):
-        return configs.edits([drift])
-    if drift.name == "dimensions":  # a config states a share, not a number
-        return []
-    edits, loose = configs.edits([drift]), text_section(candidate.artifact).get("rope_theta")
-    if drift.name == "theta" and loose and loose.location != drift.found.location:
-        edits += configs.candidate.network.setting_edits(loose.location, drift.expected.value)
-    return edits
 
 
 @rule(
@@ -83,24 +68,6 @@ def rope_theta_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
     if configs.expected.rope.theta and not configs.found.rope.theta:
         raise UncheckedError("the candidate states no rope theta")
-
-
-def copied_rope(comparison: Comparison, configs: Configs) -> list[Edit]:
-    """The edits that copy the rope settings from the reference's config.json to the candidate's."""
-    source, target = comparison.reference.artifact, comparison.repaired.artifact
-    if not (source.document(CONFIG) and target.document(CONFIG)):
-        return []
-    wanted, section = text_section(source).values, text_section(target)
-    values = {key: wanted.get(key) for key in _ROPE_KEYS}
-    if (theta := configs.expected.rope.theta or configs.found.rope.theta) and (
-        "rope_theta" in wanted or "rope_theta" in section.values or NESTED not in wanted
-    ):
-        values["rope_theta"] = theta.value
-    if configs.expected.rope.kind == "longrope" and configs.expected.context:
-        values["max_position_embeddings"] = configs.expected.context.value  # it sets the attention factor
-    is_safe = not configs.found.is_calibrated
-    changed = {key: value for key, value in values.items() if section.values.get(key) != value}
-    return [Edit("key", value, section.locate(key).edit_key, is_safe) for key, value in changed.items()]
 
 
 @rule(

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, rule
 from tokcheck.compare.rules.chat.garbling import prints_parts, quotes_arguments_again
-from tokcheck.compare.rules.chat.view import Chat, chat_of, location_of, shared_length, takes_pictures, title
+from tokcheck.compare.rules.chat.view import Chat, chat_of, location_of, takes_pictures, title
 from tokcheck.model.display import escape, quote
+from tokcheck.model.sequences import shared_length
 from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION, REASONING
 from tokcheck.runtimes.chat.prompts import render

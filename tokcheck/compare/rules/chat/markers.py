@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import Chat, chat_of, title
-from tokcheck.knowledge.chat_formats import OPENER_BY_TURN_END
+from tokcheck.knowledge.chat_formats import MARKER, OPENER_BY_TURN_END
 from tokcheck.knowledge.converter import CONTROL_BY_SHAPE
 from tokcheck.knowledge.families import family_of
 from tokcheck.model.display import listing, quote
@@ -21,8 +21,6 @@ from tokcheck.runtimes.chat.conversations import ANSWER, CONVERSATIONS, FOLLOW_U
 from tokcheck.runtimes.chat.prompts import render
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
-# One bar may be missing, since that is the commonest typo.
-MARKER = re.compile(r"<[|｜][^<>\s]{1,48}>|</?[A-Za-z_][\w:▁-]{0,48}[|｜]?>|\[/?[A-Z][A-Z_]{2,31}\]")
 BARRED = re.compile(r"<[|｜][^<>\s]{1,48}>")
 # Characters that show a marker is meant as a token, and is not everyday markup such as `<b>` or `<tools>`.
 _DELIBERATE = re.compile(r"[|｜_▁]|^\[")

@@ -11,10 +11,10 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.abilities import lost_abilities
 from tokcheck.compare.rules.chat.garbling import garbling, loss
-from tokcheck.compare.rules.chat.view import chat_of, location_of, shared_length, takes_pictures, title
+from tokcheck.compare.rules.chat.view import chat_of, excerpts, location_of, takes_pictures, title
 from tokcheck.compare.rules.ollama.format import against_reference
 from tokcheck.compare.rules.servers.prompts import prompt_faults
-from tokcheck.model.display import count, escape, listing, quote
+from tokcheck.model.display import count, escape, listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, Conversation
@@ -28,8 +28,6 @@ from tokcheck.runtimes.chat.prompts import (
 )
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.runtime import Model
-
-_CONTEXT = 16
 
 
 class PromptDifference(NamedTuple):
@@ -223,12 +221,6 @@ def same_ids(reference: Model, wanted: str, got: str) -> bool:
     if reference.encode_error or max(len(wanted), len(got)) > LONGEST_PROMPT:
         return False
     return encode_rendering(reference, wanted) == encode_rendering(reference, got)
-
-
-def excerpts(wanted: str, got: str) -> list[str]:
-    start = max(shared_length(wanted[:LONGEST_PROMPT], got) - _CONTEXT, 0)
-    lead = "..." if start else ""
-    return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]
 
 
 @rule(

@@ -9,20 +9,18 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.markers import BARRED, has_foreign_format
 from tokcheck.compare.rules.chat.view import Chat, before_answer, chat_of, ending_of, title, trained_chat_of
-from tokcheck.compare.rules.peft.view import is_never_written
+from tokcheck.compare.rules.peft.view import has_stops_of_base, is_never_written
 from tokcheck.compare.rules.transformers.stop_ids import has_stale_stops
 from tokcheck.compare.rules.weights.embeddings import untrained
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp import HARMONY_MESSAGE_END, HARMONY_STOPS
-from tokcheck.knowledge.ollama import STRIPPED_BOS
+from tokcheck.knowledge.ollama import BEFORE, STRIPPED_BOS
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
 from tokcheck.runtimes.chat.prompts import adds_bos_in_chat, leading_bos
-from tokcheck.runtimes.ollama.choice import BEFORE
-from tokcheck.runtimes.peft.runtime import inherits_stops
 from tokcheck.runtimes.runtime import Model
 
 _ASSISTANT = re.compile(r"(?i)assistant|model|bot")
@@ -110,7 +108,7 @@ def _was_added_later(model: Model, token_id: int) -> bool:
 def _not_a_stop_fault(model: Model, ender: int) -> Fault:
     stops, states_eos_apart = model.stops or {}, model.traits.states_eos_apart
     modelfile = model.artifact.modelfile
-    is_partial = states_eos_apart and not id_claims(model.artifact, "eos") and not inherits_stops(model)
+    is_partial = states_eos_apart and not id_claims(model.artifact, "eos") and not has_stops_of_base(model)
     edits = [Edit("stops", (ender, *stops), safe=False)]
     # Converters read only the tokenizer's EOS, so set that too, unless it would change what a template writes.
     if states_eos_apart and not any("eos_token" in text for text in model.template_texts.values()):
@@ -124,7 +122,7 @@ def _not_a_stop_fault(model: Model, ender: int) -> Fault:
         f"replies will not stop: the assistant's turn ends with {model.describe(ender)}, which is not a stop token",
         next((stop.location for stop in stops.values() if stop.origin != "name"), model.locate("stops")),
         "warning" if is_partial else "error",
-        help=_FOR_ADAPTER.format([ender, *stops]) if inherits_stops(model) else _IF_BASE,
+        help=_FOR_ADAPTER.format([ender, *stops]) if has_stops_of_base(model) else _IF_BASE,
         notes=notes,
         evidence={"turn_end": ender, "stops": list(stops)},
         subjects=[ender],

@@ -11,6 +11,7 @@ from tokcheck.compare.rule import UncheckedError
 from tokcheck.model.display import quote
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.ollama import RENDERER, TEMPLATE
+from tokcheck.model.sequences import shared_length
 from tokcheck.model.setting import Location
 from tokcheck.model.vocab import WHOLE_KINDS
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
@@ -20,6 +21,7 @@ from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering, ren
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
+_CONTEXT = 16
 _ENDER_NAME = re.compile(
     r"(?i)eo[st]|(im|assistant)_end|end.of.(turn|sentence|text)|turn.?end|turn\||^<\|end\|>$|^</s>$"
 )
@@ -140,7 +142,9 @@ def takes_pictures(model: Model) -> bool:
     return bool(config.get("vision_config"))
 
 
-def shared_length(one: str, other: str) -> int:
-    """How many characters the two texts have in common at their start."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((place for place, (a, b) in pairs if a != b), min(len(one), len(other)))
+def excerpts(wanted: str, got: str, label: str = "reference") -> list[str]:
+    """Two notes that show where two prompts part, one above the other."""
+    start = max(shared_length(wanted[:LONGEST_PROMPT], got) - _CONTEXT, 0)
+    lead = "..." if start else ""
+    titles = f"{label}:", "here:".ljust(len(label) + 1)
+    return [f"{title} {quote(lead + text[start:], 80)}" for title, text in zip(titles, (wanted, got), strict=True)]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tokcheck.compare import needs
 from tokcheck.compare.novelty import has_new_architecture
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.knowledge.llamacpp import BLOCK_SIZES
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
@@ -16,7 +17,6 @@ from tokcheck.model.errors import LfsPointerError, MissingFileError
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.readers import gguf_shards as split
 from tokcheck.readers.safetensors import INDEX_FILE, weights_of
-from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY
 from tokcheck.runtimes.network import ggml
 from tokcheck.runtimes.runtime import Model
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.knowledge.gguf_keys import EXPECTED_TYPES, PREPEND_SCHEME_KEY
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import quote, shorten
@@ -19,7 +20,6 @@ from tokcheck.model.vocab import Kind
 from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.readers.gguf_shards import shard_number
 from tokcheck.readers.tokenizer_json import is_version_2
-from tokcheck.runtimes.llamacpp.vocab.keys import EXPECTED_TYPES, PREPEND_SCHEME_KEY
 from tokcheck.runtimes.runtime import Model, Refusal, RefusalCause
 
 _PLAIN_TEXT = "The ferry leaves at dawn, and it is back before the light goes."

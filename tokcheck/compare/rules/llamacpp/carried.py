@@ -12,6 +12,7 @@ from tokcheck.compare.needs import Sides, Unmet
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models
 from tokcheck.compare.rules.architecture.settings import are_equal, config_of, modelled_keys
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.knowledge.networks import Conversion, LoadedArchitecture, conversion, network
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import quote
@@ -21,7 +22,6 @@ from tokcheck.model.parts import Gap
 from tokcheck.model.report import Severity
 from tokcheck.model.setting import Location, Setting
 from tokcheck.readers.folder import CONFIG, MODULES
-from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY
 from tokcheck.runtimes.llamacpp.effective_keys import effective_keys, stated_keys
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.config import Section, text_section

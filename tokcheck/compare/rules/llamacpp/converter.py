@@ -8,9 +8,9 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.needs import is_byte_level_json
-from tokcheck.compare.rewrites import adding
 from tokcheck.compare.rule import Fault, Named, Stage, Subject, UncheckedError, rule
 from tokcheck.compare.rules.llamacpp.pre_fit import fit_for
+from tokcheck.compare.rules.llamacpp.rewrites import adding
 from tokcheck.knowledge.transformers import GENERIC
 from tokcheck.model.display import count, listing
 from tokcheck.model.errors import ReadError

@@ -13,11 +13,11 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models, read_fault, unread_fault
 from tokcheck.compare.rules.architecture.settings import are_equal, modelled_keys
 from tokcheck.compare.rules.weights.inventory import has_layers
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.knowledge.networks import LoadedArchitecture, network
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.gguf import Header
 from tokcheck.model.setting import Location
-from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY
 from tokcheck.runtimes.llamacpp.effective_keys import effective_keys, stated_keys
 from tokcheck.runtimes.runtime import Model
 

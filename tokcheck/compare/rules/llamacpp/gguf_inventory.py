@@ -10,10 +10,10 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.labels import SUBJECT
 from tokcheck.compare.rules.llamacpp.gguf_fields import network_of
 from tokcheck.compare.rules.weights.inventory import WrongSize, has_layers, missing_fault, sample, size_fault
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.knowledge.networks import LoadedArchitecture
 from tokcheck.model.display import count, quote
 from tokcheck.model.setting import Location
-from tokcheck.runtimes.llamacpp.config import ARCHITECTURE_KEY
 from tokcheck.runtimes.llamacpp.effective_keys import effective_keys
 from tokcheck.runtimes.network.names import layer_of
 from tokcheck.runtimes.runtime import Model

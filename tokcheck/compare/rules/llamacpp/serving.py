@@ -11,8 +11,8 @@ from typing import Any
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.templates import excerpts, same_ids
-from tokcheck.compare.rules.chat.view import location_of
+from tokcheck.compare.rules.chat.templates import same_ids
+from tokcheck.compare.rules.chat.view import excerpts, location_of
 from tokcheck.model.display import escape, listing
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.prompts import adds_bos_in_chat, render

@@ -10,11 +10,12 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import Chat, before_answer, jinja_chat_of, trained_chat_of
 from tokcheck.compare.rules.ollama.format import USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
+from tokcheck.knowledge.ollama import BEFORE, SINCE
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.ollama import TEMPLATE, TEMPLATE_SUBJECT
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
-from tokcheck.runtimes.ollama.choice import BEFORE, SINCE, choice_of, modelfile_of
+from tokcheck.runtimes.ollama.choice import choice_of, modelfile_of
 from tokcheck.runtimes.ollama.runtime import holds_control_token
 from tokcheck.runtimes.runtime import Model
 

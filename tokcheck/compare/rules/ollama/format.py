@@ -12,10 +12,11 @@ from dataclasses import replace
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, UncheckedError
 from tokcheck.compare.rules.chat.garbling import loss
-from tokcheck.compare.rules.chat.markers import MARKER
-from tokcheck.compare.rules.chat.view import Chat, jinja_chat_of, shared_length
+from tokcheck.compare.rules.chat.view import Chat, excerpts, jinja_chat_of
+from tokcheck.knowledge.chat_formats import MARKER
 from tokcheck.model.display import listing, quote
 from tokcheck.model.ollama import RENDERER, TEMPLATE, TEMPLATE_SUBJECT
+from tokcheck.model.sequences import shared_length
 from tokcheck.runtimes.chat.conversations import ANSWER, CONVERSATIONS, FOLLOW_UP, QUESTION, SYSTEM
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, adds_bos_in_chat
 from tokcheck.runtimes.ollama.choice import choice_of, modelfile_of
@@ -27,7 +28,6 @@ USE_THE_FAMILYS = "copy the TEMPLATE that `ollama show --modelfile` prints for t
 _REASONING = re.compile(r"(?i)[<\[][^<>\[\]]*(think|thought|reason|channel).*", re.DOTALL)
 _CUT_MARKER = re.compile(r"<[^<>]*\Z")
 _WORD = re.compile(r"[^\W\d_]{2,}")
-_CONTEXT = 16
 
 
 def against_reference(comparison: Comparison) -> Iterator[Fault]:
@@ -109,7 +109,7 @@ def _error(message: str, trained: Chat, ours: Chat, conversation: str = "questio
     own = trained.text(conversation)
     written = dict.fromkeys(MARKER.findall(ours.text(conversation)))
     foreign = [marker for marker in written if marker not in own and marker not in ours.model.vocab.index]
-    notes = _excerpts(*_prompts(trained, ours, conversation))
+    notes = excerpts(*_prompts(trained, ours, conversation), "expected")
     notes += [f"it writes {listing(map(quote, foreign))}, which the vocabulary lacks"] if foreign else []
     return Fault(
         f"the model gets the wrong chat format: {message}",
@@ -129,12 +129,6 @@ def _prompts(trained: Chat, ours: Chat, conversation: str) -> tuple[str, str]:
     return wanted, got
 
 
-def _excerpts(wanted: str, got: str) -> list[str]:
-    start = max(shared_length(wanted, got) - _CONTEXT, 0)
-    lead = "..." if start else ""
-    return [f"expected: {quote(lead + wanted[start:], 80)}", f"here:     {quote(lead + got[start:], 80)}"]
-
-
 def _wording_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
     has_system = bool(modelfile_of(ours.model.artifact).last("SYSTEM"))
     names = ["system", "system-turns"] if has_system else ["question", "turns", "system", "system-turns"]
@@ -148,7 +142,7 @@ def _wording_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
         TEMPLATE,
         "warning",
         help="edit the text and white space between the markers of the TEMPLATE to match the expected prompt",
-        notes=_excerpts(wanted, got),
+        notes=excerpts(wanted, got, "expected"),
         evidence={"template": TEMPLATE, "conversations": differing},
         subjects=["ollama wording"],
     )
@@ -180,4 +174,4 @@ def _tools_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
     if lost := loss(got, wanted):
         return replace(fault, message=f"given a tool call, the TEMPLATE {lost}")
     message = f"the TEMPLATE words tools and their calls differently from {whose}"
-    return replace(fault, message=message, severity="note", help="", notes=_excerpts(wanted, got))
+    return replace(fault, message=message, severity="note", help="", notes=excerpts(wanted, got, "expected"))

@@ -11,7 +11,7 @@ from tokcheck.model.errors import ReadError
 from tokcheck.readers.adapter import ADAPTER_WEIGHTS, PICKLED_WEIGHTS, is_pickled, saved_tensors
 from tokcheck.runtimes.network.names import embedding_of, output_names, output_of
 from tokcheck.runtimes.network.tensors import StoredTensor
-from tokcheck.runtimes.peft.runtime import base_of
+from tokcheck.runtimes.peft.runtime import base_of, inherits_stops
 from tokcheck.runtimes.peft.weights import AdapterWeights, Rows, Table, adapter_weights, as_tied
 from tokcheck.runtimes.runtime import Model
 
@@ -96,3 +96,7 @@ def is_never_written(model: Model, token_id: int) -> bool:
         return model.artifact.adapter is not None and bool(loaded(model).left_untrained("output", [token_id]))
     except UncheckedError:
         return False
+
+
+def has_stops_of_base(model: Model) -> bool:
+    return model.artifact.adapter is not None and inherits_stops(model)

@@ -13,11 +13,11 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, Subject, UncheckedError, rule
 from tokcheck.compare.rules.chat.garbling import garbling, loss
-from tokcheck.compare.rules.chat.view import chat_of, shared_length
+from tokcheck.compare.rules.chat.view import chat_of, excerpts
 from tokcheck.compare.rules.servers.causes import server_on_one_side
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.display import count, escape, listing, quote
+from tokcheck.model.display import count, escape, listing
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.model.report import SEVERITY_RANK, Severity
@@ -33,7 +33,6 @@ from tokcheck.runtimes.servers.runtime import server_of
 
 _TEMPLATE = Named("template", DEFAULT_TEMPLATE)
 _ORDINARY = ("question", "turns", "system", "system-turns")
-_CONTEXT = 16
 _DATE_FORMAT = re.compile(r"""strftime_now\(\s*["']([^"']{1,60})["']""")
 _LLAMA_DATE = "%d %b %Y"
 
@@ -172,7 +171,7 @@ class _Judge:
         harm = garbling(conversation, got.text) or loss(got.text, wanted.text)
         if conversation.is_variant and not harm:
             return None
-        notes = _excerpts(self._body(_with_date_of(got.text, wanted.text, self._sources)), self._body(got.text))
+        notes = excerpts(self._body(_with_date_of(got.text, wanted.text, self._sources)), self._body(got.text))
         message = f"the chat template gives other ids than the reference's for {conversation.title}"
         if excuse := self._by_defaults(conversation, got) or (
             None if harm or conversation.tools else self._by_system_prompt()
@@ -246,12 +245,6 @@ def _with_date_of(served: str, text: str, sources: list[str]) -> str:
             if date and (found := re.search(f"{re.escape(before[-8:])}({shape})", served[:LONGEST_PROMPT])):
                 text = text.replace(date, found[1])
     return text
-
-
-def _excerpts(wanted: str, got: str) -> list[str]:
-    start = max(shared_length(wanted[:LONGEST_PROMPT], got) - _CONTEXT, 0)
-    lead = "..." if start else ""
-    return [f"reference: {quote(lead + wanted[start:], 80)}", f"here:      {quote(lead + got[start:], 80)}"]
 
 
 @rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[server_on_one_side, needs.CHAT])

@@ -15,10 +15,10 @@ from tokcheck.model.memo import memoized
 from tokcheck.model.parts import Gap
 from tokcheck.model.report import Severity
 from tokcheck.model.run import Run, TrainingData
+from tokcheck.model.sequences import shared_length
 from tokcheck.readers.examples import Encoded
 from tokcheck.runtimes.runtime import Model
 from tokcheck.training.flaws import FlawKind
-from tokcheck.training.preparing import shared_length
 from tokcheck.training.survey import Occurrences, Survey, Surveyor, take_survey
 
 _TOKENS_BEFORE, _TOKENS_AFTER = 6, 5

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tokcheck.compare import needs
-from tokcheck.compare.rewrites import JSON_FILE, adding
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rules.llamacpp.rewrites import JSON_FILE, adding
 from tokcheck.knowledge.transformers import GENERIC, PORTABLE
 from tokcheck.knowledge.transformers_classes import MAJORS, Major, Release, release
 from tokcheck.model.artifact import Artifact, Claim, Format

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
-from tokcheck.compare.rewrites import JSON_FILE, adding
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rules.llamacpp.rewrites import JSON_FILE, adding
 from tokcheck.readers import claims
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.classes import class_under

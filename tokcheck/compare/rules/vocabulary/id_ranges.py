@@ -9,7 +9,7 @@ from functools import partial
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.transformers import config_view as view
-from tokcheck.knowledge.configs import config_facts
+from tokcheck.compare.rules.transformers.config_sizes import config_against_tensor, pad_beyond_embedding
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing
@@ -21,8 +21,6 @@ from tokcheck.readers import claims
 from tokcheck.runtimes.network.names import EMBEDDING
 from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.config import declared_size
-from tokcheck.runtimes.transformers.embedding import configured_rows, size_at
 
 # How "no such token" is written where a number is required.
 _NO_TOKEN = (-1, 0xFFFFFFFF)
@@ -47,7 +45,7 @@ def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
     if (rows := model.embedding_rows) is None:
         if is_exact:
             raise UncheckedError(f"the file has no {EMBEDDING}")
-        if declared_size(model.artifact):
+        if claims.config_claim(model.artifact, "vocab_size"):
             return  # the class has no embedding, as in a model that only labels sound
         raise UncheckedError("the folder has neither weights nor a vocab_size")
     yield from _not_one_token_a_row(model, rows) if is_exact else _too_few_rows(model, rows)
@@ -88,14 +86,13 @@ def _is_token_used(model: Model, token_id: int) -> bool:
 
 
 def _too_few_rows(model: Model, rows: Setting[int]) -> Iterator[Fault]:
-    configured = configured_rows(model.artifact)
     if not DROPPED_BY_DESIGN.issuperset(model.vocab.texts[rows.value :]):
         advice = "resize the embedding and vocab_size, or remove the tokens"
         doubt = _doubt_about_crash(model, rows)
         fault = _rows_fault(model, rows, "warning" if doubt else "error", advice, [])
         yield replace(fault, notes=[*fault.notes, doubt]) if doubt else fault
-    elif configured and configured.value != rows.value:
-        yield from _config_against_tensor(model, configured, rows)
+    else:
+        yield from config_against_tensor(model, rows)
 
 
 def _doubt_about_crash(model: Model, rows: Setting[int]) -> str | None:
@@ -105,25 +102,6 @@ def _doubt_about_crash(model: Model, rows: Setting[int]) -> str | None:
     if placeholders.issuperset(range(rows.value, len(model.vocab))):
         return "it is harmless if the model replaces these placeholders before it looks them up"
     return None
-
-
-def _config_against_tensor(model: Model, configured: Setting[int], rows: Setting[int]) -> Iterator[Fault]:
-    key, is_sure = configured.location.key, configured.origin != "name"
-    # A nested size may leave out the rows of image tokens.
-    if "." in key and not is_sure:
-        return
-    stated = size_at(model.artifact, key)
-    assert stated is not None
-    right = stated.value + rows.value - configured.value
-    effect = "the model will not load" if is_sure else "the model may not load"
-    yield Fault(
-        f"{effect}: {key} is {stated.value:,}, and the embedding has {count(rows.value, 'row')}",
-        configured.location,
-        "error" if is_sure else "warning",
-        help=f"set {key} to {right}" if is_sure else f"set {key} to {right}, unless the model's code adds rows to it",
-        subjects=["rows"],
-        edits=[Edit("key", right, configured.location.edit_key, safe=is_sure)],
-    )
 
 
 def _is_role_used(model: Model, role: str) -> bool:
@@ -169,33 +147,15 @@ def _agree_on(role: Role, model: Model, other: Model) -> bool:
     return role in other.ids and other.id_of(role) == model.id_of(role)
 
 
-def _pad_beyond_embedding(model: Model) -> Iterator[Fault]:
-    """Most networks hand the config's pad id to their embedding, which refuses one that has no row."""
-    folder = model.artifact
-    pad, size = claims.config_claim(folder, "pad_token_id"), configured_rows(folder)
-    kind = claims.config_claim(folder, "model_type")
-    if not (pad and size and kind) or type(pad.value) is not int or -size.value <= pad.value < size.value:
-        return
-    is_beside_size = pad.key.rpartition(".")[0] == size.location.key.rpartition(".")[0]
-    if is_beside_size and kind.value in config_facts()["pad_in_embedding"]:
-        yield Fault(
-            f"the model will not load: it pads with id {pad.value}, and the embedding has {count(size.value, 'row')}",
-            pad.location,
-            help="set pad_token_id to a token that has a row, or resize the embedding",
-            notes=["torch says `Padding_idx must be within num_embeddings`"],
-            subjects=["pad"],
-        )
-
-
 def _config_ids(model: Model) -> Iterator[Fault]:
     size = len(model.vocab)
-    yield from _pad_beyond_embedding(model)
+    yield from pad_beyond_embedding(model)
     if model.traits.leaves_specials_to_code:
         return  # the model's own code adds the special tokens
     if model.purpose is Purpose.OTHER:
         return  # its ids may be those of sounds or pictures
     for role in claims.NAMED_ROLES:
-        found = [] if role == "pad" and any(_pad_beyond_embedding(model)) else claims.id_claims(model.artifact, role)
+        found = [] if role == "pad" and any(pad_beyond_embedding(model)) else claims.id_claims(model.artifact, role)
         for claim in found:
             if outside := [i for i in claim.value if not model.vocab.has(i) and i not in _NO_TOKEN]:
                 is_every_stop = role == "eos" and claim is found[0] and len(outside) == len(claim.value)

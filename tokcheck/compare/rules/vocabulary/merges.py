@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import merge_probes, rival_probes, spread, token_probes
-from tokcheck.compare.rewrites import replacing_tokenizer
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.files.loading import unknown_algorithm
+from tokcheck.compare.rules.llamacpp.rewrites import replacing_tokenizer
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.memo import memoized

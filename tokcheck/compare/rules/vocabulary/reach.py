@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.vocabulary.spelling_fit import ordinary_sample
+from tokcheck.knowledge.gguf_keys import NORMALIZER_KEYS
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import listing, quote
 from tokcheck.model.memo import memoized
@@ -21,7 +22,6 @@ from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Vocab
 from tokcheck.readers.folder import TOKENIZER_CONFIG
 from tokcheck.readers.tokenizer_json import steps
-from tokcheck.runtimes.llamacpp.runtime import NORMALIZER_KEYS
 from tokcheck.runtimes.runtime import Model
 
 _FEWEST_WORDS, _MOST_WORDS = 8, 60

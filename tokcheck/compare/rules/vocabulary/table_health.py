@@ -12,9 +12,8 @@ from tokcheck.model.artifact import Logged
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import PRE_KEY
-from tokcheck.model.spelling import BYTE_ALPHABET, Spelling
+from tokcheck.model.spelling import BYTE_ALPHABET, BYTE_NAMES, Spelling
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.llamacpp.vocab.token_table import BYTE_NAMES
 from tokcheck.runtimes.runtime import Model
 
 _UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))

@@ -23,7 +23,7 @@ from tokcheck.runtimes.network.names import embedding_of
 from tokcheck.runtimes.network.tensors import StoredTensor
 
 if TYPE_CHECKING:
-    from tokcheck.runtimes.network.tensors import Floats
+    from tokcheck.runtimes.network.decoding import Floats
 
 RowsOfMoved = Literal["stayed", "moved", "unknown"]
 # Cosines after centring: 0.78 for the worst row at two bits, and 0.02 between neighbours.

@@ -19,7 +19,7 @@ from tokcheck.runtimes.network.tensors import StoredTensor
 _IN_MEMORY = "tokcheck sees only the files, not what a loader adds in memory"
 
 if TYPE_CHECKING:
-    from tokcheck.runtimes.network.tensors import Floats
+    from tokcheck.runtimes.network.decoding import Floats
 
 NORM = re.compile(r"(?:blk\.\d+\.)?\w*norm\w*\.weight")
 # Relative errors: what bfloat16 can lose in two additions, and what each type loses by rounding.

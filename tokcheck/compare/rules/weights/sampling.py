@@ -20,7 +20,7 @@ from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
 if TYPE_CHECKING:
-    from tokcheck.runtimes.network.tensors import Floats
+    from tokcheck.runtimes.network.decoding import Floats
 
 _TABLE_BYTES = 512 << 10
 _WIDEST_ROW = 1 << 17

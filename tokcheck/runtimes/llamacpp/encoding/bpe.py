@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 from tokcheck.knowledge.llamacpp_pre import PreTokenizer, Step
 from tokcheck.model.errors import EncodeError
-from tokcheck.model.spelling import Spelling, to_byte_level
+from tokcheck.model.spelling import BYTE_NAMES, Spelling, to_byte_level
 from tokcheck.runtimes.llamacpp.encoding.splitter import split
 from tokcheck.runtimes.llamacpp.vocab import characters
 from tokcheck.runtimes.llamacpp.vocab.characters import METASPACE, from_code_points, stored_text, to_code_points
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
-from tokcheck.runtimes.llamacpp.vocab.token_table import BYTE_NAMES
 from tokcheck.runtimes.merging import MergeTable, WordCache, WordSettings, merge
 
 _WHITESPACE_RUN = re.compile(f"[{characters.WHITESPACE}]+")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from operator import neg
 
 from tokcheck.model.errors import EncodeError
+from tokcheck.model.spelling import BYTE_NAMES
 from tokcheck.runtimes.llamacpp.vocab.characters import METASPACE, SEQUENCE_LENGTHS, stored_bytes, stored_text
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
-from tokcheck.runtimes.llamacpp.vocab.token_table import BYTE_NAMES
 from tokcheck.runtimes.merging import merge
 
 

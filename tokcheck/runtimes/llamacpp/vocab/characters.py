@@ -32,11 +32,6 @@ def stored_text(raw: bytes) -> str:
     return raw.decode("utf-8", "surrogateescape")
 
 
-def before_nul(text: str) -> str:
-    """llama.cpp reads every GGUF string as a C string."""
-    return text.partition("\0")[0]
-
-
 def to_code_points(raw: bytes) -> str:
     """Decode UTF-8, with one U+FFFD for each invalid byte."""
     try:

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import get_args
 
 from tokcheck.knowledge import llamacpp
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY, DEPRECATED_ROLE_KEYS, NAME_KEY
 from tokcheck.model.gguf import ROLE_KEYS, TOKENS_KEY
 from tokcheck.model.setting import Location, Origin, Role, Setting
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, ids_of_kind
-from tokcheck.runtimes.llamacpp.vocab.keys import ARCHITECTURE_KEY, DEPRECATED_ROLE_KEYS, NAME_KEY, KeyReader
+from tokcheck.runtimes.llamacpp.vocab.keys import KeyReader
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
 
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokcheck.model.gguf import SCORES_KEY, TOKENS_KEY, TYPES_KEY, GgufType, Metadata
+from tokcheck.model.spelling import BYTE_NAMES, before_nul
 from tokcheck.model.vocab import Kind, ids_of_kind
-from tokcheck.runtimes.llamacpp.vocab.characters import before_nul, stored_bytes
+from tokcheck.runtimes.llamacpp.vocab.characters import stored_bytes
 from tokcheck.runtimes.llamacpp.vocab.keys import KeyReader
 from tokcheck.runtimes.runtime import Refusal
 
 # A table for `bytes.translate`, which turns every type that llama.cpp does not know into UNDEFINED.
 _KNOWN_KINDS = bytes(Kind).ljust(256, bytes([Kind.UNDEFINED]))
 
-BYTE_NAMES = tuple(f"<0x{byte:02X}>" for byte in range(256))
 _PLAMO_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _HEX_START = re.compile(rb"\s*[+-]?[0-9A-Fa-f]+")
 _RWKV_ESCAPE = re.compile(rb"\\(x.{0,2}|.|\Z)", re.DOTALL)

@@ -17,6 +17,7 @@ from tokcheck.compare.probes.from_tokens import spread, token_probes
 from tokcheck.compare.rule import Rewrite
 from tokcheck.editing.added_files import has_file
 from tokcheck.editing.apply import apply
+from tokcheck.knowledge.gguf_keys import NORMALIZER_KEYS
 from tokcheck.model import gguf as keys
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, quote_exactly
@@ -28,7 +29,6 @@ from tokcheck.model.vocab import SPECIAL_KINDS, Kind, Matching
 from tokcheck.readers.folder import TOKENIZER_CONFIG
 from tokcheck.runtimes.llamacpp.converter.prediction import predict
 from tokcheck.runtimes.llamacpp.converter.vocabulary import Route
-from tokcheck.runtimes.llamacpp.runtime import NORMALIZER_KEYS
 from tokcheck.runtimes.runtime import Model
 
 JSON_FILE = "tokenizer.json"
