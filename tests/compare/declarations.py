@@ -1,7 +1,10 @@
 """Holds each rule to what it declares, whenever a test makes it fire."""
 
+import ast
 import copy
+import inspect
 from dataclasses import replace
+from typing import ClassVar
 
 from tokcheck.compare.needs import CANDIDATE, MODEL, first_unmet
 from tokcheck.model.artifact import Artifact, Format
@@ -84,7 +87,7 @@ def hiding(model, part):
         setattr(runtime, name, lambda _, facet=facet: facet)
     runtime.purpose = lambda _: model.purpose
     fields = _FIELDS[part](model) if part in _FIELDS else {}
-    return replace(model, runtime=runtime, hidden={part: NotShown("it is hidden")}, **fields)
+    return replace(model, runtime=runtime, hidden={**model.hidden, part: NotShown("it is hidden")}, **fields)
 
 
 def unchanged_copy(subject):
@@ -129,3 +132,45 @@ def wrong_repair(rule, faults):
     offered = {bool(fault.edits or fault.rewrite) for fault in faults if fault.severity != "note"}
     is_wrong = (rule.fix == "never" and True in offered) or (rule.fix == "always" and False in offered)
     return "sometimes" if is_wrong else None
+
+
+def can_repair(function, seen=None):
+    """Whether the function, or one that it uses among the rules, gives a fault edits or a rewrite."""
+    seen, function = set() if seen is None else seen, inspect.unwrap(function)
+    seen.add(function)
+    nodes = list(ast.walk(ast.parse(inspect.getsource(function))))
+    used = [function.__globals__.get(node.id) for node in nodes if isinstance(node, ast.Name)]
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    used += [getattr(module, name, None) for module in filter(inspect.ismodule, used) for name in attributes]
+    helpers = (inspect.unwrap(it) for it in used if inspect.isfunction(it))
+    return any(isinstance(node, ast.keyword) and node.arg in ("edits", "rewrite") for node in nodes) or any(
+        can_repair(it, seen) for it in helpers if it not in seen and it.__module__.startswith("tokcheck.compare.rules")
+    )
+
+
+class Audit:
+    """Stands between the gate and the rules. Hiding parts is slow, so it is done the first time that a rule fires."""
+
+    tried: ClassVar[set[str]] = set()
+
+    def __init__(self, run_rule, hides_parts):
+        self._run_rule, self._hides_parts, self.complaints = run_rule, hides_parts, []
+
+    def faults(self, rule, subject, run):
+        before, found = unchanged_copy(subject), []
+        for fault in self._run_rule(rule, subject, run):
+            found.append(fault)
+            yield fault
+        models = list(subject.sides.values()) if rule.paired else [subject]
+        if not found or not all(map(_is_whole, models)):
+            return
+        if better := wrong_repair(rule, found):
+            self.complaints.append(f"{rule.name} declares fix={rule.fix!r}, and should declare {better!r}")
+        if self._hides_parts and rule.name not in self.tried and not rule.on_request:
+            self.tried.add(rule.name)
+            if parts := undeclared_parts(rule, before, run):
+                self.complaints.append(f"{rule.name} looks at {parts}: add them to its `reads`, or to its `uses`")
+
+
+def _is_whole(model):
+    return set(model.hidden) <= {"tensor list"} and not model.traits.is_live and len(model.vocab) < 2000

@@ -1,3 +1,4 @@
+from tests.compare.declarations import can_repair
 from tests.support import ROOT
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.rule import REGISTRY
@@ -13,3 +14,7 @@ def test_every_released_rule_keeps_its_name():
     released = (ROOT / "tests/compare/released_rules.txt").read_text().split()
     assert len(released) == 251
     assert set(released) <= {rule.name for rule in all_rules()}
+
+
+def test_a_rule_declares_a_repair_exactly_if_its_code_can_offer_one():
+    assert [rule.name for rule in all_rules() if can_repair(rule.function) != (rule.fix != "never")] == []

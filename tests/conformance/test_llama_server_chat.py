@@ -1,6 +1,7 @@
 """Our rendering of a GGUF's chat, held to llama.cpp's own library."""
 
 import json
+import os
 import runpy
 from collections import Counter
 from datetime import datetime
@@ -9,6 +10,7 @@ import pytest
 
 from tests.conformance.real_chat import build_driver, real_prompts
 from tests.conformance.test_chat import STOPS, folder_for
+from tests.runtimes.llamacpp.templates import BOS, ENDS, QUESTION, RECORDING, STATEMENTS, TEMPLATES
 from tests.support import FIXTURES, ROOT, rewrite_gguf
 from tokcheck.api.inputs import open_model
 from tokcheck.compare.rules.llamacpp.portable_spellings import EXPRESSIONS
@@ -22,9 +24,7 @@ from tokcheck.runtimes.llamacpp.chat.server import ImitatedServer
 from tokcheck.runtimes.llamacpp.jinja.library import GLOBALS, IMPLEMENTED
 from tokcheck.runtimes.llamacpp.jinja.predicates import PREDICATES
 
-GGUF, BOS = FIXTURES / "bpe.gguf", "<|begin_of_text|>"
-ENDS = {"bos_token": BOS, "eos_token": "<|im_end|>"}
-QUESTION = [CONVERSATIONS["question"]]
+GGUF = FIXTURES / "bpe.gguf"
 VALUES = [
     "' é b\\nC '",
     "'12.5x'",
@@ -39,22 +39,6 @@ VALUES = [
 ]
 ARGUMENTS = ["", "('b')", "(1)", "('b', 'x')", "(attribute='a')"]
 OPERATORS = ["+", "-", "*", "/", "//", "%", "~", "==", "<", "in", "not in", "and", "**"]
-STATEMENTS = [
-    "a{% if true %}\n b\n  {% endif %}\n{# c #}\n {{- 1 -}} \r\n{{ 2 }}\n",
-    "{% for a in [1, 2, 3] %}{{ a }}{% if a == 2 %}lost{% break %}{% endif %}{% else %}none{% endfor %}",
-    "{% for a in [1] %}{% continue %}{% else %}none{% endfor %}",
-    "{% for k, v in {'a': {'b': 1}} if v %}{{ k }}{{ loop.revindex }}{{ loop.previtem }}{% endfor %}",
-    "{% macro m(a, b=2, c=3) %}{{ a }}{{ b }}{{ c }}{{ d }}{% endmacro %}{% set d = 4 %}{{ m(1, c=5) }}{{ m(*[7]) }}",
-    "{% macro m() %}<{{ caller(1) }}>{% endmacro %}{% call(a) m() %}{{ a }}{% endcall %}",
-    "{% set l = [] %}{{ l.append(1) }}{{ l.append(2) }}{% set a, b = l %}{{ b }}",
-    "{% set n = namespace(a=1) %}{% for i in range(3) %}{% set n.a = n.a + i %}{% endfor %}{{ n.a }}",
-    "{% filter upper %}a{% endfilter %}{% set s %} b {% endset %}{{ s | trim }}{{ '\\xe9' }}",
-    "{{ 'héllo'[1:2] }}{{ 'abc'[::-1] }}{{ 'abc'[-1] }}{{ [1, 2, 3][-9::-1] }}{{ [1, 2, 3][2:-1:-1] }}",
-    "{{ {'é': [1.0, {}], 'a': none} | tojson(indent=2, sort_keys=true, ensure_ascii=true) }}",
-    "{{ '\\na\\n\\nb\\n' | indent(2, blank=true) }}{{ 1 ~ 'a' + 2 }}{{ 1 < 2 < 2 }}",
-    "{{ 1 if 1 is odd else 2 }}{{ 'a' is defined if true else 0 }}",
-    *("{% raw %}a{% endraw %}", "{%+ if true %}{% endif %}", "{{ '\\d' }}", "{{ (1,) }}", "{{ 1e3 }}", "{% if 1 %}"),
-]
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +94,13 @@ def test_every_filter_test_and_operator_on_every_type(driver):
     ]
     counts = outcomes(driver, [*templates, *STATEMENTS], QUESTION)
     assert counts["unknown"] * 100 < counts["equal"]
+
+
+def test_the_recorded_prompts_are_the_real_engines(driver):
+    real = dict(zip(TEMPLATES, real_prompts(driver, GGUF, TEMPLATES, QUESTION), strict=True))
+    if os.environ.get("TOKCHECK_RECORD"):
+        RECORDING.write_text(json.dumps(real, indent=1) + "\n")
+    assert json.loads(RECORDING.read_bytes()) == real
 
 
 def test_portable_spellings_run_alike_in_both_engines(driver):

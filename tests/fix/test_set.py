@@ -4,6 +4,7 @@ import shutil
 import gguf
 import pytest
 
+from tests.compare.rules.weights.models import converted, random_weights, write_gguf
 from tests.support import FIXTURES, copy_folder, read_gguf
 
 ORIGINAL = read_gguf(FIXTURES / "bpe.gguf")
@@ -95,3 +96,12 @@ def test_a_folder_key_cannot_name_another_file(cli, tmp_path):
     run = cli("set", copy_folder(FIXTURES / "bpe", tmp_path / "model"), "../other.json:a=1", "--in-place")
     assert run.status == 2
     assert not (tmp_path / "other.json").exists()
+
+
+@pytest.mark.parametrize("word", ["llama.block_count=6", "llama.attention.layer_norm_rms_epsilon="])
+def test_whatever_keeps_the_network_from_loading_is_refused(cli, tmp_path, word):
+    path = write_gguf(tmp_path / "model.gguf", converted(random_weights()))
+    before = path.read_bytes()
+    assert cli("set", path, word, "--in-place").status == 2
+    assert path.read_bytes() == before
+    assert cli("set", path, "llama.context_length=77", "--in-place").status == 0

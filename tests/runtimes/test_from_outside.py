@@ -1,17 +1,18 @@
 """A runtime and a rule that tokcheck has never heard of work with the rules as they are."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
 import tokcheck
 from tests.support import problems
 from tokcheck.api.inputs import open_model
-from tokcheck.compare import catalog
+from tokcheck.compare import catalog, needs
 from tokcheck.compare.rule import REGISTRY, Fault, Stage, rule
 from tokcheck.compare.runner import run_rules
 from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.parts import SIDE, excerpt
 from tokcheck.model.run import Run
 from tokcheck.model.setting import Location, Setting
 from tokcheck.model.spelling import BYTE_ALPHABET, Spelling
@@ -19,6 +20,7 @@ from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes import registry
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.results import Rendered
+from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import ChatFacet, Model, Pipeline, Runtime, TokenizerFacet
 from tokcheck.runtimes.traits import Traits
 
@@ -143,23 +145,88 @@ def test_the_chat_rules_see_the_runtimes_own_rendering():
     assert problems(tokcheck.check("pigeon://deaf")) == [("template-drops-content", "error")]
 
 
-@pytest.fixture
-def costly_rule():
-    catalog.all_rules()
+def test_a_candidate_that_can_only_encode_is_judged_by_its_ids(monkeypatch):
+    def only_ids(artifact):
+        model = load(artifact)
+        hidden = excerpt(f"{SIDE} only encodes", shown=("ids",))
+        return model if artifact.path.endswith("source") else replace(model, hidden=hidden, stops=None, templates=None)
 
-    @rule(Stage.WEIGHTS, reads=["ids"], effect="computes", on_request="run")
+    load = Pigeon.load
+    monkeypatch.setattr(Pigeon, "load", only_ids)
+    same, other = (tokcheck.compare("pigeon://source", f"pigeon://{name}") for name in ("copy", "lowercase"))
+    assert (problems(same), same.pairs[0].verdict) == ([], "equivalent")
+    assert "the candidate only encodes" in {skip.reason for skip in same.skipped}
+    assert other.pairs[0].verdict == "different"
+
+
+def test_one_model_is_judged_for_several_versions_of_several_runtimes():
+    class OldPigeon(Pigeon):
+        @classmethod
+        def load(cls, artifact):
+            """It reads only the last of the stops."""
+            model = super().load(artifact)
+            return replace(model, stops={DONE: model.stops[DONE]})
+
+    class Dove(Pigeon):
+        library = "dove"
+
+    artifact = Pigeon.open("pigeon://source")
+    ledgers = [run_rules(None, runtime.load(artifact)).ledger for runtime in (Pigeon, OldPigeon, Dove)]
+    assert list(map(errors_in, ledgers)) == [[], ["turn-end-not-stop"], []]
+
+
+def errors_in(ledger):
+    return [entry.rule.name for entry in ledger.entries if entry.severity == "error"]
+
+
+@pytest.fixture
+def new_rule():
+    """The `rule` decorator, for a rule that lasts as long as the test."""
+    catalog.all_rules()
+    released = len(REGISTRY)
+    catalog.all_rules.cache_clear()
+    yield rule
+    del REGISTRY[released:]
+    catalog.all_rules.cache_clear()
+
+
+def test_a_costly_rule_runs_only_on_request(new_rule):
+    @new_rule(Stage.WEIGHTS, reads=["ids"], effect="computes", on_request="run")
     def flies_badly(model):
-        """Takes hours."""
         yield Fault("it does not fly", "wings")
 
-    catalog.all_rules.cache_clear()
-    yield
-    REGISTRY.pop()
-    catalog.all_rules.cache_clear()
-
-
-def test_a_costly_rule_runs_only_on_request(costly_rule):
     model = open_model("pigeon://source")
     unasked, asked = (run_rules(None, model, Run(runs_models=runs)).ledger for runs in (False, True))
-    errors = [[entry.rule.name for entry in ledger.entries if entry.severity == "error"] for ledger in (unasked, asked)]
-    assert (errors, unasked.skipped) == ([[], ["flies-badly"]], [])
+    assert (errors_in(unasked), errors_in(asked), unasked.skipped) == ([], ["flies-badly"], [])
+
+
+def test_a_rule_can_be_for_one_purpose_and_ask_about_abilities(new_rule, monkeypatch):
+    @new_rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.CHAT])
+    def ignores_tools(model):
+        if "find_ferry" not in model.chat.render("default", {}).texts["tools"]:
+            yield Fault("it takes no tools", "/format")
+
+    assert problems(tokcheck.check("pigeon://source")) == [("ignores-tools", "error")]
+    monkeypatch.setattr(Pigeon, "purpose", lambda *_: Purpose.EMBEDDING)
+    assert problems(tokcheck.check("pigeon://copy")) == []
+
+
+def test_findings_about_single_tensors_stay_apart_and_their_effects_fold_in(new_rule):
+    names = [f"blk.{layer}.ffn_up.weight" for layer in range(300)]
+
+    @new_rule(Stage.WEIGHTS, reads=["ids"], effect="computes")
+    def tensor_wet(model):
+        yield from (Fault("it is wet", name, subjects=[name]) for name in (names[7], names[290]))
+
+    @new_rule(Stage.WEIGHTS, reads=["ids"], effect="computes")
+    def tensor_rusty(model):
+        yield Fault("it is rusty", names[290], subjects=[names[290]])
+
+    findings = tokcheck.check("pigeon://source").failing
+    assert [(it.location, len(it.consequences)) for it in findings] == [(names[7], 0), (names[290], 1)]
+    assert findings[0].fingerprint != findings[1].fingerprint
+
+
+def test_a_new_format_inside_a_folder_is_encoded_by_its_own_runtime():
+    folder = Artifact("folder", Format.FOLDER, parts={"pigeon.model": Pigeon.open("pigeon://source")})
+    assert registry.resolve(folder).encode("Hi<|done|>") == [72, 105, DONE]

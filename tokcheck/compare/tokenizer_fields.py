@@ -6,32 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokcheck.compare.fields import ABSENT, FieldDifference, field_differences
-from tokcheck.knowledge.gguf_keys import DEPRECATED_ROLE_KEYS
-from tokcheck.model import gguf
+from tokcheck.knowledge import field_policies as policies
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import SAMPLE_COUNT
 from tokcheck.readers.tokenizer_json import is_version_2
 from tokcheck.runtimes.runtime import Model
-
-# Other rules compare these by what they do.
-_JSON_WITH_RULES = ("added_tokens", "decoder", "post_processor", "model")
-_JSON_MODEL_WITH_RULES = ("type", "vocab", "merges")
-_GGUF_WITH_RULES = {
-    *(gguf.MODEL_KEY, gguf.PRE_KEY, gguf.TOKENS_KEY, gguf.TYPES_KEY, gguf.SCORES_KEY, gguf.MERGES_KEY),
-    *gguf.ROLE_KEYS.values(),
-    *DEPRECATED_ROLE_KEYS.values(),
-    *(gguf.FLAG_KEYS[name] for name in ("add_bos", "add_eos", "add_space_prefix")),
-}
-# sentencepiece needs the rest of `trainer_spec` only while it trains.
-_TRAINER_FIELDS_IN_USE = ("byte_fallback", "treat_whitespace_as_suffix", "unk_surface")
-_NORMALIZER_FIELDS_IN_USE = (
-    "precompiled_charsmap",
-    "add_dummy_prefix",
-    "remove_extra_whitespaces",
-    "escape_whitespaces",
-)
-# These change a token's offsets in the text, which no model sees.
-_HARMLESS = ("trim_offsets",)
 
 
 def differing_fields(reference: Model, candidate: Model) -> list[FieldDifference]:
@@ -45,8 +24,8 @@ def differing_fields(reference: Model, candidate: Model) -> list[FieldDifference
         return []
     if one.format is Format.TOKENIZER_JSON and is_version_2(one.content) != is_version_2(other.content):
         return []
-    found = field_differences(_FIELDS[one.format](one), _FIELDS[other.format](other))
-    return [it for it in found if it.path[-1] not in _HARMLESS and not _is_only_left_out(it)]
+    fields_of, policy = _FIELDS[one.format]
+    return [it for it in field_differences(fields_of(one), fields_of(other), (), policy) if not _is_only_left_out(it)]
 
 
 def described(reference: Model, candidate: Model, stage: str) -> list[str]:
@@ -62,31 +41,24 @@ def _is_only_left_out(difference: FieldDifference) -> bool:
 
 
 def _of_json(artifact: Artifact) -> Mapping[str, Any]:
-    document = artifact.content
-    options = {key: value for key, value in document["model"].items() if key not in _JSON_MODEL_WITH_RULES}
-    return {**{key: value for key, value in document.items() if key not in _JSON_WITH_RULES}, "model": options}
+    """Leaves out the model's type and tables, so that its options are compared even between two kinds of model."""
+    model = artifact.content["model"]
+    options = {key: value for key, value in model.items() if not policies.TOKENIZER_JSON.ignores(f"model.{key}")}
+    return {key: value for key, value in artifact.content.items() if key != "model"} | {"model": options}
 
 
 def _of_sentencepiece(artifact: Artifact) -> Mapping[str, Any]:
-    in_use = {
-        "trainer_spec": _TRAINER_FIELDS_IN_USE,
-        "normalizer_spec": _NORMALIZER_FIELDS_IN_USE,
-        "denormalizer_spec": ("precompiled_charsmap",),
-    }
-    proto = artifact.content
-    return {spec: {name: getattr(getattr(proto, spec), name) for name in names} for spec, names in in_use.items()}
+    in_use = policies.SENTENCEPIECE_FIELDS_IN_USE.items()
+    return {spec: {name: getattr(getattr(artifact.content, spec), name) for name in names} for spec, names in in_use}
 
 
 def _of_gguf(artifact: Artifact) -> Mapping[str, Any]:
-    return {
-        key: found.value
-        for key, found in artifact.content.metadata.items()
-        if key.startswith("tokenizer.") and not key.startswith(gguf.TEMPLATE_KEY) and key not in _GGUF_WITH_RULES
-    }
+    stated = artifact.content.metadata.items()
+    return {key: found.value for key, found in stated if not policies.GGUF_TOKENIZER.ignores(key)}
 
 
-_FIELDS: dict[Format, Callable[[Artifact], Mapping[str, Any]]] = {
-    Format.TOKENIZER_JSON: _of_json,
-    Format.SENTENCEPIECE: _of_sentencepiece,
-    Format.GGUF: _of_gguf,
+_FIELDS: dict[Format, tuple[Callable[[Artifact], Mapping[str, Any]], policies.FieldPolicy]] = {
+    Format.TOKENIZER_JSON: (_of_json, policies.TOKENIZER_JSON),
+    Format.SENTENCEPIECE: (_of_sentencepiece, policies.AS_WRITTEN),
+    Format.GGUF: (_of_gguf, policies.GGUF_TOKENIZER),
 }

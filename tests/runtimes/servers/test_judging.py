@@ -170,3 +170,11 @@ def test_llama_servers_own_chatml_over_a_base_model_is_no_template(serve, opener
     )
     server = LlamaServer(FIXTURES / "spm.gguf", template=fallback.replace("im_start", opener))
     assert problems(tokcheck.check(serve(server).url)) == expected
+
+
+def test_a_required_rule_that_cannot_see_the_template_fails(serve, cli):
+    url = serve(Vllm()).url
+    reasons = {skip.rule: skip.reason for skip in tokcheck.check(url).skipped}
+    assert "template" in reasons["template-hidden-characters"]
+    assert cli("check", url).status == 0
+    assert cli("check", url, "--require", "template-hidden-characters").status == 2

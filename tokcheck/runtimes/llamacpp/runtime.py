@@ -21,7 +21,7 @@ from tokcheck.model.gguf import Field, GgufType, Header
 from tokcheck.model.memo import memoized
 from tokcheck.model.parts import NotShown
 from tokcheck.model.setting import Location, Setting
-from tokcheck.model.vocab import Matching, Vocab, first_ids
+from tokcheck.model.vocab import Matching, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.readers.gguf_shards import shard_count, shards_of
 from tokcheck.runtimes import runtime
@@ -262,8 +262,6 @@ class LlamaCpp(Runtime):
         loaded, _ = _tables_of(artifact)
         matching = {i: Matching(i in loaded.lstrip, i in loaded.rstrip) for i in loaded.lstrip | loaded.rstrip}
         vocab = Vocab(loaded.texts, loaded.kinds, loaded.spelling, loaded.scores, loaded.merges, matching)
-        if not loaded.refusals:
-            vocab.memo.share(first_ids, loaded.index)  # reuse it: with no duplicates, the two are equal
         # The first file of a split may hold no tensors either, and a load log lists none.
         is_vocabulary_only = not (header.tensors or artifact.logged) and shard_count(header) == 1
         return Model(

@@ -14,7 +14,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.tensor_edit import SetValues
 from tokcheck.sources.local import FileBlob
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:tokcheck")
+pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning:tokcheck"), pytest.mark.counts_reads]
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

@@ -7,9 +7,10 @@ from typing import Any
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.fields import FieldDifference, shown
+from tokcheck.compare.fields import FieldDifference, copying, shown
 from tokcheck.compare.rule import Fault, Subject
 from tokcheck.compare.rules.architecture.labels import SUBJECT
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.model.setting import Location
 
 _MOST_SHOWN = 12
@@ -23,15 +24,20 @@ def are_other_models(comparison: Comparison) -> bool:
     return bool(needs.same_architecture(sides) or (needs.same_width(sides) and not needs.TENSOR_LIST(sides)))
 
 
-def read_fault(differences: Sequence[FieldDifference], location: Location) -> Fault:
+def read_fault(comparison: Comparison, differences: Sequence[FieldDifference], file: str = "") -> Fault:
+    """`file` is the config of a folder. A GGUF has none."""
+    # The tensors were made for the candidate's kind of network, so another label would only break it.
+    is_relabelled = any(it.key in ("model_type", ARCHITECTURE_KEY) for it in differences)
+    sides = comparison.reference.artifact, comparison.repaired.artifact
     return Fault(
         f"the model may compute differently from the reference, or not load: {differences[0]}",
-        location,
+        Location(differences[0].key, file),
         "warning",
         help="copy the reference's value, unless the change was meant",
         notes=_notes(differences),
         evidence=_evidence(differences),
         subjects=_subjects(differences),
+        edits=[] if is_relabelled else copying(differences, *sides, file),
     )
 
 

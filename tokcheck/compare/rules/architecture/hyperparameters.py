@@ -26,7 +26,7 @@ from tokcheck.runtimes.runtime import Model
 _SIZES = ("layers", "hidden", "feed_forward", "heads", "kv_heads", "head_size")
 
 
-@rule(Stage.WEIGHTS, reads=["settings"], effect="loads", needs=[needs.SAME_ARCHITECTURE])
+@rule(Stage.WEIGHTS, reads=["settings"], effect="loads", fix="sometimes", needs=[needs.SAME_ARCHITECTURE])
 def shape_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The number of layers or heads, or a size, differs from the reference's.
 
@@ -72,7 +72,7 @@ def _fault(configs: Configs, drift: Drift, effect: str, severity: Severity = "er
     )
 
 
-@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", needs=[needs.SAME_NETWORK])
+@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", fix="sometimes", needs=[needs.SAME_NETWORK])
 def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The epsilon of the norms differs from the reference's.
 
@@ -84,7 +84,7 @@ def epsilon_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from (_fault(configs, drift, "every layer will compute other values") for drift in configs.drifts("epsilon"))
 
 
-@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", needs=[needs.SAME_NETWORK], may_drift=True)
+@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", fix="sometimes", needs=[needs.SAME_NETWORK], may_drift=True)
 def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The context length differs from the reference's.
 
@@ -100,7 +100,7 @@ def context_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", needs=[needs.SAME_NETWORK])
+@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", fix="sometimes", needs=[needs.SAME_NETWORK])
 def sliding_window_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The attention window differs from the reference's. 0 stands for none.
 
@@ -130,7 +130,7 @@ def _config_and_layout(model: Model) -> tuple[ModelConfig, Layout] | None:
     return config, layout
 
 
-@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=[needs.SETTINGS, needs.TENSOR_LIST])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", fix="sometimes", needs=[needs.SETTINGS, needs.TENSOR_LIST])
 def layer_count_wrong(model: Model) -> Iterator[Fault]:
     """The declared number of layers is not the number that has tensors.
 

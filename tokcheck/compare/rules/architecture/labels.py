@@ -21,7 +21,7 @@ _CONVERT_AGAIN = (
 )
 
 
-@rule(Stage.ARCHITECTURE, reads=["settings"], effect="loads", needs=[needs.SETTINGS])
+@rule(Stage.ARCHITECTURE, reads=["settings"], effect="loads", uses=["tensors"], needs=[needs.SETTINGS])
 def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The candidate names another architecture than the reference.
 
@@ -49,7 +49,13 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.ARCHITECTURE, reads=["architecture", "keys"], effect="loads", needs=[needs.GGUF, needs.SETTINGS])
+@rule(
+    Stage.ARCHITECTURE,
+    reads=["architecture", "keys"],
+    effect="loads",
+    uses=["tensors"],
+    needs=[needs.GGUF, needs.SETTINGS],
+)
 def architecture_mislabelled(model: Model) -> Iterator[Fault]:
     """A GGUF is labelled `llama`, and has another family's tensors, or Gemma's vocabulary and shapes.
 

@@ -24,7 +24,7 @@ _WORDING = {
 }
 
 
-@rule(Stage.WEIGHTS, reads=["origin"], effect="computes")
+@rule(Stage.WEIGHTS, reads=["origin"], effect="computes", uses=["files", "ids", "settings", "tensors", "tokens"])
 def reference_not_source(comparison: Comparison) -> Iterator[Fault]:
     """The reference is not the model that the candidate was made from, or that cannot be confirmed.
 

@@ -68,7 +68,7 @@ def _start_of_turn(chat: Chat, conversation: str) -> str:
     return chat.between(conversation, QUESTION, ANSWER).partition(REASONING)[0]
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", uses=["files"], needs=[needs.TEMPLATE, needs.CHAT])
 def template_ignores_pictures(model: Model) -> Iterator[Fault]:
     """The model takes pictures, and its chat template fails on one or writes no placeholder for it.
 

@@ -76,6 +76,8 @@ def _broken_in(chat: Chat, text: str) -> Iterator[str]:
     Stage.CHAT,
     reads=["prompts"],
     effect="encodes",
+    fix="sometimes",
+    uses=["files", "tokens"],
     needs=[needs.TEMPLATE, needs.CHAT],
     subjects_in_server=["served markers"],
 )
@@ -119,7 +121,7 @@ def _unflagging(model: Model, ids: list[int]) -> list[Edit]:
     return [Edit("matching", cleared, safe=False)] if cleared else []
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", fix="sometimes", needs=[needs.TEMPLATE, needs.CHAT])
 def marker_unknown(model: Model) -> Iterator[Fault]:
     """A marker of the chat template is not in the vocabulary.
 
@@ -237,7 +239,7 @@ def _ends_answers_in_plain_text(found: list[Broken]) -> bool:
     return not ends_with_token and not chat.markers(last) and any(it.text in last for it in found)
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="encodes", needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="encodes", uses=["files"], needs=[needs.TEMPLATE, needs.CHAT])
 def template_space_stripped(model: Model) -> Iterator[Fault]:
     """The chat template writes white space that a token's `lstrip` or `rstrip` flag swallows.
 

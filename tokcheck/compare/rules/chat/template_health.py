@@ -125,7 +125,14 @@ def hidden_characters(text: str) -> list[str]:
     return list(dict.fromkeys("".join(_HIDDEN.findall(_REGIONAL_FLAG.sub("", text)))))
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE], judges_unused_templates=True)
+@rule(
+    Stage.CHAT,
+    reads=["prompts"],
+    effect="renders",
+    uses=["template text"],
+    needs=[needs.TEMPLATE],
+    judges_unused_templates=True,
+)
 def template_hidden_characters(model: Model) -> Iterator[Fault]:
     """A chat template holds invisible or bidirectional control characters.
 
@@ -151,7 +158,7 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
     model.require("template text")
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", uses=["template text"], needs=[needs.TEMPLATE, needs.CHAT])
 def template_fails(model: Model) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
 

@@ -45,6 +45,7 @@ class PromptDifference(NamedTuple):
     Stage.CHAT,
     reads=["template files", "absent keys"],
     effect="renders",
+    fix="always",
     needs=[needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION],
     may_drift=True,
 )
@@ -73,6 +74,8 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
     Stage.CHAT,
     reads=["prompts"],
     effect="renders",
+    fix="sometimes",
+    uses=["files", "template text"],
     needs=[needs.TEMPLATE_LIST, needs.reference_template_filled, needs.GENERATION],
     may_drift=True,
 )
@@ -227,6 +230,7 @@ def same_ids(reference: Model, wanted: str, got: str) -> bool:
     Stage.CHAT,
     reads=["template files", "prompts"],
     effect="renders",
+    uses=["files"],
     needs=[needs.TEMPLATE_LIST, needs.reference_template_filled],
 )
 def template_added(comparison: Comparison) -> Iterator[Fault]:

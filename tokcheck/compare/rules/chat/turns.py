@@ -42,6 +42,8 @@ _IF_BASE = (
     Stage.CHAT,
     reads=["stops", "prompts"],
     effect="stops",
+    fix="sometimes",
+    uses=["files"],
     needs=[needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS, needs.finished_turns],
     subjects_in_server=["eos", "lost stops"],
 )
@@ -170,6 +172,7 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     Stage.CHAT,
     reads=["stops", "prompts"],
     effect="stops",
+    fix="sometimes",
     needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS, needs.finished_turns],
 )
 def stop_token_opens_turn(model: Model) -> Iterator[Fault]:

@@ -45,7 +45,13 @@ class _Difference(NamedTuple):
 
 
 @rule(
-    Stage.DECODING, reads=["decoding"], effect="decodes", needs=[needs.encoder], subjects_in_server=["served tokenizer"]
+    Stage.DECODING,
+    reads=["decoding"],
+    effect="decodes",
+    fix="sometimes",
+    uses=["tokens"],
+    needs=[needs.encoder],
+    subjects_in_server=["served tokenizer"],
 )
 def decoding_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The same ids are decoded to another text than by the reference.
@@ -185,7 +191,15 @@ def _is_as_spelled(model: Model, difference: _Difference) -> bool:
     return _has_same_words(model.surface(difference.ids), difference.found)
 
 
-@rule(Stage.DECODING, reads=["types", "decoding"], effect="decodes", needs=[needs.encoder], may_drift=True)
+@rule(
+    Stage.DECODING,
+    reads=["types", "decoding"],
+    effect="decodes",
+    fix="sometimes",
+    uses=["files"],
+    needs=[needs.encoder],
+    may_drift=True,
+)
 def skipped_tokens_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """With special tokens skipped, a token is printed on one side and left out on the other.
 

@@ -42,7 +42,15 @@ def _differs(reference: Model, candidate: Model, pair: TextPair) -> str | None:
     return "type ids" if expected.type_ids and found.type_ids and expected.type_ids != found.type_ids else None
 
 
-@rule(Stage.DECODING, reads=["decoding"], effect="encodes", needs=[needs.encoder, _JOINS], may_drift=True)
+@rule(
+    Stage.DECODING,
+    reads=["decoding"],
+    effect="encodes",
+    fix="sometimes",
+    uses=["files"],
+    needs=[needs.encoder, _JOINS],
+    may_drift=True,
+)
 def pair_encoding_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A pair of texts gets other special tokens than in the reference, or a text gets other type ids.
 

@@ -18,7 +18,14 @@ from tokcheck.runtimes.runtime import Model
 _CLOSING_TAG = re.compile(r"</([\w:.-]+)>")
 
 
-@rule(Stage.DECODING, reads=["decoding"], effect="decodes", needs=[needs.TEMPLATE, needs.encoder, needs.finished_turns])
+@rule(
+    Stage.DECODING,
+    reads=["decoding"],
+    effect="decodes",
+    fix="sometimes",
+    uses=["files", "prompts"],
+    needs=[needs.TEMPLATE, needs.encoder, needs.finished_turns],
+)
 def reply_tag_skipped(model: Model) -> Iterator[Fault]:
     """A tag that the template writes inside an assistant's turn is a special token, so decoding drops it.
 

@@ -94,7 +94,7 @@ def _decoder_name(model: Model) -> str:
     return f"the decoder {quote(', '.join(types))}" if types else "having no decoder"
 
 
-@rule(Stage.DECODING, reads=["decoding"], effect="decodes", needs=[needs.encoder])
+@rule(Stage.DECODING, reads=["decoding"], effect="decodes", uses=["files", "tokens", "types"], needs=[needs.encoder])
 def round_trip_broken(model: Model) -> Iterator[Fault]:
     """Everyday text is not the same after encoding and decoding, apart from what a normalizer is meant to change.
 
@@ -107,7 +107,14 @@ def round_trip_broken(model: Model) -> Iterator[Fault]:
         yield fault
 
 
-@rule(Stage.DECODING, reads=["types", "decoding"], effect="decodes", needs=[needs.encoder])
+@rule(
+    Stage.DECODING,
+    reads=["types", "decoding"],
+    effect="decodes",
+    fix="sometimes",
+    uses=["files", "pipeline"],
+    needs=[needs.encoder],
+)
 def added_token_round_trip(model: Model) -> Iterator[Fault]:
     """An added token within a sentence is garbled by encoding and decoding, or a space beside it is lost.
 

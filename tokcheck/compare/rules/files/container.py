@@ -28,7 +28,7 @@ def _shards(model: Model) -> list[split.Shard]:
     return split.shards_of(model.artifact).found if model.artifact.format is Format.GGUF else []
 
 
-@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", uses=["settings"], needs=[needs.GGUF])
 def architecture_unknown(model: Model) -> Iterator[Fault]:
     """A GGUF names an architecture that the llama.cpp which tokcheck follows does not have.
 
@@ -49,7 +49,7 @@ def architecture_unknown(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", fix="sometimes", needs=[needs.GGUF])
 def key_malformed(model: Model) -> Iterator[Fault]:
     """A GGUF key is repeated or empty, or holds an array of arrays.
 
@@ -79,7 +79,7 @@ def key_malformed(model: Model) -> Iterator[Fault]:
             yield Fault(message, key, help="flatten or remove it", edits=[Edit("key", None, key, safe=False)])
 
 
-@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", fix="sometimes", needs=[needs.GGUF])
 def alignment_invalid(model: Model) -> Iterator[Fault]:
     """`general.alignment` is not a UINT32, or not a power of two.
 

@@ -87,7 +87,7 @@ def tokenizer_missing(model: Model) -> Iterator[Fault]:
         yield Fault(message, absent[0], help="convert again", subjects=subjects)
 
 
-@rule(Stage.CONTAINER, reads=["keys"], effect="loads", needs=[needs.GGUF])
+@rule(Stage.CONTAINER, reads=["keys"], effect="loads", fix="sometimes", needs=[needs.GGUF])
 def key_mistyped(model: Model) -> Iterator[Fault]:
     """A GGUF key is stored as a type that llama.cpp does not accept for it.
 
@@ -128,7 +128,7 @@ def _converted(wanted: GgufType, value: Any) -> Any:
     return int(value) if float(value).is_integer() and int(value) in _RANGES[wanted] else None
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="loads", needs=[needs.GGUF], on_reference=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="loads", fix="always", needs=[needs.GGUF], on_reference=True)
 def token_repeated(model: Model) -> Iterator[Fault]:
     """Two ids of a GGUF have the same text.
 
@@ -148,7 +148,7 @@ def token_repeated(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="loads", needs=[needs.GGUF])
+@rule(Stage.TABLE, reads=["tokens"], effect="loads", fix="always", needs=[needs.GGUF])
 def array_too_short(model: Model) -> Iterator[Fault]:
     """A GGUF has fewer types or scores than tokens.
 
@@ -162,7 +162,7 @@ def array_too_short(model: Model) -> Iterator[Fault]:
         yield Fault(_will_not_load(model, refusal), refusal.location, help="give every token an entry", edits=[edit])
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="loads", on_reference=True)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="loads", fix="sometimes", uses=["files"], on_reference=True)
 def load_refused(model: Model) -> Iterator[Fault]:
     """The runtime refuses the tokenizer, or aborts on it, for a cause that has no rule of its own.
 
@@ -191,7 +191,7 @@ def load_refused(model: Model) -> Iterator[Fault]:
         yield Fault(f"{model.runtime.name} gives no ids for plain text", model.locate("splitter"), subjects=["loading"])
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="loads", on_reference=True)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="loads", uses=["files"], on_reference=True)
 def needs_tokenizers_0(model: Model) -> Iterator[Fault]:
     """The installed `tokenizers` 1.x cannot run a pipeline that 0.2x can.
 

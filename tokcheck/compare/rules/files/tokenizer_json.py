@@ -82,7 +82,7 @@ def _stored_ids(processor: Any) -> Iterator[tuple[str, list[Any], int]]:
                 yield from ((text, ids, place) for place, text in enumerate(texts[: len(ids)]))
 
 
-@rule(Stage.TYPES, reads=["files"], effect="encodes", needs=[needs.TOKENIZER_JSON])
+@rule(Stage.TYPES, reads=["files"], effect="encodes", fix="sometimes", needs=[needs.TOKENIZER_JSON])
 def post_processor_stale(model: Model) -> Iterator[Fault]:
     """The post-processor holds an id that is not its token's.
 
@@ -123,7 +123,7 @@ def _severity_of_limit(model: Model) -> Severity:
     return "error" if is_decoder else "warning"
 
 
-@rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.TOKENIZER_JSON])
+@rule(Stage.PIPELINE, reads=["files"], effect="encodes", fix="sometimes", needs=[needs.TOKENIZER_JSON])
 def truncation_saved(model: Model) -> Iterator[Fault]:
     """tokenizer.json cuts or pads every text to a length.
 

@@ -77,6 +77,8 @@ def _pooling(folder: Artifact) -> Setting[int] | None:
     Stage.WEIGHTS,
     reads=["architecture", "absent keys"],
     effect="computes",
+    fix="sometimes",
+    uses=["settings"],
     needs=[needs.GGUF_OR_FOLDER],
     may_drift=True,
     explains_run="in sentence vectors",
@@ -121,6 +123,7 @@ def _pooling_of(model: Model) -> Setting[int] | None:
     Stage.WEIGHTS,
     reads=["architecture", "absent keys"],
     effect="computes",
+    fix="sometimes",
     needs=[_folder_and_gguf, needs.SETTINGS],
     may_drift=True,
 )

@@ -38,6 +38,7 @@ _AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
     Stage.PIPELINE,
     reads=["network files", "files"],
     effect="loads",
+    fix="sometimes",
     needs=[needs.FOLDER, needs.READABLE_CONFIG],
     is_forecast=True,
 )
@@ -146,6 +147,7 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     Stage.PIPELINE,
     reads=["files"],
     effect="encodes",
+    fix="sometimes",
     needs=[needs.FOLDER, needs.SETTINGS, needs.encoder],
     is_forecast=True,
 )

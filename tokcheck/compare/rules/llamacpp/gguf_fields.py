@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.fields import ABSENT, FieldDifference
+from tokcheck.compare.fields import ABSENT, FieldDifference, field_differences
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models, read_fault, unread_fault
 from tokcheck.compare.rules.architecture.settings import are_equal, modelled_keys
 from tokcheck.compare.rules.weights.inventory import has_layers
+from tokcheck.knowledge.field_policies import GGUF_NETWORK, GGUF_PREFIXES_ALWAYS_READ
 from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.knowledge.networks import LoadedArchitecture, network
 from tokcheck.model.display import count, listing, quote
@@ -20,10 +20,6 @@ from tokcheck.model.gguf import Header
 from tokcheck.model.setting import Location
 from tokcheck.runtimes.llamacpp.effective_keys import effective_keys, stated_keys
 from tokcheck.runtimes.runtime import Model
-
-# The tokenizer has its own rules, and the rest describes the file or how it was quantized and split.
-_NOT_THE_NETWORK = re.compile(r"(tokenizer|quantize|split|tokcheck)\..*|general\.(?!sampling\.|tensor_extra\.).*")
-_READ_FOR_ANY = ("general.", "prism.", "adapter.")
 
 
 def network_of(model: Model) -> LoadedArchitecture:
@@ -34,7 +30,7 @@ def network_of(model: Model) -> LoadedArchitecture:
     raise UncheckedError(f"the architecture {quote(str(name))} is not one that tokcheck's revision of llama.cpp knows")
 
 
-@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.GGUF])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", fix="sometimes", needs=[needs.GGUF])
 def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A key of a GGUF differs from the reference GGUF's, and no other rule covers it.
 
@@ -42,14 +38,14 @@ def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     is a warning. Any other key is a note. An absent key counts as its default. Names, licences, and the keys about
     quantization and splitting are ignored.
     Example: `expert_used_count` lowered from 8 to 2 to make a quant faster.
-    Fix: `tokcheck set FILE KEY=VALUE --in-place`, unless the change was meant.
+    Fix: copy the reference's value (unsafe: the change may be meant).
     """
     sides = comparison.reference, comparison.repaired
     headers = [model.artifact.content for model in sides]
     wanted, name = (header.value(ARCHITECTURE_KEY) or ABSENT for header in headers)
     if wanted != name:
         if not (comparison.candidate.config and comparison.reference.config and are_other_models(comparison)):
-            yield read_fault([FieldDifference((ARCHITECTURE_KEY,), wanted, name)], Location(ARCHITECTURE_KEY))
+            yield read_fault(comparison, [FieldDifference((ARCHITECTURE_KEY,), wanted, name)])
         return
     # A converter's writer, or a file made to hold a vocabulary, may say nothing of the network.
     if are_other_models(comparison) or not all(
@@ -61,14 +57,14 @@ def gguf_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     written = {key for header in headers for key in header.metadata}
     read: list[FieldDifference] = []
     unread: list[FieldDifference] = []
-    for key in (key for key in {**expected, **found} if key in written and key not in modelled):
-        difference = FieldDifference((key,), expected.get(key, ABSENT), found.get(key, ABSENT))
-        if not are_equal(difference.expected, difference.found):
+    for difference in field_differences(expected, found, policy=GGUF_NETWORK):
+        key = str(difference.path[0])
+        if key in written and key not in modelled and not are_equal(difference.expected, difference.found):
             own = key.removeprefix(f"{name}.")
-            is_read = key.startswith(_READ_FOR_ANY) if own == key else known is None or own in known.reads
+            is_read = key.startswith(GGUF_PREFIXES_ALWAYS_READ) if own == key else known is None or own in known.reads
             (read if is_read else unread).append(difference)
     if read:
-        yield read_fault(read, Location(read[0].key))
+        yield read_fault(comparison, read)
     if unread:
         yield unread_fault(unread, Location(unread[0].key), "llama.cpp")
 
@@ -85,9 +81,14 @@ def _modelled_elsewhere(comparison: Comparison, name: str) -> Iterator[str]:
 
 def _values(header: Header) -> dict[str, Any]:
     prefix = f"{header.value(ARCHITECTURE_KEY)}."
-    others = {key: it.value for key, it in header.metadata.items() if not key.startswith(prefix)}
-    own = {prefix + key: value for key, value in effective_keys(header).items()}
-    return own | {key: value for key, value in others.items() if not _NOT_THE_NETWORK.fullmatch(key)}
+    others = {
+        key: it for key, it in header.metadata.items() if not (key.startswith(prefix) or GGUF_NETWORK.ignores(key))
+    }
+    values = {prefix + key: it for key, it in effective_keys(header).items()} | {
+        key: it.value for key, it in others.items()
+    }
+    # A list is one value of a GGUF. As a tuple, it is compared whole.
+    return {key: tuple(it) if isinstance(it, list) else it for key, it in values.items()}
 
 
 @rule(

@@ -32,7 +32,13 @@ def runs_in_python(python: Rendered) -> bool:
     return "question" in python.texts and not python.needs_tools
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="loads", needs=[needs.GGUF_OR_FOLDER, needs.TEMPLATE, needs.CHAT])
+@rule(
+    Stage.CHAT,
+    reads=["prompts"],
+    effect="loads",
+    uses=["template text"],
+    needs=[needs.GGUF_OR_FOLDER, needs.TEMPLATE, needs.CHAT],
+)
 def template_not_portable(model: Model) -> Iterator[Fault]:
     """A chat template that transformers renders uses something that llama.cpp's Jinja cannot run.
 

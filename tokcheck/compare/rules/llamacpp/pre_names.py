@@ -29,7 +29,9 @@ def _guess(model: Model) -> tuple[str, list[Edit]]:
     return advice, [Edit("pre", family.pre, safe=False)]
 
 
-@rule(Stage.PIPELINE, reads=["absent keys"], effect="encodes", needs=[needs.PRE_NAME])
+@rule(
+    Stage.PIPELINE, reads=["absent keys"], effect="encodes", fix="sometimes", uses=["pipeline"], needs=[needs.PRE_NAME]
+)
 def pre_missing(model: Model) -> Iterator[Fault]:
     """A BPE GGUF does not say how to split text.
 
@@ -43,7 +45,7 @@ def pre_missing(model: Model) -> Iterator[Fault]:
         yield Fault(message, PRE_KEY, help=advice, subjects=["pre"], edits=edits)
 
 
-@rule(Stage.PIPELINE, reads=["keys"], effect="loads", needs=[needs.GGUF])
+@rule(Stage.PIPELINE, reads=["keys"], effect="loads", fix="sometimes", needs=[needs.GGUF])
 def pre_unknown(model: Model) -> Iterator[Fault]:
     """llama.cpp does not know the pre-tokenizer name.
 
@@ -70,7 +72,7 @@ def pre_unknown(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, reads=["keys"], effect="encodes", needs=[needs.PRE_NAME])
+@rule(Stage.PIPELINE, reads=["keys"], effect="encodes", fix="sometimes", uses=["pipeline"], needs=[needs.PRE_NAME])
 def pre_unusual(model: Model) -> Iterator[Fault]:
     """The pre-tokenizer name is `default`, or not the one that this vocabulary's family uses.
 
@@ -98,7 +100,7 @@ def pre_unusual(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, reads=["keys"], effect="loads", needs=[needs.PRE_NAME])
+@rule(Stage.PIPELINE, reads=["keys"], effect="loads", fix="sometimes", uses=["pipeline"], needs=[needs.PRE_NAME])
 def pre_recent(model: Model) -> Iterator[Fault]:
     """Older builds of llama.cpp refuse the pre-tokenizer name.
 

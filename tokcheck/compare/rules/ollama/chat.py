@@ -58,7 +58,9 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
             yield replace(fault, message=message, severity="note", help="")
 
 
-@rule(Stage.CHAT, reads=["template files", "prompts"], effect="renders", needs=[needs.MODELFILE])
+@rule(
+    Stage.CHAT, reads=["template files", "prompts"], effect="renders", uses=["template text"], needs=[needs.MODELFILE]
+)
 def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
     """The Ollama template and the GGUF's own template give different prompts.
 
@@ -98,6 +100,7 @@ def _has_markers_of(ours: Chat, reference: Model) -> bool:
     Stage.CHAT,
     reads=["prompts"],
     effect="stops",
+    fix="always",
     needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT, needs.finished_turns],
 )
 def ollama_stop_too_early(model: Model) -> Iterator[Fault]:

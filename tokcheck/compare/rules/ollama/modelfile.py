@@ -79,7 +79,14 @@ def _objection(command: Command) -> tuple[str, str] | None:
     return f"{quote(command.value)} is not {kind}", f"write only {kind} after `{key}`; a comment needs its own line"
 
 
-@rule(Stage.CHAT, reads=["template files", "prompts"], effect="renders", needs=[needs.MODELFILE])
+@rule(
+    Stage.CHAT,
+    reads=["template files", "prompts"],
+    effect="renders",
+    fix="always",
+    uses=["template text"],
+    needs=[needs.MODELFILE],
+)
 def ollama_template_crlf(model: Model) -> Iterator[Fault]:
     """The TEMPLATE has Windows line ends, which Ollama keeps.
 
@@ -133,7 +140,13 @@ def ollama_renderer_mismatch(model: Model) -> Iterator[Fault]:
         yield Fault(f"Ollama ignores the TEMPLATE, because the renderer {quote(name)} comes first", RENDERER, "note")
 
 
-@rule(Stage.PIPELINE, reads=["template files", "types", "tokens"], effect="encodes", needs=[needs.MODELFILE])
+@rule(
+    Stage.PIPELINE,
+    reads=["template files", "types", "tokens"],
+    effect="encodes",
+    fix="sometimes",
+    needs=[needs.MODELFILE],
+)
 def ollama_key_replaced(model: Model) -> Iterator[Fault]:
     """Ollama tokenizes as if a key of the GGUF had another value.
 

@@ -88,7 +88,7 @@ def lora_converter_stops(model: Model) -> Iterator[Fault]:
         raise UncheckedError("tokcheck does not know whether the converter takes an update to this model's experts")
 
 
-@rule(Stage.WEIGHTS, reads=[], effect="computes", needs=[needs.ADAPTER, needs.FOLDER])
+@rule(Stage.WEIGHTS, reads=[], effect="computes", uses=["template text"], needs=[needs.ADAPTER, needs.FOLDER])
 def lora_converter_drops(model: Model) -> Iterator[Fault]:
     """llama.cpp's convert_lora_to_gguf.py will write a GGUF that lacks a part of this adapter.
 

@@ -124,7 +124,7 @@ def _stops(model: Model) -> list[int]:
     return [i for i in dict.fromkeys([model.id_of("eos"), *declared]) if i is not None]
 
 
-@rule(Stage.WEIGHTS, reads=[], effect="computes", needs=[needs.ADAPTER])
+@rule(Stage.WEIGHTS, reads=[], effect="computes", uses=["ids", "keys", "prompts"], needs=[needs.ADAPTER])
 def adapter_token_untrained(model: Model) -> Iterator[Fault]:
     """The EOS or a chat marker has a row that was never trained, and that the adapter cannot train.
 

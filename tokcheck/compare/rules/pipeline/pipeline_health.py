@@ -74,7 +74,7 @@ def _first_difference(model: Model, other: Model) -> str | None:
     return next((text for text in differing if whole.isdisjoint(model.encode(text) or ())), None)
 
 
-@rule(Stage.PIPELINE, reads=["absent keys"], effect="encodes", needs=[needs.GGUF])
+@rule(Stage.PIPELINE, reads=["absent keys"], effect="encodes", fix="always", needs=[needs.GGUF])
 def space_prefix_unusual(model: Model) -> Iterator[Fault]:
     """A GGUF puts a space before text although its vocabulary's family does not, or the reverse.
 

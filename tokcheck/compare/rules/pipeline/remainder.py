@@ -33,7 +33,14 @@ def _normalizer_name(model: Model) -> str:
     return ", ".join(name for name, value in normalizer.items() if value) or "none"
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", needs=[needs.split_pattern])
+@rule(
+    Stage.PIPELINE,
+    reads=["pipeline", "ids"],
+    effect="encodes",
+    fix="sometimes",
+    uses=["files", "tokens"],
+    needs=[needs.split_pattern],
+)
 def normalizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The two sides rewrite or drop characters differently before encoding.
 
@@ -133,7 +140,7 @@ def _is_plain(comparison: Comparison, text: str, whole: set[int]) -> bool:
     return not any(_whole_tokens(model, text, whole) for model in models) and not comparison.surfaces_differ(text)
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", uses=["tokens"])
 def score_tie(comparison: Comparison) -> Iterator[Fault]:
     """Two ways to cut a text have the same score, and the libraries round it differently.
 

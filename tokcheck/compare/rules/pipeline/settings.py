@@ -45,7 +45,7 @@ def _differences(comparison: Comparison) -> list[FieldDifference]:
     return [difference for difference in found if difference.path[0] not in _LENGTH_SETTINGS]
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", fix="sometimes", uses=["files"])
 def tokenizer_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A setting of the tokenizer file differs from the reference's, and texts get other ids because of it.
 
@@ -89,7 +89,7 @@ def unexplained_difference(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", may_drift=True)
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", fix="always", uses=["files"], may_drift=True)
 def length_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """tokenizer.json cuts or pads texts unlike the reference's.
 
@@ -127,14 +127,14 @@ def _unseen_effect(difference: FieldDifference) -> str | None:
     return _UNSEEN_EFFECTS.get(difference.key)
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", fix="sometimes", uses=["files"])
 def tokenizer_field_differs(comparison: Comparison) -> Iterator[Fault]:
     """A field of the tokenizer file differs from the reference's, and no probe shows an effect.
 
     Harm: probably none, so this is a note. The pair is not called identical, since some other text may show one. It is
     a warning where probes cannot tell: a character map, a step's `type`, and keys that llama.cpp uses elsewhere.
     Example: a key that a fork of llama.cpp reads, or a step that tokcheck's version of `tokenizers` ignores.
-    Fix: none automatic.
+    Fix: for a warning, copy the reference's value (unsafe: the change may be meant).
     """
     differences = _differences(comparison)
     for difference in filter(_unseen_effect, differences):
@@ -144,6 +144,7 @@ def tokenizer_field_differs(comparison: Comparison) -> Iterator[Fault]:
             "warning",
             help="copy the reference's value",
             subjects=[difference.key],
+            edits=[replace(edit, safe=False) for edit in _copying(comparison, difference)],
             verdict="equivalent",
         )
     if rest := [difference for difference in differences if not _unseen_effect(difference)]:

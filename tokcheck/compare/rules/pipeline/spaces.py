@@ -42,7 +42,7 @@ def who_puts(space: str, is_candidate: bool) -> str:
     return f"{one} puts {space}, and {other} does not"
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", fix="sometimes", uses=["files", "tokens"])
 def space_prefix_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a space before the text and the other does not.
 
@@ -102,7 +102,7 @@ def _flags(model: Model, token_id: int) -> Matching:
     return model.vocab.matching.get(token_id, Matching())
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", fix="sometimes", uses=["files"])
 def token_matching_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """An added token's `lstrip`, `rstrip`, `normalized` or `single_word` flag differs.
 
@@ -183,7 +183,14 @@ def _named(flags: Matching) -> str:
     return " and ".join(name for name, is_set in vars(flags).items() if is_set) or "no flags"
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", needs=[needs.encoder])
+@rule(
+    Stage.PIPELINE,
+    reads=["pipeline", "ids"],
+    effect="encodes",
+    fix="sometimes",
+    uses=["files", "tokens"],
+    needs=[needs.encoder],
+)
 def space_after_special(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a space after each special token and the other does not.
 
@@ -205,7 +212,7 @@ def space_after_special(comparison: Comparison) -> Iterator[Fault]:
         yield from _scheme_faults(comparison, message, shown, workarounds.cut_after_tokens(reference))
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", fix="sometimes", uses=["files", "tokens"])
 def space_before_space(comparison: Comparison) -> Iterator[Fault]:
     """One side prefixes a space even to text that starts with one.
 
@@ -219,7 +226,7 @@ def space_before_space(comparison: Comparison) -> Iterator[Fault]:
         yield from _scheme_faults(comparison, message, shown, workarounds.without_leading_spaces(comparison.reference))
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "files"], effect="encodes", needs=[needs.FOLDER, needs.ROLES])
+@rule(Stage.PIPELINE, reads=["pipeline", "files"], effect="encodes", fix="sometimes", needs=[needs.FOLDER, needs.ROLES])
 def legacy_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Two folders give other values for `legacy` or `add_prefix_space`.
 

@@ -70,6 +70,8 @@ def _by_name_alone(reference: Model, candidate: Model) -> Iterator[Fault]:
     Stage.PIPELINE,
     reads=["pipeline", "absent keys"],
     effect="encodes",
+    fix="always",
+    uses=["ids", "tokens"],
     needs=[needs.of_candidate(needs.PRE_NAME), needs.split_pattern, needs.of_reference(needs.encoder)],
 )
 def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
@@ -119,7 +121,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", needs=[needs.split_pattern])
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", fix="always", needs=[needs.split_pattern])
 def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side looks a whole word up before merging, and the other does not.
 
@@ -142,7 +144,14 @@ def ignore_merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", needs=[needs.split_pattern])
+@rule(
+    Stage.PIPELINE,
+    reads=["pipeline", "ids"],
+    effect="encodes",
+    fix="sometimes",
+    uses=["tokens"],
+    needs=[needs.split_pattern],
+)
 def split_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The pre-tokenizer of a tokenizer.json splits text unlike the reference.
 

@@ -51,7 +51,14 @@ def _closes_turns(model: Model, token_id: int) -> bool:
     return model.pipeline.algorithm == "rwkv"
 
 
-@rule(Stage.IDS, reads=["stops"], effect="stops", needs=[needs.CONTINUATION, needs.STOPS])
+@rule(
+    Stage.IDS,
+    reads=["stops"],
+    effect="stops",
+    fix="sometimes",
+    uses=["tokens"],
+    needs=[needs.CONTINUATION, needs.STOPS],
+)
 def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     """A stop token is ordinary text.
 
@@ -81,7 +88,14 @@ def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, reads=["keys"], effect="encodes", needs=[_TEXT_MODEL, needs.role("bos")])
+@rule(
+    Stage.IDS,
+    reads=["keys"],
+    effect="encodes",
+    fix="sometimes",
+    uses=["template text"],
+    needs=[_TEXT_MODEL, needs.role("bos")],
+)
 def bos_ordinary(model: Model) -> Iterator[Fault]:
     """The beginning-of-sequence token is ordinary text.
 
@@ -111,7 +125,7 @@ def bos_ordinary(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, reads=["keys"], effect="encodes", needs=[needs.CONTINUATION, needs.flag("bos")])
+@rule(Stage.IDS, reads=["keys"], effect="encodes", fix="sometimes", needs=[needs.CONTINUATION, needs.flag("bos")])
 def bos_not_added(model: Model) -> Iterator[Fault]:
     """No BOS token is added, although this vocabulary's family is trained with one.
 
@@ -145,7 +159,7 @@ def _has_no_bos(model: Model) -> bool:
     return bos.value is None
 
 
-@rule(Stage.IDS, reads=["keys"], effect="encodes", needs=[needs.CONTINUATION, needs.flag("eos")])
+@rule(Stage.IDS, reads=["keys"], effect="encodes", fix="always", needs=[needs.CONTINUATION, needs.flag("eos")])
 def eos_appended(model: Model) -> Iterator[Fault]:
     """An EOS token is appended to the prompts of a model that continues text.
 

@@ -127,7 +127,15 @@ def _added_id_faults(comparison: Comparison, role: Role) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, reads=["keys", "bos"], effect="encodes", needs=[needs.role("bos")], may_drift=True)
+@rule(
+    Stage.IDS,
+    reads=["keys", "bos"],
+    effect="encodes",
+    fix="sometimes",
+    uses=["ids"],
+    needs=[needs.role("bos")],
+    may_drift=True,
+)
 def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The beginning-of-sequence token differs from the reference's.
 
@@ -151,7 +159,15 @@ def bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.IDS, reads=["keys", "eos"], effect="stops", needs=[needs.role("eos")], may_drift=True)
+@rule(
+    Stage.IDS,
+    reads=["keys", "eos"],
+    effect="stops",
+    fix="sometimes",
+    uses=["stops"],
+    needs=[needs.role("eos")],
+    may_drift=True,
+)
 def eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The end-of-sequence token differs from the reference's.
 
@@ -193,7 +209,15 @@ def _stops_alike(comparison: Comparison) -> bool:
     return edited is not None and set(edited.stops or ()) == set(candidate.stops or ())
 
 
-@rule(Stage.IDS, reads=["types", "keys"], effect="encodes", needs=[needs.ROLES], may_drift=True)
+@rule(
+    Stage.IDS,
+    reads=["types", "keys"],
+    effect="encodes",
+    fix="sometimes",
+    uses=["pipeline"],
+    needs=[needs.ROLES],
+    may_drift=True,
+)
 def special_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The unknown, separator, padding, mask or a fill-in-the-middle token differs from the reference's.
 
@@ -269,7 +293,7 @@ def _flag_faults(comparison: Comparison, role: End, harm: str) -> Iterator[Fault
     )
 
 
-@rule(Stage.IDS, reads=["keys"], effect="encodes", needs=[needs.flag("bos")])
+@rule(Stage.IDS, reads=["keys"], effect="encodes", fix="sometimes", needs=[needs.flag("bos")])
 def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts a BOS token before the text and the other does not.
 
@@ -280,7 +304,7 @@ def add_bos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     yield from _flag_faults(comparison, "bos", "every prompt starts unlike in training")
 
 
-@rule(Stage.IDS, reads=["keys"], effect="encodes", needs=[needs.flag("eos")])
+@rule(Stage.IDS, reads=["keys"], effect="encodes", fix="sometimes", needs=[needs.flag("eos")])
 def add_eos_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """One side puts an EOS token after the text and the other does not.
 

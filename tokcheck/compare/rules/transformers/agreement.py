@@ -133,7 +133,7 @@ def _flags_differ(model: Model, claim: Claim) -> bool:
     return flags is not None and any(flag in entry and bool(entry[flag]) != getattr(flags, flag) for flag in _FLAGS)
 
 
-@rule(Stage.TYPES, reads=["files"], effect="encodes", needs=[needs.FOLDER])
+@rule(Stage.TYPES, reads=["files"], effect="encodes", fix="always", needs=[needs.FOLDER])
 def special_token_unregistered(model: Model) -> Iterator[Fault]:
     """tokenizer.model matches a marker whole, and tokenizer.json splits it.
 

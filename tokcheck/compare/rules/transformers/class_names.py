@@ -73,7 +73,7 @@ def _is_for(folder: Artifact, major: Major) -> bool:
     return kind in release(major).model_types or kind not in _known(lambda it: it.model_types)
 
 
-@rule(Stage.PIPELINE, reads=["files"], effect="loads", needs=[needs.FOLDER, needs.ROLES])
+@rule(Stage.PIPELINE, reads=["files"], effect="loads", fix="sometimes", needs=[needs.FOLDER, needs.ROLES])
 def tokenizer_class_unknown(model: Model) -> Iterator[Fault]:
     """`tokenizer_class` names a class that transformers 4 or 5 does not have.
 
@@ -115,7 +115,13 @@ def _why_unusable(folder: Artifact, files: Sequence[str], major: Major) -> str |
     return f"{chosen.name} needs tokenizer.json, or {' and '.join(missing)}"
 
 
-@rule(Stage.PIPELINE, reads=["files"], effect="loads", needs=[needs.FOLDER, needs.ROLES, needs.READABLE_CONFIG])
+@rule(
+    Stage.PIPELINE,
+    reads=["files"],
+    effect="loads",
+    fix="sometimes",
+    needs=[needs.FOLDER, needs.ROLES, needs.READABLE_CONFIG],
+)
 def tokenizer_class_unusable(model: Model) -> Iterator[Fault]:
     """The tokenizer's class lacks a file that it needs, or cannot use what the folder gives it.
 
@@ -167,7 +173,7 @@ def _brings_code(folder: Artifact) -> bool:
     return has_map or (isinstance(folder.source, Folder) and any(it.endswith(".py") for it in folder.source.files))
 
 
-@rule(Stage.PIPELINE, reads=["files"], effect="loads", needs=[needs.FOLDER, needs.READABLE_CONFIG])
+@rule(Stage.PIPELINE, reads=["files"], effect="loads", fix="sometimes", needs=[needs.FOLDER, needs.READABLE_CONFIG])
 def model_class_unknown(model: Model) -> Iterator[Fault]:
     """`model_type`, `architectures` or `processor_class` has a name that transformers and `auto_map` do not define.
 

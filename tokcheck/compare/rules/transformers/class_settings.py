@@ -14,6 +14,7 @@ from tokcheck.compare.rules.transformers.class_effects import SPACE_KEYS, change
     Stage.PIPELINE,
     reads=["pipeline", "files"],
     effect="encodes",
+    fix="sometimes",
     needs=[needs.FOLDER, needs.ROLES, needs.READABLE_CONFIG],
 )
 def class_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:

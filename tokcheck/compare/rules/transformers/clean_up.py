@@ -24,7 +24,7 @@ def _effect(model: Model) -> str | None:
     return None
 
 
-@rule(Stage.DECODING, reads=["files"], effect="decodes", needs=[needs.FOLDER, needs.ROLES, needs.encoder])
+@rule(Stage.DECODING, reads=["files"], effect="decodes", fix="always", needs=[needs.FOLDER, needs.ROLES, needs.encoder])
 def space_clean_up_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """`clean_up_tokenization_spaces` is on in one folder and off in the other.
 
@@ -50,7 +50,13 @@ def space_clean_up_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.DECODING, reads=["files"], effect="decodes", needs=[needs.FOLDER, needs.CONTINUATION, needs.encoder])
+@rule(
+    Stage.DECODING,
+    reads=["files"],
+    effect="decodes",
+    fix="always",
+    needs=[needs.FOLDER, needs.CONTINUATION, needs.encoder],
+)
 def spaces_cleaned_up(model: Model) -> Iterator[Fault]:
     """`clean_up_tokenization_spaces` is on for a BPE tokenizer that keeps every space.
 

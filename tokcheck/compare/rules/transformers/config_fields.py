@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,47 +11,17 @@ from tokcheck.compare.fields import ABSENT, FieldDifference, field_differences
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models, read_fault, unread_fault
 from tokcheck.compare.rules.architecture.settings import are_equal, modelled_keys
+from tokcheck.knowledge.field_policies import CONFIG_KEYS_ALWAYS_READ, NETWORK_CONFIG
 from tokcheck.knowledge.networks import ConfigClass, config_class
 from tokcheck.model.setting import Location
 from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.transformers.config import LEGACY, NESTED, declared_size
 from tokcheck.runtimes.transformers.effective_config import COMMON_DEFAULTS, OLD_ROPE_KEYS, effective_config
 
-_HARMLESS = re.compile(
-    "|".join(
-        (
-            # Who saved the file, and how the weights are stored.
-            r"_.*|.*_version|name_or_path|(torch_)?dtype|quantization(_config)?|compression_config|unsloth_.*",
-            # Training only.
-            r".*(dropout|pdrop|layerdrop|drop_path|initializer|jitter|loss_coef|z_loss).*|init_std|gradient_checkpointing",
-            r"pretraining_tp|problem_type|finetuning_task|label2id|summary_.*",
-            # What is returned or cached, and how the same numbers are worked out.
-            r"use_cache|cache_implementation|return_dict|output_(attentions|hidden_states|router_logits|past|scores)",
-            r"torchscript|use_bfloat16|tf_legacy_loss|chunk_size_feed_forward|attn_implementation|use_flash_attn",
-            # Token ids and the settings of generation are not the network's.
-            r".*_token_(id|ids|index)|task_specific_params|tokenizer_class|prefix|(max|min)_length|do_sample|top_[kp]",
-            r"early_stopping|num_beam.*|.*_penalty|temperature|typical_p|.*no_repeat_ngram_size|bad_words_ids",
-            r"num_return_sequences|return_dict_in_generate|remove_invalid_values|.*suppress_tokens|forced_decoder_ids",
-        )
-    )
-)
-# transformers 4 writes these into nested configs, and version 5 leaves them out.
-_OLD_DEFAULTS = {
-    "add_cross_attention": False,
-    "is_decoder": False,
-    "tie_encoder_decoder": False,
-    "pruned_heads": {},
-    "position_embedding_type": "absolute",
-    "id2label": {"0": "LABEL_0", "1": "LABEL_1"},
-}
-# These decide which code runs, or are read by code that all models share.
-_ALWAYS_READ = {
-    *("model_type", "architectures", "auto_map", "tie_word_embeddings", "id2label", "layer_types", "sliding_window"),
-    *("attention_chunk_size", "num_hidden_layers", NESTED, *COMMON_DEFAULTS),
-}
+_ALWAYS_READ = {*CONFIG_KEYS_ALWAYS_READ, NESTED, *COMMON_DEFAULTS}
 
 
-@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", needs=[needs.FOLDER, needs.SETTINGS])
+@rule(Stage.WEIGHTS, reads=["settings"], effect="computes", fix="sometimes", needs=[needs.FOLDER, needs.SETTINGS])
 def config_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A key of config.json differs from the reference's, and no other rule covers it.
 
@@ -60,7 +29,7 @@ def config_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
     A key that transformers does not read is a note, since other programs may. An absent key counts as its default.
     Names, versions, quantization and settings for training are ignored.
     Example: `hidden_act` changed from `gelu_pytorch_tanh` to `gelu`, or `logits_scaling` deleted.
-    Fix: copy the reference's value by hand, unless the change was meant.
+    Fix: copy the reference's value (unsafe: the change may be meant).
     """
     stated = [model.artifact.document(CONFIG) for model in (comparison.reference, comparison.repaired)]
     if stated[0] == stated[1] or are_other_models(comparison):
@@ -86,7 +55,7 @@ def config_field_mismatch(comparison: Comparison) -> Iterator[Fault]:
         if modelled.isdisjoint((difference.key, written.key)):
             (read if _is_read(difference, found) else unread).append(written)
     if read:
-        yield read_fault(read, Location(read[0].key, CONFIG))
+        yield read_fault(comparison, read, CONFIG)
     if unread:
         yield unread_fault(unread, Location(unread[0].key, CONFIG), "transformers")
 
@@ -109,12 +78,12 @@ def _owner(path: tuple[str | int, ...], config: Mapping[str, Any]) -> tuple[Conf
 def _is_harmless(difference: FieldDifference, config: Mapping[str, Any], comparison: Comparison) -> bool:
     kind, key = _owner(difference.path, config)
     sides = [value for value in (difference.expected, difference.found) if value is not ABSENT]
-    if _HARMLESS.fullmatch(key) and not (key == "top_k" and kind and key in kind.defaults):
+    if NETWORK_CONFIG.ignores(key) and not (key == "top_k" and kind and key in kind.defaults):
         return True
     if len(sides) == 2:
         # Other rules hold the vocabulary's size to the tokens and the embedding.
         return are_equal(*sides) or (key == "vocab_size" and _states_size(comparison))
-    if _OLD_DEFAULTS.get(key, ABSENT) == sides[0] or (key == "model_type" and kind):
+    if NETWORK_CONFIG.defaults.get(key, ABSENT) == sides[0] or (key == "model_type" and kind):
         return True
     if key == "tie_word_embeddings" and sides[0] is True:
         return True  # the default of transformers 4, in a class that has none in version 5

@@ -87,7 +87,13 @@ def _is_tag_for(stem: str, text: str) -> bool:
     return named != words and named == set(filter(None, _NOT_A_WORD.split(text.lower())))
 
 
-@rule(Stage.IDS, reads=["files"], effect="encodes", needs=[needs.FOLDER, needs.READABLE_CONFIG, needs.ROLES])
+@rule(
+    Stage.IDS,
+    reads=["files"],
+    effect="encodes",
+    fix="sometimes",
+    needs=[needs.FOLDER, needs.READABLE_CONFIG, needs.ROLES],
+)
 def config_id_stale(model: Model) -> Iterator[Fault]:
     """An id in a config is not the one that the tokenizer gives the token of that name.
 

@@ -31,7 +31,7 @@ def generates_from_encoder(folder: Artifact) -> bool:
     return bool(is_seq2seq) and _is_class(folder, *_GENERATING)
 
 
-@rule(Stage.IDS, reads=["files"], effect="encodes", needs=[*_NEEDS, needs.GENERATION])
+@rule(Stage.IDS, reads=["files"], effect="encodes", fix="sometimes", needs=[*_NEEDS, needs.GENERATION])
 def decoder_start_missing(model: Model) -> Iterator[Fault]:
     """An encoder-decoder has neither `decoder_start_token_id` nor `bos_token_id` where `generate` looks.
 
@@ -58,7 +58,7 @@ def decoder_start_missing(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, reads=["files"], effect="encodes", needs=_NEEDS)
+@rule(Stage.IDS, reads=["files"], effect="encodes", fix="always", needs=_NEEDS)
 def max_length_unsafe(model: Model) -> Iterator[Fault]:
     """The tokenizer lets through longer texts than the model has learned positions for.
 
@@ -94,7 +94,7 @@ def max_length_unsafe(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.IDS, reads=["files"], effect="encodes", needs=_NEEDS)
+@rule(Stage.IDS, reads=["files"], effect="encodes", fix="sometimes", needs=_NEEDS)
 def model_inputs_wrong(model: Model) -> Iterator[Fault]:
     """The tokenizer returns an input that the model refuses, or no attention mask.
 

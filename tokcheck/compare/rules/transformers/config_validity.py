@@ -147,7 +147,7 @@ def _pooling_faults(folder: Artifact) -> Iterator[Fault]:
             )
 
 
-@rule(Stage.WEIGHTS, reads=["architecture", "keys"], effect="loads", needs=[needs.FOLDER])
+@rule(Stage.WEIGHTS, reads=["architecture", "keys"], effect="loads", fix="sometimes", needs=[needs.FOLDER])
 def config_value_refused(model: Model) -> Iterator[Fault]:
     """config.json, tokenizer_config.json or a pooling config holds a value on which its loader raises.
 
@@ -214,7 +214,7 @@ def generation_value_refused(model: Model) -> Iterator[Fault]:
         yield _fault(refused, settings[refused.key].value, settings[refused.key].location)
 
 
-@rule(Stage.CHAT, reads=["files"], effect="stops", needs=[needs.FOLDER, needs.GENERATION])
+@rule(Stage.CHAT, reads=["files"], effect="stops", fix="sometimes", needs=[needs.FOLDER, needs.GENERATION])
 def generation_flags_unused(model: Model) -> Iterator[Fault]:
     """generation_config.json sets sampling or beam options, and not the switch that turns them on.
 

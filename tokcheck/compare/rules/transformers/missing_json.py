@@ -12,7 +12,7 @@ from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.classes import class_under
 
 
-@rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.FOLDER])
+@rule(Stage.PIPELINE, reads=["files"], effect="encodes", fix="sometimes", needs=[needs.FOLDER])
 def tokenizer_json_missing(model: Model) -> Iterator[Fault]:
     """A folder has no tokenizer.json, although its other files say all that one would hold.
 

@@ -29,6 +29,7 @@ _KEEP_SHORT = "stay within the original context length, or use another runtime"
     Stage.WEIGHTS,
     reads=["tensors"],
     effect="computes",
+    fix="always",
     needs=[needs.FOLDER, needs.SETTINGS],
     explains_run="as a warning too",
 )
@@ -75,6 +76,7 @@ def _outcome(config: ModelConfig, section: Section, default: float | None, loses
     Stage.WEIGHTS,
     reads=["tensors"],
     effect="computes",
+    fix="sometimes",
     needs=[needs.FOLDER, needs.SETTINGS],
     explains_run="as a warning too",
 )

@@ -35,7 +35,7 @@ def _is_needed(artifact: Artifact, file: str) -> bool:
     return file in needed or file.endswith(".jinja")
 
 
-@rule(Stage.CONTAINER, reads=["files"], effect="loads", on_reference=True)
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", fix="sometimes", on_reference=True)
 def file_encoding(model: Model) -> Iterator[Fault]:
     """A file has a byte-order mark, is not UTF-8, is not standard JSON, or has stray white space.
 
@@ -68,7 +68,7 @@ def _templates_by_name(model: Model) -> dict[str, list[Claim]]:
     return found
 
 
-@rule(Stage.CHAT, reads=["files"], effect="renders", needs=[needs.FOLDER])
+@rule(Stage.CHAT, reads=["files"], effect="renders", fix="sometimes", needs=[needs.FOLDER])
 def template_copies_disagree(model: Model) -> Iterator[Fault]:
     """A folder holds different chat templates under one name.
 
@@ -132,7 +132,7 @@ class _Mistyped(NamedTuple):
     is_fatal: bool = False
 
 
-@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.FOLDER], on_reference=True)
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", fix="always", needs=[needs.FOLDER], on_reference=True)
 def value_mistyped(model: Model) -> Iterator[Fault]:
     """A config holds a value as a JSON type that transformers does not take for it.
 

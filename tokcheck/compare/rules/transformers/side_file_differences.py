@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tokcheck.compare.fields import ABSENT, FieldDifference, field_differences
 from tokcheck.compare.rules.transformers import config_view as view
 from tokcheck.compare.rules.transformers.config_requirements import generates_from_encoder
 from tokcheck.knowledge import configs as known
+from tokcheck.knowledge import field_policies as policies
 from tokcheck.model.artifact import Artifact, Claim
 from tokcheck.model.blob import POOLING_CONFIG
 from tokcheck.model.report import Severity
@@ -43,28 +44,18 @@ class ChangedField(NamedTuple):
 
 
 def _compared(
-    expected: view.Settings,
-    found: view.Settings,
-    file: str,
-    effect: str,
-    defaults: Mapping[str, Any],
-    ignored: Collection[str],
+    expected: view.Settings, found: view.Settings, file: str, effect: str, policy: policies.FieldPolicy
 ) -> Iterator[ChangedField]:
-    """A key of `defaults` is known to be read, and has that value when absent. Any other is unknown."""
-    for key in dict.fromkeys([*expected, *found]):
-        old, new = view.value_of(expected, key), view.value_of(found, key)
-        if key in ignored or old == new:
-            continue
+    """`effect` is that of a key which the program is known to read."""
+    documents = [{key: claim.value for key, claim in side.items()} for side in (expected, found)]
+    for field in field_differences(documents[0], documents[1], policy=policy):
+        key = str(field.path[0])
         place = found[key].file if key in found else file
-        if key not in defaults:
-            old, new = (ABSENT if value is None else value for value in (old, new))
-            severity: Severity = "note" if old is ABSENT or new is ABSENT else "warning"
-            yield from (ChangedField(place, it, UNKNOWN_EFFECT, severity) for it in field_differences(old, new, (key,)))
-        elif (defaults[key] if old is None else old) != (defaults[key] if new is None else new):
-            old, new = (ABSENT if value is None else value for value in (old, new))
-            yield from (
-                ChangedField(place, it, _EFFECTS.get(key, effect)) for it in field_differences(old, new, (key,))
-            )
+        if key in policy.defaults:
+            yield ChangedField(place, field, _EFFECTS.get(key, effect))
+        else:
+            is_in_both = all(document.get(key) is not None for document in documents)
+            yield ChangedField(place, field, UNKNOWN_EFFECT, "warning" if is_in_both else "note")
 
 
 def tokenizer_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedField]:
@@ -72,10 +63,9 @@ def tokenizer_changes(reference: Artifact, candidate: Artifact) -> Iterator[Chan
         return
     expected, found = view.tokenizer_settings(reference), view.tokenizer_settings(candidate)
     by_class = ("padding_side", "truncation_side", "model_input_names")
-    ignored = {*known.TOKENIZER_KEYS_MODELLED, *known.TOKENIZER_KEYS_HARMLESS, *view.TOKEN_LISTS, *by_class}
-    ignored.update(view.named_tokens(reference), view.named_tokens(candidate))
-    effect = "the tokenizer is built differently"
-    yield from _compared(expected, found, names.TOKENIZER_CONFIG, effect, known.TOKENIZER_DEFAULTS, ignored)
+    tokens = (*view.TOKEN_LISTS, *view.named_tokens(reference), *view.named_tokens(candidate))
+    policy = policies.TOKENIZER_CONFIG.ignoring(*by_class, *tokens)
+    yield from _compared(expected, found, names.TOKENIZER_CONFIG, "the tokenizer is built differently", policy)
     for key in by_class:
         yield from _class_setting_changes(reference, candidate, key)
     yield from _token_changes(reference, candidate)
@@ -166,13 +156,12 @@ def generation_changes(reference: Artifact, candidate: Artifact) -> Iterator[Cha
         return
     expected, found = map(view.generation_settings, sides)
     file = names.GENERATION_CONFIG if names.GENERATION_CONFIG in candidate.documents else names.CONFIG
-    ignored = {*known.GENERATION_KEYS_HARMLESS, "eos_token_id"}
+    ids = [it.name for it in view.named_ids(reference) if it.location.file == names.GENERATION_CONFIG]
+    policy = policies.generation_config().reading(*ids)
     if names.GENERATION_CONFIG not in reference.documents:
         # An id that config.json leaves out has the default of the model's class, which saving writes out.
-        ignored.update(key for key in _ROLE_KEYS if key not in expected)
-    defaults = {**dict.fromkeys(known.ID_LISTS), **known.config_facts()["generation"]}
-    defaults |= {it.name: None for it in view.named_ids(reference) if it.location.file == names.GENERATION_CONFIG}
-    for change in _compared(expected, found, file, "`generate` has other defaults", defaults, ignored):
+        policy = policy.ignoring(*(key for key in _ROLE_KEYS if key not in expected))
+    for change in _compared(expected, found, file, "`generate` has other defaults", policy):
         is_start = change.subject == "decoder_start_token_id" and generates_from_encoder(reference)
         if is_start and type(change.field.expected) is type(change.field.found) is int:
             change = change._replace(effect="every output starts from another token", severity="error")
@@ -241,8 +230,8 @@ def processor_changes(reference: Artifact, candidate: Artifact) -> Iterator[Chan
                 yield ChangedField(file, FieldDifference((file,), "present", ABSENT), effect)
         elif settings:
             # Saving writes out every default, and a newer release also renames keys, so then only values count.
-            read = dict.fromkeys(key for key in settings if layouts[0] == layouts[1] or key in found[file])
-            yield from _compared(settings, found[file], file, effect, read, known.PROCESSOR_KEYS_HARMLESS)
+            read = [key for key in settings if layouts[0] == layouts[1] or key in found[file]]
+            yield from _compared(settings, found[file], file, effect, policies.PROCESSOR_CONFIG.reading(*read))
 
 
 def _sentence_settings(folder: Artifact, file: str) -> view.Settings:
@@ -262,10 +251,9 @@ def sentence_changes(reference: Artifact, candidate: Artifact) -> Iterator[Chang
     if not new:
         return
     pooling = [file for file in reference.documents if POOLING_CONFIG.fullmatch(file) and file in candidate.documents]
-    ignored = {*known.SENTENCE_KEYS_HARMLESS, *known.POOLING_FLAGS, "pooling_mode"}
     for file in (names.SENTENCE_CONFIG, names.PROMPTS_CONFIG, *pooling):
         expected, found = (_sentence_settings(side, file) for side in sides)
-        yield from _compared(expected, found, file, effect, known.SENTENCE_DEFAULTS, ignored)
+        yield from _compared(expected, found, file, effect, policies.SENTENCE_CONFIG)
     for file in pooling:
         old, new = (pooling_modes(side.document(file)) for side in sides)
         if old != new:

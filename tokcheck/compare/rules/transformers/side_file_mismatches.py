@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.fields import ABSENT
+from tokcheck.compare.fields import ABSENT, copying
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.transformers import side_file_differences as differences
 from tokcheck.compare.rules.transformers.side_file_differences import ChangedField
@@ -31,13 +31,14 @@ def _faults(comparison: Comparison, find: _Finder, *files: str) -> Iterator[Faul
     groups: dict[tuple[str, ...], list[ChangedField]] = {}
     for change in changes:
         groups.setdefault((change.file, change.effect, change.severity), []).append(change)
-    return (_fault(group, comparison.is_ancestor) for group in groups.values())
+    return (_fault(group, comparison) for group in groups.values())
 
 
-def _fault(changes: list[ChangedField], is_ancestor: bool) -> Fault:
+def _fault(changes: list[ChangedField], comparison: Comparison) -> Fault:
     first, others = changes[0], changes[1:]
     # A fine-tune chooses its own lengths, padding and sampling.
-    severity = "note" if is_ancestor and first.severity == "warning" else first.severity
+    severity = "note" if comparison.is_ancestor and first.severity == "warning" else first.severity
+    sides = comparison.reference.artifact, comparison.repaired.artifact
     return Fault(
         f"{first.effect}: {first.field}" + (f"; and {count(others, 'more key')}" if others else ""),
         first.file if first.field.key == first.file else Location(first.field.key, first.file),
@@ -51,53 +52,73 @@ def _fault(changes: list[ChangedField], is_ancestor: bool) -> Fault:
             Named("file", it.file) if it.field.key == it.file and it.field.found is ABSENT else it.subject
             for it in changes
         },
+        edits=[] if severity == "note" else copying([it.field for it in changes], *sides, first.file),
         verdict=first.verdict,
     )
 
 
-@rule(Stage.CHAT, reads=["files"], effect="encodes", needs=[needs.FOLDER, needs.ROLES], may_drift=True)
+@rule(Stage.CHAT, reads=["files"], effect="encodes", fix="sometimes", needs=[needs.FOLDER, needs.ROLES], may_drift=True)
 def tokenizer_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A setting of tokenizer_config.json or special_tokens_map.json differs from the reference's.
 
     Harm: texts are cut, padded or returned differently. An absent key counts as its default. A key that tokcheck
     does not know is a warning if its value changed, and a note if only one side has it.
     Example: `padding_side` set to `right` for training, and saved with the model.
-    Fix: copy the reference's value, unless the change is meant.
+    Fix: copy the reference's value (unsafe: the change may be meant).
     """
     yield from _faults(comparison, differences.tokenizer_changes)
 
 
 @rule(
-    Stage.CHAT, reads=["network files", "files"], effect="stops", needs=[needs.FOLDER, needs.GENERATION], may_drift=True
+    Stage.CHAT,
+    reads=["network files", "files"],
+    effect="stops",
+    fix="sometimes",
+    needs=[needs.FOLDER, needs.GENERATION],
+    may_drift=True,
 )
 def generation_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """`generate` starts from other settings than in the reference.
 
     Harm: answers are sampled, limited or penalised differently. Another decoder start token is an error.
     Example: a quantized copy without generation_config.json, which decodes greedily and repeats itself.
-    Fix: copy the reference's file, unless the change is meant.
+    Fix: copy the reference's values (unsafe: the change may be meant). Copy a lost file by hand.
     """
     yield from _faults(comparison, differences.generation_changes, names.GENERATION_CONFIG, names.CONFIG)
 
 
-@rule(Stage.CHAT, reads=["network files", "files"], effect="encodes", needs=[needs.FOLDER], may_drift=True)
+@rule(
+    Stage.CHAT,
+    reads=["network files", "files"],
+    effect="encodes",
+    fix="sometimes",
+    needs=[needs.FOLDER],
+    may_drift=True,
+)
 def config_id_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A token id in config.json differs from the reference's.
 
     Harm: an error for the placeholder of an image, a video or a sound. Others affect padding, training or converters.
     Example: `image_token_index` reset to the class's default by a merge.
-    Fix: copy the reference's id.
+    Fix: copy the reference's id (unsafe).
     """
     yield from _faults(comparison, differences.id_changes, names.CONFIG)
 
 
-@rule(Stage.CHAT, reads=["network files", "files"], effect="encodes", needs=[needs.FOLDER], may_drift=True)
+@rule(
+    Stage.CHAT,
+    reads=["network files", "files"],
+    effect="encodes",
+    fix="sometimes",
+    needs=[needs.FOLDER],
+    may_drift=True,
+)
 def processor_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The processor's settings differ from the reference's, or their file is gone.
 
     Harm: images and sound are resized, normalized or counted differently from the training data.
     Example: `max_pixels` lowered to save memory in training, and saved with the model.
-    Fix: copy the reference's file, unless the change is meant.
+    Fix: copy the reference's values (unsafe: the change may be meant). Copy a lost file by hand.
     """
     yield from _faults(comparison, differences.processor_changes, *names.PROCESSOR_CONFIGS)
 
@@ -106,6 +127,7 @@ def processor_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Stage.CHAT,
     reads=["network files", "files"],
     effect="computes",
+    fix="sometimes",
     needs=[needs.FOLDER],
     may_drift=True,
     explains_run="in sentence vectors",
@@ -115,7 +137,7 @@ def sentence_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
     Harm: the embeddings change. Another pooling mode is an error.
     Example: a copy saved by transformers alone, which sentence-transformers then pools by the mean.
-    Fix: copy modules.json and the configs that it names from the reference.
+    Fix: copy the reference's values (unsafe). Copy modules.json, and any lost config that it names, by hand.
     """
     files = (names.MODULES, names.SENTENCE_CONFIG, names.PROMPTS_CONFIG)
     yield from _faults(comparison, differences.sentence_changes, *files)

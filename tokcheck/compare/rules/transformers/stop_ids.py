@@ -33,7 +33,13 @@ def has_stale_stops(model: Model) -> bool:
     return any(_is_stale(model, claim) for claim in claims.id_claims(model.artifact, "eos")[:1])
 
 
-@rule(Stage.IDS, reads=["files"], effect="stops", needs=[needs.FOLDER, needs.GENERATION, needs.ROLES, needs.STOPS])
+@rule(
+    Stage.IDS,
+    reads=["files"],
+    effect="stops",
+    fix="sometimes",
+    needs=[needs.FOLDER, needs.GENERATION, needs.ROLES, needs.STOPS],
+)
 def eos_id_stale(model: Model) -> Iterator[Fault]:
     """A config's `eos_token_id` is the tokenizer's BOS, unknown or padding token, and not its EOS.
 
@@ -63,7 +69,7 @@ def eos_id_stale(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.IDS, reads=["files"], effect="stops", needs=[needs.FOLDER, needs.GENERATION, needs.STOPS])
+@rule(Stage.IDS, reads=["files"], effect="stops", fix="always", needs=[needs.FOLDER, needs.GENERATION, needs.STOPS])
 def eos_id_hidden(model: Model) -> Iterator[Fault]:
     """generation_config.json has no `eos_token_id`, and `generate` does not look for it in config.json.
 

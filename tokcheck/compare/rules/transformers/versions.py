@@ -54,6 +54,7 @@ def _differing_probes(model: Model) -> list[str]:
     Stage.PIPELINE,
     reads=["files"],
     effect="encodes",
+    fix="sometimes",
     needs=[needs.FOLDER, needs.ROLES, needs.encoder],
     on_reference=True,
 )
@@ -99,7 +100,9 @@ def class_replaces_pipeline(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.DECODING, reads=["files"], effect="decodes", needs=[needs.FOLDER, needs.ROLES, needs.encoder])
+@rule(
+    Stage.DECODING, reads=["files"], effect="decodes", fix="sometimes", needs=[needs.FOLDER, needs.ROLES, needs.encoder]
+)
 def class_replaces_decoder(model: Model) -> Iterator[Fault]:
     """transformers 5 takes the decoder from the tokenizer's class, and it loses text that tokenizer.json's keeps.
 
@@ -135,7 +138,7 @@ def class_replaces_decoder(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, reads=["files"], effect="loads", needs=[needs.FOLDER, needs.ROLES])
+@rule(Stage.PIPELINE, reads=["files"], effect="loads", fix="sometimes", needs=[needs.FOLDER, needs.ROLES])
 def needs_transformers_5(model: Model) -> Iterator[Fault]:
     """tokenizer_config.json has a field on which transformers 4 fails.
 

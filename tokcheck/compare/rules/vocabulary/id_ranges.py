@@ -27,7 +27,11 @@ _NO_TOKEN = (-1, 0xFFFFFFFF)
 
 
 @rule(
-    Stage.TABLE, reads=["embedding size", "tokens"], effect="loads", needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG]
+    Stage.TABLE,
+    reads=["embedding size", "tokens"],
+    effect="loads",
+    fix="sometimes",
+    needs=[needs.GGUF_OR_FOLDER, needs.READABLE_CONFIG],
 )
 def embedding_rows_mismatch(model: Model) -> Iterator[Fault]:
     """The number of tokens does not fit the rows of the embedding.

@@ -54,7 +54,7 @@ def _dangling(model: Model) -> list[str]:
     return [m for m in merges if m.replace(joint, "", 1) not in index or not (is_unchecked or _has_halves(model, m))]
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", uses=["pipeline"])
 def merges_missing(model: Model) -> Iterator[Fault]:
     """A BPE tokenizer has no merges.
 
@@ -73,7 +73,7 @@ def merges_missing(model: Model) -> Iterator[Fault]:
         yield Fault(f"{effect}: this BPE tokenizer has no merges", location, help=_FROM_SOURCE, subjects=["merges"])
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", fix="sometimes", uses=["files", "pipeline"])
 def merges_dangling(model: Model) -> Iterator[Fault]:
     """A part or the result of a merge is not in the vocabulary.
 
@@ -107,7 +107,7 @@ def _unreachable_ids(model: Model) -> list[int]:
     return [i for i in ids if vocab.kinds[i] == Kind.NORMAL and not vocab.is_placeholder(i)]
 
 
-@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", uses=["pipeline"])
 def tokens_unreachable(model: Model) -> Iterator[Fault]:
     """Many ordinary tokens are not the result of any merge.
 

@@ -47,7 +47,7 @@ def _merges_by_score(model: Model) -> list[str] | None:
     return None if scores is None else merge_order.merges_from_scores(model.vocab, scores)
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", fix="sometimes", uses=["files", "pipeline"])
 def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The same tokens are run by another algorithm.
 
@@ -102,7 +102,7 @@ def algorithm_mismatch(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", fix="always", uses=["pipeline"])
 def merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Merges are missing, cut short or added.
 
@@ -135,7 +135,7 @@ def merges_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", fix="always", uses=["files", "pipeline"])
 def merges_reordered(comparison: Comparison) -> Iterator[Fault]:
     """The same merges are in another order.
 
@@ -167,7 +167,7 @@ def merges_reordered(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", fix="always", uses=["pipeline"])
 def scores_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """Token scores are flattened or changed.
 

@@ -81,7 +81,7 @@ def _lost(model: Model, folding: _Folding | None) -> tuple[dict[int, str], float
     return lost, len(lost) / len(tried)
 
 
-@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", needs=[needs.encoder])
+@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", uses=["files", "pipeline"], needs=[needs.encoder])
 def words_unreachable(model: Model) -> Iterator[Fault]:
     """Many words have a token of their own, and encoding the word does not give it.
 
@@ -146,7 +146,7 @@ def _wrong_space(model: Model) -> tuple[str, str] | None:
     )
 
 
-@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", needs=[needs.encoder])
+@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", uses=["pipeline"], needs=[needs.encoder])
 def normalizer_hides_tokens(model: Model) -> Iterator[Fault]:
     """The normalizer removes capitals, accents or compatibility characters that many tokens have.
 
@@ -176,7 +176,7 @@ def normalizer_hides_tokens(model: Model) -> Iterator[Fault]:
         return  # BERT's lowercasing strips accents too, so a second finding would have the same cause
 
 
-@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", needs=[needs.encoder])
+@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", uses=["files", "pipeline"], needs=[needs.encoder])
 def normalizer_step_missing(model: Model) -> Iterator[Fault]:
     """The vocabulary has no capitals or no accents, and the normalizer does not remove them from text.
 

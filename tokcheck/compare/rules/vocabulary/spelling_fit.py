@@ -37,7 +37,7 @@ def _mark_instead_of(expected: str, vocab: Vocab) -> str | None:
     return None if share(expected) > _RARE else next((mark for mark in _MARKS if share(mark) >= _COMMON), None)
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes", needs=[needs.GGUF])
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", needs=[needs.GGUF])
 def algorithm_unsuited(model: Model) -> Iterator[Fault]:
     """A GGUF's tokens are spelled for another algorithm than the one that it names.
 
@@ -70,7 +70,7 @@ def algorithm_unsuited(model: Model) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", uses=["files", "pipeline"])
 def subword_prefix_unused(model: Model) -> Iterator[Fault]:
     """WordPiece looks for the rest of a word under a prefix that the tokens do not have.
 

@@ -29,7 +29,7 @@ def _spells_bytes_by_name(model: Model) -> bool:
     return model.vocab.spelling is Spelling.METASPACE and model.pipeline.algorithm in ("spm", "bpe", "unigram")
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", fix="always", uses=["pipeline"])
 def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
     """A token such as `<0x0A>` is not typed as a byte, or an ordinary token is.
 
@@ -63,7 +63,7 @@ def byte_tokens_mistyped(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", uses=["files", "pipeline"])
 def byte_tokens_missing(model: Model) -> Iterator[Fault]:
     """Some byte has no token.
 
@@ -96,7 +96,7 @@ def byte_tokens_missing(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TYPES, reads=["types", "keys"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "keys"], effect="encodes", fix="sometimes", uses=["pipeline"])
 def scores_flat(model: Model) -> Iterator[Fault]:
     """Every ordinary token has the same score, in a tokenizer that chooses by score.
 
@@ -147,7 +147,7 @@ def _flat_scores_in_log(model: Model, logged: Logged) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", fix="always")
 def control_token_wordlike(model: Model) -> Iterator[Fault]:
     """An ordinary word is marked special.
 
@@ -171,7 +171,7 @@ def control_token_wordlike(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes")
+@rule(Stage.PIPELINE, reads=["types", "tokens"], effect="encodes", fix="always", uses=["files", "pipeline"])
 def special_token_normalized(model: Model) -> Iterator[Fault]:
     """A special token is not recognised straight after a letter.
 

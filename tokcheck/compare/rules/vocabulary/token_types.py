@@ -113,7 +113,7 @@ def _respelling(comparison: Comparison, ids: Sequence[int]) -> list[Edit]:
     return [Edit("tokens", TableChange(rows))] if rows else []
 
 
-@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", may_drift=True)
+@rule(Stage.TYPES, reads=["types", "tokens"], effect="encodes", fix="sometimes", uses=["files"], may_drift=True)
 def token_type_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A token is control, user-defined, normal or byte on one side and not on the other.
 

@@ -118,7 +118,7 @@ def _respelled(comparison: Comparison, token_id: int) -> str:
     return spell(reference.vocab.meaning(token_id), candidate.vocab.spelling)
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", uses=["files"])
 def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
     """The two vocabularies are not versions of one another.
 
@@ -146,7 +146,7 @@ def unrelated_tokenizers(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", uses=["files"])
 def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
     """A run of tokens sits at higher or lower ids than in the reference.
 
@@ -165,7 +165,7 @@ def ids_shifted(comparison: Comparison) -> Iterator[Fault]:
         yield table_fault(comparison, ids, message, _MOVE_HELP, moves=True)
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", uses=["files"])
 def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token has another id than in the reference.
 
@@ -177,7 +177,7 @@ def special_token_moved(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.SPECIAL_MOVED, message, _MOVE_HELP, True)
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", uses=["files"])
 def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
     """A token and its leading-space variant have changed places.
 
@@ -189,7 +189,7 @@ def space_variants_swapped(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.VARIANTS_SWAPPED, message, _MOVE_HELP, True)
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", uses=["files"])
 def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
     """Ordinary tokens have changed places.
 
@@ -202,7 +202,7 @@ def tokens_swapped(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes")
 def space_respelled(comparison: Comparison) -> Iterator[Fault]:
     """A token's space is written in a way that its format does not match.
 
@@ -214,7 +214,7 @@ def space_respelled(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.RESPELLED, message, "restore the reference's spelling")
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes")
 def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
     """A token lost or gained its leading space.
 
@@ -226,7 +226,7 @@ def space_variants_merged(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.VARIANTS_MERGED, message, "restore {them} from the reference")
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes", may_drift=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", may_drift=True)
 def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token became filler.
 
@@ -238,7 +238,7 @@ def special_token_placeholder(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.SPECIAL_PLACEHOLDER, message, "restore {them} from the reference")
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes", may_drift=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", uses=["files"], may_drift=True)
 def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
     """A special or added token of the reference is absent or has another text.
 
@@ -254,7 +254,7 @@ def special_token_missing(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes")
 def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
     """A token was overwritten with the text of another.
 
@@ -266,7 +266,7 @@ def tokens_duplicated(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.DUPLICATED, message, "restore the reference's text")
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes", may_drift=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", uses=["files"], may_drift=True)
 def tokens_renamed(comparison: Comparison) -> Iterator[Fault]:
     """A token has another text than in the reference.
 
@@ -290,7 +290,7 @@ def _print_alike(comparison: Comparison, cause: Cause) -> bool:
         return False
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes")
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes")
 def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
     """Ordinary tokens of the reference are absent.
 
@@ -302,7 +302,7 @@ def tokens_missing(comparison: Comparison) -> Iterator[Fault]:
     yield from _faults_for(comparison, Cause.MISSING, message, "restore {them} from the reference")
 
 
-@rule(Stage.TABLE, reads=["tokens"], effect="encodes", may_drift=True)
+@rule(Stage.TABLE, reads=["tokens"], effect="encodes", fix="sometimes", uses=["files"], may_drift=True)
 def tokens_extra(comparison: Comparison) -> Iterator[Fault]:
     """The candidate has tokens that the reference lacks.
 

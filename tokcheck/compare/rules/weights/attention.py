@@ -70,7 +70,7 @@ class Projection(NamedTuple):
         return "Q" if ".attn_q." in self.gguf_name else "K"
 
 
-@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.weights])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", fix="sometimes", needs=[needs.weights])
 def qk_row_order(comparison: Comparison) -> Iterator[Fault]:
     """The rows of the Q or K matrices are not permuted, permuted twice, or permuted with the wrong head count.
 

@@ -27,7 +27,7 @@ _SPECIAL_BYTES = 256 << 10
 _MOST_TOKENS = 16
 
 
-@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.weights])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", uses=["tokens"], needs=[needs.weights])
 def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
     """The embedding's rows are shifted against the token list.
 
@@ -54,6 +54,7 @@ def embedding_shifted(comparison: Comparison) -> Iterator[Fault]:
     Stage.WEIGHTS,
     reads=["tensors"],
     effect="computes",
+    uses=["ids", "prompts"],
     needs=[needs.weights, needs.TEMPLATE, needs.CHAT],
     on_reference=True,
 )
@@ -84,6 +85,7 @@ def token_untrained(model: Model) -> Iterator[Fault]:
     Stage.WEIGHTS,
     reads=["tensors"],
     effect="computes",
+    fix="always",
     needs=[needs.FOLDER, needs.SETTINGS, needs.weights],
     on_reference=True,
 )

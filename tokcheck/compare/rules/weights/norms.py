@@ -45,7 +45,7 @@ class Norm(NamedTuple):
         return AddToValues(amount, tuple((values.astype("f2") if in_halves else values).tolist()))
 
 
-@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.weights])
+@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", fix="sometimes", needs=[needs.weights])
 def norm_offset(comparison: Comparison) -> Iterator[Fault]:
     """The norm weights have had 1 added too often, or not often enough.
 

@@ -80,9 +80,9 @@ def _string(call: Call) -> bytes:
 
 
 def _slice(call: Call) -> Any:
-    """It is Python's slice, and not Jinja's filter of that name."""
+    """It is Python's slice, and not Jinja's filter of that name. It fails without all three numbers."""
     call.allow(4)
-    return sliced(call.subject, call.at(1, "int"), as_integer(call.at(2)), as_integer(call.optional(3, 1)))
+    return sliced(call.subject, call.at(1, "int"), as_integer(call.at(2)), as_integer(call.at(3)))
 
 
 def _map(call: Call) -> Any:
