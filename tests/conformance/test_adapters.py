@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tokcheck
-from tests.compare.rules.adapters.test_adapter_rules import SETTINGS
+from tests.compare.rules.peft.test_adapter_rules import SETTINGS
 from tests.conformance.conftest import require_modules
 from tests.conformance.tiny_models import run_converter, tiny_gguf, tiny_model
 from tests.support import copy_folder, problems

@@ -125,10 +125,15 @@ def test_published_templates_raise_an_error_only_where_transformers_does(templat
             assert real_rendering(real_tokenizer(folder), CONVERSATIONS["turns"]) is None, folder.name
 
 
+def is_about_template(rule):
+    """A published template is rightly called foreign on the fixture's vocabulary."""
+    return rule.startswith("template-") and rule != "template-foreign"
+
+
 def test_published_templates_render_well_enough_for_a_gguf(corpus, tmp_path):
     for file in (corpus / "templates").glob("*.jinja"):
         path = rewrite_gguf(FIXTURES / "bpe.gguf", tmp_path / "m.gguf", {"tokenizer.chat_template": file.read_text()})
-        assert [error for error in chat_errors(path) if error[0].startswith("template-")] == [], file.name
+        assert [error for error in chat_errors(path) if is_about_template(error[0])] == [], file.name
 
 
 @pytest.mark.parametrize("name", ["phi-3-mini", "mistral-7b-instruct-v0.3", "qwen3"])
@@ -139,7 +144,8 @@ def test_shown_chat_has_the_ids_of_transformers(corpus, name):
 
 
 def test_healthy_files_raise_no_error(corpus, llama_source):
-    folders = [folder for folder in (corpus / "hf").iterdir() if folder.name != "llama-3-8b"]
+    # The one has the fault of Llama 3's first release, and the other has Llama 3's template over other tokens.
+    folders = [folder for folder in (corpus / "hf").iterdir() if folder.name not in ("llama-3-8b", "phi-3-small")]
     paths = [*corpus.glob("*/*.gguf"), *(llama_source / "models").glob("*.gguf"), *folders]
     assert {path.name: errors for path in paths if (errors := chat_errors(path))} == {}
 

@@ -18,6 +18,8 @@ BORNE_OUT = {
     "decoder-start-missing": lambda case: case["decoder_start"] is None and case["roles"]["bos"] is None,
     # The model cannot write an id for which it has no row.
     "id-out-of-range": lambda case: case["roles"]["eos"] >= case["rows"],
+    # A type that reads no text has a table of one row as a placeholder.
+    "embedding-rows-mismatch": lambda case: case["config"].get("vocab_size") == 1,
 }
 
 

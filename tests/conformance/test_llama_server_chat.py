@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 from tests.conformance.real_chat import build_driver, real_prompts
-from tests.conformance.test_chat import STOPS, folder_for
+from tests.conformance.test_chat import STOPS, folder_for, is_about_template
 from tests.runtimes.llamacpp.templates import BOS, ENDS, QUESTION, RECORDING, STATEMENTS, TEMPLATES
 from tests.support import FIXTURES, ROOT, rewrite_gguf
 from tokcheck.api.inputs import open_model
@@ -124,7 +124,7 @@ def test_advised_settings_restore_the_sources_prompt_in_the_real_engine(driver, 
         path = rewrite_gguf(GGUF, tmp_path / "m.gguf", {"tokenizer.chat_template": file.read_text()})
         ledger = run_rules(open_model(folder), open_model(path)).ledger
         faults = [(it.rule.name, it.fault) for cause in ledger.entries for it in (cause, *cause.consequences)]
-        assert [name for name, fault in faults if name.startswith("template-") and fault.severity == "error"] == []
+        assert [name for name, fault in faults if is_about_template(name) and fault.severity == "error"] == []
         for fault in (fault for name, fault in faults if name == "served-prompt-differs"):
             settings, expected = fault.evidence["chat_template_kwargs"], render(open_model(folder), "default").texts
             if (
@@ -132,7 +132,7 @@ def test_advised_settings_restore_the_sources_prompt_in_the_real_engine(driver, 
                 and not any("no setting" in it for it in fault.notes)
                 and settings
             ):
-                stop = open_model(folder).runtime.template_variables(open_model(folder))["eos_token"]
+                stop = open_model(folder).chat.template_variables()["eos_token"]
                 source = file.read_text().replace("eos_token", json.dumps(stop, ensure_ascii=False))
                 (real,) = real_prompts(driver, GGUF, [source], [QUESTION[0]._replace(template_arguments=settings)])
                 assert real["question"] == expected["question"].removeprefix(BOS), file.name

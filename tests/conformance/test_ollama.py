@@ -172,9 +172,9 @@ def test_a_shipped_template_has_the_markers_of_the_jinja_that_it_replaces(shippe
         rewrite_gguf(gguf, tmp_path / "m.gguf", {"tokenizer.chat_template": pair["template"]})
         (tmp_path / "Modelfile").write_text(f'FROM ./m.gguf\nTEMPLATE """{shipped[pair["name"] + ".gotmpl"]}"""\n')
         findings = tokcheck.check(tmp_path / "Modelfile").findings
-        failing |= {
-            (pair["name"], it.message) for it in findings if (it.location, it.severity) == ("TEMPLATE", "error")
-        }
+        # Both templates are rightly called foreign on the fixture's vocabulary.
+        errors = (it for it in findings if it.severity == "error" and it.rule != "template-foreign")
+        failing |= {(pair["name"], it.message) for it in errors if it.location == "TEMPLATE"}
     assert failing == set()
 
 

@@ -212,6 +212,8 @@ class Output:
 
 
 def _require_local(model: Artifact) -> None:
+    if model.logged:
+        raise WriteError(model.path, "a load log cannot be repaired; name the GGUF that it is about")
     if model.source is None or model.source.local_path is None:
         raise WriteError(model.path, "only a file or folder on this computer can be written")
     if _current_path(model) != model.source.local_path:

@@ -37,7 +37,7 @@ def field_differences(
 ) -> Iterator[FieldDifference]:
     """The smallest parts that differ. Lists of unequal length, and objects of another `type`, differ as a whole."""
     whole = FieldDifference(path, expected, found)
-    if policy.ignores(whole.key):
+    if path and policy.ignores(whole.key):
         return
     if len(path) == 1 and policy.null_is_absent:
         whole = FieldDifference(path, *(ABSENT if value is None else value for value in (expected, found)))

@@ -24,7 +24,7 @@ Part = Literal[
     "keys",  # single values, such as which token is the BOS and whether it is added
     "absent keys",  # the knowledge that a key is not there
     "stops",
-    "bos",
+    "bos",  # which token it is, even where none is added to a text
     "eos",
     "ids",  # the ids of any text
     "decoding",

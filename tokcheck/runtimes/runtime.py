@@ -349,7 +349,7 @@ class Model:
     # Whether the artifact says how special tokens are cut out of text.
     parses_specials: bool = True
     refusals: tuple[Refusal, ...] = ()
-    # The parts that this input does not show. Its other fields then hold stand-ins, such as an empty vocabulary.
+    # The parts that this input does not show. Its other fields then hold stand-ins, such as `[PAD7]` for a token.
     hidden: Mapping[Part, NotShown] = field(default_factory=dict)
     # The name of a template that the runtime lays over the file's. It is not Jinja, so it is copied only to its like.
     overriding_template: str | None = None

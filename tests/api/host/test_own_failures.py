@@ -13,8 +13,8 @@ from tokcheck.readers.sentencepiece_model import new_proto
 PASSES = "assert tokcheck.check(F / 'bpe').ok"
 # These replace a method in the child, and `fault` is what happens in its place.
 WHILE_ENCODING = """
-from tokcheck.runtimes.child.libraries import Tokenizers
-Tokenizers.encode_many = lambda *_: {fault}
+from tokcheck.runtimes.child.libraries import RealTokenizers
+RealTokenizers.encode_many = lambda *_: {fault}
 """
 WHILE_RENDERING = """
 from tokcheck.runtimes.chat.sandbox import Renderer
