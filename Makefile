@@ -8,7 +8,7 @@ CACHE := $(TOKCHECK_DEV_CACHE)
 # Every checkout shares this environment, so tokcheck is not installed in it.
 CONFORMANCE_PYTHON := PYTHONPATH="$(CURDIR)" "$(CACHE)/venv/bin/python"
 
-.PHONY: demo test test-oldest test-newest lint conformance conformance-setup plain-corpus corpus knowledge export-matrix mutation fixtures bench docs fuzz
+.PHONY: demo test test-oldest test-newest lint conformance conformance-setup plain-corpus corpus knowledge export-matrix mutation tensor-mutation fixtures bench docs fuzz
 
 # The GGUF is faulty, so the demo succeeds only on status 1. A crash exits with 1 too, hence the first line.
 demo: .venv/.test
@@ -50,6 +50,9 @@ export-matrix: conformance-setup
 
 mutation: conformance-setup
 	$(CONFORMANCE_PYTHON) -m tests.conformance.mutation $(ARGS)
+
+tensor-mutation: conformance-setup
+	TOKCHECK_TENSOR_MUTANTS=200 $(CONFORMANCE_PYTHON) -m pytest -q -n 2 -rP tests/conformance/test_mutation.py -k damaged_tensor
 
 conformance-setup:
 	PYTHON="$(PYTHON)" bash scripts/setup_conformance.sh

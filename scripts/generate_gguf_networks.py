@@ -143,7 +143,7 @@ def _config_keys(node, bound):
         return list(_LAYER_KEYS)
     plain = (
         r"(?:float\(|int\(|bool\()?(?:self\.)?(?:hparams\[('\w+')\]|"
-        r"hparams\.get\(('\w+')(?:, [\w.-]+)?\)|find_hparam\(\[([^]]*)\][^()]*\))\)?"
+        r"(?:hparams|rope_params)\.get\(('\w+')(?:, [\w.-]+)?\)|find_hparam\(\[([^]]*)\][^()]*\))\)?"
     )
     return re.findall(r"'(\w+)'", "".join(found.groups(""))) if (found := re.fullmatch(plain, text)) else []
 

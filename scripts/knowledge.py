@@ -23,6 +23,7 @@ def commands(cache):
     """The slowest come first, since two run at a time."""
     new, old, llama_cpp = cache / "venv/bin/python", cache / "transformers4/bin/python", cache / "llama.cpp"
     return [
+        (new, "generate_tensor_recipes.py", llama_cpp),
         (new, "generate_config_models.py"),
         (new, "generate_transformers_classes.py"),
         (old, "generate_transformers_classes.py"),

@@ -76,7 +76,7 @@ def base_name(artifact: Artifact) -> str | Path:
             return find_ancestor(artifact)
         except ReadError as error:
             raise ReadError(artifact.path, error.cause.rpartition("; ")[0] or error.cause) from error
-    name, revision = map(artifact.adapter.config.get, (_BASE_KEY, "revision"))
+    name, revision = map(artifact.adapter.config.get, ("model" if artifact.adapter.is_mlx else _BASE_KEY, "revision"))
     if not (isinstance(name, str) and name):
         raise ReadError(artifact.path, f"{ADAPTER_CONFIG} names no base")
     if found := next(filter(os.path.isdir, _local_places(artifact, name)), None):

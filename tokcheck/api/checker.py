@@ -11,14 +11,14 @@ from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.natural_skips import graded_skip
 from tokcheck.compare.resaving import with_one_resaving_warning
 from tokcheck.compare.reuse import tokenizer_inputs
-from tokcheck.compare.runner import Outcome, run_rules
+from tokcheck.compare.runner import Outcome, judge_projector, run_rules
 from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.computation import Computation
 from tokcheck.model.errors import FileError, RunError
 from tokcheck.model.report import WHOLE_FILE, Checked, Failure, Report, Skip
 from tokcheck.model.run import Run
-from tokcheck.readers.adapter import ADAPTER_WEIGHTS
-from tokcheck.readers.gguf_purpose import accessory_kind, reason_to_skip
+from tokcheck.readers.adapter import weights_file
+from tokcheck.readers.gguf_purpose import accessory_kind, is_projector, projector_width, reason_to_skip
 from tokcheck.runtimes.chat.prompts import renderable
 from tokcheck.runtimes.chat.rendering import start_renderer
 from tokcheck.runtimes.peft.weights import adapter_weights
@@ -35,6 +35,8 @@ class Checker:
         self, selection: Selection, run: Run, reference: Model | None = None, runner: Runner | None = None
     ) -> None:
         self.selection, self.run, self.reference, self._runner = selection, run, reference, runner
+        # Opens, one by one, the other models of this call.
+        self.companions: Callable[[], Iterable[Model]] = tuple
         self._last: tuple[Model, Outcome] | None = None
         # Each distinct tokenizer so far, with what was found about its first file.
         self._tokenizers: list[tuple[Any, Outcome]] = []
@@ -42,6 +44,8 @@ class Checker:
             reference.tokenizer.start_loading()
 
     def report(self, model: Model, more_probes: Sequence[str] = ()) -> Report:
+        if is_projector(model.artifact) and (owner := self._owner_of(model)):
+            return self._report_on_projector(owner, model)
         if reason := reason_to_skip(model.artifact):
             return Report(skipped=(Skip(rule=WHOLE_FILE, path=model.path, reason=reason),))
         computation, errors = self._compute(model)
@@ -60,6 +64,25 @@ class Checker:
         )
         report = self.selection.apply(report)
         return replace(report, findings=with_one_resaving_warning(report.findings))
+
+    def _owner_of(self, projector: Model) -> Model | None:
+        """The reference, or else the model among those named with it that it fits. If it fits none, the first."""
+        width = projector_width(projector.artifact)
+        if width is None or (self.reference and self.reference.artifact.adapter):
+            return None
+        first = None
+        for model in [self.reference] if self.reference else self.companions():
+            hidden = model.config.hidden if model.config and not accessory_kind(model.artifact) else None
+            if hidden and hidden.value == width.value:
+                return model
+            first = first or (model if hidden else None)
+        return first
+
+    def _report_on_projector(self, owner: Model, projector: Model) -> Report:
+        ledger = judge_projector(owner, projector, self.run)
+        checked = Checked(path=projector.path, runtime=projector.runtime.name)
+        report = Report(checked=(checked,), findings=tuple(ledger.findings()), skipped=tuple(ledger.skipped))
+        return self.selection.apply(report)
 
     def _compute(self, model: Model) -> tuple[Computation | None, tuple[Failure, ...]]:
         """A model that cannot be run fails the call, and its files are still compared."""
@@ -125,7 +148,7 @@ def _nothing_to_judge(model: Model) -> tuple[Failure, ...]:
     adapter = model.artifact.adapter
     if adapter is None or adapter.has_tokenizer or (adapter.base and adapter_weights(model.artifact)):
         return ()
-    reason = adapter.why_no_base or f"it has no tokenizer, and no {ADAPTER_WEIGHTS} that can be read"
+    reason = adapter.why_no_base or f"it has no tokenizer, and no {weights_file(model.artifact)} that can be read"
     return (Failure(path=model.path, message=f"the adapter cannot be judged: {reason}"),)
 
 

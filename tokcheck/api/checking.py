@@ -11,7 +11,7 @@ from tokcheck.api.adapters import ancestor_of
 from tokcheck.api.boundary import ReportOptions, public
 from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.corpus import report_with_corpus, report_with_data, training_data
-from tokcheck.api.inputs import asks_about_loras, open_candidate, open_model, read
+from tokcheck.api.inputs import asks_about_loras, open_candidate, open_model, read, readable_models
 from tokcheck.api.loaded_models import paired
 from tokcheck.api.release import expand
 from tokcheck.api.selection import Selection, hidden_once
@@ -121,5 +121,6 @@ def check(
     report_on = partial(report_with_data, checker) if training else checker.report
     sources = expand(paired((source, *more)), run)
     takes_lora = asks_about_loras(sources) and not training
+    checker.companions = partial(readable_models, sources, run)
     reports = report_on_each(sources, lambda one: report_on(open_candidate(one, run, takes_lora=takes_lora)))
     return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +13,7 @@ from tokcheck.api.loaded_models import as_folder
 from tokcheck.api.release import Member, default_quant
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
-from tokcheck.model.errors import ReadError
+from tokcheck.model.errors import FileError, ReadError
 from tokcheck.model.run import Run
 from tokcheck.readers import live
 from tokcheck.readers.adapter import holds_lora, is_adapter_folder, is_lora_gguf, read_adapter_folder, with_base
@@ -79,6 +80,13 @@ def open_candidate(source: object, run: Run, reference: Model | None = None, tak
     model = with_real_engine(resolve(artifact), run.engines)
     # Stop tokens belong to the model's generation config, which a tokenizer object does not hold.
     return replace(model, stops=None) if live.is_transformers_tokenizer(source) else model
+
+
+def readable_models(sources: Sequence[object], run: Run) -> Iterator[Model]:
+    """An input that cannot be read is reported when its own turn comes."""
+    for source in sources:
+        with suppress(FileError):
+            yield resolve(read(source, run))
 
 
 def asks_about_loras(sources: Sequence[object]) -> bool:

@@ -50,7 +50,10 @@ _FIRST_MODULES = (
     "weights.attention",
     "weights.norms",
     "weights.embeddings",
+    "weights.differences",
+    "weights.lost",
     "weights.values",
+    "weights.zeros",
     "architecture.lineage",
     "peft.conversion",
     "peft.fit",
@@ -87,7 +90,6 @@ _FIRST_MODULES = (
     "vocabulary.spelling_fit",
     "transformers.folder_inventory",
     "llamacpp.gguf_inventory",
-    "weights.layer_match",
 )
 
 

@@ -31,7 +31,7 @@ def _explains(entry: Entry, computation: Computation) -> bool:
         return False
     if computation.failure:
         return entry.severity == "error"
-    if entry.severity == "note" or computation.answer == "as expected":
+    if entry.severity == "note" or not computation.departs:
         return False
     if entry.rule.explains_run == "in sentence vectors":
         return computation.measure == "cosine distance"

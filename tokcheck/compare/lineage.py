@@ -11,7 +11,7 @@ from tokcheck.compare.alignment import NO_FAULT, Cause
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Rule, Stage, UncheckedError
 from tokcheck.compare.rules.architecture.settings import drifts
-from tokcheck.compare.rules.weights.attention import projections
+from tokcheck.compare.rules.weights.causes import diagnosis_of
 from tokcheck.compare.rules.weights.embedding_match import has_other_embedding
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
@@ -108,9 +108,8 @@ def _fine_tuned(comparison: Comparison) -> Lineage | None:
 
 
 def _has_other_weights(comparison: Comparison) -> bool:
-    """Norms do not count, because quantizers such as AWQ rescale them."""
     with suppress(UncheckedError, UnsupportedError):
-        if any(item.has_other_values for item in projections(comparison)):
+        if diagnosis_of(comparison).is_other_checkpoint:
             return True
     with suppress(UncheckedError, UnsupportedError):
         return has_other_embedding(comparison)

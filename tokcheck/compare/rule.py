@@ -149,6 +149,8 @@ class Rule:
     subjects_in_server: Sequence[Subject] = ()
     # It reports on a template even if the runtime would use another, as a rule about an attack must.
     judges_unused_templates: bool = False
+    # It also runs with a projector as the candidate, and its model or its source as the reference.
+    judges_projectors: bool = False
     # It is about what a later conversion will do. A repair that brings such a warning has uncovered it, not caused it.
     is_forecast: bool = False
 

@@ -21,8 +21,9 @@ from tokcheck.compare.reuse import concerns_the_file, shared_part
 from tokcheck.compare.rule import Fault, Rule, Stage
 from tokcheck.compare.rules.decoding.samples import EVERYDAY
 from tokcheck.compare.solo import SoloRun, gives_roles_to_real_tokens
-from tokcheck.compare.verdict import verdict_on
+from tokcheck.compare.verdict import tensor_count, verdict_on
 from tokcheck.knowledge.families import MARKER_SHAPE
+from tokcheck.model.artifact import Format
 from tokcheck.model.display import quote
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.parts import Gap
@@ -76,13 +77,23 @@ def run_rules(
     # This comes last, because an edit that is not offered still shows which findings follow from which.
     objection = _limit_edits(comparison, ledger) if comparison else None
     if earlier and shared is not None:
-        return Outcome(
-            model.path, earlier.pair and replace(earlier.pair, candidate=model.path), ledger, earlier.path, objection
-        )
+        tensors = tensor_count(comparison) if comparison else None
+        pair = earlier.pair and replace(earlier.pair, candidate=model.path, tensors=tensors)
+        return Outcome(model.path, pair, ledger, earlier.path, objection)
     if reference is not None:
         _warn_about_reference(reference, ledger, run)
     pair = verdict_on(comparison, ledger) if comparison else None
     return Outcome(model.path, pair, ledger, earlier.path if earlier else None, objection)
+
+
+def judge_projector(model: Model, projector: Model, run: Run) -> Ledger:
+    """`model` is the one that it is served with, or the source of both. A projector has no tokenizer to judge."""
+    ledger, comparison = Ledger(), Comparison(model, projector, run)
+    for rule in (rule for rule in all_rules() if rule.judges_projectors):
+        if model.artifact.format is Format.FOLDER or "tensors" not in rule.reads:
+            for fault in faults_of(rule, comparison, run, partial(ledger.skip, rule, projector.path)):
+                ledger.add(Entry(rule, fault, projector.path), None)
+    return ledger
 
 
 def _limit_edits(comparison: Comparison, ledger: Ledger) -> Objection | None:

@@ -7,8 +7,10 @@ from typing import Any
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.probes.counterexamples import counterexample, texts_where
+from tokcheck.compare.rules.weights.causes import diagnosis_of
+from tokcheck.compare.rules.weights.match import has_weights_to_match
 from tokcheck.model.errors import EncodeError
-from tokcheck.model.report import SEVERITY_RANK, Pair, Verdict
+from tokcheck.model.report import SEVERITY_RANK, Pair, TensorCount, Verdict
 from tokcheck.model.setting import ENDS
 from tokcheck.runtimes.runtime import Model
 
@@ -31,7 +33,12 @@ def verdict_on(comparison: Comparison, ledger: Ledger) -> Pair:
         verdict=verdict,
         probes=comparison.probe_count,
         counterexample=example,
+        tensors=tensor_count(comparison),
     )
+
+
+def tensor_count(comparison: Comparison) -> TensorCount | None:
+    return diagnosis_of(comparison).tally if has_weights_to_match(comparison) else None
 
 
 def _best_example(ledger: Ledger) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
-from tokcheck.model.tensor_edit import AddToValues, SetValues, TensorChange
+from tokcheck.model.tensor_edit import AddToValues, CopyOf, SetValues, TensorChange, Transpose
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
@@ -34,20 +34,28 @@ def edit_tensors(model: Model, edit: Edit) -> Artifact:
     if not all(tensor.is_whole for tensor in tensors.values()):
         raise EditError("the tensor data is cut short")
     for name, change in changes_of(edit).items():
-        if not _can_hold(artifact, tensors.get(name), change):
+        if not _can_hold(model, tensors.get(name), change):
             raise EditError(f"{quote(name)} cannot be rewritten in this way")
     return replace(artifact, tensor_edits=(*artifact.tensor_edits, *changes_of(edit).items()))
 
 
-def _can_hold(artifact: Artifact, tensor: StoredTensor | None, change: TensorChange) -> bool:
+def _can_hold(model: Model, tensor: StoredTensor | None, change: TensorChange) -> bool:
     if isinstance(change, SetValues):
         fits = tensor is None or (tensor.type_name, tensor.shape) == ("F32", (len(change.values),))
         are_floats = bool(change.values) and all(abs(value) < _LARGEST_FLOAT for value in change.values)
-        return artifact.format is Format.GGUF and fits and are_floats
-    if tensor is None:
+        return model.artifact.format is Format.GGUF and fits and are_floats
+    if tensor is None or Transpose() in tensor.changes:
         return False
+    if isinstance(change, CopyOf):
+        edited = dict(model.artifact.tensor_edits)
+        other = model.tensors.get(change.name)
+        return (
+            other is not None and other.is_stored_like(tensor) and edited.keys().isdisjoint((tensor.name, other.name))
+        )
+    if isinstance(change, Transpose):
+        return len(tensor.shape) == 2 and tensor.type_name in FLOAT_SIZES and not tensor.changes
     is_float_vector = len(tensor.shape) == 1 and tensor.type_name in FLOAT_SIZES
     if isinstance(change, AddToValues):
         return is_float_vector and (change.exact is None or len(change.exact) == tensor.width)
-    is_matrix = len(tensor.shape) == 2 and bool(tensor.planes)
+    is_matrix = len(tensor.shape) in (2, 3) and bool(tensor.planes)
     return (is_float_vector or is_matrix) and sorted(change.order) == list(range(tensor.shape[0]))

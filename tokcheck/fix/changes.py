@@ -11,7 +11,7 @@ from tokcheck.model import display
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.gguf import TYPES_KEY, Field
 from tokcheck.model.report import Change
-from tokcheck.model.tensor_edit import ReorderRows, SetValues, TensorChange
+from tokcheck.model.tensor_edit import CopyOf, ReorderRows, SetValues, TensorChange, Transpose
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
@@ -147,6 +147,10 @@ def _in_tensors(before: Artifact, after: Artifact) -> Iterator[Difference]:
 def _described(change: TensorChange, existed: bool) -> tuple[str | None, str]:
     if isinstance(change, SetValues):
         return "other values" if existed else None, display.count(change.values, "value")
+    if isinstance(change, CopyOf):
+        return "another tensor's values", "its own values"
+    if isinstance(change, Transpose):
+        return "values as stored", "transposed"
     if isinstance(change, ReorderRows):
         return "rows as stored", "rows reordered"
     return "values as stored", f"values {change.amount:+g}"

@@ -42,3 +42,7 @@ def table() -> dict[str, Any]:
     """The architectures and their steps, as written by scripts/generate_converter_table.py."""
     found: dict[str, Any] = json.loads(Path(__file__).with_name("converter_table.json").read_bytes())
     return found
+
+
+# In transformers these model types route to their experts by sigmoid, whatever the config says.
+ALWAYS_SIGMOID = ("deepseek_v3", "deepseek_v32")

@@ -209,40 +209,13 @@ class ModelType(NamedTuple):
     has_strict_scaling: bool = False
 
 
-class Convention(NamedTuple):
-    """How converters change an architecture's weights from those of the Hugging Face checkpoint."""
-
-    # llama.cpp's converter permutes the rows of Q and K, so that the two halves of each head alternate.
-    interleaves: bool = False
-    # What is added to every norm weight in a GGUF, and in an MLX folder.
-    gguf_norm: int = 0
-    mlx_norm: int = 0
-
-    def is_interleaved_in(self, flavour: str) -> bool:
-        return self.interleaves and flavour in ("gguf", "llama2.c")
-
-    def norm_offset(self, flavour: str, gguf_name: str) -> int:
-        is_shifted = gguf_name.endswith("norm.weight") and not gguf_name.endswith("ssm_norm.weight")
-        return {"gguf": self.gguf_norm, "mlx": self.mlx_norm}.get(flavour, 0) if is_shifted else 0
-
-
-UNCHANGED = Convention()
-INTERLEAVED = Convention(interleaves=True)
-NORMS_PLUS_ONE = Convention(gguf_norm=1)
-NORMS_PLUS_ONE_IN_MLX_TOO = Convention(gguf_norm=1, mlx_norm=1)
-
-
 class Architecture(NamedTuple):
-    """A network. The rules about settings and weights skip a model whose architecture has no row."""
+    """What the generated tables cannot show of a network's rope and attention."""
 
     # llama.cpp's name for it, as in `general.architecture`. The `gguf` package gives the tensor names under this name.
     name: str
     # The model types that llama.cpp's converter turns into it.
     model_types: Sequence[ModelType]
-    # See `modify_tensors` in the converter's class. If this is left out, the rules that depend on it are skipped.
-    weights: Convention | None = None
-    # False if only `weights` is known, or if its class scales rope by default. The rules about settings then skip it.
-    has_known_settings: bool = True
     # Fields of `ModelConfig` that mean one thing in a GGUF and another in config.json, and so are not compared.
     incomparable: tuple[str, ...] = ()
     # Without `head_dim`, transformers uses a fixed head size, and not the hidden size divided by the head count.
@@ -272,23 +245,20 @@ _ARCHITECTURES = (
             ModelType("mistral"),
             ModelType("mixtral", transformers_theta=1e6, mlx_theta=1e6, mlx_scales=False),
         ],
-        INTERLEAVED,
         factor_tensors=("llama3", "longrope"),
     ),
-    Architecture("arcee", [ModelType("arcee")], INTERLEAVED, factor_tensors=("llama3",)),
+    Architecture("arcee", [ModelType("arcee")], factor_tensors=("llama3",)),
     Architecture(
         "granite",
         [ModelType("granite", mlx_theta=None)],
-        INTERLEAVED,
         factor_tensors=("llama3", "longrope"),
         runs_as_llama=True,
     ),
-    Architecture("smollm3", [ModelType("smollm3", transformers_theta=2e6)], INTERLEAVED),
-    Architecture("gemma", [ModelType("gemma", mlx_scales=False)], NORMS_PLUS_ONE, has_fixed_head_size=True),
+    Architecture("smollm3", [ModelType("smollm3", transformers_theta=2e6)]),
+    Architecture("gemma", [ModelType("gemma", mlx_scales=False)], has_fixed_head_size=True),
     Architecture(
         "gemma2",
         [ModelType("gemma2", mlx_scales=False)],
-        NORMS_PLUS_ONE,
         has_fixed_head_size=True,
         slides=True,
         default_window=4096,
@@ -299,21 +269,17 @@ _ARCHITECTURES = (
             ModelType(name, transformers_theta=1e6, mlx_theta=1e6, exl2_theta=1e6, has_sliding_theta=True)
             for name in ("gemma3_text", "gemma3")
         ],
-        NORMS_PLUS_ONE,
         has_fixed_head_size=True,
         slides=True,
         default_window=0,
     ),
-    Architecture("qwen2", [ModelType("qwen2", mlx_theta=1e6)], UNCHANGED, runs_as_llama=True),
-    Architecture("qwen2moe", [ModelType("qwen2_moe", mlx_theta=1e6, mlx_scales=False)], UNCHANGED),
-    Architecture("qwen3", [ModelType("qwen3", needs_no_old_keys_for=("mlx",))], UNCHANGED, has_fixed_head_size=True),
-    Architecture(
-        "qwen3moe", [ModelType("qwen3_moe", mlx_theta=None, mlx_scales=False)], UNCHANGED, has_fixed_head_size=True
-    ),
+    Architecture("qwen2", [ModelType("qwen2", mlx_theta=1e6)], runs_as_llama=True),
+    Architecture("qwen2moe", [ModelType("qwen2_moe", mlx_theta=1e6, mlx_scales=False)]),
+    Architecture("qwen3", [ModelType("qwen3", needs_no_old_keys_for=("mlx",))], has_fixed_head_size=True),
+    Architecture("qwen3moe", [ModelType("qwen3_moe", mlx_theta=None, mlx_scales=False)], has_fixed_head_size=True),
     Architecture(
         "qwen3next",
         [ModelType("qwen3_next", mlx_theta=None)],
-        NORMS_PLUS_ONE_IN_MLX_TOO,
         has_fixed_head_size=True,
         has_gated_queries=True,
         rotates_part=True,
@@ -321,61 +287,40 @@ _ARCHITECTURES = (
     Architecture(
         "qwen35",
         [ModelType(name, needs_no_old_keys_for=_EVERY_TOOL) for name in ("qwen3_5_text", "qwen3_5")],
-        NORMS_PLUS_ONE_IN_MLX_TOO,
         has_fixed_head_size=True,
         has_gated_queries=True,
         rotates_part=True,
     ),
-    Architecture(
-        "qwen35moe",
-        [ModelType("qwen3_5_moe"), ModelType("qwen3_5_moe_text")],
-        NORMS_PLUS_ONE_IN_MLX_TOO,
-        has_known_settings=False,
-    ),
-    Architecture("step35", [ModelType("step3p5")], NORMS_PLUS_ONE_IN_MLX_TOO, has_known_settings=False),
-    Architecture("phi2", [ModelType("phi", mlx_scales=False)], UNCHANGED, rotates_part=True),
+    Architecture("phi2", [ModelType("phi", mlx_scales=False)], rotates_part=True),
     Architecture(
         "phi3",
         [ModelType("phi3", has_strict_scaling=True)],
-        UNCHANGED,
         factor_tensors=("longrope",),
         omits_longrope_type=True,
         runs_as_llama=True,
     ),
-    Architecture("olmo", [ModelType("olmo")], INTERLEAVED, incomparable=("epsilon",)),
-    Architecture("olmo2", [ModelType("olmo2"), ModelType("olmo3", mlx_theta=None)], UNCHANGED, slides=True),
-    Architecture(
-        "command-r", [ModelType("cohere", mlx_theta=8e6, mlx_scales=False)], UNCHANGED, incomparable=("context",)
-    ),
-    Architecture("cohere2", [ModelType("cohere2", mlx_theta=5e4, mlx_scales=False)], UNCHANGED, slides=True),
-    Architecture("stablelm", [ModelType("stablelm", mlx_theta=None, mlx_scales=False)], UNCHANGED, rotates_part=True),
-    Architecture("starcoder2", [ModelType("starcoder2", mlx_theta=1e5, mlx_scales=False)], UNCHANGED),
-    Architecture("nemotron", [ModelType("nemotron")], NORMS_PLUS_ONE, rotates_part=True),
+    Architecture("olmo", [ModelType("olmo")], incomparable=("epsilon",)),
+    Architecture("olmo2", [ModelType("olmo2"), ModelType("olmo3", mlx_theta=None)], slides=True),
+    Architecture("command-r", [ModelType("cohere", mlx_theta=8e6, mlx_scales=False)], incomparable=("context",)),
+    Architecture("cohere2", [ModelType("cohere2", mlx_theta=5e4, mlx_scales=False)], slides=True),
+    Architecture("stablelm", [ModelType("stablelm", mlx_theta=None, mlx_scales=False)], rotates_part=True),
+    Architecture("starcoder2", [ModelType("starcoder2", mlx_theta=1e5, mlx_scales=False)]),
+    Architecture("nemotron", [ModelType("nemotron")], rotates_part=True),
     Architecture(
         "glm4",
         [ModelType("glm4", mlx_theta=None, mlx_scales=False)],
-        UNCHANGED,
         has_fixed_head_size=True,
         rotates_part=True,
     ),
     Architecture(
         "ernie4_5",
         [ModelType("ernie4_5", transformers_theta=5e5, mlx_theta=None, mlx_scales=False)],
-        UNCHANGED,
         has_fixed_head_size=True,
     ),
-    Architecture("exaone4", [ModelType("exaone4", mlx_theta=None)], UNCHANGED, slides=True, factor_tensors=("llama3",)),
+    Architecture("exaone4", [ModelType("exaone4", mlx_theta=None)], slides=True, factor_tensors=("llama3",)),
 )
 
 # The architectures whose settings are known, by llama.cpp's name and by model type.
-ARCHITECTURES = {row.name: row for row in _ARCHITECTURES if row.has_known_settings}
+ARCHITECTURES = {row.name: row for row in _ARCHITECTURES}
 BY_MODEL_TYPE = {model_type.name: row for row in ARCHITECTURES.values() for model_type in row.model_types}
 MODEL_TYPES = {model_type.name: model_type for row in ARCHITECTURES.values() for model_type in row.model_types}
-# llama.cpp's name for each of the other architectures, by any name that a file may state.
-WITH_UNKNOWN_SETTINGS = {
-    stated: row.name
-    for row in _ARCHITECTURES
-    if not row.has_known_settings
-    for stated in (row.name, *(model_type.name for model_type in row.model_types))
-}
-CONVENTIONS = {row.name: row.weights for row in _ARCHITECTURES if row.weights is not None}

@@ -76,17 +76,21 @@ def _row(file: str, name: str) -> Any:
     return json.loads(_table(file).get(name, "null"))
 
 
-def _named_row(file: str, name: object) -> Any:
+def named_row(file: str, name: object) -> Any:
     return _row(file, name) if isinstance(name, str) and name != "*" else None
 
 
+def shared_row(file: str) -> Any:
+    return _row(file, "*")
+
+
 def config_class(model_type: object) -> ConfigClass | None:
-    row = _named_row("config_defaults.tsv", model_type)
+    row = named_row("config_defaults.tsv", model_type)
     return ConfigClass(**row) if row else None
 
 
 def model_kind(model_type: object) -> ModelKind | None:
-    row = _named_row("config_models.tsv", model_type)
+    row = named_row("config_models.tsv", model_type)
     if row is None:
         return None
     embedding = TextEmbedding(**row["embedding"]) if "embedding" in row else None
@@ -94,16 +98,16 @@ def model_kind(model_type: object) -> ModelKind | None:
 
 
 def network(architecture: object) -> LoadedArchitecture | None:
-    if not (row := _named_row("gguf_networks.tsv", architecture)):
+    if not (row := named_row("gguf_networks.tsv", architecture)):
         return None
-    common = _row("gguf_networks.tsv", "*")
+    common = shared_row("gguf_networks.tsv")
     reads, required = common["reads"] | row["reads"], common["required_keys"] + row["required_keys"]
     return LoadedArchitecture(**row | {"reads": reads, "required_keys": required})
 
 
 def conversion(model_class: object) -> Conversion | None:
     """`model_class` is a name from `architectures` in config.json."""
-    if not (row := _named_row("gguf_conversions.tsv", model_class)):
+    if not (row := named_row("gguf_conversions.tsv", model_class)):
         return None
-    copies = _row("gguf_conversions.tsv", "*")["copies"] | row["copies"]
+    copies = shared_row("gguf_conversions.tsv")["copies"] | row["copies"]
     return Conversion(row["architecture"], {key: CopiedKey(*it) for key, it in copies.items() if it}, row["is_causal"])

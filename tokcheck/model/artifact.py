@@ -74,6 +74,11 @@ class Adapter:
     base: Artifact | None = None
     why_no_base: str = ""  # with what to type
 
+    @property
+    def is_mlx(self) -> bool:
+        """Whether mlx-lm saved it. Otherwise PEFT did, or llama.cpp's converter."""
+        return "lora_parameters" in self.config or "fine_tune_type" in self.config
+
 
 @dataclass(frozen=True, eq=False)
 class Artifact:

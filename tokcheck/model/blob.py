@@ -30,6 +30,7 @@ class Blob(ABC):
     name: str  # as shown to the user
     size: int
     local_path: Path | None = None
+    is_remote = False  # each read may cost a request
 
     @abstractmethod
     def read(self, offset: int, length: int) -> bytes:

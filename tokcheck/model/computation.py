@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Answer = Literal["as expected", "doubtful", "broken"]
+Answer = Literal["as expected", "cannot judge", "doubtful", "broken"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +52,7 @@ class Computation:
     answer: Answer
     measure: Literal["KL divergence", "cosine distance"] = "KL divergence"
     bits: float | None = None  # a weight, in the candidate; None if a server does not say
+    reference_precision: str | None = None  # in which the reference computed, such as "float32"
     short: Measured | None = None
     long: Measured | None = None
     continuations: tuple[Continuation, ...] = ()
@@ -60,6 +61,10 @@ class Computation:
     non_finite_layer: int | None = None
     # The pooling of the reference that gives the candidate's vectors, if that is not the reference's own.
     matching_pooling: str | None = None
+
+    @property
+    def departs(self) -> bool:
+        return self.answer in ("doubtful", "broken")
 
     @property
     def worst(self) -> Measured | None:

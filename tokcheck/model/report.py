@@ -70,6 +70,16 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TensorCount:
+    """How many of the candidate's tensors were held against the reference's."""
+
+    total: int
+    compared: int
+    not_compared: tuple[str, ...] = ()
+    reason: str | None = None  # why most of those were not
+
+
+@dataclass(frozen=True, kw_only=True)
 class Pair:
     reference: str
     candidate: str
@@ -79,6 +89,7 @@ class Pair:
     counterexample: dict[str, Any] | None = None
     corpus: dict[str, Any] | None = None
     run: Computation | None = None
+    tensors: TensorCount | None = None  # None unless both sides have weights
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ class SetValues:
 
 @dataclass(frozen=True)
 class ReorderRows:
-    order: tuple[int, ...]  # new row i is old row `order[i]`; a vector's elements count as its rows
+    order: tuple[int, ...]  # along the first dimension, new place i gets what was at `order[i]`
 
 
 @dataclass(frozen=True)
@@ -26,4 +26,16 @@ class AddToValues:
     exact: tuple[float, ...] | None = None
 
 
-TensorChange = SetValues | ReorderRows | AddToValues
+@dataclass(frozen=True)
+class CopyOf:
+    """Takes the bytes that the file has for another tensor of the same shape and type."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """Stores row by row a matrix of floats that was stored column by column. The shape stays."""
+
+
+TensorChange = SetValues | ReorderRows | AddToValues | CopyOf | Transpose

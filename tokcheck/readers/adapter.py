@@ -1,4 +1,4 @@
-"""An adapter: a folder that PEFT saved, or a LoRA GGUF. Only the config and the tensors' headers are read."""
+"""An adapter: a folder that PEFT or mlx-lm saved, or a LoRA GGUF. Only the config and the tensors' headers are read."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from tokcheck.sources.local import FileBlob
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+MLX_WEIGHTS = "adapters.safetensors"
 PICKLED_WEIGHTS = "adapter_model.bin"
 _WHOLE_WEIGHTS = re.compile(r"model.*\.safetensors|pytorch_model.*\.bin")
 _NETWORK_FILES = (names.CONFIG, names.GENERATION_CONFIG, *names.PROCESSOR_CONFIGS)
@@ -68,12 +69,17 @@ def with_base(artifact: Artifact, base: Artifact) -> Artifact:
     return replace(joined, parts=base.parts, documents=documents | own)
 
 
+def weights_file(folder: Artifact) -> str:
+    return MLX_WEIGHTS if folder.adapter and folder.adapter.is_mlx else ADAPTER_WEIGHTS
+
+
 @memoized
 def saved_tensors(folder: Artifact) -> dict[str, Tensor] | ReadError:
-    if not isinstance(folder.source, Folder) or ADAPTER_WEIGHTS not in folder.source.files:
-        return MissingFileError(ADAPTER_WEIGHTS, "no such file")
+    file = weights_file(folder)
+    if not isinstance(folder.source, Folder) or file not in folder.source.files:
+        return MissingFileError(file, "no such file")
     try:
-        return read_tensors(folder.source.open(ADAPTER_WEIGHTS), ADAPTER_WEIGHTS)
+        return read_tensors(folder.source.open(file), file)
     except ReadError as error:
         return error
 

@@ -8,6 +8,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import ReadError
 from tokcheck.model.gguf import TOKENS_KEY, Header
+from tokcheck.model.setting import Location, Setting
 from tokcheck.readers.gguf_header import read_header
 from tokcheck.readers.gguf_shards import shard_count, shards_of
 from tokcheck.sources.gguf_names import draft_prefix
@@ -30,6 +31,18 @@ def accessory_kind(artifact: Artifact) -> str | None:
     if _is_embedding_table(artifact.content):
         return "a per-layer embedding table"
     return _DRAFT if _is_draft(artifact) else None
+
+
+def is_projector(artifact: Artifact) -> bool:
+    return accessory_kind(artifact) == _BY_TYPE["mmproj"]
+
+
+def projector_width(projector: Artifact) -> Setting[int] | None:
+    """The width of the text model that it was made for. Older files use this key for a width of the tower's own."""
+    header: Header = projector.content
+    keys = [f"clip.{sense}.projection_dim" for sense in ("vision", "audio")]
+    key = next((key for key in keys if header.value(key, int)), None)
+    return Setting(header.value(key), Location(key)) if key and header.value("general.type") == "mmproj" else None
 
 
 def reason_to_skip(artifact: Artifact) -> str | None:

@@ -21,6 +21,7 @@ TABLE_HEADER = ("bits", "divergence", "same top token", "outputs")
 def run_lines(result: Computation) -> list[str]:
     """The lines are escaped."""
     lines = [f"outputs: {result.answer}, in {escape(result.runtimes[1])} against {escape(result.runtimes[0])}"]
+    lines[0] += f" in {result.reference_precision}" if result.reference_precision else ""
     lines += [f"  {_figures(result, measured)}" for measured in (result.short, result.long) if measured]
     return [*lines, *(f"  {line}".rstrip() for it in result.continuations for line in _side_by_side(it))]
 

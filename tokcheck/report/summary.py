@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tokcheck.model.computation import Computation
 from tokcheck.model.display import count, escape, listing, quote, quote_exactly, shorten
-from tokcheck.model.report import WHOLE_FILE, Change, Checked, FixReport, Pair, Report
+from tokcheck.model.report import WHOLE_FILE, Change, Checked, FixReport, Pair, Report, TensorCount
 from tokcheck.report.cards import (
     LIMITS_VERDICT,
     Example,
@@ -73,9 +73,22 @@ def _data_lines(checked: Checked) -> tuple[str, ...]:
     return tuple(data_lines(data, any(bucket["is_cut"] for bucket in data["lengths"]))) if data else ()
 
 
+def _tensor_lines(tensors: TensorCount | None) -> Iterator[str]:
+    if tensors and tensors.not_compared:
+        names = listing((quote(name, 80) for name in tensors.not_compared), 2)
+        reason = escape(tensors.reason or "")
+        yield f"tensors: {tensors.compared:,} of {tensors.total:,} compared; not {names}: {reason}"
+    elif tensors:
+        yield f"tensors: all {tensors.total:,} compared"
+
+
 def _outcome(heading: str, pair: Pair, report: Report) -> Conclusion:
     is_drawn = any(example_of(finding) == pair.counterexample for finding in report.findings)
-    lines = (*(corpus_lines(pair.corpus) if pair.corpus else ()), *(run_lines(pair.run) if pair.run else ()))
+    lines = (
+        *_tensor_lines(pair.tensors),
+        *(corpus_lines(pair.corpus) if pair.corpus else ()),
+        *(run_lines(pair.run) if pair.run else ()),
+    )
     if differs_only_by_limits(pair, report):
         reason = f"{verdict_text(pair)}, and no change to the file mends that"
         return Conclusion(heading, LIMITS_VERDICT, reason, None, lines, pair.run)

@@ -9,12 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
+from tokcheck.model.artifact import Format
 from tokcheck.model.computation import Computation, Continuation, Measured
 from tokcheck.model.errors import EncodeError, RunError, UnsupportedError, WorkerError
 from tokcheck.model.progress import Display
 from tokcheck.readers.folder import MODULES, pooling_config, pooling_modes
 from tokcheck.running.launching import Trace, library_for, runner_name, trace_of
 from tokcheck.running.measuring import ANSWERS, cosine_distance, first_non_finite_layer, measure, pooled
+from tokcheck.running.memory import TOO_LARGE
 from tokcheck.running.plan import RunPlan, plan_for
 from tokcheck.running.tolerance import Tolerance, effective_bits
 from tokcheck.runtimes.runtime import Model
@@ -35,7 +37,7 @@ class Runner:
     """Raises `RunError` for a reference that does not run, and for a candidate that cannot be tried."""
 
     def __init__(self, reference: Model, corpus: Iterable[str] | None, is_long: bool, progress: Display) -> None:
-        self._reference, self._progress = reference, progress
+        self._reference, self._progress, self._has_corpus = reference, progress, corpus is not None
         with _as_run_error(reference, EncodeError, UnsupportedError):
             library_for(reference)
             _refuse_more_than_pooling(reference)
@@ -49,7 +51,9 @@ class Runner:
                 if not _is_finite(trace):
                     raise EncodeError("its own outputs are NaN")
         except RunError as error:
-            return error
+            is_too_large = TOO_LARGE in error.cause and (effective_bits(self._reference) or 0) > 9
+            advice = "; a Q8_0 GGUF of it takes half of that, and serves as a reference for smaller quants"
+            return RunError(error.path, error.cause + advice) if is_too_large else error
         return trace
 
     def compute(self, candidate: Model) -> Computation:
@@ -58,6 +62,7 @@ class Runner:
         if isinstance(expected := self._expected, RunError):
             raise expected
         result = Computation(runtimes=runtimes, answer="broken", bits=effective_bits(candidate))
+        result = replace(result, reference_precision=_precision(self._reference, expected))
         try:
             with _as_run_error(candidate, UnsupportedError):
                 stops = self._reference.stops if candidate.stops is None else candidate.stops
@@ -69,6 +74,7 @@ class Runner:
             layer = first_non_finite_layer(found.scores)
             return replace(result, failure="its outputs are NaN or null", non_finite_layer=layer)
         tolerance = Tolerance.of([self._reference, candidate], [expected.activation_bits, found.activation_bits])
+        tolerance = tolerance._replace(is_own_text=self._has_corpus)
         if self._plan.sentences:
             return self._compare_vectors(result, candidate, expected, found, tolerance)
         count = len(self._plan.passages)
@@ -113,6 +119,12 @@ class Runner:
             answer=answer,
         )
         return replace(result, answer=answer, short=measured, matching_pooling=nearest if is_other_pooling else None)
+
+
+def _precision(model: Model, trace: Trace) -> str:
+    if model.artifact.format is not Format.FOLDER:
+        return "its runtime's own precision"
+    return {16.0: "float32", 11.0: "float16"}.get(trace.activation_bits, "bfloat16")
 
 
 def _is_finite(trace: Trace) -> bool:

@@ -16,6 +16,8 @@ from tokcheck.running.plan import Loading, RunPlan
 from tokcheck.running.with_servers import served_network
 from tokcheck.runtimes.child.encoders import runtime_name
 from tokcheck.runtimes.child.worker import Remote
+from tokcheck.runtimes.network.names import weights_in
+from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.runtime import server_of
@@ -132,7 +134,11 @@ def _loading(model: Model, plan: RunPlan) -> Loading:
         model_type=str(model_type),
         stored_bytes=sum(tensor.row_bytes * tensor.row_count for tensor in tensors),
         weights=sum(prod(tensor.shape) for tensor in tensors),
-        is_quantized=any(len(it.shape) > 1 and it.type_name not in ("F32", "F16", "BF16", "I64") for it in tensors),
+        is_quantized=any(map(_is_quantized, weights_in(model.tensors))),
         embeds=bool(plan.sentences),
         longest=plan.longest,
     )
+
+
+def _is_quantized(tensor: StoredTensor) -> bool:
+    return len(tensor.shape) > 1 and tensor.type_name not in ("F32", "F16", "BF16", "I64", "BOOL")

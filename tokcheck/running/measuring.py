@@ -8,9 +8,9 @@ import numpy as np
 
 from tokcheck.model.computation import Answer, Measured
 from tokcheck.running.network import Floats, Scores
-from tokcheck.running.tolerance import Tolerance
+from tokcheck.running.tolerance import WIDEST_USEFUL_LIMIT, Tolerance
 
-ANSWERS: tuple[Answer, ...] = ("as expected", "doubtful", "broken")
+ANSWERS: tuple[Answer, ...] = ("as expected", "cannot judge", "doubtful", "broken")
 _TINY = 1e-9
 # A layer departs if its error is so many times that of the layers before it.
 _JUMP = 1.75
@@ -26,6 +26,8 @@ def measure(reference: Sequence[Scores], candidate: Sequence[Scores], tolerance:
     layer = _departing_layer(errors, tolerance.layer_error)
     expected = tolerance.divergence(reference[0].logit_size)
     answer = tolerance.judge(divergence, expected)
+    if answer == "as expected" and expected > WIDEST_USEFUL_LIMIT:
+        answer = "cannot judge"
     if layer is not None:
         # In the first few layers, even a healthy model's noise builds up in leaps.
         by_layer = tolerance.judge(errors[layer], tolerance.layer_error, is_sudden=layer >= _EARLIER_LAYERS)
@@ -40,7 +42,7 @@ def measure(reference: Sequence[Scores], candidate: Sequence[Scores], tolerance:
         late=float(divergences[0][-third:].mean()),
         layer_errors=tuple(errors),
         layer_limit=tolerance.layer_error if errors else None,
-        departing_layer=None if answer == "as expected" else layer,
+        departing_layer=layer if answer in ("doubtful", "broken") else None,
         answer=answer,
     )
 

@@ -11,6 +11,7 @@ from tokcheck.model.errors import UnsupportedError
 
 # Room for the activations and the logits.
 _WORKING_BYTES = 1 << 29
+TOO_LARGE = "GB of memory"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -28,4 +29,4 @@ def fits(weight_bytes: int, free: int) -> bool:
 def refuse_unless_fits(weight_bytes: int, free: int) -> None:
     if not fits(weight_bytes, free):
         needed = (weight_bytes + _WORKING_BYTES) / 1e9
-        raise UnsupportedError(f"it needs about {needed:,.1f} GB of memory, and {free / 1e9:,.1f} GB are free")
+        raise UnsupportedError(f"it needs about {needed:,.1f} {TOO_LARGE}, and {free / 1e9:,.1f} GB are free")

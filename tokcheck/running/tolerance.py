@@ -8,29 +8,17 @@ from typing import NamedTuple
 
 from tokcheck.model.computation import Answer
 from tokcheck.runtimes.network.names import embedding_of, layer_of, output_of
-from tokcheck.runtimes.network.tensors import StoredTensor
+from tokcheck.runtimes.network.precision import UNKNOWN_BITS, bits_of
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.runtime import server_of
 
-# Assumed for a server that does not say, and for a quantization that tokcheck cannot read.
-UNKNOWN_BITS, _USUAL_OUTPUT_BITS = 4.0, 6.0
-# A float's precision is that of its mantissa, relative to each value and not to the largest of a block.
-_FLOAT_BITS = {"F32": 16.0, "F16": 16.0, "BF16": 10.0, "F8_E4M3": 5.5, "F8_E5M2": 4.5}
+_USUAL_OUTPUT_BITS = 6.0  # for a server, which does not say
 # Below this many bits a small model can be healthy and still write nonsense, so no divergence proves a fault.
 _FEWEST_JUDGED_BITS = 3.25
 # A divergence or a layer's error beyond this means that the outputs are unrelated.
 _NONSENSE = 3.0
-
-
-def bits_of(tensor: StoredTensor) -> float:
-    if tensor.type_name in _FLOAT_BITS:
-        return _FLOAT_BITS[tensor.type_name]
-    return 8 * tensor.row_bytes / tensor.width if tensor.decode else UNKNOWN_BITS
-
-
-def weight_error(tensor: StoredTensor) -> float:
-    """The largest relative error that storing a matrix in this type explains."""
-    return min(0.01 + 6 * 2 ** -bits_of(tensor), 0.8)
+# With a limit above this, twice which is nonsense, a model could be broken and still pass.
+WIDEST_USEFUL_LIMIT = _NONSENSE / 2
 
 
 def effective_bits(model: Model) -> float | None:
@@ -65,6 +53,8 @@ class Tolerance(NamedTuple):
 
     bits: float  # of their weights and their arithmetic
     output_bits: float  # of their output matrices
+    # The limits were fitted to our own text. On one that the model knows by heart, quantizing costs twice as much.
+    is_own_text: bool = False
 
     @classmethod
     def of(cls, models: Sequence[Model], activation_bits: Sequence[float]) -> Tolerance:
@@ -75,7 +65,8 @@ class Tolerance(NamedTuple):
 
     def divergence(self, logit_size: float) -> float:
         """The last term is large only for a model such as GPT-2, whose logits all lie far from zero."""
-        return 0.002 + 160 * 4**-self.bits + 0.3 * logit_size**2 * 4**-self.output_bits
+        usual = 0.002 + 160 * 4**-self.bits + 0.3 * logit_size**2 * 4**-self.output_bits
+        return 2 * usual if self.is_own_text else usual
 
     @property
     def cosine_distance(self) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import huggingface_hub.constants
@@ -23,6 +23,34 @@ _LONGEST_PLAIN_ATTENTION = 2048
 _SAFELY = {"trust_remote_code": False, "local_files_only": True}
 
 
+class _InFloat32(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Widens each 16-bit weight for the moment in which it is used. The result is that of a model in float32."""
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Sequence[Any] = (), options: Any = None) -> Any:
+        if function == torch.Tensor.dtype.__get__ and _is_half(arguments[0]):
+            return torch.float32
+        if getattr(function, "__name__", "") not in ("__get__", "__getitem__", "size", "dim"):
+            arguments = [it.float() if _is_half(it) else it for it in arguments]
+            options = {key: it.float() if _is_half(it) else it for key, it in (options or {}).items()}
+        return function(*arguments, **(options or {}))
+
+
+def _is_half(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+
+
+def _auto_class(loading: Loading) -> Any:
+    """A vision model is given only text, so its tower stays idle."""
+    if loading.embeds:
+        return transformers.AutoModel
+    config = transformers.CONFIG_MAPPING[loading.model_type]
+    if config in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForCausalLM
+    if config in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    raise UnsupportedError("transformers has no class that continues text with it")
+
+
 class TransformersNetwork(LocalNetwork):
     def __init__(self, loading: Loading) -> None:
         # A config may name kernels on the Hub, which transformers would download and run.
@@ -32,7 +60,7 @@ class TransformersNetwork(LocalNetwork):
         device, free = _roomiest_device(loading.stored_bytes)
         refuse_unless_fits(loading.stored_bytes, free)
         is_exact = fits(loading.stored_bytes + 4 * loading.weights, free) and not loading.is_quantized
-        kind = transformers.AutoModel if loading.embeds else transformers.AutoModelForCausalLM
+        kind = _auto_class(loading)
         attention = "eager" if loading.longest <= _LONGEST_PLAIN_ATTENTION else "sdpa"
         try:
             with refusing(_FAULTS):
@@ -46,8 +74,13 @@ class TransformersNetwork(LocalNetwork):
                 self._model = model.to(device).eval()
         except ImportError as error:  # such as the library for its kind of quantization
             raise UnsupportedError(str(error).strip()) from None
-        self.activation_bits = {torch.float32: 16.0, torch.float16: 11.0}.get(self._model.dtype, 8.0)
+        self._widens = self._model.dtype != torch.float32 and not loading.is_quantized and device != "mps"
+        dtype = torch.float32 if self._widens else self._model.dtype
+        self.activation_bits = {torch.float32: 16.0, torch.float16: 11.0}.get(dtype, 8.0)
         torch.set_grad_enabled(False)
+
+    def _arithmetic(self) -> AbstractContextManager[Any]:
+        return _InFloat32() if self._widens else nullcontext()
 
     def _tensor(self, values: Sequence[Any]) -> Any:
         return torch.tensor(values, device=self._model.device)
@@ -68,6 +101,7 @@ class TransformersNetwork(LocalNetwork):
 
         selects = "logits_to_keep" in inspect.signature(self._model.forward).parameters
         with ExitStack() as hooks, refusing(_FAULTS):
+            hooks.enter_context(self._arithmetic())
             for layer in self._layers():
                 hooks.enter_context(layer.register_forward_hook(keep))
             options = {"logits_to_keep": kept} if selects else {}
@@ -87,7 +121,7 @@ class TransformersNetwork(LocalNetwork):
             yield text[-1]
 
     def embed(self, texts: Sequence[Sequence[int]]) -> list[Floats]:
-        with refusing(_FAULTS):
+        with refusing(_FAULTS), self._arithmetic():
             return [self._model(self._tensor([ids])).last_hidden_state[0].float().cpu().numpy() for ids in texts]
 
 

@@ -19,14 +19,16 @@ from tokcheck.model.gguf import MODEL_KEY
 from tokcheck.model.memo import Memo, memoized
 from tokcheck.model.parts import NotShown, Part
 from tokcheck.model.setting import ENDS, End, Location, Role, Setting
-from tokcheck.model.tensor_edit import SetValues
+from tokcheck.model.tensor_edit import CopyOf, SetValues
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.rendering import render_template
 from tokcheck.runtimes.chat.results import Rendered
-from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.checkpoint import Checkpoint
+from tokcheck.runtimes.network.config import ModelConfig, Origin
 from tokcheck.runtimes.network.layout import Layout
+from tokcheck.runtimes.network.placement import Placed
 from tokcheck.runtimes.network.tensors import StoredTensor, vector_in_memory
 from tokcheck.runtimes.purpose import Purpose, purpose_by_name
 from tokcheck.runtimes.results import Failed, Joined, TextPair
@@ -201,10 +203,24 @@ class ChatFacet(Facet):
         return None
 
 
+class Merged(NamedTuple):
+    base: Model
+    # Takes the base's tensors, and gives them with the adapter's changes.
+    checkpoint: Callable[[Sequence[Placed]], Checkpoint]
+
+
 class NetworkFacet(Facet):
     """The settings and tensors. By default there are none, as in a tokenizer file."""
 
     def config(self) -> ModelConfig | None:
+        return None
+
+    def origin(self) -> Origin | None:
+        """What a folder's config says of the checkpoint. A GGUF no longer says it."""
+        return None
+
+    def merged(self) -> Merged | None:
+        """For an adapter with its base: what merging the two should give."""
         return None
 
     def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
@@ -518,10 +534,13 @@ class Model:
     @memoized
     def tensors(self) -> Mapping[str, StoredTensor]:
         """By stored name, with the artifact's edits applied. Empty when there is no tensor data."""
-        found = {tensor.name: tensor for tensor in self.network.tensors()}
+        stored = {tensor.name: tensor for tensor in self.network.tensors()}
+        found = dict(stored)
         for name, change in self.artifact.tensor_edits:
             if isinstance(change, SetValues):
                 found[name] = vector_in_memory(name, change.values)
+            elif isinstance(change, CopyOf):
+                found[name] = replace(stored[change.name], name=name, file=stored[name].file)
             else:
                 found[name] = replace(found[name], changes=(*found[name].changes, change))
         return found

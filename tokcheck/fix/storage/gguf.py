@@ -143,15 +143,19 @@ def tensor_patches(original: Artifact, edited: Artifact) -> Iterator[tuple[Blob,
         if old is not None and len(old.shape) == 1:
             yield old.planes[0].blob, old.planes[0].offset, to_floats(old.type_name, new.values())
         elif old is not None:
-            yield from ((plane.blob, plane.offset, _reordered(new, plane)) for plane in old.planes)
+            # A tensor that takes another's bytes is read from that one's planes.
+            for place, source in zip(old.planes, new.planes, strict=True):
+                yield place.blob, place.offset, _reordered(new, source)
 
 
 def _reordered(tensor: StoredTensor, plane: Plane) -> bytes:
-    rows = plane.read(list(range(tensor.row_count)))
+    data = plane.read(list(range(tensor.row_count)))
     for change in tensor.changes:
-        assert isinstance(change, ReorderRows)
-        rows = rows[list(change.order)]
-    return rows.tobytes()
+        if isinstance(change, ReorderRows):
+            data = data.reshape(tensor.shape[0], -1)[list(change.order)]
+        else:
+            data = data.reshape(tensor.width, tensor.row_count, -1).swapaxes(0, 1)
+    return data.tobytes()
 
 
 def with_added_tensors(original: Artifact, edited: Artifact, data_size: int) -> tuple[Artifact, bytes]:

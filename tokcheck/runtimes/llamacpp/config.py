@@ -63,6 +63,7 @@ def gguf_config(artifact: Artifact) -> ModelConfig | None:
         sliding_window=integer(keys.get("attention.sliding_window"))
         or keys.default("attention.sliding_window", known.default_window if known else None),
         tied=_tied(artifact),
+        rescaling=next(("rotation" for key in artifact.content.metadata if "hadamard" in key), None),
         rope=_rope(keys, head_size),
     )
 

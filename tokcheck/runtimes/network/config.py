@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -40,6 +41,12 @@ class Rope:
 
 
 @dataclass(frozen=True)
+class Origin:
+    names: Sequence[object]  # the classes and model types that config.json names, the most telling first
+    sizes: Mapping[str, int]  # by key, as the formulas of knowledge/recipes.py name them
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     """A `Setting` whose origin is `default` is not stated: the runtime derives it, or has it built in."""
 
@@ -69,6 +76,8 @@ class ModelConfig:
     is_built_in: bool = False
     # The weights were quantized against these settings, so changing one does not undo its effect.
     is_calibrated: bool = False
+    # The method that has moved factors between tensors, or rotated them, so that no tensor has its source's values.
+    rescaling: str | None = None
     # With tied embeddings, the runtime throws a stored output matrix away.
     discards_tied_output: bool = False
 

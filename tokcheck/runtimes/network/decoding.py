@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     Bytes = NDArray[np.uint8]
     Floats = NDArray[np.float32]
+    Flags = NDArray[np.bool_]
+    Places = NDArray[np.int64]
 
 FLOAT_SIZES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
 

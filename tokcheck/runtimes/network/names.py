@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,15 @@ from tokcheck.runtimes.runtime import Model
 EMBEDDING = "token_embd.weight"
 _LAYER = re.compile(r"(?<=\.)\d{1,6}(?=\.)")
 _OUTPUT = re.compile(r"(?:language_model\.)?(?:lm_head|output|(?:model\.)?embed_out)\.\w+")
+# These follow from the settings, and some releases of transformers save them. Rope's factors have rules of their own.
+_NO_WEIGHT = re.compile(
+    r"rope_(freqs|factors_\w+)\.weight|(.*\.)?(inv_freq|position_ids|num_batches_tracked)"
+    r"|.*\.(attn|attention)\.(masked_)?bias"
+)
+
+
+def weights_in(tensors: Mapping[str, StoredTensor]) -> list[StoredTensor]:
+    return [it for name, it in tensors.items() if it.size and not _NO_WEIGHT.fullmatch(name)]
 
 
 def layer_of(name: str) -> int | None:
@@ -37,14 +47,6 @@ def output_of(model: Model) -> StoredTensor | None:
 
 def _matrix(tensor: StoredTensor | None) -> StoredTensor | None:
     return tensor if tensor and len(tensor.shape) == 2 and all(tensor.shape) else None
-
-
-def by_gguf_name(model: Model, architecture: str) -> dict[str, StoredTensor]:
-    """The text model's tensors, keyed by the names that a GGUF gives them."""
-    tensors = {name: tensor for name, tensor in model.tensors.items() if all(tensor.shape)}
-    if model.config and (model.config.is_restated or model.config.is_built_in):
-        return tensors
-    return {known: tensor for name, tensor in tensors.items() if (known := gguf_name(name, architecture))}
 
 
 def gguf_name(name: str, architecture: str) -> str | None:

@@ -13,11 +13,11 @@ from tokcheck.model.blob import Blob, MemoryBlob
 from tokcheck.model.display import quote
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.setting import Location
-from tokcheck.model.tensor_edit import AddToValues, ReorderRows
+from tokcheck.model.tensor_edit import AddToValues, ReorderRows, Transpose
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_floats, from_scaled_int8
 
 if TYPE_CHECKING:
-    from tokcheck.runtimes.network.decoding import Bytes, Floats
+    from tokcheck.runtimes.network.decoding import Bytes, Floats, Places
 
 # Reading across a gap this small costs less than another request.
 _BRIDGED_BYTES = 16 << 10
@@ -66,7 +66,7 @@ class StoredTensor:
     # Takes the rows' bytes from each plane and returns their values. None for a type that we cannot decode.
     decode: Callable[..., Floats] | None
     file: str = ""  # within a folder or a split GGUF
-    changes: tuple[ReorderRows | AddToValues, ...] = ()
+    changes: tuple[ReorderRows | AddToValues | Transpose, ...] = ()
     # The rows that hold NaN or infinity, among those that any rule has read so far.
     non_finite_rows: set[int] = field(default_factory=set, init=False, repr=False)
     _remembered: dict[int, Floats] = field(default_factory=dict, init=False, repr=False)
@@ -84,8 +84,34 @@ class StoredTensor:
         return prod(self.shape[:-1])
 
     @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
     def row_bytes(self) -> int:
         return sum(plane.row_bytes for plane in self.planes)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.row_bytes * self.row_count
+
+    @property
+    def is_remote(self) -> bool:
+        return any(plane.blob.is_remote for plane in self.planes)
+
+    @property
+    def is_computed(self) -> bool:
+        """It is worked out from other tensors, and has no bytes of its own."""
+        return False
+
+    @property
+    def telling_rows(self) -> Sequence[int]:
+        """The rows that a sample must not miss."""
+        return ()
+
+    def is_stored_like(self, other: StoredTensor) -> bool:
+        forms = [(it.shape, it.type_name, [plane.row_bytes for plane in it.planes]) for it in (self, other)]
+        return bool(self.planes) and forms[0] == forms[1]
 
     @property
     def is_whole(self) -> bool:
@@ -104,20 +130,46 @@ class StoredTensor:
             return np.zeros((wanted.size, self.width), np.float32)
         if wanted.min() < 0 or wanted.max() >= self.row_count:
             raise IndexError(f"{self.name} has {self.row_count} rows")
-        for change in reversed(self.changes):
-            if isinstance(change, ReorderRows) and len(self.shape) > 1:
-                wanted = np.array(change.order)[wanted]
         known = self._remembered
         if new := sorted(set(wanted.tolist()).difference(known)):
             known = known if (len(known) + len(new)) * self.width <= _REMEMBERED_VALUES else dict(known)
-            known.update(zip(new, self.decoded(new), strict=True))
-        return self._changed(np.stack([known[row] for row in wanted.tolist()]))
+            known.update(zip(new, self._edited_rows(np.array(new)), strict=True))
+        return np.stack([known[row] for row in wanted.tolist()])
+
+    def take(self, starts: Places, length: int) -> Floats:
+        """The run of values that starts at each place. `length` must divide the width and every start."""
+        import numpy as np
+
+        self.require_readable()
+        rows, runs = np.divmod(starts, self.width)
+        wanted, which = np.unique(rows, return_inverse=True)
+        values: Floats = self._edited_rows(wanted).reshape(len(wanted), -1, length)[which, runs // length]
+        return values
+
+    @property
+    def why_unreadable(self) -> str | None:
+        if self.decode is None:
+            return f"{quote(self.name)} has the type {quote(self.type_name)}, which cannot be decoded"
+        return None if self.is_whole else "the tensor data is cut short"
 
     def require_readable(self) -> None:
-        if self.decode is None:
-            raise UnsupportedError(f"{quote(self.name)} has the type {quote(self.type_name)}, which cannot be decoded")
-        if not self.is_whole:
-            raise UnsupportedError("the tensor data is cut short")
+        if reason := self.why_unreadable:
+            raise UnsupportedError(reason)
+
+    def _edited_rows(self, rows: Places) -> Floats:
+        """`rows` must ascend without repeats."""
+        import numpy as np
+
+        if not self.changes:
+            return self.decoded(rows.tolist())
+        if Transpose() in self.changes:
+            return self.decoded(list(range(self.row_count))).reshape(self.width, -1).T[rows]
+        for change in reversed(self.changes):
+            if isinstance(change, ReorderRows) and len(self.shape) > 1:
+                each = self.row_count // self.shape[0]
+                rows = np.array(change.order)[rows // each] * each + rows % each
+        stored, which = np.unique(rows, return_inverse=True)
+        return self._changed(self.decoded(stored.tolist())[which])
 
     def decoded(self, rows: list[int]) -> Floats:
         """Decodes `rows` as stored, ignoring `changes`. They must ascend without repeats."""
@@ -135,7 +187,7 @@ class StoredTensor:
         for change in self.changes:
             if isinstance(change, AddToValues):
                 rows = rows + np.float32(change.amount) if change.exact is None else np.array([change.exact], "f4")
-            elif len(self.shape) == 1:
+            elif isinstance(change, ReorderRows) and len(self.shape) == 1:
                 rows = rows[:, list(change.order)]
         return rows
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 
 from tokcheck.model.artifact import Artifact, Format
@@ -13,10 +14,11 @@ from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Vocab
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.peft.merging import merged_checkpoint
 from tokcheck.runtimes.peft.weights import adapter_weights
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
 from tokcheck.runtimes.registry import resolve
-from tokcheck.runtimes.runtime import Encoder, Model, Pipeline, Runtime, TokenizerFacet
+from tokcheck.runtimes.runtime import Encoder, Merged, Model, Pipeline, Runtime, TokenizerFacet
 from tokcheck.runtimes.transformers.config import purpose_by_configs
 from tokcheck.runtimes.transformers.runtime import FolderNetwork, Transformers
 
@@ -48,6 +50,12 @@ class AdaptedNetwork(FolderNetwork):
     def config(self) -> ModelConfig | None:
         base = base_of(self.model)
         return super().config() or (base.config if base and base.artifact.format is Format.FOLDER else None)
+
+    def merged(self) -> Merged | None:
+        adapter, weights, base = self.model.artifact.adapter, adapter_weights(self.model.artifact), base_of(self.model)
+        if not (adapter and weights and base and (origin := base.network.origin())):
+            return None
+        return Merged(base, partial(merged_checkpoint, adapter, weights, origin))
 
     def embedding_rows(self) -> Setting[int] | None:
         """The rows once the base has been resized to fit the adapter's tensors."""

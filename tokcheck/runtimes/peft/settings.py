@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tokcheck.model.artifact import Adapter
 from tokcheck.model.display import listing, quote
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.runtimes.peft.weights import IN_MIXTURE, AdapterWeights, factors, listed, table_of
@@ -57,12 +58,40 @@ def _mistyped_numbers(config: Mapping[str, Any]) -> Iterator[WrongSetting]:
             yield WrongSetting(key, f"`{key}` is {written}, and not {kind}", f"write it as {kind}, without quotes")
 
 
+def _for_module(config: Mapping[str, Any], module: str, key: str, key_of_patterns: str) -> tuple[str, Any]:
+    """The key that gives this module its rank or alpha, and the value. Both are 8 by default."""
+    exceptions = config.get(key_of_patterns)
+    for pattern, value in exceptions.items() if isinstance(exceptions, Mapping) else ():
+        if _matches(rf"(.*\.)?({pattern})", module):
+            return key_of_patterns, value
+    return key, config.get(key, _DEFAULT_RANK)
+
+
+def rank_of(adapter: Adapter, module: str) -> int | None:
+    rank = _for_module(adapter.config, module, "r", "rank_pattern")[1]
+    return rank if type(rank) is int and rank > 0 else None
+
+
+def scale_of(adapter: Adapter, module: str) -> float | None:
+    """What the product of a module's two factors is multiplied by. None if the config does not say."""
+    config = adapter.config
+    if adapter.is_mlx:
+        scale = config["lora_parameters"].get("scale") if isinstance(config.get("lora_parameters"), Mapping) else None
+        return float(scale) if isinstance(scale, int | float) else None
+    rank, alpha = rank_of(adapter, module), _for_module(config, module, "lora_alpha", "alpha_pattern")[1]
+    if config.get("peft_type", "LORA") != "LORA" or not rank or not isinstance(alpha, int | float):
+        return None
+    return float(alpha / (rank**0.5 if config.get("use_rslora") else rank))
+
+
+def changes_its_base(config: Mapping[str, Any]) -> bool:
+    """These ways to start a LoRA take a part out of the base's matrices, each time that PEFT loads it."""
+    return str(config.get("init_lora_weights")).lower().startswith(("pissa", "olora", "corda", "loftq"))
+
+
 def _wrong_rank(config: Mapping[str, Any], ranks: Mapping[str, int]) -> Iterator[WrongSetting]:
-    by_pattern = config.get("rank_pattern")
-    exceptions = by_pattern if isinstance(by_pattern, Mapping) else {}
     for module, saved in ranks.items():
-        pattern = next((it for it in exceptions if _matches(rf"(.*\.)?({it})", module)), None)
-        key, stated = ("rank_pattern", exceptions[pattern]) if pattern else ("r", config.get("r", _DEFAULT_RANK))
+        key, stated = _for_module(config, module, "r", "rank_pattern")
         if stated != saved:
             cause = f"`{key}` gives the rank {quote(json.dumps(stated))}, and {quote(module)} has the rank {saved}"
             yield WrongSetting(key, cause, f"set `{key}` to {saved}, or restore the config that the trainer saved")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from tokcheck.model.artifact import Artifact, Format
+from tokcheck.model.artifact import Adapter, Artifact, Format
 from tokcheck.model.errors import ReadError
 from tokcheck.model.memo import memoized
 from tokcheck.model.setting import Location, Setting
@@ -95,11 +95,11 @@ def adapter_weights(artifact: Artifact) -> AdapterWeights | None:
     for name, tensor in tensors.items():
         if found := _NAME.fullmatch(name):
             modules.setdefault(found["module"], {})[found["part"]] = tensor
-    updates = [update for module, parts in modules.items() if (update := _update(module, parts))]
+    updates = [update for module, parts in modules.items() if (update := _update(module, parts, artifact.adapter))]
     rows = dict.fromkeys(_TABLES, Rows())
     for module, parts in modules.items():
         if table := table_of(module):
-            rows[table] = _rows(module, parts, artifact.adapter.config)
+            rows[table] = _rows(module, parts, artifact.adapter)
     return AdapterWeights(tensors, modules, updates, rows)
 
 
@@ -108,10 +108,13 @@ def factors(parts: Mapping[str, StoredTensor]) -> tuple[StoredTensor | None, Sto
     return first, parts.get("lora_B.weight") or parts.get("lora_embedding_B") or parts.get("lora_b")
 
 
-def _update(module: str, parts: Mapping[str, StoredTensor]) -> Update | None:
+def _update(module: str, parts: Mapping[str, StoredTensor], adapter: Adapter) -> Update | None:
     a, b = factors(parts)
     if not (a and b and len(a.shape) == len(b.shape) == 2):
         return None
+    if adapter.is_mlx:
+        inputs, outputs = a.shape[0], b.shape[1]
+        return Update(module, (inputs, outputs) if table_of(module) == "embedding" else (outputs, inputs), a.location)
     if "lora_embedding_A" in parts:
         return Update(module, (a.shape[1], b.shape[0]), a.location)
     if module == "token_embd":  # the converter transposes A
@@ -119,25 +122,25 @@ def _update(module: str, parts: Mapping[str, StoredTensor]) -> Update | None:
     return Update(module, (b.shape[0], a.shape[1]), b.location)
 
 
-def _rows(module: str, parts: Mapping[str, StoredTensor], config: Mapping[str, Any]) -> Rows:
+def _rows(module: str, parts: Mapping[str, StoredTensor], adapter: Adapter) -> Rows:
     copies = (parts.get(part) for part in ("modules_to_save.weight", "weight", "base_layer.weight"))
     matrix = next((copy for copy in copies if copy and len(copy.shape) == 2 and all(copy.shape)), None)
-    update = _update(module, parts)
-    is_copied = any(module.endswith(name) for name in listed(config, "modules_to_save", str))
+    update, config = _update(module, parts, adapter), adapter.config
+    is_copied = adapter.is_mlx or any(module.endswith(name) for name in listed(config, "modules_to_save", str))
     size = Setting(update.shape[0], update.location) if update else None
     return Rows(
         matrix,
         bool(update or (matrix and (is_copied or "modules_to_save.weight" in parts))),
-        _trainable_tokens(module, config) if "trainable_tokens_delta" in parts else frozenset(),
+        frozenset(trainable_tokens(module, config) if "trainable_tokens_delta" in parts else ()),
         Setting(matrix.shape[0], matrix.location) if matrix else size,
     )
 
 
-def _trainable_tokens(module: str, config: Mapping[str, Any]) -> frozenset[int]:
+def trainable_tokens(module: str, config: Mapping[str, Any]) -> list[int]:
     by_module = config.get("trainable_token_indices")
     if isinstance(by_module, Mapping):
-        return frozenset(i for name in by_module if module.endswith(name) for i in listed(by_module, name, int))
-    return frozenset([*listed(config, "trainable_token_indices", int), *listed(config, "token_indices", int)])
+        return [i for name in by_module if module.endswith(name) for i in listed(by_module, name, int)]
+    return [*listed(config, "trainable_token_indices", int), *listed(config, "token_indices", int)]
 
 
 def listed(config: Mapping[str, Any], key: str, kind: type) -> list[Any]:

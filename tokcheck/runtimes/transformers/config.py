@@ -41,6 +41,9 @@ _EPSILON_KEYS = ("rms_norm_eps", "norm_eps", "layer_norm_eps", "layer_norm_epsil
 _DECODER_CLASS = re.compile(r"ForCausalLM$|LMHeadModel$")
 _SPEECH_CLASS = re.compile(r"ASR|Asr|TTS|Tts|Whisper|Speech|Moonshine|ForCTC$|TextToWaveform$")
 
+# These quantize each matrix alone, and leave every other tensor as it was.
+_KEEPING_OTHER_TENSORS = ("fp8", "mxfp4", "bitsandbytes")
+
 NESTED = "rope_parameters"
 LEGACY = "rope_scaling"
 _SYNONYMS = {"su": "longrope", "default": NO_SCALING}
@@ -89,6 +92,7 @@ def folder_config(folder: Artifact) -> ModelConfig | None:
     return ModelConfig(
         flavour=flavour,
         is_calibrated=flavour in ("exl2", "exl3"),
+        rescaling=_rescaling(root),
         discards_tied_output=flavour == "mlx",
         architecture=Setting(known.name, model_type.location) if known and model_type else None,
         model_type=model_type,
@@ -105,6 +109,11 @@ def folder_config(folder: Artifact) -> ModelConfig | None:
         rope=rope_of(section, head_size, known),
         tool_version=text(root.child("quantization_config").get("version")),
     )
+
+
+def _rescaling(root: Section) -> str | None:
+    method = root.child("quantization_config").values.get("quant_method")
+    return None if method is None or method in _KEEPING_OTHER_TENSORS else str(method)
 
 
 def _sliding_window(section: Section) -> Setting[int] | None:

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokcheck.knowledge.networks import ConfigClass, config_class
+from tokcheck.model.artifact import Artifact
 from tokcheck.readers.claims import as_meant
-from tokcheck.runtimes.transformers.config import LEGACY, NESTED
+from tokcheck.readers.folder import CONFIG
+from tokcheck.runtimes.network.config import Origin
+from tokcheck.runtimes.transformers.config import LEGACY, NESTED, text_section
 
 # Every class has these, and the table of defaults leaves them out.
 COMMON_DEFAULTS = {"is_encoder_decoder": False, "is_causal": True}
@@ -45,6 +48,18 @@ def effective_config(stated: Mapping[str, Any], model_type: object = None, depth
         elif isinstance(value, str) and "act" in key:
             values[key] = _ACTIVATIONS.get(value, value)
     return {key: value for key, value in values.items() if value is not None}
+
+
+def origin_of(folder: Artifact) -> Origin:
+    root, section = folder.document(CONFIG), text_section(folder).values
+    text = effective_config(section, root.get("model_type"))
+    vision = effective_config(root).get("vision_config")
+    sizes = {**text, **section}
+    sizes |= {f"vision.{key}": it for key, it in vision.items()} if isinstance(vision, Mapping) else {}
+    classes = [it.get("architectures") for it in (root, section)]
+    names = [*(it[0] for it in classes if isinstance(it, list) and it), root.get("model_type"), text.get("model_type")]
+    whole = _by_formula(text) | {key: it for key, it in sizes.items() if type(it) is int and it > 0}
+    return Origin(names, whole)
 
 
 def _derive(values: dict[str, Any], kind: ConfigClass) -> None:

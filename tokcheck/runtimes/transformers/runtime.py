@@ -22,7 +22,7 @@ from tokcheck.model.setting import ENDS, ROLES, End, Location, Role, Setting
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.child.encoders import RemoteEncoder, child_of, runtime_name
-from tokcheck.runtimes.network.config import ModelConfig
+from tokcheck.runtimes.network.config import ModelConfig, Origin
 from tokcheck.runtimes.network.layout import Layout
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
@@ -44,6 +44,7 @@ from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 from tokcheck.runtimes.transformers.classes import default_flags, default_tokens, is_written_out, tokenizer_class
 from tokcheck.runtimes.transformers.config import folder_config, purpose_by_configs
 from tokcheck.runtimes.transformers.decoding import FolderDecoder
+from tokcheck.runtimes.transformers.effective_config import origin_of
 from tokcheck.runtimes.transformers.embedding import embedding_rows
 from tokcheck.runtimes.transformers.hidden import hidden_parts
 from tokcheck.runtimes.transformers.side_tokens import encoder_with_side_tokens, with_side_tokens
@@ -60,6 +61,9 @@ _MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 
 class FolderNetwork(NetworkFacet):
     def config(self) -> ModelConfig | None:
         return folder_config(self.model.artifact)
+
+    def origin(self) -> Origin | None:
+        return origin_of(self.model.artifact)
 
     def setting_edits(self, location: Location, value: float | str) -> list[Edit]:
         return [Edit("key", value, location.edit_key)]

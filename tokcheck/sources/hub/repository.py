@@ -152,6 +152,8 @@ def _shards(index: Blob, remote: HubName, found: Listing) -> dict[str, str]:
 class HubBlob(Blob):
     """One file of one commit. It has no `local_path` even when cached, because a cached file must never be edited."""
 
+    is_remote = True
+
     def __init__(self, remote: HubName, listing: Listing) -> None:
         self.name, self._remote, self._listing = str(remote), remote, listing
         self._content = self._open()

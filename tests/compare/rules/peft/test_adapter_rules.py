@@ -256,8 +256,8 @@ def test_a_pickle_without_a_tokenizer_is_no_pass(adapter):
     assert tokcheck.check(folder).exit_status == 2
 
 
-def test_an_adapter_can_be_the_reference_of_its_merged_model(adapter, base):
-    assert problems(tokcheck.compare(adapter(), base)) == []
+def test_the_bare_base_is_no_merge_of_an_adapter(adapter, base):
+    assert problems(tokcheck.compare(adapter(), base)) == [("merge-differs", "error")]
 
 
 def test_the_base_is_not_edited_through_an_adapter(adapter, base, cli):

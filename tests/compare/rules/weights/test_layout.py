@@ -103,11 +103,11 @@ def test_norms_are_repaired_in_a_folder(source, weights, output, tmp_path):
 
 
 @pytest.mark.parametrize("distance", [0.2, 10])
-def test_other_weights_are_a_note(source, weights, path, distance):
+def test_other_weights_are_a_warning_unless_the_reference_is_a_base(source, weights, path, distance):
     tuned = {name: weights[name] + distance * step for name, step in random_weights(1).items()}
     report = tokcheck.compare(source, write_gguf(path, converted(tuned)))
-    assert problems(report) == []
-    assert found(report, "weights-differ").severity == "note"
+    assert problems(report) == [("weights-differ", "warning")]
+    assert found(tokcheck.compare(source, path, base=True), "weights-differ").severity == "note"
     assert ("qk-row-order" in skipped(report)) == (distance > 1)
 
 

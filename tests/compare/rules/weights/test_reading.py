@@ -59,7 +59,7 @@ def wide_model(path):
 
 
 @pytest.mark.parametrize("are_related", [True, False])
-def test_at_most_16_mb_are_read_of_a_huge_model(path, tmp_path, monkeypatch, are_related):
+def test_little_is_read_of_a_huge_model(path, tmp_path, monkeypatch, are_related):
     write_gguf(path, {})
     paths = [tmp_path / "one.gguf", tmp_path / "other.gguf"]
     sizes = {str(file): wide_model(file) for file in paths}
@@ -79,7 +79,7 @@ def test_at_most_16_mb_are_read_of_a_huge_model(path, tmp_path, monkeypatch, are
     monkeypatch.setattr(FileBlob, "__init__", open_as_huge)
     monkeypatch.setattr(FileBlob, "read", read_made_up_data)
     assert (found(tokcheck.compare(*paths), "weights-differ") is None) == are_related
-    assert 1e6 < sum(lengths) <= 16e6
+    assert 1e6 < sum(lengths) <= 250e6  # in float32, and from both sides
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ from tokcheck.compare.needs import Sides, Unmet
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models
 from tokcheck.compare.rules.architecture.settings import are_equal, config_of, modelled_keys
+from tokcheck.knowledge.converter import ALWAYS_SIGMOID
 from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
-from tokcheck.knowledge.networks import Conversion, LoadedArchitecture, conversion, network
+from tokcheck.knowledge.networks import Conversion, LoadedArchitecture, config_class, conversion, network
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
@@ -24,7 +26,7 @@ from tokcheck.model.setting import Location, Setting
 from tokcheck.readers.folder import CONFIG, MODULES
 from tokcheck.runtimes.llamacpp.effective_keys import effective_keys, stated_keys
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.config import Section, text_section
+from tokcheck.runtimes.transformers.config import Section, scaling_block, text_section
 from tokcheck.runtimes.transformers.effective_config import effective_config
 
 # llama.cpp's numbers for the ways to pool, under sentence-transformers' names, in the order that the converter tries.
@@ -37,6 +39,7 @@ _POOLING_FLAGS = {
 }
 _POOLING_NAMES = {0: "no", 1: "mean", 2: "CLS", 3: "last-token", 4: "rank"}
 _RANK = 4
+_GATING, _SIGMOID = "expert_gating_func", 2
 # The caller can override the context, and other rules hold the vocabulary's size to the tokens.
 _SEVERITIES: dict[str, Severity | None] = {"context_length": "warning", "vocab_size": None}
 
@@ -131,8 +134,9 @@ def setting_not_carried(comparison: Comparison) -> Iterator[Fault]:
     """A setting that llama.cpp's converter copies from config.json has another value in the GGUF, or is lost.
 
     Harm: the network computes something else, or does not load. This covers expert counts, soft caps, scales, causal
-    attention, the decoder's start token and the sizes, for every architecture that the converter knows. Where a GGUF
-    has no tensors, a difference is a warning, and only the keys that are there are compared.
+    attention, the rope base, the activation, the decoder's start token and the sizes, for every architecture that the
+    converter knows. Where a GGUF has no tensors, a difference is a warning, and only the keys that are there are
+    compared.
     Example: a Gemma 2 GGUF from before `attn_logit_softcapping` was written, or a Granite without `logit_scale`.
     Fix: copy the value from config.json (safe), or convert again if a size differs.
     """
@@ -146,6 +150,7 @@ def setting_not_carried(comparison: Comparison) -> Iterator[Fault]:
         return
     if not are_other_models(comparison):
         yield from _uncarried(pair, converted, known, modelled_keys(comparison))
+        yield from _built_in_otherwise(pair) if pair.is_gguf_candidate and pair.gguf.shows("tensor list") else ()
 
 
 def _conversion(pair: _Pair) -> Conversion | None:
@@ -160,6 +165,11 @@ def _uncarried(pair: _Pair, converted: Conversion, known: LoadedArchitecture, mo
     stated, values = stated_keys(header), effective_keys(header)
     config = {**effective_config(section.values), **section.values}
     sources = {key: _source(section, config, it.sources) for key, it in converted.copies.items()}
+    if "rope.freq_base" in sources:
+        # With an `alpha`, the converter works out another base.
+        sources["rope.freq_base"] = (
+            None if "alpha" in scaling_block(section).values else config_of(pair.folder).rope.theta
+        )
     if config.get("is_causal") is False or config.get("use_bidirectional_attention") is True:
         name = "is_causal" if config.get("is_causal") is False else "use_bidirectional_attention"
         sources["attention.causal"] = Setting(False, section.locate(name))
@@ -183,6 +193,42 @@ def _uncarried(pair: _Pair, converted: Conversion, known: LoadedArchitecture, mo
             # Without tensors, the GGUF may hold the vocabulary of any size of this model.
             is_idle = not pair.gguf.shows("tensor list") and key in _TENSOR_SIZES
             yield _fault(pair, source, held, severity if is_sure else "note" if is_idle else "warning")
+
+
+def _built_in_otherwise(pair: _Pair) -> Iterator[Fault]:
+    """What the converter writes nowhere, because it takes llama.cpp's code to do the same as transformers'."""
+    section, stated = text_section(pair.folder.artifact), stated_keys(pair.gguf.artifact.content)
+    model_type = section.values.get("model_type")
+    kind = config_class(model_type)
+    if kind is None or "auto_map" in pair.folder.artifact.document(CONFIG):
+        return
+    key = next((key for key in ("hidden_activation", "hidden_act") if isinstance(kind.defaults.get(key), str)), "")
+    wanted, usual = section.values.get(key), kind.defaults.get(key)
+    is_stated = any(re.search("hidden_act|activation", it) for it in stated)
+    if isinstance(wanted, str) and _activation(wanted) != _activation(str(usual)) and not is_stated:
+        yield Fault(
+            f"the model will not compute what the reference does: its {quote(key)} is {quote(wanted)}, "
+            f"and llama.cpp has {quote(str(usual))} built in for {quote(pair.architecture)}",
+            ARCHITECTURE_KEY,
+            help="no GGUF of this architecture can hold it; run the model in transformers",
+            evidence={"reference": wanted, "candidate": usual},
+            subjects=[key],
+        )
+    if model_type in ALWAYS_SIGMOID and stated.get("expert_count") and stated.get(_GATING) != _SIGMOID:
+        location = Location(f"{pair.architecture}.{_GATING}")
+        yield Fault(
+            "the model will pick other experts than the reference: llama.cpp will route by softmax, and transformers "
+            "by sigmoid, which the converter writes only if config.json has `scoring_func`",
+            location,
+            help=f"set {quote(location.key)} to {_SIGMOID}",
+            subjects=[location.key],
+            edits=[Edit("key", Field(GgufType.UINT32, _SIGMOID), location.key)],
+        )
+
+
+def _activation(name: str) -> str:
+    """The approximations of GELU count as one."""
+    return "gelu" if "gelu" in name else "silu" if name == "swish" else name
 
 
 def _source(section: Section, config: Mapping[str, Any], keys: Sequence[str]) -> Setting[Any] | None:
@@ -220,7 +266,7 @@ def _edits(pair: _Pair, source: Setting[Any], held: Setting[Any]) -> list[Edit]:
     key = held.location.key
     if isinstance(source.value, bool):
         return [Edit("key", Field(GgufType.BOOL, source.value), key)]
-    if key.endswith(("_scale", "softcapping", "epsilon", "attention.scale")):
+    if key.endswith(("_scale", "freq_base", "softcapping", "epsilon", "attention.scale")):
         return pair.gguf.network.setting_edits(held.location, float(source.value))
     is_free = key.endswith(("expert_used_count", "_token_id")) and type(source.value) is int and source.value >= 0
     return pair.gguf.network.setting_edits(held.location, source.value) if is_free else []

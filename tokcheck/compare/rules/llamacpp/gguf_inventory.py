@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)")
 _SUFFIX = re.compile(r"\.(weight|bias|scale|input_scale)$")
 _SEPARATE = ("blk.%d.attn_q", "blk.%d.attn_k", "blk.%d.attn_v")
 _SIZE_KEYS = {"n_embd": ("embedding_length", "hidden"), "n_expert": ("expert_count", "experts")}
+_KV_HEADS = "attention.head_count_kv"
 _MOST_LAYERS = 1024
 
 
@@ -102,7 +103,7 @@ def gguf_tensor_unplaced(model: Model) -> Iterator[Fault]:
 
 @rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=_NEEDS)
 def gguf_tensor_size_wrong(model: Model) -> Iterator[Fault]:
-    """A tensor of a GGUF, in any layer, does not fit the declared hidden size or number of experts.
+    """A tensor of a GGUF, in any layer, does not fit the declared hidden size, KV heads or number of experts.
 
     Harm: llama.cpp refuses the file with "tensor has wrong shape".
     Example: experts pruned from 128 to 96, with `expert_count` left as it was.
@@ -115,5 +116,15 @@ def gguf_tensor_size_wrong(model: Model) -> Iterator[Fault]:
             key, subject = _SIZE_KEYS.get(meaning, ("", ""))
             if type(values.get(key)) is int and values[key] != size:
                 wrong.append(WrongSize(tensor.name, size, values[key], Location(f"{name}.{key}"), subject))
+    heads = values.get(_KV_HEADS)
+    for layer, number in enumerate(heads) if isinstance(heads, list) else ():
+        # A layer without heads is taken for a recurrent one.
+        if number == 0 and (keys := model.tensors.get(f"blk.{layer}.attn_k.weight")) and _lacks_state(model, layer):
+            wrong.append(WrongSize(keys.name, keys.shape[0], 0, Location(f"{name}.{_KV_HEADS}"), "kv_heads"))
     if wrong:
         yield size_fault(wrong)
+
+
+def _lacks_state(model: Model, layer: int) -> bool:
+    """Linear attention has keys too."""
+    return not any(name.startswith(f"blk.{layer}.ssm") for name in model.tensors)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.weights.layer_match import layer_match
+from tokcheck.compare.rules.weights.causes import diagnosis_of
+from tokcheck.compare.rules.weights.lost import left_behind
+from tokcheck.compare.rules.weights.match import has_weights_to_match
 from tokcheck.model.computation import Computation, Measured
 from tokcheck.model.display import quote, shorten
-from tokcheck.model.errors import UnsupportedError
+from tokcheck.runtimes.network.names import layer_of
 
 _POOLING_NAMES = {"cls": "CLS", "lasttoken": "last-token"}
 
@@ -49,7 +52,9 @@ def outputs_differ(comparison: Comparison) -> Iterator[Fault]:
     Fix: none by itself. Where the files show the cause, that finding has the help.
     """
     result = _computation(comparison)
-    if result.answer == "as expected" or (measured := result.worst) is None:
+    if result.answer == "cannot judge":
+        raise UncheckedError("quantizing this model could explain any outputs; compare a 16-bit file with `--run`")
+    if not result.departs or (measured := result.worst) is None:
         return
     is_error = result.answer == "broken" and not comparison.is_ancestor
     effect = "computes something else than" if result.answer == "broken" else "may be worse than"
@@ -89,14 +94,27 @@ def _blame(comparison: Comparison, result: Computation) -> tuple[bool, str, str]
     convert = "convert it again with a newer converter, and compare a 16-bit file first"
     if result.layer is None:
         return False, "" if result.worst and result.worst.layer_errors else "the layers could not be compared", convert
-    try:
-        not_compared = layer_match(comparison).not_compared
-    except (UncheckedError, UnsupportedError) as error:
-        return False, f"the tensors of that layer were not compared: {error}", convert
-    if not_compared:
-        return False, f"{quote(not_compared[0])} could not be compared with the reference's", convert
+    if doubt := _what_was_not_compared(comparison, result.layer):
+        return False, doubt, convert
     note = f"the files agree in that layer and the outputs do not, so the loader is at fault: {result.runtimes[1]}"
     return True, note, "try another version of the runtime, and report it there"
+
+
+def _what_was_not_compared(comparison: Comparison, layer: int) -> str | None:
+    """None if the settings, and every tensor that the layer's output rests on, are known to be the reference's."""
+    if not has_weights_to_match(comparison):
+        return "the tensors of that layer were not compared"
+    diagnosis = diagnosis_of(comparison)
+    layers = {layer, None} if layer == 0 else {layer}
+    if names := [name for name in diagnosis.tally.not_compared if layer_of(name) in layers]:
+        return f"{quote(names[0], 80)} could not be compared with the reference's"
+    if names := [it.tensor.name for it in diagnosis.causes if layer_of(it.tensor.name) in layers]:
+        return f"{quote(names[0], 80)} differs from the reference's"
+    if names := [it.name for it in left_behind(diagnosis.match) if layer_of(it.name) in layers]:
+        return f"nothing in the candidate was matched with the reference's {quote(names[0], 80)}"
+    if unmet := needs.SAME_ARCHITECTURE(comparison.sides):
+        return f"not all of its settings were compared: {unmet.reason}"
+    return None
 
 
 @rule(Stage.OUTPUTS, reads=[], effect="stops", on_request="run")

@@ -11,16 +11,23 @@ from tokcheck.compare.rules.peft.view import Loaded, config_of, loaded, weights_
 from tokcheck.knowledge import lora_converter as facts
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import count, listing, quote
+from tokcheck.model.parts import Gap
 from tokcheck.model.report import Severity
 from tokcheck.model.setting import Location
 from tokcheck.readers.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from tokcheck.runtimes.llamacpp.converter.settings import Settings, architecture_stop, weight_stop
 from tokcheck.runtimes.peft.runtime import base_of
+from tokcheck.runtimes.peft.settings import changes_its_base
 from tokcheck.runtimes.peft.weights import table_of
 from tokcheck.runtimes.runtime import Model
 
 Fate = Literal["converted", "refused", "other modality", "output", "frozen copy", "norm"]
 _MERGE = "for llama.cpp, save the result of `merge_and_unload()` with the tokenizer, and convert that"
+_PEFT_FOLDER = [
+    needs.ADAPTER,
+    needs.FOLDER,
+    needs.each_side(lambda it: it.artifact.adapter and not it.artifact.adapter.is_mlx, "is mlx-lm's", Gap.OTHER_KIND),
+]
 
 
 def _settings(model: Model) -> Settings | None:
@@ -70,7 +77,7 @@ def _stop(model: Model) -> Fault | None:
     return None
 
 
-@rule(Stage.WEIGHTS, reads=[], effect="loads", needs=[needs.ADAPTER, needs.FOLDER])
+@rule(Stage.WEIGHTS, reads=[], effect="loads", needs=_PEFT_FOLDER)
 def lora_converter_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's convert_lora_to_gguf.py will stop on this adapter.
 
@@ -88,7 +95,7 @@ def lora_converter_stops(model: Model) -> Iterator[Fault]:
         raise UncheckedError("tokcheck does not know whether the converter takes an update to this model's experts")
 
 
-@rule(Stage.WEIGHTS, reads=[], effect="computes", uses=["template text"], needs=[needs.ADAPTER, needs.FOLDER])
+@rule(Stage.WEIGHTS, reads=[], effect="computes", uses=["template text"], needs=_PEFT_FOLDER)
 def lora_converter_drops(model: Model) -> Iterator[Fault]:
     """llama.cpp's convert_lora_to_gguf.py will write a GGUF that lacks a part of this adapter.
 
@@ -129,6 +136,13 @@ def _lost_settings(model: Model) -> Iterator[tuple[str, str, str]]:
         yield "use_rslora", f"its rank-stabilized scale, and is {factor} times too weak", advice
     if isinstance(alphas, dict) and any(alpha != config.get("lora_alpha") for alpha in alphas.values()):
         yield "alpha_pattern", "the alphas of single modules, which then have the wrong strength", _MERGE
+    if changes_its_base(config):
+        advice = f"save it with `path_initial_model_for_weight_conversion`, or {_MERGE}"
+        yield (
+            "init_lora_weights",
+            "the change that PEFT makes to the base as it loads it, and so computes something else",
+            advice,
+        )
     if config.get("layer_replication"):
         yield "layer_replication", "its repeated layers", _MERGE
 

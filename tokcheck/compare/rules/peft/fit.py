@@ -9,18 +9,19 @@ from contextlib import suppress
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.peft.view import Loaded, config_of, loaded, weights_of_adapter
+from tokcheck.knowledge.recipes import recipes_by_names
+from tokcheck.knowledge.tensor_names import parsed, root_of, unwrapped
 from tokcheck.model.artifact import Adapter, Format
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import LfsPointerError, MissingFileError, ReadError, UnsupportedError
 from tokcheck.model.setting import Location
-from tokcheck.readers.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, saved_tensors
+from tokcheck.readers.adapter import ADAPTER_CONFIG, saved_tensors, weights_file
+from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.network.names import gguf_name, layer_of
 from tokcheck.runtimes.peft.settings import wrong_settings
 from tokcheck.runtimes.peft.weights import IN_MIXTURE, Update, adapter_weights, factors, listed, table_of
 from tokcheck.runtimes.runtime import Model
 
-# transformers adds and reorders these as it loads a checkpoint.
-_WRAPPERS = re.compile(r"^(?:(?:model|language_model|transformer|bert|roberta)\.)+")
 _NUMBER = re.compile(r"\d+")
 _SAVE_AGAIN = "download or save it again; under ZeRO-3 or FSDP, gather the parameters before saving"
 _NAME_THE_BASE = "load it onto the model that it was trained on, and name that with `compare --base BASE ADAPTER`"
@@ -40,14 +41,14 @@ def adapter_damaged(model: Model) -> Iterator[Fault]:
     assert adapter is not None
     if adapter.config_error:
         yield _damage(ADAPTER_CONFIG, f"{ADAPTER_CONFIG} cannot be read: {adapter.config_error}")
-    elif is_folder:
+    elif is_folder and not adapter.is_mlx:
         yield from _config_faults(model, adapter)
     # A checkout or a cache may hold the small files alone, as for a whole model.
-    error = saved_tensors(model.artifact) if is_folder else None
+    error, file = (saved_tensors(model.artifact), weights_file(model.artifact)) if is_folder else (None, "tensors")
     if isinstance(error, ReadError) and not isinstance(error, MissingFileError | LfsPointerError):
-        yield _damage(ADAPTER_WEIGHTS, f"{ADAPTER_WEIGHTS} cannot be read: {error.cause}")
+        yield _damage(file, f"{file} cannot be read: {error.cause}")
         return
-    weights, file = weights_of_adapter(model), ADAPTER_WEIGHTS if is_folder else "tensors"
+    weights = weights_of_adapter(model)
     halves = [module for module, parts in weights.modules.items() if factors(parts).count(None) == 1]
     hollow = [name for name, tensor in weights.tensors.items() if not all(tensor.shape)]
     if not weights.tensors:
@@ -84,13 +85,47 @@ def adapter_base_mismatch(model: Model) -> Iterator[Fault]:
 
     Harm: with other shapes it does not load. PEFT passes over modules and layers that the base lacks, and leaves layers
     that the adapter lacks as they were, so the model runs with a part of its training.
-    Example: an adapter for the 8B model of a family, loaded onto the 3B.
+    Example: an adapter for the 8B model of a family, loaded onto the 3B; one that was saved before transformers moved
+    a vision model's layers under `language_model`.
     Fix: name the right base. Two bases of the same shape, such as a model and its instruct version, look alike.
     """
-    if found := misfit(loaded(model)):
+    pair = loaded(model)
+    if misnamed := _misnamed(pair):
+        yield misnamed
+    elif found := misfit(pair):
         effect, cause, location = found
         message = f"{effect}, because it does not fit this base: {cause}"
         yield Fault(message, location, help=_NAME_THE_BASE, subjects=["base"])
+
+
+def _misnamed(pair: Loaded) -> Fault | None:
+    """PEFT attaches by the names that the base has in memory, which need not be those in its files."""
+    origin, adapter = pair.base.network.origin(), pair.model.artifact.adapter
+    is_peft = adapter and not adapter.is_mlx and pair.model.artifact.format is Format.FOLDER
+    if not (is_peft and origin) or "auto_map" in pair.base.artifact.document(CONFIG):
+        return None
+    known = list(recipes_by_names(origin.names))
+    if not known or known[0].name != origin.names[0] or not known[0].loaded_roots:
+        return None
+    # It may have been loaded without its head or with another, which takes one word off a name or adds one.
+    roots = {root for recipes in known for root in recipes.loaded_roots}
+    roots |= {root.partition(".")[2] for root in roots}
+    is_bare = not re.search("For|Head", known[0].name)
+    found = {root_of(it.module): it for it in pair.weights.updates if parsed(f"{it.module}.weight").layer is not None}
+    if not found or any(root in roots or (is_bare and root.partition(".")[2] in roots) for root in found):
+        return None
+    wrong, update = next(iter(found.items()))
+    right = next((root for root in known[0].loaded_roots if unwrapped(root) == unwrapped(wrong)), None)
+    if right is None:
+        return None
+    return Fault(
+        f"PEFT will run the bare base: the adapter's tensors are under {quote(wrong)}, "
+        f"and transformers loads those layers as {quote(right)}",
+        update.location,
+        help=f"rename the adapter's tensors from {quote(wrong)} to {quote(right)}, "
+        "or load it with the version of transformers that trained it",
+        subjects=["base"],
+    )
 
 
 def misfit(pair: Loaded) -> tuple[str, str, Location] | None:
@@ -152,7 +187,7 @@ def _key(pair: Loaded, module: str, side: Model) -> str:
         return table
     formats = {pair.model.artifact.format, pair.base.artifact.format}
     if Format.GGUF not in formats or side.artifact.format is Format.GGUF:
-        return _WRAPPERS.sub("", module)
+        return unwrapped(module)
     if (architecture := _architecture(pair)) is None:
         raise UncheckedError("tokcheck does not know the GGUF names of the base's tensors; name a base in this format")
     return (gguf_name(f"{module}.weight", architecture) or module).removesuffix(".weight")

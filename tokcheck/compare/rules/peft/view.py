@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tokcheck.compare.rule import UncheckedError
 from tokcheck.compare.rules.weights.embeddings import untrained_rows
 from tokcheck.model.errors import ReadError
-from tokcheck.readers.adapter import ADAPTER_WEIGHTS, PICKLED_WEIGHTS, is_pickled, saved_tensors
+from tokcheck.readers.adapter import PICKLED_WEIGHTS, is_pickled, saved_tensors, weights_file
 from tokcheck.runtimes.network.names import embedding_of, output_names, output_of
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.peft.runtime import base_of, inherits_stops
@@ -32,7 +32,7 @@ def weights_of_adapter(model: Model) -> AdapterWeights:
         )
     error = saved_tensors(model.artifact)
     assert isinstance(error, ReadError)
-    raise UncheckedError(f"{ADAPTER_WEIGHTS} cannot be read: {error.cause}")
+    raise UncheckedError(f"{weights_file(model.artifact)} cannot be read: {error.cause}")
 
 
 class Loaded(NamedTuple):

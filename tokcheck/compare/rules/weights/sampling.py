@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.from_tokens import spread
 from tokcheck.compare.rule import UncheckedError
-from tokcheck.knowledge.families import CONVENTIONS, WITH_UNKNOWN_SETTINGS, Convention
 from tokcheck.model.display import quote
-from tokcheck.model.memo import memoized
 from tokcheck.model.run import Run
-from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
-from tokcheck.runtimes.network.names import by_gguf_name, layer_of
+from tokcheck.runtimes.network.names import layer_of
 from tokcheck.runtimes.network.tensors import StoredTensor
-from tokcheck.runtimes.runtime import Model
 
 if TYPE_CHECKING:
     from tokcheck.runtimes.network.decoding import Floats
@@ -87,47 +81,3 @@ def in_chosen_layers(names: Iterable[str], run: Run) -> list[str]:
         departing = run.computation.layer if run.computation else None
         chosen = [chosen[0], chosen[len(chosen) // 2], chosen[-1], *filter(None, [departing])]
     return sorted((name for name, layer in layers.items() if layer in (None, *chosen)), key=lambda n: layers[n] or 0)
-
-
-class SampledSide(NamedTuple):
-    config: ModelConfig
-    architecture: str
-    tensors: dict[str, StoredTensor]  # by GGUF name
-
-
-class WeightPair(NamedTuple):
-    reference: SampledSide
-    candidate: SampledSide
-    run: Run
-
-    @property
-    def convention(self) -> Convention:
-        return CONVENTIONS[self.reference.architecture]
-
-    def chosen(self, pattern: re.Pattern[str]) -> dict[str, tuple[StoredTensor, StoredTensor]]:
-        left, right = self.reference.tensors, self.candidate.tensors
-        names = in_chosen_layers((name for name in left if name in right and pattern.fullmatch(name)), self.run)
-        if odd := next((name for name in names if left[name].shape != right[name].shape), None):
-            raise UncheckedError(f"{quote(right[odd].name)} has another shape than in the reference")
-        return {name: (left[name], right[name]) for name in names}
-
-
-@memoized
-def weight_pair(comparison: Comparison) -> WeightPair:
-    pair = WeightPair(
-        _side(comparison.reference, "reference"), _side(comparison.candidate, "candidate"), comparison.run
-    )
-    if pair.reference.architecture != pair.candidate.architecture:
-        raise UncheckedError("the two models have different architectures")
-    return pair
-
-
-def _side(model: Model, role: str) -> SampledSide:
-    config = model.config
-    if config is None or not (config.model_type or config.architecture):
-        raise UncheckedError(f"the {role} does not name its architecture")
-    stated = config.model_type.value if config.model_type else ""
-    architecture = config.architecture.value if config.architecture else WITH_UNKNOWN_SETTINGS.get(stated, "")
-    if architecture not in CONVENTIONS:
-        raise UncheckedError(f"tokcheck does not know how {quote(stated)} models store their weights")
-    return SampledSide(config, architecture, by_gguf_name(model, architecture))

@@ -1,18 +1,12 @@
-"""Weights that are NaN or infinite, or that differ from the reference's."""
+"""Weights that are NaN or infinite."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from math import prod
 
-from tokcheck.compare import needs
-from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.weights.attention import projections
-from tokcheck.compare.rules.weights.embedding_match import has_other_embedding
-from tokcheck.compare.rules.weights.norms import norms
 from tokcheck.compare.rules.weights.sampling import in_chosen_layers, rows_across
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import UnsupportedError
@@ -27,31 +21,6 @@ _INTEGERS = re.compile(r"I\d+|BOOL")
 _SAMPLED = re.compile(r"norm|attn_q|attn_k|[qk]_proj|qkv|^output\.|lm_head")
 _SAMPLED_TENSORS, _SAMPLED_VALUES = 32, 1 << 14
 _CHUNK_VALUES = 1 << 21
-
-
-@rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", needs=[needs.weights])
-def weights_differ(comparison: Comparison) -> Iterator[Fault]:
-    """The candidate's weights differ from the reference's. This is a note.
-
-    Harm: none if it is a fine-tune. Otherwise it was made from another checkpoint. The lack of this note does not prove
-    that the weights are the same: quantizing hides a light fine-tune.
-    Example: an instruct model compared with its base.
-    Fix: use the candidate's own source as the reference, so that all the checks of its weights can run.
-    """
-    parts = []
-    # The rule about each part says why it could not be read.
-    with suppress(UncheckedError, UnsupportedError):
-        if any(item.has_other_values for item in projections(comparison)):
-            parts.append("attention")
-    with suppress(UncheckedError, UnsupportedError):
-        if any(norm.found is None for norm in norms(comparison)):
-            parts.append("norms")
-    with suppress(UncheckedError, UnsupportedError):
-        if has_other_embedding(comparison):
-            parts.append("embedding")
-    if parts:
-        message = f"the weights differ from the reference's ({listing(parts)}): a fine-tune, or another checkpoint"
-        yield Fault(message, "tensors", "note", evidence={"parts": parts}, subjects=["weights"])
 
 
 @rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", on_reference=True)
