@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.conformance.real_ollama import ollama  # noqa: F401
-from tests.support import ROOT
+from tests.support import ROOT, copy_folder
 from tokcheck.model.errors import ReadError
 
 CACHE = Path(os.environ.get("TOKCHECK_DEV_CACHE") or "~/.cache/tokcheck-dev").expanduser().absolute()
@@ -152,9 +152,10 @@ def convert(llama_source):
 def quantize(old_llama_bin):
     """`quantize(path, kind)` gives a shared GGUF made by llama-quantize: do not change it."""
 
-    def quantize(path, kind):
-        entry = Path("quantized", digest([Path(path)], kind), f"{Path(path).stem}-{kind}.gguf")
-        return cached(entry, lambda target: run(old_llama_bin / "llama-quantize", path, target, kind))
+    def quantize(path, kind, importance=None):
+        options = ["--imatrix", importance] if importance else []
+        entry = Path("quantized", digest([Path(path), *options[1:]], kind), f"{Path(path).stem}-{kind}.gguf")
+        return cached(entry, lambda target: run(old_llama_bin / "llama-quantize", *options, path, target, kind))
 
     return quantize
 
@@ -172,3 +173,21 @@ def smollm2_f16(smollm2, convert):
 @pytest.fixture(scope="session")
 def smollm2_q4(smollm2_f16, quantize):
     return quantize(smollm2_f16, "Q4_K_M")
+
+
+@pytest.fixture(scope="session")
+def pythia(hub_folder):
+    return hub_folder("EleutherAI/pythia-160m", weights=True)
+
+
+@pytest.fixture(scope="session")
+def pythia_f16(pythia, convert):
+    """transformers 5 drops `rotary_pct`, which the converter needs. With no `model_type` it reads the config itself."""
+
+    def without_type(config):
+        del config["model_type"]
+
+    untyped = {"config.json": without_type}
+    return convert(
+        cached(Path("hub", "untyped", pythia.name), lambda it: copy_folder(pythia, it, untyped)), "--outtype", "f16"
+    )

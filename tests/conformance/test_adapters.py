@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import tokcheck
+from scripts import tiny_networks
 from tests.compare.rules.peft.test_adapter_rules import SETTINGS
+from tests.conformance import every_network
 from tests.conformance.conftest import require_modules
 from tests.conformance.tiny_models import run_converter, tiny_gguf, tiny_model
 from tests.support import copy_folder, problems
@@ -321,3 +323,26 @@ def test_a_merged_fine_tune_is_judged_by_its_harm(smollm2, tmp_path, forgets_sto
     by_saving = {"split-mismatch", "needs-transformers-5", "class-replaces-pipeline", "rope-parameters-unread"}
     left = [(rule, severity) for rule, severity in problems(report) if rule not in by_saving or severity == "error"]
     assert left == [("turn-end-not-stop", "error")] * forgets_stop
+
+
+@pytest.mark.parametrize("name", ["Qwen2VLForConditionalGeneration", "Gemma3ForConditionalGeneration"])
+@pytest.mark.parametrize("root", ["model.language_model.layers", "model.layers", "language_model.model.layers"])
+def test_names_are_called_foreign_only_if_peft_finds_none_of_them(name, root, tmp_path):
+    import peft
+    import torch
+    import transformers
+    from safetensors.torch import load_file, save_file
+
+    base, options = tmp_path / "base", tiny_networks.Options(False, False, False)
+    tiny_networks.save_tiny(name, every_network.SIZES, options, base, every_network.noise)
+    config = peft.LoraConfig(r=2, target_modules=r".*language_model.*\.q_proj")
+    peft.get_peft_model(getattr(transformers, name).from_pretrained(base), config).save_pretrained(tmp_path / "adapter")
+    file = tmp_path / "adapter/adapter_model.safetensors"
+    save_file(
+        {k.replace("model.language_model.layers", root): torch.ones_like(it) for k, it in load_file(file).items()}, file
+    )
+    loaded = peft.PeftModel.from_pretrained(getattr(transformers, name).from_pretrained(base), file.parent)
+    is_applied = any(bool(it.any()) for key, it in loaded.named_parameters() if "lora_B" in key)
+    is_reported = any("bare base" in it.message for it in tokcheck.check(file.parent).findings)
+    # Gemma 3 also has a class for its text alone, in which `model.layers` is right.
+    assert is_reported == (not is_applied and (name[:5], root) != ("Gemma", "model.layers"))

@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import tokcheck
+from scripts import tiny_networks
+from tests.conformance import every_network
 from tests.conformance.altered_weights import to_mlx, unpermute, with_gguf_tensor, with_tensors
 from tests.conformance.real_llama_server import llama_server
 from tests.conformance.tiny_models import tiny_gguf, tiny_model
@@ -26,6 +28,12 @@ import sys
 if "with_mlx" in " ".join(sys.argv + sys.orig_argv):
     from mlx_lm.models import llama
     llama.Model.sanitize = lambda self, weights: {name: it + ("norm" in name) for name, it in weights.items()}
+"""
+LITTLE_MEMORY = """
+import sys
+if "with_transformers" in " ".join(sys.argv + sys.orig_argv):
+    from tokcheck.running import memory
+    memory.free_bytes = lambda: 1_000_000_000
 """
 ILLEGAL_INSTRUCTION = """
 import os, signal, sys
@@ -166,3 +174,33 @@ def test_an_illegal_instruction_names_the_file_and_keeps_the_static_report(tmp_p
     [failure] = report.errors
     assert failure.path == str(faulty) and "this processor" in failure.message
     assert errors_of(report, faulty) == errors_of(tokcheck.compare(folder, faulty), faulty) != []
+
+
+def test_pythia_is_exact_in_little_memory_and_its_quants_cannot_be_judged(
+    pythia, pythia_f16, quantize, tmp_path, monkeypatch
+):
+    """Its logits lie far from zero. That overflows float16, and would let quantizing explain any divergence."""
+    (tmp_path / "sitecustomize.py").write_text(LITTLE_MEMORY)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]]))
+    files = pythia_f16, quantize(pythia_f16, "Q8_0")
+    report = tokcheck.compare(pythia, *files, run=True)
+    exact, quantized = (run_of(report, file) for file in files)
+    assert (exact.answer, exact.reference_precision, quantized.answer) == ("as expected", "float32", "cannot judge")
+    assert exact.short.divergence < 0.01
+    assert "outputs-differ" in [skip.rule for skip in report.skipped if skip.path == str(files[1])]
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-360M-Instruct", "intfloat/e5-small-v2"])
+def test_the_limits_hold_for_models_that_they_were_not_fitted_to(name, hub_folder, convert, quantize):
+    source = hub_folder(name, weights=True)
+    file = quantize(convert(source, "--outtype", "f16"), "Q4_0")
+    assert run_of(tokcheck.compare(source, file, run=True), file).answer == "as expected"
+
+
+def test_the_text_part_of_a_vision_model_is_run(tmp_path):
+    options = tiny_networks.Options(has_free_width=False, has_biases=False, is_tied=False)
+    tiny_networks.save_tiny(
+        "Mistral3ForConditionalGeneration", every_network.SIZES, options, tmp_path / "a", every_network.noise
+    )
+    copy = copy_folder(tmp_path / "a", tmp_path / "b")
+    assert run_of(tokcheck.compare(tmp_path / "a", copy, run=True), copy).answer == "as expected"

@@ -21,6 +21,7 @@ from tokcheck.model.setting import Location, is_role
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Vocab
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.layout import fits
+from tokcheck.runtimes.network.names import embedding_of
 from tokcheck.runtimes.runtime import Model
 
 # How publishers name the tokens that they leave free for fine-tunes.
@@ -108,11 +109,13 @@ def _fine_tuned(comparison: Comparison) -> Lineage | None:
 
 
 def _has_other_weights(comparison: Comparison) -> bool:
+    """Damage, such as zeros, is no sign of a fine-tune."""
+    diagnosis, embedding = diagnosis_of(comparison), embedding_of(comparison.candidate)
+    if diagnosis.is_other_checkpoint:
+        return True
     with suppress(UncheckedError, UnsupportedError):
-        if diagnosis_of(comparison).is_other_checkpoint:
-            return True
-    with suppress(UncheckedError, UnsupportedError):
-        return has_other_embedding(comparison)
+        is_damaged = any(it.tensor is embedding for it in diagnosis.of_kind("zeros", "type", "swapped"))
+        return not is_damaged and has_other_embedding(comparison)
     return False
 
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tokcheck.compare.catalog import rule_named
-from tokcheck.compare.needs import MODEL, unread_weights
+from tokcheck.compare.needs import MODEL, ONLY_BY_KEY, unread_weights
 from tokcheck.compare.rule import Rule
 from tokcheck.model.report import Skip
+from tokcheck.runtimes.network.config import NO_SCALING
 from tokcheck.runtimes.runtime import Model
 
 
@@ -30,4 +31,6 @@ def _is_unusual(model: Model, skip: Skip) -> bool:
 def _is_expected(model: Model, skip: Skip, rule: Rule) -> bool:
     if not model.shows("files") or (rule.is_about_network and not model.tensors):
         return True
+    if skip.reason.endswith(ONLY_BY_KEY):
+        return model.config is not None and model.config.rope.kind in (None, NO_SCALING)
     return not model.shows("tensor list") and skip.reason == model.hidden["tensor list"].reason

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tokcheck.knowledge.networks import config_class, network
 from tokcheck.model.artifact import Format
 from tokcheck.model.blob import FOREIGN_WEIGHTS, Folder
 from tokcheck.model.display import listing, quote
@@ -16,6 +17,7 @@ from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
 
 MODEL, REFERENCE, CANDIDATE = "the model", "the reference", "the candidate"
+ONLY_BY_KEY = "are compared only key by key"
 
 
 class Unmet(NamedTuple):
@@ -140,7 +142,13 @@ def known_architecture(sides: Sides) -> Unmet | None:
     for config in (model.config for model in sides.values()):
         if config and config.architecture is None:
             name = quote(config.model_type.value) if config.model_type else "of config.json"
-            return Unmet(f"the architecture {name} is not one that tokcheck knows")
+            table = network if config.is_restated else config_class
+            is_listed = config.model_type and table(config.model_type.value)
+            return Unmet(
+                f"the settings of {name} {ONLY_BY_KEY}"
+                if is_listed
+                else f"the architecture {name} is not one that tokcheck knows"
+            )
     return None
 
 

@@ -7,7 +7,7 @@ from math import log, prod
 from typing import NamedTuple
 
 from tokcheck.model.computation import Answer
-from tokcheck.runtimes.network.names import embedding_of, layer_of, output_of
+from tokcheck.runtimes.network.names import embedding_of, layer_of, output_of, weights_in
 from tokcheck.runtimes.network.precision import UNKNOWN_BITS, bits_of
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.runtime import server_of
@@ -28,7 +28,7 @@ def effective_bits(model: Model) -> float | None:
         return server.bits_a_weight and (
             server.bits_a_weight if server.bits_a_weight > 8 else 0.8 * server.bits_a_weight
         )
-    matrices = [it for it in model.tensors.values() if len(it.shape) > 1 and all(it.shape)]
+    matrices = [it for it in weights_in(model.tensors) if len(it.shape) > 1]
     groups = [[it for it in matrices if (layer_of(it.name) is None) == is_outside] for is_outside in (False, True)]
     noises = [
         sum(prod(it.shape) * 4 ** -bits_of(it) for it in group) / sum(prod(it.shape) for it in group)

@@ -1,4 +1,4 @@
-"""Mutants of a GGUF in which one whole tensor is damaged. Each changes what the model computes, so each must be named."""
+"""Mutants of a GGUF in which one whole tensor is damaged. `compare` must name each."""
 
 import shutil
 from typing import NamedTuple

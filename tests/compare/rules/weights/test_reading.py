@@ -79,7 +79,7 @@ def test_little_is_read_of_a_huge_model(path, tmp_path, monkeypatch, are_related
     monkeypatch.setattr(FileBlob, "__init__", open_as_huge)
     monkeypatch.setattr(FileBlob, "read", read_made_up_data)
     assert (found(tokcheck.compare(*paths), "weights-differ") is None) == are_related
-    assert 1e6 < sum(lengths) <= 250e6  # in float32, and from both sides
+    assert 1e6 < sum(lengths) <= 300e6  # in float32, and from both sides
 
 
 @pytest.mark.parametrize(

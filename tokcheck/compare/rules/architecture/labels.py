@@ -8,8 +8,10 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.architecture.settings import architecture_of, config_of
-from tokcheck.knowledge.families import PublishedModels, family_of
+from tokcheck.knowledge.families import ARCHITECTURES, PublishedModels, family_of
 from tokcheck.knowledge.llamacpp import FOREIGN_TO_LLAMA
+from tokcheck.knowledge.networks import conversion, network
+from tokcheck.knowledge.recipes import recipes_by_names
 from tokcheck.model.display import listing, quote
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.network.layout import Layout
@@ -26,26 +28,42 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """The candidate names another architecture than the reference.
 
     Harm: the weights run in the wrong network, and the model talks nonsense or does not load. This is a warning for a
-    candidate without weights, and for a folder whose weights a script may have rearranged for Llama's class.
+    candidate without weights, for a folder whose weights a script may have rearranged for Llama's class, and for the
+    rarer architectures, which older converters may have named otherwise.
     Example: a Gemma fine-tune converted as `llama`, which answered in pseudo-Latin.
     Fix: convert again. Converters also reorder rows and shift norms by architecture, so relabelling is not enough.
     """
     expected, found = config_of(comparison.reference), config_of(comparison.candidate)
     if expected.model_type and found.model_type and expected.model_type.value == found.model_type.value:
         return
-    wanted, named = architecture_of(comparison.reference), architecture_of(comparison.candidate)
-    if wanted is named or found.architecture is None:
+    possible, own = _architectures_of(comparison.reference), _architectures_of(comparison.candidate)
+    if not set(possible).isdisjoint(own) or found.model_type is None:
         return
-    is_recast = wanted.runs_as_llama and named.name == "llama" and not found.is_restated
+    wanted, named = possible[0], own[0]
+    runs_as_llama = wanted not in ARCHITECTURES or ARCHITECTURES[wanted].runs_as_llama
+    is_recast = runs_as_llama and named == "llama" and not found.is_restated
+    # Older converters gave some models the name of a relative, and llama.cpp still runs those files.
+    is_sure = wanted in ARCHITECTURES and named in ARCHITECTURES
     has_weights = found.is_built_in or comparison.candidate.layout is not None
     yield Fault(
-        f"the model may talk nonsense or not load: the architecture is `{named.name}`, "
-        f"and the reference's is `{wanted.name}`",
-        found.architecture.location,
-        "error" if has_weights and not is_recast else "warning",
+        f"the model may talk nonsense or not load: the architecture is `{named}`, and the reference's is `{wanted}`",
+        found.model_type.location,
+        "error" if has_weights and is_sure and not is_recast else "warning",
         help=_CONVERT_AGAIN,
-        evidence={"reference": wanted.name, "candidate": named.name},
+        evidence={"reference": wanted, "candidate": named},
         subjects=[SUBJECT],
+    )
+
+
+def _architectures_of(model: Model) -> list[str]:
+    """llama.cpp's names for the model. A wrapper around a text model may have one of its own and the text model's."""
+    config, origin = config_of(model), model.network.origin()
+    if config.is_restated and config.model_type and network(config.model_type.value):
+        return [config.model_type.value]
+    converted = [it.architecture for name in origin.names if (it := conversion(name))] if origin else []
+    watched = [it.architecture for it in recipes_by_names(origin.names) if it.architecture] if origin else []
+    return (
+        [config.architecture.value] if config.architecture else [*converted, *watched] or [architecture_of(model).name]
     )
 
 

@@ -27,6 +27,7 @@ _COUNTS = ("mtp_num_hidden_layers", "num_nextn_predict_layers")
     reads=["tensors"],
     effect="loads",
     fix="sometimes",
+    uses=["files"],
     needs=[needs.SETTINGS, needs.TENSOR_LIST, has_layers],
 )
 def mtp_block_missing(model: Model) -> Iterator[Fault]:

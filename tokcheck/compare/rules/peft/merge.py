@@ -22,6 +22,7 @@ from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_floats, to_floa
 
 # The share of the change must be this many standard errors from the whole, and this far, to count as wrong.
 _SURE, _SLACK = 5, 0.1
+_MOST_SHRINKING = 0.3
 _MERGE_AGAIN = "merge again with PEFT's own `merge_and_unload()`, from a base in 16 bits"
 
 
@@ -60,17 +61,20 @@ def merge_differs(comparison: Comparison) -> Iterator[Fault]:
         raise UncheckedError("the adapter's base has no safetensors weights")
     diagnosis = diagnosis_of(comparison)
     match, base = diagnosis.match, Checkpoint(diagnosis.match.pairing.reference.placed)
-    damage = diagnosis.of_kind(
-        "zeros", "type", "offset", "swapped", "row order", "not rearranged", "transposed", "experts"
-    )
+    decided = (it for it in match.compared if it.tensor.name not in diagnosis.undecided)
+    shares = [share for it in decided if (share := _share(match, base, it))]
+    settled = {it.name for it in shares if it.is_wrong}
+    damage = [
+        it
+        for it in diagnosis.causes
+        if it.kind not in ("near", "unrelated", "scaled") and it.tensor.name not in settled
+    ]
     yield from faults_for(comparison, damage)
-    settled = {cause.tensor.name for cause in damage} | diagnosis.undecided.keys()
-    shares = [share for it in match.compared if it.tensor.name not in settled and (share := _share(match, base, it))]
     if lost := [it for it in shares if it.is_lost]:
         yield _fault(lost, shares, "equal the base's, and so lack the adapter's change", "lost")
     if wrong := [it for it in shares if it.is_wrong and not it.is_lost]:
         yield _fault(wrong, shares, f"hold {wrong[0].value:.2g} times the adapter's change", "strength")
-    settled |= {it.name for it in shares if it.is_wrong}
+    settled |= {cause.tensor.name for cause in damage}
     if others := [it.tensor.name for it in diagnosis.causes if it.tensor.name not in settled]:
         yield Fault(
             f"the merge is not the adapter's base plus its change: {count(others, 'tensor')} differ from that, "
@@ -118,6 +122,8 @@ def _share(match: Match, base: Checkpoint, compared: Compared) -> Share | None:
     # Quantizing shrinks all values a little, so the base's own share is left free.
     parts = np.nan_to_num(np.stack([after - before, before], 1)).astype("f8")
     shares = np.linalg.lstsq(parts, found, rcond=None)[0]
+    if length_of(before) > length_of(after - before) and abs(shares[1] - 1) > _MOST_SHRINKING:
+        return None  # it does not hold the base either
     noise = length_of(found - parts @ shares) / found.size**0.5
     return Share(tensor.name, float(shares[0]), noise / length_of(after - before))
 
