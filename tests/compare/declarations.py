@@ -157,7 +157,8 @@ class Audit:
         self._run_rule, self._hides_parts, self.complaints = run_rule, hides_parts, []
 
     def faults(self, rule, subject, run):
-        before, found = unchanged_copy(subject), []
+        is_untried = self._hides_parts and rule.name not in self.tried and not rule.on_request
+        before, found = unchanged_copy(subject) if is_untried else None, []
         for fault in self._run_rule(rule, subject, run):
             found.append(fault)
             yield fault
@@ -166,7 +167,7 @@ class Audit:
             return
         if better := wrong_repair(rule, found):
             self.complaints.append(f"{rule.name} declares fix={rule.fix!r}, and should declare {better!r}")
-        if self._hides_parts and rule.name not in self.tried and not rule.on_request:
+        if is_untried:
             self.tried.add(rule.name)
             if parts := undeclared_parts(rule, before, run):
                 self.complaints.append(f"{rule.name} looks at {parts}: add them to its `reads`, or to its `uses`")

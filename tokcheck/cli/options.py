@@ -48,7 +48,7 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def add_scan_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--scan-weights", action="store_true", help="read every tensor for NaN and Inf, not a sample")
+    parser.add_argument("--scan-weights", action="store_true", help="read and compare every weight, not a sample")
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:

@@ -87,7 +87,7 @@ def _entries(data: bytes) -> Iterator[tuple[float, bytes]]:
             yield score, data[position - length : position]
 
 
-class Placed(NamedTuple):
+class TensorPlace(NamedTuple):
     name: str
     shape: tuple[int, ...]
     offset: int
@@ -99,7 +99,7 @@ class Placed(NamedTuple):
         return self.offset + (count + 4 * (count // self.group_size) if self.group_size else 4 * count)
 
 
-class Checkpoint(NamedTuple):
+class Llama2cModel(NamedTuple):
     version: int
     hidden: int
     feed_forward: int
@@ -118,13 +118,13 @@ class Checkpoint(NamedTuple):
             return False
         return not (self.hidden % self.heads or self.heads % self.kv_heads or self.hidden % (self.group_size or 1))
 
-    def tensors(self) -> Iterator[Placed]:
+    def tensors(self) -> Iterator[TensorPlace]:
         offset = _HEADER_BYTES if self.version else _NUMBERS.size
         for kind in _ORDER if self.version else _LEGACY_ORDER:
             prefixes = [f"blk.{layer}." for layer in range(self.layers)] if kind.startswith(("attn", "ffn")) else [""]
             shape = self._shape(kind)
             for prefix in prefixes if kind != "output" or not self.tied else ():
-                placed = Placed(f"{prefix}{kind}.weight", shape, offset, self.group_size if len(shape) > 1 else 0)
+                placed = TensorPlace(f"{prefix}{kind}.weight", shape, offset, self.group_size if len(shape) > 1 else 0)
                 offset = placed.end
                 yield placed
 
@@ -161,16 +161,16 @@ def read_llama2c_model(blob: Blob) -> Artifact:
     return Artifact(blob.name, Format.LLAMA2C_MODEL, layout, source=blob)
 
 
-def _legacy_layout(head: bytes) -> Checkpoint:
+def _legacy_layout(head: bytes) -> Llama2cModel:
     """Version 0 has no magic number. A negative vocabulary size means that the output matrix is not tied."""
     hidden, feed_forward, layers, heads, kv_heads, vocab_size, context = _NUMBERS.unpack_from(head)
-    return Checkpoint(0, hidden, feed_forward, layers, heads, kv_heads, abs(vocab_size), context, vocab_size > 0)
+    return Llama2cModel(0, hidden, feed_forward, layers, heads, kv_heads, abs(vocab_size), context, vocab_size > 0)
 
 
-def _layout(head: bytes, blob: Blob) -> Checkpoint:
+def _layout(head: bytes, blob: Blob) -> Llama2cModel:
     if len(head) < _HEADER_BYTES:
         raise ReadError(blob.name, "truncated llama2.c model: it ends inside its header")
     version, *numbers, tied, group_size = struct.unpack_from("<8i?i", head, len(MAGIC))
     if version not in (1, 2):
         raise ReadError(blob.name, f"llama2.c model version {version} is unknown; versions 0 to 2 can be read")
-    return Checkpoint(version, *numbers, tied, (group_size or -1) if version == 2 else 0)  # type: ignore[call-arg]
+    return Llama2cModel(version, *numbers, tied, (group_size or -1) if version == 2 else 0)  # type: ignore[call-arg]

@@ -13,7 +13,7 @@ from tokcheck.model.parts import excerpt
 from tokcheck.model.setting import Location, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
-from tokcheck.readers.llama2c import Checkpoint, StoredTokens
+from tokcheck.readers.llama2c import Llama2cModel, StoredTokens
 from tokcheck.runtimes.merging import merge
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig, Rope
 from tokcheck.runtimes.network.tensors import StoredTensor, float_tensor, scaled_int8_tensor
@@ -140,7 +140,7 @@ class Llama2c(Runtime):
 
 
 def _config(artifact: Artifact) -> ModelConfig:
-    layout: Checkpoint = artifact.content
+    layout: Llama2cModel = artifact.content
     architecture = Setting("llama", FIXED, "default")
     head_size = Setting(layout.hidden // layout.heads, Location("header, n_heads"), "default")
     return ModelConfig(

@@ -27,7 +27,7 @@ _UNKNOWN = "tokcheck does not know how this kind of adapter changes it"
 
 
 @dataclass(frozen=True, eq=False)
-class Change(StoredTensor):
+class AddedTensor(StoredTensor):
     """What merging adds to a tensor. `compute` gives some of its rows, and is None if they cannot be known."""
 
     compute: Callable[[Places], Floats] | None = None
@@ -54,8 +54,8 @@ class Change(StoredTensor):
 
 def _change(
     name: str, shape: tuple[int, ...], compute: Callable[[Places], Floats] | None, rows: Sequence[int] = ()
-) -> Change:
-    return Change(name, shape, "F32", (), None, compute=compute, changed_rows=rows)
+) -> AddedTensor:
+    return AddedTensor(name, shape, "F32", (), None, compute=compute, changed_rows=rows)
 
 
 def _rows(tensor: StoredTensor, rows: Places | None = None) -> Floats:
@@ -117,7 +117,7 @@ class _Merger:
 
     def _of_matrix(
         self, module: str, name: str, parts: Mapping[str, StoredTensor], first: StoredTensor, second: StoredTensor
-    ) -> Change:
+    ) -> AddedTensor:
         scale, held = scale_of(self._adapter, module), self._held(name)
         if len(first.shape) == len(second.shape) == 3:  # mlx-lm's experts
             return self._stacked(name, scale, second.shape[:2] + first.shape[2:], _by_expert(second), _by_expert(first))
@@ -181,7 +181,7 @@ class _Merger:
         shape: tuple[int, ...],
         left: Callable[[int], Floats],
         right: Callable[[int], Floats],
-    ) -> Change:
+    ) -> AddedTensor:
         def product(rows: Places) -> Floats:
             import numpy as np
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
-from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.settings import architecture_of, config_of
 from tokcheck.knowledge.families import ARCHITECTURES, PublishedModels, family_of
 from tokcheck.knowledge.llamacpp import FOREIGN_TO_LLAMA
@@ -44,6 +44,8 @@ def architecture_mismatch(comparison: Comparison) -> Iterator[Fault]:
     is_recast = runs_as_llama and named == "llama" and not found.is_restated
     # Older converters gave some models the name of a relative, and llama.cpp still runs those files.
     is_sure = wanted in ARCHITECTURES and named in ARCHITECTURES
+    if not (is_sure or comparison.candidate.tensors):
+        raise UncheckedError("the candidate has no weights, and may hold only the vocabulary of a related model")
     has_weights = found.is_built_in or comparison.candidate.layout is not None
     yield Fault(
         f"the model may talk nonsense or not load: the architecture is `{named}`, and the reference's is `{wanted}`",

@@ -117,7 +117,7 @@ def gguf_tensor_size_wrong(model: Model) -> Iterator[Fault]:
             if type(values.get(key)) is int and values[key] != size:
                 wrong.append(WrongSize(tensor.name, size, values[key], Location(f"{name}.{key}"), subject))
     heads = values.get(_KV_HEADS)
-    for layer, number in enumerate(heads) if isinstance(heads, list) else ():
+    for layer, number in enumerate(heads if isinstance(heads, list) else [heads] * (_layer_count(model) or 0)):
         # A layer without heads is taken for a recurrent one.
         if number == 0 and (keys := model.tensors.get(f"blk.{layer}.attn_k.weight")) and _lacks_state(model, layer):
             wrong.append(WrongSize(keys.name, keys.shape[0], 0, Location(f"{name}.{_KV_HEADS}"), "kv_heads"))

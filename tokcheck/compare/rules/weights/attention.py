@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.weights.causes import Cause, diagnosis_of
+from tokcheck.compare.rules.weights.causes import TensorCause, diagnosis_of
 from tokcheck.compare.rules.weights.row_orders import WrongOrder, letter_of
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
@@ -42,7 +42,7 @@ def qk_row_order(comparison: Comparison) -> Iterator[Fault]:
         raise UncheckedError(reason)
 
 
-def _fault(wrong: list[tuple[Cause, WrongOrder]], checked: int, is_unclear: bool) -> Fault:
+def _fault(wrong: list[tuple[TensorCause, WrongOrder]], checked: int, is_unclear: bool) -> Fault:
     wrong = sorted(
         wrong, key=lambda it: (layer_of(it[0].tensor.name) or 0, -len(it[0].tensor.shape), it[1].letter != "Q")
     )

@@ -23,7 +23,7 @@ from tokcheck.runtimes.network.decoding import from_floats, to_floats
 from tokcheck.runtimes.network.placement import Placed, as_copy
 from tokcheck.runtimes.network.tensors import StoredTensor
 
-Kind = Literal[
+CauseKind = Literal[
     "zeros", "type", "offset", "scaled", "swapped", "row order", "not rearranged", "transposed", "experts",
     "unrelated", "near",
 ]  # fmt: skip
@@ -38,9 +38,9 @@ _MOST_REORDERED_ROWS = _MOST_GLIMPSES_TRIED = 1 << 20
 
 
 @dataclass(frozen=True)
-class Cause:
+class TensorCause:
     compared: Compared
-    kind: Kind
+    kind: CauseKind
     # The other tensor's name, the right type, the factor, the offset, the order of the rows, or the share of zeros.
     detail: object = None
     repair: TensorChange | None = None
@@ -52,10 +52,10 @@ class Cause:
 
 class Diagnosis(NamedTuple):
     match: Match
-    causes: list[Cause]
+    causes: list[TensorCause]
     undecided: dict[str, str]  # the tensors whose difference proves nothing, each with the reason
 
-    def of_kind(self, *kinds: Kind) -> list[Cause]:
+    def of_kind(self, *kinds: CauseKind) -> list[TensorCause]:
         return [cause for cause in self.causes if cause.kind in kinds]
 
     def why_not_compared(self, is_wanted: Callable[[str], object]) -> str | None:
@@ -101,7 +101,7 @@ def explains(guess: Sample | None, plain: Sample) -> bool:
 class _Detective:
     def __init__(self, match: Match, comparison: Comparison) -> None:
         self._match, self._checkpoint, self._comparison = match, match.checkpoint, comparison
-        self._failures: Counter[tuple[str, Kind]] = Counter()
+        self._failures: Counter[tuple[str, CauseKind]] = Counter()
         self._glimpses_tried = 0
         # For each matrix that had no cause: whether it has a factor on each column, as AWQ leaves it.
         self.have_column_factors: list[bool] = []
@@ -109,12 +109,12 @@ class _Detective:
         for compared in match.compared:
             self._alike.setdefault(compared.glimpse.places, []).append(compared)
 
-    def cause_of(self, compared: Compared) -> Cause:
-        kind: Kind = "near" if compared.error < NEAR else "unrelated"
+    def cause_of(self, compared: Compared) -> TensorCause:
+        kind: CauseKind = "near" if compared.error < NEAR else "unrelated"
         role, tensor = (parsed(compared.tensor.name).pattern, kind), compared.tensor
         other, is_hopeless = self._lookalike(compared), self._failures[role] >= _MOST_FAILURES
         if is_hopeless and len(tensor.shape) > 1 and other is None and (compared.glimpse.found == 0).mean() < 0.2:
-            return Cause(compared, kind)
+            return TensorCause(compared, kind)
         with suppress(UnsupportedError):
             sample = self._match.sample(compared)
             causes = self._plain_causes(compared, sample, other)
@@ -125,28 +125,28 @@ class _Detective:
             self._failures[role] += 1
             if len(tensor.shape) > 1:
                 self.have_column_factors.append(_has_column_factors(sample))
-        return Cause(compared, kind)
+        return TensorCause(compared, kind)
 
-    def _plain_causes(self, compared: Compared, sample: Sample, lookalike: Compared | None) -> Iterator[Cause]:
+    def _plain_causes(self, compared: Compared, sample: Sample, lookalike: Compared | None) -> Iterator[TensorCause]:
         found, expected, tensor = sample.found, sample.expected, compared.tensor
         if not found.any():
-            yield Cause(compared, "zeros", 1.0)
+            yield TensorCause(compared, "zeros", 1.0)
         if _has_run_of_zeros(sample):
-            yield Cause(compared, "zeros", float((found == 0).mean()))
+            yield TensorCause(compared, "zeros", float((found == 0).mean()))
         if other := _OTHER_HALF_TYPE.get(tensor.type_name):
             import numpy as np
 
             with np.errstate(all="ignore"):
                 reread = from_floats(other, np.frombuffer(to_floats(tensor.type_name, found), "u1"))
             if explains(replace(sample, found=np.nan_to_num(reread).reshape(found.shape)), sample):
-                yield Cause(compared, "type", other)
+                yield TensorCause(compared, "type", other)
         if len(tensor.shape) == 1 and (offset := round(median(found - expected))) and _is_offset(sample, offset):
-            yield Cause(compared, "offset", offset)
+            yield TensorCause(compared, "offset", offset)
         if lookalike and explains(sample.expecting(self._match.sample(lookalike).expected), sample):
-            yield Cause(compared, "swapped", lookalike.tensor.name)
+            yield TensorCause(compared, "swapped", lookalike.tensor.name)
         scaled = sample.expecting(expected * sample.scale)
         if abs(sample.scale - 1) > 0.04 and scaled.agrees and scaled.error < min(NEAR, sample.error / 1.5):
-            yield Cause(compared, "scaled", sample.scale)
+            yield TensorCause(compared, "scaled", sample.scale)
 
     def _lookalike(self, compared: Compared) -> Compared | None:
         """The tensor whose values this one seems to hold. That other need not be wrong itself."""
@@ -160,23 +160,23 @@ class _Detective:
         gaps = np.square(np.stack([it.glimpse.expected for it in others]) - found, dtype="f8").sum(1)
         return others[int(gaps.argmin())] if gaps.min() < np.square(expected - found, dtype="f8").sum() / 3 else None
 
-    def _costly_causes(self, compared: Compared, sample: Sample) -> Iterator[Cause]:
+    def _costly_causes(self, compared: Compared, sample: Sample) -> Iterator[TensorCause]:
         placed, tensor = compared.placed, compared.tensor
         if order := row_orders.order_of(self._comparison, self._match, placed):
-            yield Cause(compared, "row order", order, order.repair)
+            yield TensorCause(compared, "row order", order, order.repair)
         if placed.is_rearranged and len(placed.sources) == 1:
             source = placed.blocks[0].source
             plain = as_copy(tensor, source)._replace(recipe=placed.recipe._replace(blocks=()))
             if self._checkpoint.size_of(source) == tensor.size and self._fits(plain, compared, sample):
-                yield Cause(compared, "not rearranged", repair=self._rearranging(placed))
+                yield TensorCause(compared, "not rearranged", repair=self._rearranging(placed))
         if len(tensor.shape) == 2 and self._is_transposed(placed, sample):
             is_plain = tensor.type_name in ("F32", "F16", "BF16") and self._has_its_shape(placed)
-            yield Cause(compared, "transposed", repair=Transpose() if is_plain else None)
+            yield TensorCause(compared, "transposed", repair=Transpose() if is_plain else None)
         if len(tensor.shape) == 3 and (experts := self._expert_order(placed)):
-            yield Cause(compared, "experts", experts, ReorderRows(tuple(map(experts.index, range(len(experts))))))
+            yield TensorCause(compared, "experts", experts, ReorderRows(tuple(map(experts.index, range(len(experts))))))
         for name, rival in self._rivals(placed):
             if self._fits(rival, compared, sample):
-                yield Cause(compared, "swapped", name)
+                yield TensorCause(compared, "swapped", name)
 
     def _fits(self, placed: Placed, compared: Compared, sample: Sample) -> bool:
         return explains(sample_of(self._checkpoint, placed, compared.rows), sample)
@@ -238,7 +238,7 @@ class _Detective:
             yield names[other], placed._replace(blocks=tuple(block._replace(source=other) for block in placed.blocks))
 
 
-def with_swaps_repaired(causes: list[Cause]) -> list[Cause]:
+def with_swaps_repaired(causes: list[TensorCause]) -> list[TensorCause]:
     """Where tensors of one type hold each other's values, their bytes can go back."""
     by_name = {cause.tensor.name: cause for cause in causes}
     holders = {cause.detail: cause.tensor for cause in causes}

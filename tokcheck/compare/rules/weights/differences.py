@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.weights.causes import Cause, Diagnosis, diagnosis_of, with_swaps_repaired
+from tokcheck.compare.rules.weights.causes import Diagnosis, TensorCause, diagnosis_of, with_swaps_repaired
 from tokcheck.compare.rules.weights.inventory import sample
 from tokcheck.compare.rules.weights.norms import is_norm
 from tokcheck.compare.rules.weights.row_orders import letter_of
@@ -42,7 +42,7 @@ def tensor_differs(comparison: Comparison) -> Iterator[Fault]:
     yield from faults_for(comparison, _damaged(comparison, diagnosis))
 
 
-def _damaged(comparison: Comparison, diagnosis: Diagnosis) -> list[Cause]:
+def _damaged(comparison: Comparison, diagnosis: Diagnosis) -> list[TensorCause]:
     """Leaves out what has a rule of its own, and what another checkpoint accounts for."""
     causes = diagnosis.of_kind("zeros", "type", "swapped", "not rearranged", "transposed", "experts")
     causes += [it for it in diagnosis.of_kind("offset") if not is_norm(it.tensor.name)]
@@ -54,9 +54,9 @@ def _damaged(comparison: Comparison, diagnosis: Diagnosis) -> list[Cause]:
     return [*causes, *diagnosis.of_kind("scaled", "unrelated"), *near]
 
 
-def faults_for(comparison: Comparison, causes: Sequence[Cause]) -> Iterator[Fault]:
+def faults_for(comparison: Comparison, causes: Sequence[TensorCause]) -> Iterator[Fault]:
     """One fault for each cause, in however many layers it is."""
-    groups: dict[object, list[Cause]] = {}
+    groups: dict[object, list[TensorCause]] = {}
     for cause in sorted(causes, key=lambda it: layer_of(it.tensor.name) or 0):
         roles = {parsed(name).pattern for name in (cause.tensor.name, str(cause.detail))}
         pair = frozenset(roles) if cause.kind == "swapped" and len(roles) > 1 else None
@@ -65,7 +65,7 @@ def faults_for(comparison: Comparison, causes: Sequence[Cause]) -> Iterator[Faul
         yield _fault(comparison, with_swaps_repaired(group) if group[0].kind == "swapped" else group)
 
 
-def _fault(comparison: Comparison, causes: list[Cause]) -> Fault:
+def _fault(comparison: Comparison, causes: list[TensorCause]) -> Fault:
     first = next((it for it in causes if len(it.tensor.shape) > 1), causes[0])
     names = [cause.tensor.name for cause in causes]
     repairs = {cause.tensor.name: cause.repair for cause in causes if cause.repair}
@@ -87,7 +87,7 @@ def _fault(comparison: Comparison, causes: list[Cause]) -> Fault:
     )
 
 
-def _described(cause: Cause, alike: list[Cause]) -> str:
+def _described(cause: TensorCause, alike: list[TensorCause]) -> str:
     detail = cause.detail
     if cause.kind == "swapped":
         is_mutual = any((it.tensor.name, it.detail) == (detail, cause.tensor.name) for it in alike)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
-from tokcheck.compare.rules.weights.causes import Cause, Diagnosis, diagnosis_of
+from tokcheck.compare.rules.weights.causes import Diagnosis, TensorCause, diagnosis_of
 from tokcheck.knowledge.recipes import recipes_by_names
 from tokcheck.knowledge.tensor_names import parsed
 from tokcheck.model.display import count, listing
@@ -49,11 +49,11 @@ def norm_offset(comparison: Comparison) -> Iterator[Fault]:
         yield Fault(message, min(shifted, key=lambda it: layer_of(it.name) or 0).location, "note", subjects=["norms"])
 
 
-def _by_layer(cause: Cause) -> int:
+def _by_layer(cause: TensorCause) -> int:
     return layer_of(cause.tensor.name) or 0
 
 
-def _fault(diagnosis: Diagnosis, wrong: list[Cause], is_unclear: bool) -> Fault:
+def _fault(diagnosis: Diagnosis, wrong: list[TensorCause], is_unclear: bool) -> Fault:
     first, checked = wrong[0], sum(is_norm(it.tensor.name) for it in diagnosis.match.compared)
     placed, excess = first.compared.placed, int(str(first.detail))
     expected = round(placed.recipe.adds - diagnosis.match.checkpoint.holding(placed)[0].recipe.adds)
@@ -70,7 +70,7 @@ def _fault(diagnosis: Diagnosis, wrong: list[Cause], is_unclear: bool) -> Fault:
     )
 
 
-def _restoring(diagnosis: Diagnosis, cause: Cause) -> AddToValues:
+def _restoring(diagnosis: Diagnosis, cause: TensorCause) -> AddToValues:
     """Adding rounds, so the reference's own values are written if the file differs from them by no more than that."""
     sample, excess = diagnosis.match.sample(cause.compared), int(str(cause.detail))
     holder = diagnosis.match.checkpoint.holding(cause.compared.placed)[0].tensor

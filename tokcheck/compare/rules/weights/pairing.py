@@ -21,14 +21,14 @@ _MTP_LAYER = re.compile(r"^(?:\w+\.)*mtp\.layers\.(\d{1,3})\.")
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
-class Side(NamedTuple):
+class PlacedTensors(NamedTuple):
     placed: list[Placed]
     unplaced: list[StoredTensor]
 
 
 class Pairing(NamedTuple):
-    reference: Side
-    candidate: Side
+    reference: PlacedTensors
+    candidate: PlacedTensors
     recipes: ClassRecipes | None
     # Which program made the candidate of the checkpoint. None if both sides have one layout.
     target: Target | None
@@ -51,7 +51,7 @@ def pair_up(reference: Model, candidate: Model, needs_places: bool = False) -> P
     kinds, origin = [layout_kind(it) for it in sides], reference.network.origin() or candidate.network.origin()
     architecture = next((architecture_named(it) for it in sides if layout_kind(it) == "gguf"), None)
     if origin is None or (kinds[0] == kinds[1] != "loaded" and not needs_places):
-        by_name = [Side(list(map(as_original, weights_in(it.tensors))), []) for it in sides]
+        by_name = [PlacedTensors(list(map(as_original, weights_in(it.tensors))), []) for it in sides]
         return _with_tied_output(Pairing(by_name[0], by_name[1], recipes_by_architecture(architecture), None), *sides)
     made: Target = "projector" if is_projector(candidate.artifact) else "gguf"
     named = recipes_by_names(origin.names)
@@ -73,9 +73,9 @@ class Placer(NamedTuple):
     origin: Origin
     is_guess: bool  # the recipes are those of a related class, if there are any
 
-    def in_folder(self, model: Model, other: Side | None) -> Side:
+    def in_folder(self, model: Model, other: PlacedTensors | None) -> PlacedTensors:
         """A tensor that no recipe makes is the checkpoint's own."""
-        kind, side = layout_kind(model), Side([], [])
+        kind, side = layout_kind(model), PlacedTensors([], [])
         is_unknown = kind == "mlx" and (self.is_guess or not (self.recipes and self.recipes.knows(kind)))
         made = self.recipes.every(kind) if self.recipes and kind == "loaded" else ()
         # transformers changes some tensors as it loads them and keeps their names. A file has them unchanged.
@@ -93,8 +93,10 @@ class Placer(NamedTuple):
                 side.placed.append(as_original(tensor)._replace(is_guess=True))
         return side
 
-    def in_gguf(self, tensors: Sequence[StoredTensor], target: Target, folder: Side, architecture: str | None) -> Side:
-        side, available = Side([], []), _sources_in(folder)
+    def in_gguf(
+        self, tensors: Sequence[StoredTensor], target: Target, folder: PlacedTensors, architecture: str | None
+    ) -> PlacedTensors:
+        side, available = PlacedTensors([], []), _sources_in(folder)
         for tensor in tensors:
             if found := next((it for it in self._ways(tensor, target) if it and it.sources <= available), None):
                 side.placed.append(found._replace(is_guess=self.is_guess))
@@ -102,7 +104,7 @@ class Placer(NamedTuple):
                 side.unplaced.append(tensor)
         usual = dict(_usual_gguf_names(folder, _sources_in(side), architecture)) if side.unplaced else {}
         guessed = [as_copy(it, usual[it.name], is_guess=True) for it in side.unplaced if it.name in usual]
-        return Side(side.placed + guessed, [it for it in side.unplaced if it.name not in usual])
+        return PlacedTensors(side.placed + guessed, [it for it in side.unplaced if it.name not in usual])
 
     def _usual_name(self, name: str) -> str:
         """Old checkpoints have other words for a norm's parts. A GGUF numbers the MTP block after the last layer."""
@@ -117,11 +119,11 @@ class Placer(NamedTuple):
         return [by_recipe(tensor, recipe, self.origin.sizes) for recipe in ways]
 
 
-def _sources_in(side: Side) -> set[str]:
+def _sources_in(side: PlacedTensors) -> set[str]:
     return {source for placed in side.placed for source in placed.sources}
 
 
-def _usual_gguf_names(folder: Side, used: set[str], architecture: str | None) -> Iterator[tuple[str, str]]:
+def _usual_gguf_names(folder: PlacedTensors, used: set[str], architecture: str | None) -> Iterator[tuple[str, str]]:
     """The names that the `gguf` package gives to the sources that no recipe has used."""
     with suppress(UnsupportedError):
         for placed in (it for it in folder.placed if not it.is_rearranged and used.isdisjoint(it.sources)):
@@ -141,5 +143,7 @@ def _with_tied_output(pairing: Pairing, reference: Model, candidate: Model) -> P
     tied = reference.config and reference.config.tied
     copy = as_copy(output, held.blocks[0].source, is_guess=bool(tied and not tied.value))
     placed, unplaced = pairing.candidate
-    others = Side([it for it in placed if it.tensor is not output], [it for it in unplaced if it is not output])
+    others = PlacedTensors(
+        [it for it in placed if it.tensor is not output], [it for it in unplaced if it is not output]
+    )
     return pairing._replace(candidate=others._replace(placed=[*others.placed, copy]))
