@@ -61,6 +61,20 @@ def test_pefts_merge_passes_and_the_bare_base_fails(name, tmp_path):
     assert "equal the base's" in message
 
 
+@pytest.mark.parametrize("modules", [["embed_tokens"], ["embed_tokens", "lm_head"]])
+def test_saved_embeddings_on_a_tied_base(modules, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    adapter, merged = saved(
+        tiny_model("llama", tie_word_embeddings=True), tmp_path, modules_to_save=modules, **ATTENTION
+    )
+    assert about_tensors(adapter, merged) == ([], ())
+    tensors = load_file(merged / "model.safetensors")
+    save_file({name: it.clone() for name, it in tensors.items() if name != "lm_head.weight"}, merged / "tied")
+    (merged / "tied").replace(merged / "model.safetensors")
+    assert ["no output matrix" in it for it in about_tensors(adapter, merged)[0]] == [True] * ("lm_head" in modules)
+
+
 def test_pissa_changes_its_base_so_it_is_not_judged_and_is_lost_in_a_gguf(tmp_path):
     adapter, merged = saved(tiny_model("llama"), tmp_path, init_lora_weights="pissa", **ATTENTION)
     report = tokcheck.compare(adapter, merged)

@@ -10,6 +10,7 @@ import tokcheck
 from scripts import tiny_networks
 from tests.conformance import every_network
 from tests.conformance.altered_weights import to_mlx, unpermute, with_gguf_tensor, with_tensors
+from tests.conformance.conftest import run
 from tests.conformance.real_llama_server import llama_server
 from tests.conformance.tiny_models import tiny_gguf, tiny_model
 from tests.support import copy_folder, rewrite_gguf
@@ -204,3 +205,10 @@ def test_the_text_part_of_a_vision_model_is_run(tmp_path):
     )
     copy = copy_folder(tmp_path / "a", tmp_path / "b")
     assert run_of(tokcheck.compare(tmp_path / "a", copy, run=True), copy).answer == "as expected"
+
+
+def test_two_coarse_layers_in_a_fine_quant_are_no_fault_of_the_loader(smollm2, smollm2_f16, old_llama_bin, tmp_path):
+    file, coarse = tmp_path / "mixed.gguf", ["--tensor-type", r"blk\.1[45]\.=q4_0"]
+    run(old_llama_bin / "llama-quantize", *coarse, smollm2_f16, file, "Q8_0")
+    report = tokcheck.compare(smollm2, file, run=True)
+    assert (run_of(report, file).answer, errors_of(report, file)) == ("as expected", [])

@@ -23,14 +23,14 @@ def measure(reference: Sequence[Scores], candidate: Sequence[Scores], tolerance:
     divergences = [_divergences(*sides) for sides in pairs]
     divergence, third = float(np.concatenate(divergences).mean()), max(len(divergences[0]) // 3, 1)
     errors = _layer_errors(reference, candidate)
-    layer = _departing_layer(errors, tolerance.layer_error)
+    layer = _departing_layer(errors, tolerance)
     expected = tolerance.divergence(reference[0].logit_size)
     answer = tolerance.judge(divergence, expected)
     if answer == "as expected" and expected > WIDEST_USEFUL_LIMIT:
         answer = "cannot judge"
     if layer is not None:
         # In the first few layers, even a healthy model's noise builds up in leaps.
-        by_layer = tolerance.judge(errors[layer], tolerance.layer_error, is_sudden=layer >= _EARLIER_LAYERS)
+        by_layer = tolerance.judge(errors[layer], tolerance.error_of_layer(layer), is_sudden=layer >= _EARLIER_LAYERS)
         answer = max(answer, by_layer, key=ANSWERS.index)
     return Measured(
         tokens=int(reference[0].positions[-1]) + 1,
@@ -79,10 +79,12 @@ def _layer_errors(reference: Sequence[Scores], candidate: Sequence[Scores]) -> l
     return list(map(float, np.median(np.nan_to_num(errors, nan=1e6, posinf=1e6), axis=1)))
 
 
-def _departing_layer(errors: Sequence[float], limit: float) -> int | None:
+def _departing_layer(errors: Sequence[float], tolerance: Tolerance) -> int | None:
     """The first layer whose error is too large, and is not just the noise of the layers before it, grown."""
     for layer, error in enumerate(errors):
-        if error > limit and error > _JUMP * max(errors[max(layer - _EARLIER_LAYERS, 0) : layer], default=0):
+        if error > tolerance.error_of_layer(layer) and error > _JUMP * max(
+            errors[max(layer - _EARLIER_LAYERS, 0) : layer], default=0
+        ):
             return layer
     return None
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from math import log, prod
+from collections.abc import Iterable, Mapping, Sequence
+from math import inf, log
 from typing import NamedTuple
 
 from tokcheck.model.computation import Answer
 from tokcheck.runtimes.network.names import embedding_of, layer_of, output_of, weights_in
 from tokcheck.runtimes.network.precision import UNKNOWN_BITS, bits_of
+from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.runtime import server_of
 
@@ -30,13 +31,25 @@ def effective_bits(model: Model) -> float | None:
         )
     matrices = [it for it in weights_in(model.tensors) if len(it.shape) > 1]
     groups = [[it for it in matrices if (layer_of(it.name) is None) == is_outside] for is_outside in (False, True)]
-    noises = [
-        sum(prod(it.shape) * 4 ** -bits_of(it) for it in group) / sum(prod(it.shape) for it in group)
-        for group in groups
-        if group
-    ]
+    noises = [_noise(group) for group in groups if group]
     # The embedding and the output matrix are few, and every token passes through them.
     return -log(max(noises[0], noises[-1] / 3), 4) if noises else None
+
+
+def _noise(matrices: Sequence[StoredTensor]) -> float:
+    return sum(it.size * 4 ** -bits_of(it) for it in matrices) / sum(it.size for it in matrices)
+
+
+def _bits_by_layer(models: Sequence[Model]) -> dict[int, float]:
+    """That of the coarser model."""
+    found: dict[int, float] = {}
+    for model in models:
+        layers: dict[int, list[StoredTensor]] = {}
+        for tensor in (it for it in weights_in(model.tensors) if len(it.shape) > 1):
+            if (layer := layer_of(tensor.name)) is not None:
+                layers.setdefault(layer, []).append(tensor)
+        found |= {layer: min(found.get(layer, inf), -log(_noise(it), 4)) for layer, it in layers.items()}
+    return found
 
 
 def _output_bits(model: Model) -> float:
@@ -53,6 +66,7 @@ class Tolerance(NamedTuple):
 
     bits: float  # of their weights and their arithmetic
     output_bits: float  # of their output matrices
+    layer_bits: Mapping[int, float] = {}
     # The limits were fitted to our own text. On one that the model knows by heart, quantizing costs twice as much.
     is_own_text: bool = False
 
@@ -60,7 +74,9 @@ class Tolerance(NamedTuple):
     def of(cls, models: Sequence[Model], activation_bits: Sequence[float]) -> Tolerance:
         weight_bits = (effective_bits(model) or UNKNOWN_BITS for model in models)
         return cls(
-            _together([*weight_bits, *activation_bits]), _together([*map(_output_bits, models), *activation_bits])
+            _together([*weight_bits, *activation_bits]),
+            _together([*map(_output_bits, models), *activation_bits]),
+            _bits_by_layer(models),
         )
 
     def divergence(self, logit_size: float) -> float:
@@ -75,6 +91,11 @@ class Tolerance(NamedTuple):
     @property
     def layer_error(self) -> float:
         return 0.01 + 12 * 2**-self.bits
+
+    def error_of_layer(self, layer: int) -> float:
+        """A layer that is much coarser than the others adds its own noise, which the later ones inherit."""
+        coarsest = min((bits for other, bits in self.layer_bits.items() if other <= layer), default=inf)
+        return self._replace(bits=coarsest).layer_error if coarsest < self.bits - 1 else self.layer_error
 
     def judge(self, found: float, expected: float, is_sudden: bool = False) -> Answer:
         """An error that sets in suddenly, in one layer, is not noise, and needs less of a margin."""

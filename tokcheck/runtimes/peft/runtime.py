@@ -14,7 +14,6 @@ from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Vocab
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.network.config import ModelConfig
-from tokcheck.runtimes.peft.merging import merged_checkpoint
 from tokcheck.runtimes.peft.weights import adapter_weights
 from tokcheck.runtimes.purpose import Purpose, refined_by_name
 from tokcheck.runtimes.registry import resolve
@@ -55,6 +54,8 @@ class AdaptedNetwork(FolderNetwork):
         adapter, weights, base = self.model.artifact.adapter, adapter_weights(self.model.artifact), base_of(self.model)
         if not (adapter and weights and base and (origin := base.network.origin())):
             return None
+        from tokcheck.runtimes.peft.merging import merged_checkpoint  # it needs numpy, which is slow to import
+
         return Merged(base, partial(merged_checkpoint, adapter, weights, origin))
 
     def embedding_rows(self) -> Setting[int] | None:

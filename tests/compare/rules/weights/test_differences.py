@@ -7,6 +7,7 @@ import pytest
 import tokcheck
 from tests.compare.rules.weights.models import (
     EMBEDDING,
+    HEADS,
     LAYERS,
     OUTPUT,
     WIDTH,
@@ -241,3 +242,51 @@ def test_attention_in_a_layer_without_kv_heads(weights, path):
     rewrite_gguf(write_gguf(path, converted(weights)), path, {"llama.attention.head_count_kv": None})
     rewrite_gguf(path, path, {"llama.attention.head_count_kv": [0] * LAYERS})
     assert "head_count_kv" in found(tokcheck.check(path), "gguf-tensor-size-wrong").location
+
+
+def test_fused_attention_that_is_still_interleaved(weights, path, output, tmp_path):
+    """GPT-NeoX keeps each head's Q, K and V together, and llama.cpp wants all of Q first."""
+    fused = np.random.default_rng(4).normal(0, 0.2, (3 * WIDTH, WIDTH)).astype("f4")
+    names = {"architectures": ["GPTNeoXForCausalLM"]}
+    source = write_folder(
+        tmp_path / "neox", {"gpt_neox.layers.0.attention.query_key_value.weight": fused}, "gpt_neox", **names
+    )
+    right = fused.reshape(HEADS, 3, -1, WIDTH).swapaxes(0, 1).reshape(fused.shape)
+    healthy, only = (
+        stored_tensors(write_gguf(path, {"blk.0.attn_qkv.weight": right}, "gptneox")),
+        {"select": ["tensor-differs"]},
+    )
+    assert tokcheck.compare(source, path, **only).ok
+    write_gguf(path, {"blk.0.attn_qkv.weight": fused}, "gptneox")
+    assert "still in the checkpoint's order" in tokcheck.compare(source, path, **only).failing[0].message
+    tokcheck.fix(path, reference=source, output=output, unsafe=True, **only)
+    assert stored_tensors(output) == healthy
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name", "architecture", "config", "wrong", "right"),
+    [
+        ("gpt_oss", "GptOss", "gpt-oss", {"rope_theta": 15e4}, {"rope.freq_base": 1e4}, {"rope.freq_base": 15e4}),
+        ("deepseek_v3", "DeepseekV3", "deepseek2", {}, {"expert_count": 256}, {"expert_gating_func": 2}),
+    ],
+)
+def test_settings_that_a_converter_loses(weights, path, tmp_path, model_type, name, architecture, config, wrong, right):
+    def locations(keys):
+        write_gguf(path, converted(weights), architecture)
+        rewrite_gguf(path, path, {f"{architecture}.{key}": value for key, value in keys.items()})
+        findings = tokcheck.compare(source, path, select=["setting-not-carried"]).failing
+        return {it.location for found in findings for it in (found, *found.consequences)}
+
+    source = write_folder(tmp_path / "other", weights, model_type, architectures=[f"{name}ForCausalLM"], **config)
+    assert locations(wrong) - locations(wrong | right) == {f"{architecture}.{key}" for key in right}
+
+
+def test_a_rarer_architecture_under_another_name(weights, path, tmp_path):
+    source = write_folder(tmp_path / "seed", weights, "seed_oss", architectures=["SeedOssForCausalLM"])
+    assert not found(
+        tokcheck.compare(source, write_gguf(path, converted(weights), "seed_oss")), "architecture-mismatch"
+    )
+    assert (
+        found(tokcheck.compare(source, write_gguf(path, converted(weights))), "architecture-mismatch").severity
+        == "warning"
+    )

@@ -13,12 +13,16 @@ from tokcheck.compare.rules.weights.causes import diagnosis_of
 from tokcheck.compare.rules.weights.differences import faults_for
 from tokcheck.compare.rules.weights.inventory import sample
 from tokcheck.compare.rules.weights.match import Compared, Match
-from tokcheck.compare.rules.weights.samples import length_of
+from tokcheck.compare.rules.weights.pairing import OUTPUT_SOURCE
+from tokcheck.compare.rules.weights.samples import length_of, sample_of, spread_rows
 from tokcheck.knowledge.tensor_names import parsed
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.parts import Gap
 from tokcheck.runtimes.network.checkpoint import Checkpoint
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES, from_floats, to_floats
+from tokcheck.runtimes.network.names import embedding_of, output_names
+from tokcheck.runtimes.network.placement import as_copy
+from tokcheck.runtimes.runtime import Model
 
 # The share of the change must be this many standard errors from the whole, and this far, to count as wrong.
 _SURE, _SLACK = 5, 0.1
@@ -85,6 +89,7 @@ def merge_differs(comparison: Comparison) -> Iterator[Fault]:
             evidence={"count": len(others), "tensors": others[:256]},
             subjects=["merge base"],
         )
+    yield from _lost_output(comparison.candidate, match)
     if not shares:
         raise UncheckedError(
             f"no tensor that the adapter changes was compared: {diagnosis.tally.reason or 'there is none'}"
@@ -92,6 +97,25 @@ def merge_differs(comparison: Comparison) -> Iterator[Fault]:
     if hidden := [it for it in shares if _SURE * it.error > 1 - _SLACK]:
         raise UncheckedError(
             f"in {count(hidden, 'tensor')} the adapter's change is too small to see under the rounding"
+        )
+
+
+def _lost_output(merged: Model, match: Match) -> Iterator[Fault]:
+    """A merge that is saved as tied keeps only the embedding."""
+    embedding = embedding_of(merged)
+    if embedding is None or output_names(merged) or OUTPUT_SOURCE not in match.checkpoint:
+        return
+    as_output = as_copy(embedding, OUTPUT_SOURCE)
+    rows = [
+        *spread_rows(embedding, 16, embedding.row_count),
+        *(i for i in merged.whole_ids[-8:] if i < embedding.row_count),
+    ]
+    if (found := sample_of(match.checkpoint, as_output, sorted(set(rows)))) and not found.agrees:
+        yield Fault(
+            "the merge is not the fine-tune: it has no output matrix, and the fine-tune's differs from its embedding",
+            embedding.location,
+            help="set `tie_word_embeddings` to false, and save the whole model again after the merge",
+            subjects=["tied"],
         )
 
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models
 from tokcheck.compare.rules.weights.inventory import has_layers, sample
-from tokcheck.compare.rules.weights.match import Match, match_of
+from tokcheck.compare.rules.weights.match import ON_THE_HUB, Match, match_of
 from tokcheck.compare.rules.weights.pairing import layout_kind
 from tokcheck.knowledge.tensor_names import LAYER, parsed
 from tokcheck.model.display import count
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.network.checkpoint import Checkpoint
-from tokcheck.runtimes.network.names import embedding_of, layer_of, output_of
+from tokcheck.runtimes.network.names import embedding_of, layer_of
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
@@ -27,10 +27,11 @@ _PARTS = {
     ),
     AUDIO: re.compile(r"audio|speech|talker|code2wav|token2wav"),
     DRAFTING: re.compile(r"(^|\.)(mtp|nextn)[._]"),
-    HEAD: re.compile(r"^(score|classifier|pre_classifier|qa_outputs|v_head|cls\.output)\."),
+    HEAD: re.compile(r"^(score|classifier|pre_classifier|qa_outputs|v_head|cls\.output)\.|^cls\.weight"),
 }
-# transformers builds these for pretraining, and drops them whenever it loads the model for another task.
-_OPTIONAL = re.compile(r"^(pooler|cls|lm_head|vocab_\w+)\.")
+# Some checkpoints hold these, and transformers drops them as it loads.
+_LEFT_OVER = re.compile(r"EncDecAttention\.relative_attention_bias|_scale$")
+_KEYS_OR_VALUES = re.compile(r"[._][kv][._](proj|norm|weight)")
 
 
 def left_behind(match: Match) -> list[StoredTensor]:
@@ -76,7 +77,7 @@ def tensor_lost(comparison: Comparison) -> Iterator[Fault]:
             yield _lost_part(candidate, part, tensors)
     if are_other_models(comparison) or match.doubt:
         raise UncheckedError("the two networks are too unlike to say which tensors are lost")
-    if names := [it.name for it in _surely_lost(comparison, match, by_part.get(None, []))]:
+    if names := [it.name for it in _surely_lost(comparison, match, set(by_part.get(None, ())))]:
         yield Fault(
             f"the model computes something else: it lacks {count(names, 'tensor')} of the reference: {sample(names)}",
             "tensors",
@@ -86,31 +87,40 @@ def tensor_lost(comparison: Comparison) -> Iterator[Fault]:
         )
 
 
-def _surely_lost(comparison: Comparison, match: Match, tensors: Sequence[StoredTensor]) -> Iterator[StoredTensor]:
+def _surely_lost(comparison: Comparison, match: Match, tensors: Collection[StoredTensor]) -> Iterator[StoredTensor]:
     """A tensor may live on under a name that tokcheck does not know, or be one that this format has no use for."""
-    pairing, reference = match.pairing, comparison.reference
-    unmatched = [
-        *pairing.candidate.unplaced,
-        *(it.tensor for it in pairing.candidate.placed if it.tensor.name in match.not_compared),
-    ]
-    unsure_layers = {layer_of(it.name) for it in unmatched if not it.is_remote or it in pairing.candidate.unplaced}
-    tables = (embedding_of(reference), output_of(reference))
-    carried = _carried(match)
-    for placed in (it for it in pairing.reference.placed if it.tensor in tensors and it.tensor not in tables):
+    reference, candidate = comparison.reference, match.pairing.candidate
+    unmatched = {name for name, reason in match.not_compared.items() if reason != ON_THE_HUB}
+    unsure_layers = set(map(layer_of, unmatched | {it.name for it in candidate.unplaced}))
+    # The tables of tokens have rules of their own, and a tied one may be saved under several names.
+    embedding, needed, sharing = embedding_of(reference), _needed_patterns(match), _layers_without_own_keys(reference)
+    for placed in (it for it in match.pairing.reference.placed if it.tensor in tensors and not it.is_guess):
+        tensor, layer = placed.tensor, layer_of(placed.tensor.name)
         patterns = {parsed(source).pattern for source in placed.sources}
-        is_needed = patterns <= carried if carried is not None else not any(map(_OPTIONAL.match, patterns))
-        if is_needed and not placed.is_guess and layer_of(placed.tensor.name) not in unsure_layers:
-            yield placed.tensor
+        is_needed = layer is not None if needed is None else patterns <= needed
+        is_table = embedding is not None and layer is None and tensor.shape == embedding.shape
+        is_unused = (layer in sharing and _KEYS_OR_VALUES.search(tensor.name)) or _LEFT_OVER.search(tensor.name)
+        if is_needed and not (is_table or is_unused or layer in unsure_layers):
+            yield tensor
 
 
-def _carried(match: Match) -> set[str] | None:
-    """The sources that the candidate's format is known to need. None if it needs them all."""
-    recipes, target = match.pairing.recipes, match.pairing.target
-    if target == "mlx" and recipes and recipes.knows(target):
-        return {parsed(source).pattern for it in match.pairing.candidate.placed for source in it.sources}
-    if target not in ("gguf", "mlx"):
+def _layers_without_own_keys(model: Model) -> range:
+    """Gemma's last layers reuse earlier keys and values. Its checkpoints have matrices for them all the same."""
+    origin = model.network.origin()
+    layers, shared = (
+        origin.sizes.get(key, 0) if origin else 0 for key in ("num_hidden_layers", "num_kv_shared_layers")
+    )
+    return range(layers - shared, layers)
+
+
+def _needed_patterns(match: Match) -> set[str] | None:
+    """The sources that the candidate is known to need. None if that is every tensor of a layer."""
+    recipes, target, placed = match.pairing.recipes, match.pairing.target, match.pairing.candidate.placed
+    if target == "mlx":  # only what its other layers have, since mlx-lm drops what it does not use
+        return {parsed(source).pattern for it in placed for source in it.sources}
+    if target != "gguf":
         return None
-    if not recipes or target == "mlx" or any(it.is_guess and it.is_rearranged for it in match.pairing.candidate.placed):
+    if recipes is None or any(it.is_guess and it.is_rearranged for it in placed):
         return set()
     return {source for _, way in recipes.every("gguf") for source in way.sources}.difference(recipes.sometimes_dropped)
 

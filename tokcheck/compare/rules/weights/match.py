@@ -104,7 +104,9 @@ def match_of(comparison: Comparison) -> Match:
     odd_tokens = comparison.alignment.differing if len(candidate.vocab) and len(comparison.reference.vocab) else ()
     kind = reference.config and reference.config.model_type
     unknown = f"tokcheck does not know how {quote(kind.value) if kind else 'such'} models store this weight here"
-    sampler = Sampler(match, comparison.run, unknown, odd_tokens, candidate.whole_ids)
+    scales = (name for model in (reference, candidate) for name in model.tensors if name.endswith(".scale"))
+    scaled_apart = {name.removesuffix("scale") + "weight" for name in scales}
+    sampler = Sampler(match, comparison.run, unknown, odd_tokens, candidate.whole_ids, scaled_apart)
     sampler.compare_all(candidate.path)
     return match
 
@@ -129,6 +131,7 @@ class Sampler(NamedTuple):
     doubt_of_guess: str  # why a difference proves nothing in a tensor that was placed by a guess
     odd_tokens: Collection[int]  # the ids at which the two models have different tokens
     special_tokens: Sequence[int]
+    scaled_apart: Collection[str]  # the tensors whose values lack a factor that another tensor holds, as in NVFP4
 
     def compare_all(self, path: str) -> None:
         match, side = self.match, self.match.pairing.candidate
@@ -225,7 +228,8 @@ class Sampler(NamedTuple):
         if sample is None:
             match.not_compared[placed.tensor.name] = reason
             return
-        is_guess = any(it.is_guess for it in (placed, *match.checkpoint.holding(placed)))
+        sides = (placed, *match.checkpoint.holding(placed))
+        is_guess = any(it.is_guess or it.tensor.name in self.scaled_apart for it in sides)
         doubt = match.doubt or (self.doubt_of_guess if is_guess else "")
         match.compared.append(Compared(placed, rows, sample.agrees, sample.error, _glimpse(sample), doubt))
 

@@ -17,6 +17,7 @@ from tokcheck.runtimes.network.placement import Placed, as_copy, as_original, by
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
 
+OUTPUT_SOURCE = "lm_head.weight"
 _MTP_LAYER = re.compile(r"^(?:\w+\.)*mtp\.layers\.(\d{1,3})\.")
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 
@@ -134,16 +135,16 @@ def _usual_gguf_names(folder: PlacedTensors, used: set[str], architecture: str |
 def _with_tied_output(pairing: Pairing, reference: Model, candidate: Model) -> Pairing:
     """Where the reference has one matrix for both, the candidate may hold a copy of it as its output matrix."""
     embedding, output = embedding_of(reference), output_of(candidate)
-    held = next((it for it in pairing.reference.placed if it.tensor is embedding), None)
     sources = _sources_in(pairing.reference)
     has_source = any(it.tensor is output and it.sources <= sources for it in pairing.candidate.placed)
-    if held is None or output is None or has_source or output_of(reference):
+    if embedding is None or output is None or has_source or output_of(reference):
         return pairing
     # A reference that says that it is not tied has only lost its own matrix.
     tied = reference.config and reference.config.tied
-    copy = as_copy(output, held.blocks[0].source, is_guess=bool(tied and not tied.value))
+    shared = as_copy(embedding, OUTPUT_SOURCE, is_guess=bool(tied and not tied.value))
     placed, unplaced = pairing.candidate
-    others = PlacedTensors(
-        [it for it in placed if it.tensor is not output], [it for it in unplaced if it is not output]
+    placed = [*(it for it in placed if it.tensor is not output), as_copy(output, OUTPUT_SOURCE)]
+    return pairing._replace(
+        reference=pairing.reference._replace(placed=[*pairing.reference.placed, shared]),
+        candidate=PlacedTensors(placed, [it for it in unplaced if it is not output]),
     )
-    return pairing._replace(candidate=others._replace(placed=[*others.placed, copy]))
