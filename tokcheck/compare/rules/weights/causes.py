@@ -84,10 +84,10 @@ def diagnosis_of(comparison: Comparison) -> Diagnosis:
     is_rescaled = sum(detective.have_column_factors) > max(len(detective.have_column_factors) / 5, 1)
     undecided = {}
     for cause in (it for it in causes if it.kind not in ("zeros", "type")):
-        if doubt := cause.compared.doubt or (
-            RESCALED if is_rescaled and cause.kind in ("near", "unrelated", "scaled") else ""
-        ):
-            undecided[cause.tensor.name] = doubt
+        if cause.compared.doubt:
+            undecided[cause.tensor.name] = cause.compared.doubt
+        elif is_rescaled and cause.kind in ("near", "unrelated", "scaled"):
+            undecided[cause.tensor.name] = RESCALED
     return Diagnosis(match, [it for it in causes if it.tensor.name not in undecided], undecided)
 
 

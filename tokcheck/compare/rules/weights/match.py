@@ -39,7 +39,7 @@ RESCALED = "the quantizer rescales or rotates the values"
 ON_THE_HUB = "on the Hub the sample is smaller, to save requests"
 
 
-class Excerpt(NamedTuple):
+class Glimpse(NamedTuple):
     """A few values of a sample. Tensors of one shape have them from the same places, so they show who holds whose."""
 
     places: bytes
@@ -52,7 +52,7 @@ class Compared(NamedTuple):
     rows: Sequence[int]  # those that were read, or under a scan the first that differ
     agrees: bool
     error: float
-    glimpse: Excerpt
+    glimpse: Glimpse
     # Why a difference proves nothing, if that is so. Damage such as zeros still shows.
     doubt: str = ""
 
@@ -234,9 +234,9 @@ class Sampler(NamedTuple):
         match.compared.append(Compared(placed, rows, sample.agrees, sample.error, _glimpse(sample), doubt))
 
 
-def _glimpse(sample: Sample) -> Excerpt:
+def _glimpse(sample: Sample) -> Glimpse:
     step = max(sample.found.size // _GLIMPSED_VALUES, 1) | 1
     found, expected = (
         values.ravel()[::step][: 2 * _GLIMPSED_VALUES].copy() for values in (sample.found, sample.expected)
     )
-    return Excerpt(f"{sample.found.shape}{sample.starts[-4:, 0]}".encode(), found, expected)
+    return Glimpse(f"{sample.found.shape}{sample.starts[-4:, 0]}".encode(), found, expected)

@@ -37,16 +37,17 @@ class ZeroRun(NamedTuple):
     extents: Sequence[Extent]
 
     @property
-    def is_damage(self) -> bool:
+    def cuts_a_row(self) -> bool:
         """A model may have rows of zeros, or whole tensors. A download pays no heed to where they start and end."""
-        first, last = self.extents[0], self.extents[-1]
-        edges = [
-            ((self.start - first.start) % first.row_bytes, first),
-            ((self.end - last.start) % last.row_bytes, last),
-        ]
-        cuts_a_row = any(_OVERHANG_BYTES <= into <= it.row_bytes - _OVERHANG_BYTES for into, it in edges)
+        edges = [(self.start, self.extents[0]), (self.end, self.extents[-1])]
+        return any(
+            _OVERHANG_BYTES <= (edge - it.start) % it.row_bytes <= it.row_bytes - _OVERHANG_BYTES for edge, it in edges
+        )
+
+    @property
+    def covers_a_layer(self) -> bool:
         matrices = sum(len(it.tensor.shape) > 1 for it in self.extents)
-        return cuts_a_row or (matrices > 3 and any("norm" in it.tensor.name for it in self.extents))
+        return matrices > 3 and any("norm" in it.tensor.name for it in self.extents)
 
 
 @rule(Stage.WEIGHTS, reads=["tensors"], effect="computes", on_reference=True)
@@ -64,10 +65,10 @@ def weights_zeroed(model: Model, run: Run) -> Iterator[Fault]:
         step = max(total // (_PROBES_ON_THE_HUB if blob.is_remote else _PROBES), _SHORTEST_RUN // 2)
         runs = list(_runs(blob, extents, _SHORTEST_RUN // 2 if run.every_value and not blob.is_remote else step))
         size = extents[-1].end - extents[0].start
-        damaged = [it for it in runs if it.is_damage]
-        lost = sum(it.end - it.start for it in damaged)
-        # A file that holds next to nothing else is a placeholder, as tests make them.
-        if damaged and (sum(it.end - it.start for it in runs) < 0.9 * size or len(files) > 1 or _cuts_rows(damaged)):
+        # A model that is blank from its first tensor to its last was made so, as a stand-in that has only shapes.
+        is_blank = len(files) == 1 and sum(it.end - it.start for it in runs) >= 0.9 * size
+        if damaged := [it for it in runs if it.cuts_a_row or (it.covers_a_layer and not is_blank)]:
+            lost = sum(it.end - it.start for it in damaged)
             names = list(dict.fromkeys(it.tensor.name for zeros in damaged for it in zeros.extents))
             yield Fault(
                 f"the model will talk nonsense: a broken download has left {lost:,} bytes of its weights as zeros",
@@ -78,10 +79,6 @@ def weights_zeroed(model: Model, run: Run) -> Iterator[Fault]:
                 subjects=["zeros"],
             )
             return
-
-
-def _cuts_rows(runs: Sequence[ZeroRun]) -> bool:
-    return any(it._replace(extents=[it.extents[0], it.extents[-1]]).is_damage for it in runs)
 
 
 def _extents_by_file(model: Model) -> dict[Blob, list[Extent]]:
