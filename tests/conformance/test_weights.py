@@ -83,11 +83,11 @@ def test_tiny_conversions_pass(model_type):
     assert_clean(tokcheck.compare(folder, tiny_gguf(folder, "--outtype", "f16")), ["qk-row-order"] * is_fused)
 
 
-def test_a_fine_tune_against_its_base_is_a_note(hub_folder, smollm2_f16):
+def test_a_fine_tune_against_its_base_is_a_warning(hub_folder, smollm2_f16):
     base = hub_folder("HuggingFaceTB/SmolLM2-135M", weights=True)
     report = tokcheck.compare(base, smollm2_f16)
     assert [(f.rule, f.severity) for f in report.findings if f.rule in RULES] == [
-        ("weights-differ", "note"),
+        ("weights-differ", "warning"),
         ("reference-not-source", "note"),
     ]
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 
-from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
-from tokcheck.model.blob import MODEL_CARD, Blob, Folder
 from tokcheck.model.display import listing, quote
 from tokcheck.model.errors import ReadError
+from tokcheck.readers.card import card_values
 from tokcheck.sources.hub.names import SCHEME, repository_in
 
 _BASE_KEY = re.compile(r"general\.base_model\.\d+\.repo_url")
@@ -38,23 +37,7 @@ def _in_metadata(artifact: Artifact) -> list[str]:
 
 
 def _in_card(artifact: Artifact) -> list[str]:
-    card = _card(artifact.source)
-    if card is None:
-        return []
-    from huggingface_hub.repocard import RepoCard
-
-    from tokcheck.sources.hub.client import quietly
-
-    text = card.read(0, limits.MAX_TEXT_BYTES).decode("utf-8-sig", "replace")
     try:
-        with quietly():
-            named = RepoCard(text).data.get("base_model")
-    except Exception as error:  # YAML's own errors, and whatever its values provoke
-        raise ReadError(card.name, f"the metadata at its top is not valid YAML; {_ADVICE}") from error
-    return [name for name in (named if isinstance(named, list) else [named]) if isinstance(name, str)]
-
-
-def _card(source: Blob | Folder | None) -> Blob | None:
-    if isinstance(source, Folder):
-        return source.open(MODEL_CARD) if MODEL_CARD in source.files else None
-    return source.model_card() if source else None
+        return card_values(artifact, "base_model")
+    except ReadError as error:
+        raise ReadError(error.path, f"{error.cause}; {_ADVICE}") from error

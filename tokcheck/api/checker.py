@@ -11,6 +11,7 @@ from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.natural_skips import graded_skip
 from tokcheck.compare.resaving import with_one_resaving_warning
 from tokcheck.compare.reuse import tokenizer_inputs
+from tokcheck.compare.rules.chat.abilities import abilities_of, purpose_name
 from tokcheck.compare.runner import Outcome, judge_projector, run_rules
 from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.computation import Computation
@@ -54,7 +55,7 @@ class Checker:
         sides = [side for side in (self._reference_for(model), model) if side and not _is_bare_adapter(side)]
         report = Report(
             pairs=(replace(outcome.pair, run=computation),) if outcome.pair else (),
-            checked=(Checked(path=model.path, runtime=model.runtime.name, same_as=outcome.same_as),),
+            checked=(_described(model, outcome),),
             findings=tuple(outcome.ledger.findings()),
             skipped=(*(graded_skip(skip, sides) for skip in outcome.ledger.skipped), *idle),
             errors=(*errors, *_nothing_to_judge(model)),
@@ -137,6 +138,16 @@ class Checker:
             if is_stored and inputs is not None and earlier is None:
                 self._tokenizers.append((inputs, self._last[1]))
         return self._last[1]
+
+
+def _described(model: Model, outcome: Outcome) -> Checked:
+    return Checked(
+        path=model.path,
+        runtime=model.runtime.name,
+        same_as=outcome.same_as,
+        purpose=purpose_name(model),
+        abilities=abilities_of(model),
+    )
 
 
 def _is_bare_adapter(model: Model) -> bool:

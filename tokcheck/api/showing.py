@@ -35,6 +35,7 @@ def overview(model: Model) -> dict[str, Any]:
         "path": model.path,
         "format": model.artifact.format.value,
         "runtime": model.runtime.name,
+        **_purpose_facts(model),
         "network": None if server_of(model) else network_facts(model),
         "algorithm": "bpe by rank" if is_ranked else pipeline.algorithm,
         "family": family and family.name,
@@ -55,6 +56,20 @@ def overview(model: Model) -> dict[str, Any]:
     if server_of(model):
         return facts | _told_by_server(model)
     return facts | _stated_by_log(model, model.artifact.logged) if model.artifact.logged else facts
+
+
+def _purpose_facts(model: Model) -> dict[str, Any]:
+    from tokcheck.compare.rules.chat.abilities import abilities_of, purpose_name  # only this view needs the rules' code
+    from tokcheck.compare.rules.chat.parsers import parser_flags
+
+    name, stated = purpose_name(model), model.stated_purpose
+    basis = "guessed from its name" if stated.origin == "name" else str(stated.location)
+    return {
+        "purpose": name,
+        "purpose_basis": "it has a chat template" if name == "chat" else name and basis,
+        "abilities": abilities_of(model),
+        "vllm_parsers": parser_flags(model),
+    }
 
 
 def _told_by_server(model: Model) -> dict[str, Any]:

@@ -206,3 +206,5 @@ TEMPLATE = all_of(TEMPLATE_LIST, each_side(lambda model: model.template_texts, "
 GENERATION = _ForPurpose(lambda purpose: purpose.may_generate, Gap.OTHER_KIND)
 CONTINUATION = _ForPurpose(lambda purpose: purpose.may_continue_text, Gap.OTHER_KIND)
 CHAT = _ForPurpose(lambda purpose: purpose.may_chat, Gap.UNKNOWN)
+EMBEDDER = _ForPurpose(lambda purpose: purpose is Purpose.EMBEDDING, Gap.OTHER_KIND)
+RERANKER = _ForPurpose(lambda purpose: purpose is Purpose.RERANKER, Gap.OTHER_KIND)

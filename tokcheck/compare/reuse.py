@@ -26,7 +26,7 @@ def tokenizer_inputs(model: Model) -> Any:
     if artifact.format is not Format.GGUF or not model.shows("files") or artifact.adapter:
         return None
     metadata = {key: value for key, value in artifact.content.metadata.items() if not key.startswith(_PER_QUANT)}
-    return metadata, model.embedding_rows, model.hidden, artifact.modelfile, model.runtime.name
+    return metadata, model.embedding_rows, model.hidden, model.purpose, artifact.modelfile, model.runtime.name
 
 
 def shared_part(ledger: Ledger, old_path: str, new_path: str) -> Ledger | None:

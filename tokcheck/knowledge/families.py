@@ -324,3 +324,13 @@ _ARCHITECTURES = (
 ARCHITECTURES = {row.name: row for row in _ARCHITECTURES}
 BY_MODEL_TYPE = {model_type.name: row for row in ARCHITECTURES.values() for model_type in row.model_types}
 MODEL_TYPES = {model_type.name: model_type for row in ARCHITECTURES.values() for model_type in row.model_types}
+
+
+# What a vision model's template writes for a picture. Text-only relatives often have the token, but do not write it.
+# Mistral's `[IMG]` and Kimi's `<|media_pad|>` are left out, since the templates of their text models write them too.
+PICTURE_TOKENS = (
+    *("<|image_pad|>", "<start_of_image>", "<|image|>", "<image>", "<|begin_of_image|>"),
+    *("<|image_start|>", "<|IMAGE|>", "<|IMAGE_START|>", "<|imgpad|>", "<im_patch>"),
+)
+# The hidden sizes of a family's text-only members, where those share the template of the others: the small Gemma 3s.
+TEXT_ONLY_WIDTHS = {"<start_of_image>": (640, 1152)}

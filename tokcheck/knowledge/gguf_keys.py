@@ -47,3 +47,6 @@ NORMALIZER_KEYS = {
     "strip_accents": "tokenizer.ggml.normalizer.strip_accents",
     "nfc": "tokenizer.ggml.normalizer.nfc",
 }
+
+# llama.cpp's numbers for the ways to pool, under sentence-transformers' names.
+POOLINGS = {"mean": 1, "cls": 2, "lasttoken": 3, "rank": 4}

@@ -40,6 +40,10 @@ class Blob(ABC):
         """The file of that name beside this one, such as the next shard."""
         return None
 
+    def neighbours(self) -> list[str] | None:
+        """The names of the files beside this one. None if they cannot be listed."""
+        return None
+
     def model_card(self) -> Blob | None:
         return self.sibling(MODEL_CARD)
 

@@ -17,6 +17,9 @@ Blame = Literal["candidate", "reference", "runtime"]
 Verdict = Literal["identical", "equivalent", "different", "unknown"]
 
 SEVERITY_RANK: dict[str, int] = {"note": 0, "warning": 1, "error": 2}
+# What a chat model may take, by its name in the JSON and in a sentence.
+ABILITIES = {"system": "system messages", "tools": "tools", "reasoning": "reasoning", "pictures": "pictures"}
+Abilities = dict[str, bool | None]  # None where it is not known
 SCHEMA = 1
 WHOLE_FILE = "all"  # as `Skip.rule`, it means that every rule was skipped
 
@@ -100,6 +103,8 @@ class Checked:
     runtime: str
     same_as: str | None = None  # an earlier file of this run with the same tokenizer
     data: dict[str, Any] | None = None  # what the training set holds, as this model reads it
+    purpose: str | None = None  # "chat", "completion", "embedding", "reranking" or "other"
+    abilities: Abilities = field(default_factory=lambda: dict.fromkeys(ABILITIES), hash=False)
 
 
 class Printer(Protocol):

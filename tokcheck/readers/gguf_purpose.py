@@ -18,6 +18,7 @@ _BY_ARCHITECTURE = {"clip": "a projector", "controlvector": "a control vector"}
 _DRAFT = "a speculative draft"
 # DSpark drafts have the architecture `dflash` too.
 _DRAFT_ARCHITECTURES = ("dflash", "eagle3", "gemma4-assistant")
+_PROJECTOR_NAME = re.compile(r"(?i)(mmproj|projector|vision).*\.gguf$")
 _LAYER = re.compile(r"blk\.(\d{1,9})\.")
 
 
@@ -43,6 +44,35 @@ def projector_width(projector: Artifact) -> Setting[int] | None:
     keys = [f"clip.{sense}.projection_dim" for sense in ("vision", "audio")]
     key = next((key for key in keys if header.value(key, int)), None)
     return Setting(header.value(key), Location(key)) if key and header.value("general.type") == "mmproj" else None
+
+
+def has_projector(model: Artifact) -> bool | None:
+    """Whether a tower for pictures is in the file, in its Modelfile or beside it. None if that cannot be told."""
+    header, source = model.content, model.source
+    if any(tensor.name.startswith("v.") for tensor in header.tensors):  # Ollama keeps both in one file
+        return True
+    if model.modelfile:
+        return model.modelfile.last("FROM") is not None
+    if not isinstance(source, Blob) or model.logged or (names := source.neighbours()) is None:
+        return None
+    projectors = [name for name in names if _PROJECTOR_NAME.search(name)]
+    if source.is_remote:
+        return bool(projectors)
+    width = header.value(f"{header.value('general.architecture', str)}.embedding_length")
+    if any(_sees_for(source.sibling(name), width) for name in projectors):
+        return True
+    return None if shard_count(header) > 1 else False  # a split quant has a folder to itself
+
+
+def _sees_for(blob: Blob | None, width: int | None) -> bool:
+    """A folder may hold several models, so a projector must fit to count."""
+    try:
+        projector = Artifact(blob.name, Format.GGUF, read_header(blob), source=blob) if blob else None
+    except ReadError:
+        return False
+    if projector is None or not projector.content.value("clip.has_vision_encoder"):
+        return False
+    return (written := projector_width(projector)) is None or written.value == width
 
 
 def reason_to_skip(artifact: Artifact) -> str | None:

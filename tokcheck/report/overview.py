@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokcheck.model.display import count, escape, quote
+from tokcheck.model.report import ABILITIES, Abilities
 from tokcheck.report.style import table
 
 _PREFIXES = {
@@ -23,6 +24,7 @@ def render_overview(facts: Mapping[str, Any]) -> str:
     rows = [
         ("path", f"{facts['path']} ({'load log' if facts.get('is_log') else facts['format']})"),
         ("runtime", facts["runtime"]),
+        *_purpose_rows(facts),
         *(_network_rows(facts["network"]) if facts["network"] else ()),
         ("algorithm", (facts["algorithm"] or _UNKNOWN) + merges),
         ("tokens", _UNKNOWN if facts["tokens"] is None else f"{facts['tokens']:,}" + (types and f": {types}")),
@@ -39,6 +41,27 @@ def render_overview(facts: Mapping[str, Any]) -> str:
     if facts["format"] == "server":
         rows = [(name, "not told by the server" if value == _UNKNOWN else value) for name, value in rows]
     return "\n".join([*table([(name, escape(value)) for name, value in rows]), ""])
+
+
+def abilities_text(abilities: Abilities) -> str:
+    """Empty if nothing is known of them."""
+
+    def clause(start: str, value: bool | None, conjunction: str) -> str:
+        *others, last = [ABILITIES[name] for name in abilities if abilities[name] is value] or [""]
+        return last and f"{start} {', '.join(others)}{f' {conjunction} ' if others else ''}{last}"
+
+    known = [*filter(None, (clause("takes", True, "and"), clause("does not take", False, "or")))]
+    return "; ".join(filter(None, (*known, clause("not known:", None, "and")))) if known else ""
+
+
+def _purpose_rows(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
+    basis = facts["purpose_basis"]
+    rows = {
+        "purpose": f"{facts['purpose']}{f' ({basis})' if basis else ''}" if facts["purpose"] else _UNKNOWN,
+        "abilities": abilities_text(facts["abilities"]),
+        "vLLM parsers": " ".join(f"{flag} {names[0]}" for flag, names in facts["vllm_parsers"].items()),
+    }
+    return [row for row in rows.items() if row[1]]
 
 
 def _network_rows(network: Mapping[str, Any]) -> list[tuple[str, str]]:

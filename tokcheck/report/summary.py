@@ -22,6 +22,7 @@ from tokcheck.report.cards import (
     is_shown,
 )
 from tokcheck.report.encodings import corpus_lines, data_lines
+from tokcheck.report.overview import abilities_text
 from tokcheck.report.running import run_lines
 from tokcheck.report.style import Style
 
@@ -57,7 +58,8 @@ def outcomes(report: Report) -> list[Conclusion]:
             for p in report.pairs
         ]
         return compared or [
-            Conclusion(f"{it.path} ({it.runtime})", measurements=_data_lines(it)) for it in report.checked
+            Conclusion(f"{it.path} ({it.runtime})", measurements=(*_ability_lines(it), *_data_lines(it)))
+            for it in report.checked
         ]
     groups: dict[str, list[Pair]] = defaultdict(list)
     for pair in report.pairs:
@@ -66,6 +68,10 @@ def outcomes(report: Report) -> list[Conclusion]:
             groups[repr(outcome)].append(pair)
     trained = [Conclusion(release.name(it.path), measurements=_data_lines(it)) for it in report.checked if it.data]
     return trained + [_outcome(release.names([p.candidate for p in ps]), ps[0], report) for ps in groups.values()]
+
+
+def _ability_lines(checked: Checked) -> tuple[str, ...]:
+    return (f"a chat model: {line}",) if (line := abilities_text(checked.abilities)) else ()
 
 
 def _data_lines(checked: Checked) -> tuple[str, ...]:

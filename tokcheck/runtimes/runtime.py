@@ -23,14 +23,14 @@ from tokcheck.model.tensor_edit import CopyOf, SetValues
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
-from tokcheck.runtimes.chat.rendering import render_template
+from tokcheck.runtimes.chat.rendering import in_parts_if_needed, render_template
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.network.checkpoint import Checkpoint
 from tokcheck.runtimes.network.config import ModelConfig, Origin
 from tokcheck.runtimes.network.layout import Layout
 from tokcheck.runtimes.network.placement import Placed
 from tokcheck.runtimes.network.tensors import StoredTensor, vector_in_memory
-from tokcheck.runtimes.purpose import Purpose, purpose_by_name
+from tokcheck.runtimes.purpose import Purpose, refined
 from tokcheck.runtimes.results import Failed, Joined, TextPair
 from tokcheck.runtimes.traits import Traits
 
@@ -152,11 +152,15 @@ class ChatFacet(Facet):
 
     def render(self, name: str, variables: Mapping[str, str]) -> Rendered:
         """The template of that name, over every conversation in `chat.conversations`."""
-        rendered = self.render_conversations(name, variables, conversations_for(name))
-        if not rendered.is_own_jinja:
+        conversations = conversations_for(name)
+        rendered = self.render_conversations(name, variables, conversations)
+        if name not in self.model.template_texts or self.model.traits.is_live:
             return rendered
+        source = self.model.template_texts[name]
+        if not rendered.is_own_jinja:
+            return in_parts_if_needed(rendered, source, variables, conversations)
         # Programs such as llama-cpp-python run the same text in Python, so it must be harmless there too.
-        python = render_template(self.model.template_texts[name], variables, conversations_for(name))
+        python = in_parts_if_needed(render_template(source, variables, conversations), source, variables, conversations)
         if python.fatal and python.fatal.kind == "runaway":
             return python
         return replace(
@@ -198,6 +202,10 @@ class ChatFacet(Facet):
         """For a value that not every version of the runtime uses."""
         return None
 
+    def stated_abilities(self) -> Mapping[str, bool]:
+        """What the runtime itself says that it takes or refuses, by the names in `Abilities`."""
+        return {}
+
     def why_turns_stay_open(self) -> str | None:
         """Why the prompts do not show how a last answer is closed, as with most servers. None if they do."""
         return None
@@ -237,6 +245,10 @@ class NetworkFacet(Facet):
 
     def layout(self) -> Layout | None:
         """The layers that the tensors' names show. None if a weights file is missing, or no name has a layer number."""
+        return None
+
+    def has_vision(self) -> bool | None:
+        """Whether a tower for pictures comes with the model as it is run. None if that cannot be told."""
         return None
 
     def embedding_name(self) -> str | None:
@@ -299,8 +311,8 @@ class Runtime(ABC):
         """The same model, with `real_library` doing the encoding."""
         raise NotImplementedError
 
-    def purpose(self, model: Model) -> Purpose:
-        return purpose_by_name(PurePath(model.path).name) or Purpose.UNKNOWN
+    def purpose(self, model: Model) -> Setting[Purpose]:
+        return refined(Setting(Purpose.UNKNOWN, Location("")), None, PurePath(model.path).name)
 
     def resaved(self, model: Model, source: Model) -> Resaved | None:
         """`source` as the tool that made `model` ran it, if that is not what its files say."""
@@ -519,10 +531,16 @@ class Model:
         return next((name for name in self.template_texts if name in (DEFAULT_TEMPLATE, TOOL_TEMPLATE)), None)
 
     @property
-    @memoized
     def purpose(self) -> Purpose:
+        return self.stated_purpose.value
+
+    @property
+    @memoized
+    def stated_purpose(self) -> Setting[Purpose]:
+        """What the model is for, and what says so. Its origin is "name" where it is only a guess."""
         found = self.runtime.purpose(self)
-        return Purpose.ENCODER if self.pipeline.algorithm == "wordpiece" and found.may_generate else found
+        is_encoder = self.pipeline.algorithm == "wordpiece" and found.value.may_generate
+        return Setting(Purpose.ENCODER, Location("its WordPiece tokenizer")) if is_encoder else found
 
     @property
     @memoized

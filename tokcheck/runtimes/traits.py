@@ -43,6 +43,8 @@ class Traits:
     adds_tokens_by_role: bool = False
     # It adds BOS and EOS to a rendered chat as to any text.
     adds_tokens_to_chats: bool = False
+    # It writes a picture's marker into the text itself, so a template need not.
+    places_pictures: bool = False
 
     # It leaves a character that is made of byte tokens out of a streamed reply.
     streams_only_whole_characters: bool = False

@@ -64,6 +64,11 @@ class FileBlob(Blob):
                 return self.absolute_path
         raise ChangedError(self.name, "it was changed or removed after tokcheck had opened it")
 
+    def neighbours(self) -> list[str] | None:
+        with suppress(OSError):
+            return _file_names(str(self.absolute_path.parent))
+        return None
+
     def sibling(self, file_name: str) -> Blob | None:
         if file_name not in self._siblings and (path := self.absolute_path.with_name(file_name)).is_file():
             blob = FileBlob(str(path))

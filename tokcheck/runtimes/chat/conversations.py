@@ -84,6 +84,9 @@ class Conversation(NamedTuple):  # `--help` lists these, and `dataclasses` is sl
     def with_tools(self) -> Conversation:
         return self._replace(tools=self.tools or (_TOOL,))
 
+    def in_parts(self) -> Conversation:
+        return self._replace(messages=tuple(map(_in_parts, self.messages)))
+
 
 def _said(role: str, content: Any, **more: Any) -> dict[str, Any]:
     return {"role": role, "content": content, **more}
@@ -94,15 +97,22 @@ _THOUGHT = _said("assistant", ANSWER, reasoning_content=REASONING, thinking=REAS
 _THOUGHT_IN_TEXT = _said("assistant", f"<think>\n{REASONING}\n</think>\n\n{ANSWER}")
 _RESULT = _said("tool", TOOL_RESULT, tool_call_id=_CALL_ID, name=TOOL_NAME)
 _CALLED = (_said("assistant", "", tool_calls=[_CALL]), _RESULT)
+_CALLED_WITH_THOUGHT = ({**_CALLED[0], "reasoning_content": REASONING, "thinking": REASONING}, _RESULT)
 _THREE = (QUESTION, ANSWER, FOLLOW_UP)
 
 
 def _in_parts(message: dict[str, Any]) -> dict[str, Any]:
-    return {**message, "content": [{"type": "text", "text": message["content"]}]}
+    text = message.get("content")
+    return {**message, "content": [{"type": "text", "text": text}]} if isinstance(text, str) else message
 
 
 def _variant(name: str, title: str, *messages: dict[str, Any], is_finished: bool = False) -> Conversation:
     return Conversation(name, title, messages, not is_finished, is_variant=True)
+
+
+def _switched(conversation: Conversation, thinks: bool) -> Conversation:
+    """Most templates call the switch `enable_thinking`. DeepSeek's and Granite's call it `thinking`."""
+    return conversation._replace(template_arguments={"enable_thinking": thinks, "thinking": thinks})
 
 
 _VARIANTS_WITH_TOOLS = (
@@ -131,8 +141,7 @@ _VARIANTS_WITH_TOOLS = (
         "tool-turns",
         "a tool call with reasoning, its answer and another question",
         _ASKED,
-        {**_CALLED[0], "reasoning_content": REASONING, "thinking": REASONING},
-        _RESULT,
+        *_CALLED_WITH_THOUGHT,
         _ANSWERED,
         _ASKED_AGAIN,
     ),
@@ -184,5 +193,11 @@ CONVERSATIONS = {
             "several turns given as parts",
             *map(_in_parts, (_said("system", SYSTEM), _ASKED, _ANSWERED, _ASKED_AGAIN)),
         ),
+        _switched(_variant("thinking-on", "a question with thinking turned on", _ASKED), True),
+        _switched(_variant("thinking-off", "a question with thinking turned off", _ASKED), False),
+        _switched(
+            _variant("thinking-answer", "an answer with thinking turned on", _ASKED, _THOUGHT, is_finished=True), True
+        ),
+        _variant("reasoned-call", "a tool call after reasoning", _ASKED, *_CALLED_WITH_THOUGHT).with_tools(),
     )
 }

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from tokcheck.model.limits import MAX_RENDER_SECONDS, MAX_TEXT_BYTES, MIB
-from tokcheck.runtimes.chat.conversations import Conversation
+from tokcheck.runtimes.chat.conversations import QUESTION, Conversation
 from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Rendered, RenderFailure
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
 
@@ -29,6 +30,16 @@ def render_template(source: str, tokens: Mapping[str, str], conversations: Seque
         hopeless = (rendered for rendered in known.values() if rendered.fatal)
         known[key] = next(hopeless, None) or _render_in_child(source, used, conversations)
     return known[key]
+
+
+def in_parts_if_needed(
+    rendered: Rendered, source: str, tokens: Mapping[str, str], conversations: Sequence[Conversation]
+) -> Rendered:
+    """The templates of vision models may take content only as a list of parts, and servers then make it one."""
+    if QUESTION in rendered.texts.get("question", "") or QUESTION not in rendered.texts.get("parts", ""):
+        return rendered
+    again = render_template(source, tokens, [it.in_parts() for it in conversations])
+    return replace(again, given_text=rendered, seconds=again.seconds + rendered.seconds)
 
 
 @lru_cache(_REMEMBERED)

@@ -47,6 +47,8 @@ class Rendered:
     internals: tuple[str, ...] = ()
     # The template renders only when it is given tools, so every conversation was rendered with them.
     needs_tools: bool = False
+    # The template takes content only as a list of parts, so it was given that. This is what it made of plain text.
+    given_text: Rendered | None = None
     seconds: float = 0.0
     # Why the prompt of a conversation cannot be known. Such a conversation has neither a text nor a failure.
     unknown: Mapping[str, str] = field(default_factory=dict)

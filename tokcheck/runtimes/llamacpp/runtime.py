@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,6 +22,7 @@ from tokcheck.model.parts import NotShown
 from tokcheck.model.setting import Location, Setting
 from tokcheck.model.vocab import Matching, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
+from tokcheck.readers.gguf_purpose import has_projector
 from tokcheck.readers.gguf_shards import shard_count, shards_of
 from tokcheck.runtimes import runtime
 from tokcheck.runtimes.chat.conversations import Conversation
@@ -33,6 +33,7 @@ from tokcheck.runtimes.llamacpp.chat.rendering import SERVER, render_as_server, 
 from tokcheck.runtimes.llamacpp.config import gguf_config
 from tokcheck.runtimes.llamacpp.encoding.decoder import decode
 from tokcheck.runtimes.llamacpp.encoding.encoder import ExactEncoder
+from tokcheck.runtimes.llamacpp.purpose import gguf_purpose
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab, load_vocab
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable
 from tokcheck.runtimes.merging import MergeTable
@@ -41,7 +42,7 @@ from tokcheck.runtimes.network.ggml import gguf_tensors
 from tokcheck.runtimes.network.layout import Layout, layout_of
 from tokcheck.runtimes.network.names import EMBEDDING
 from tokcheck.runtimes.network.tensors import StoredTensor
-from tokcheck.runtimes.purpose import SPEECH_NAME, Purpose, refined_by_name
+from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.results import Failed, Joined, TextPair
 from tokcheck.runtimes.runtime import (
     ChatFacet,
@@ -60,10 +61,8 @@ from tokcheck.runtimes.traits import Traits
 RUNTIME = f"llama.cpp {REVISION}"
 ALGORITHM_NAMES = {"ugm": "unigram", "wpm": "wordpiece"}
 _TABLE_INPUTS = (keys.MODEL_KEY, keys.TYPES_KEY, keys.SCORES_KEY, keys.MERGES_KEY, keys.ROLE_KEYS["unk"])
-_ENCODER_ARCHITECTURE = re.compile(r"bert|encoder|^clip$")
 _REAL_LIBRARY = RealLibrary("llama.cpp", "llama_cpp", "llama-cpp-python")
 _MOST_ABORTS = 40
-_RANK_POOLING = 4
 _DECODING_KEYS = (SWITCH_KEYS["clean_spaces"], PREPEND_SCHEME_KEY, keys.FLAG_KEYS["add_space_prefix"], keys.PRE_KEY)
 _VOCABULARY_ONLY = NotShown("the GGUF has no tensors: it is vocabulary-only")
 _SETTING_TYPES = {int: GgufType.UINT32, float: GgufType.FLOAT32, str: GgufType.STRING}
@@ -150,6 +149,9 @@ class GgufNetwork(NetworkFacet):
     def tensors(self) -> Iterable[StoredTensor]:
         return gguf_tensors(self.model.artifact)
 
+    def has_vision(self) -> bool | None:
+        return has_projector(self.model.artifact)
+
     def lacks_shards(self) -> bool:
         return not shards_of(self.model.artifact).is_complete
 
@@ -214,9 +216,9 @@ class LlamaCppTokenizer(TokenizerFacet):
 
     def pair_encoder(self) -> PairEncoder | None:
         value = self.model.artifact.content.value
-        architecture = value("general.architecture", str)
-        ranks = value(f"{architecture}.pooling_type") == _RANK_POOLING
-        classifies = value(f"{architecture}.classifier.output_labels") is not None
+        classifies = value(f"{value(ARCHITECTURE_KEY, str)}.classifier.output_labels") is not None
+        stated = self.model.stated_purpose
+        ranks = stated.value is Purpose.RERANKER and stated.origin != "name"
         return _Reranking(self.model) if (ranks or classifies) and "rerank" not in self.model.template_texts else None
 
     def merged_ids(self) -> set[int | None]:
@@ -239,6 +241,7 @@ class LlamaCpp(Runtime):
         strips_by_model_name=True,
         adds_tokens_by_role=True,
         adds_tokens_to_chats=True,
+        places_pictures=True,
         derives_stops=True,
         has_lenient_jinja=True,
     )
@@ -292,10 +295,8 @@ class LlamaCpp(Runtime):
         real = type(self)(partial(RealTokenizer, _SurvivingAborts(remote), remote))
         return replace(model, runtime=real, stops=with_known_origins(model, real_stops), refusals=())
 
-    def purpose(self, model: Model) -> Purpose:
-        return refined_by_name(
-            _purpose_by_keys(model.artifact), model.artifact.content.value("general.name", str) or ""
-        )
+    def purpose(self, model: Model) -> Setting[Purpose]:
+        return gguf_purpose(model.artifact)
 
 
 class RealTokenizer(LlamaCppTokenizer):
@@ -376,19 +377,6 @@ def _format_without_template(model: Model) -> str:
     value = model.artifact.content.value
     is_mistral = model.pipeline.pre == "tekken" and value(f"{value('general.architecture', str)}.block_count") == 40
     return "mistral-v7-tekken" if is_mistral else "chatml"
-
-
-def _purpose_by_keys(gguf: Artifact) -> Purpose:
-    value = gguf.content.value
-    if (architecture := value("general.architecture", str)) is None:
-        return Purpose.UNKNOWN
-    if value(f"{architecture}.pooling_type") or "embed" in architecture:
-        return Purpose.EMBEDDING
-    if value(f"{architecture}.attention.causal") is False or _ENCODER_ARCHITECTURE.search(architecture):
-        return Purpose.ENCODER
-    if SPEECH_NAME.search(architecture):
-        return Purpose.SPEECH
-    return Purpose.ENCODER_DECODER if architecture.startswith("t5") else Purpose.DECODER
 
 
 def with_known_origins(model: Model, stops: Iterable[int]) -> dict[int, Setting[int]]:

@@ -15,7 +15,7 @@ from tokcheck.model.vocab import Vocab
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.network.config import ModelConfig
 from tokcheck.runtimes.peft.weights import adapter_weights
-from tokcheck.runtimes.purpose import Purpose, refined_by_name
+from tokcheck.runtimes.purpose import Purpose, refined
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Encoder, Merged, Model, Pipeline, Runtime, TokenizerFacet
 from tokcheck.runtimes.transformers.config import purpose_by_configs
@@ -92,13 +92,13 @@ class Peft(Transformers):
         has_tokenizer = model.artifact.adapter and model.artifact.adapter.has_tokenizer
         return super().run_for_real(model, path) if has_tokenizer else model
 
-    def purpose(self, model: Model) -> Purpose:
+    def purpose(self, model: Model) -> Setting[Purpose]:
         adapter, own = model.artifact.adapter, purpose_by_configs(model.artifact)
         assert adapter is not None
-        if own is Purpose.UNKNOWN and adapter.config.get("task_type") in _TASKS_WITHOUT_GENERATION:
-            return Purpose.ENCODER
-        stated = purpose_by_configs(adapter.base) if own is Purpose.UNKNOWN and adapter.base else own
-        return refined_by_name(stated, PurePath(model.path).name)
+        if own.value is Purpose.UNKNOWN and adapter.config.get("task_type") in _TASKS_WITHOUT_GENERATION:
+            return Setting(Purpose.ENCODER, Location("task_type", "adapter_config.json"))
+        stated = purpose_by_configs(adapter.base) if own.value is Purpose.UNKNOWN and adapter.base else own
+        return refined(stated, None, PurePath(model.path).name)
 
 
 class _NoTokenizer(TokenizerFacet):

@@ -7,9 +7,10 @@ from typing import Any
 from tokcheck.model.run import Run
 from tokcheck.runtimes.servers.address import parse_address
 from tokcheck.runtimes.servers.client import Client, Reply
+from tokcheck.runtimes.servers.llama_cpp_python import TOKENIZE_ROUTE, LlamaCppPython
 from tokcheck.runtimes.servers.llama_server import LlamaServer
 from tokcheck.runtimes.servers.ollama import OllamaServer
-from tokcheck.runtimes.servers.server import Server, choose_model, entries
+from tokcheck.runtimes.servers.server import Server, choose_model, entries, listing_of
 from tokcheck.runtimes.servers.transformers_based import Sglang, Tgi, Vllm
 
 
@@ -23,7 +24,7 @@ def connect(name: str, run: Run) -> Server:
             return server
         if trouble := next((reply for reply in asking.replies if reply.status != 200 and not reply.is_absent), None):
             raise client.failure(trouble)
-    raise client.error("it does not answer as llama-server, Ollama, vLLM, SGLang or TGI does")
+    raise client.error("it does not answer as llama-server, Ollama, vLLM, SGLang, TGI or llama_cpp.server does")
 
 
 class _Asking:
@@ -76,9 +77,16 @@ def _recognise(asking: _Asking, wanted: str | None) -> Server | None:
         return None
     for route in ("/model_info", "/get_model_info"):
         if info := asking.document(route, "model_path"):
-            return Sglang(client, None, choose_model(client, models or {str(info["model_path"]): {}}, wanted))
+            return Sglang(client, info, choose_model(client, models or {str(info["model_path"]): {}}, wanted))
     if info := asking.document("/info", "model_id"):
         return Tgi(client, info.get("version"), choose_model(client, {str(info["model_id"]): {}}, wanted))
     if info := asking.document("/api/version", "version"):
         return OllamaServer(client, info["version"], wanted)
+    if "me" in owners and asking.client.send(TOKENIZE_ROUTE).status == 405:
+        return LlamaCppPython(client, None, choose_model(client, models, wanted))
+    if models and all(reply.status == 200 or reply.is_absent for reply in asking.replies):
+        raise client.error(
+            "it speaks OpenAI's API, and has no route that shows its tokens or prompts, so check what it has loaded "
+            f"instead: `tokcheck check MODEL`, with the folder, GGUF or Hub name of {listing_of(client, models)}"
+        )
     return None

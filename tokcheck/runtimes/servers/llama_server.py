@@ -18,11 +18,13 @@ from tokcheck.model.setting import ENDS, Location, Role, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.chat.conversations import Conversation
+from tokcheck.runtimes.chat.replies import ModelReply
 from tokcheck.runtimes.llamacpp.chat.rendering import FALLBACK_TEMPLATE
-from tokcheck.runtimes.purpose import Purpose
+from tokcheck.runtimes.purpose import RERANKED, Purpose
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Pipeline
 from tokcheck.runtimes.servers.client import Client, Reply
+from tokcheck.runtimes.servers.forcing import Returned
 from tokcheck.runtimes.servers.server import Advice, Facts, Prompt, Server, choose_model, entries
 from tokcheck.runtimes.servers.tables import BRACKETED, vocab_of_pieces
 
@@ -30,6 +32,7 @@ from tokcheck.runtimes.servers.tables import BRACKETED, vocab_of_pieces
 _SEPARATOR = -1
 _IDS_A_REQUEST = 16_384
 _MOST_REFUSALS = 64
+_CAPS = {"system": "supports_system_role", "tools": "supports_tools"}
 # What differs between two spellings of one template.
 _LAYOUT = re.compile(r"\\n|[-\s]")
 # By `llama_vocab_type`.
@@ -52,12 +55,13 @@ class LlamaServer(Server):
     library = "llama.cpp"
     table = "texts"
     chat_route = "/apply-template"
-    omits_generation_prompt = True
+    omits_generation_prompt = parses_reasoning = True
     traits = replace(
         Server.traits,
         fills_every_row=True,
         has_fixed_pipelines=True,
         adds_tokens_to_chats=True,
+        places_pictures=True,
         derives_stops=True,
         has_lenient_jinja=True,
     )
@@ -67,12 +71,16 @@ class LlamaServer(Server):
         tokenizer="check -m and any --override-kv, and that the build is recent; `tokcheck compare SOURCE FILE` on the "
         "GGUF itself says more",
         template_variables="--chat-template-kwargs",
+        reasoning="start llama-server with `--reasoning-format deepseek`, and without --special, --skip-chat-parsing "
+        "and --no-jinja",
+        calls="start llama-server with `--jinja`, and without --skip-chat-parsing",
     )
 
     def __init__(self, client: Client, props: Mapping[str, Any], listing: Reply, wanted: str | None) -> None:
         models = entries(client.accepted(listing), "data", "id")
         model = choose_model(client, models, wanted)
         self._query, self._named, self._refusals = "", {}, 0
+        self._rerank_lengths: dict[tuple[str, str], int | None] = {}
         if props.get("role") == "router":
             # A router loads a model at the first request for it, unless it is told not to.
             self._query = "?" + urlencode({"model": model} | ({} if wanted else {"autoload": "false"}))
@@ -101,6 +109,27 @@ class LlamaServer(Server):
         size, weights = self._meta.get("size"), self._meta.get("n_params")
         return 8 * size / weights if type(size) is int and type(weights) is int and size > 0 < weights else None
 
+    @property
+    def width(self) -> int | None:
+        return width if type(width := self._meta.get("n_embd")) is int else None
+
+    @property
+    def stated_abilities(self) -> Mapping[str, bool]:
+        stated = {name: self._told("chat_template_caps", key) for name, key in _CAPS.items()}
+        return {name: value for name, value in stated.items() if value is not None}
+
+    def _told(self, section: str, key: str) -> bool | None:
+        found = self._props.get(section)
+        return found[key] if isinstance(found, dict) and isinstance(found.get(key), bool) else None
+
+    def rerank_length(self, query: str, document: str) -> int | None:
+        if (query, document) not in self._rerank_lengths:
+            reply = self.post("/v1/rerank", {"query": query, "documents": [document]}, is_slow=True)
+            usage = reply.body.get("usage") if reply.status == 200 and isinstance(reply.body, dict) else None
+            length = usage.get("prompt_tokens") if isinstance(usage, dict) else None
+            self._rerank_lengths[query, document] = length if type(length) is int else None
+        return self._rerank_lengths[query, document]
+
     def override(self, key: str, value: bool | int | str) -> str:
         shown = str(value).lower() if isinstance(value, bool) else value
         flag = f"--override-kv {key}={type(value).__name__}:{shown}"
@@ -117,14 +146,29 @@ class LlamaServer(Server):
         ends["ids"] = self._roles(pieces, vocab, stop_ids or ()) | ends["ids"]
         stops = None if stop_ids is None else self._with_origins(stop_ids, vocab, ends["ids"].get("eos"))
         template = self._props.get("chat_template")
+        has_logits = (
+            completion is not None and completion.status != 501 and "logits" not in self.client.complaint(completion)
+        )
+        self.is_decoder = has_logits and algorithm != "unigram"
         return Facts(
             vocab,
             Pipeline(algorithm),
             **ends,
             stops=stops,
             template=template if isinstance(template, str) else None,
-            purpose=_purpose(completion, algorithm),
+            purpose=self._purpose(completion, has_logits),
+            has_vision=self._told("modalities", "vision"),
         )
+
+    def _purpose(self, completion: Reply | None, has_logits: bool) -> Purpose:
+        """The server's mode says more than its model. A route that the mode lacks refuses without running anything."""
+        if self.rerank_length(*RERANKED) is not None:
+            return Purpose.RERANKER
+        if self.post("/v1/embeddings", {"input": "a"}, is_slow=True).status == 200:
+            return Purpose.EMBEDDING
+        if not has_logits:
+            return Purpose.ENCODER
+        return Purpose.DECODER if self.is_decoder and completion and not completion.is_absent else Purpose.UNKNOWN
 
     def _vocab_type(self, pieces: Sequence[bytes]) -> int:
         if type(stated := self._meta.get("vocab_type")) is int:
@@ -184,7 +228,8 @@ class LlamaServer(Server):
 
     def _complete(self) -> Reply:
         request = {"prompt": self._sure_ids("a"), "n_predict": 1, "ignore_eos": True, "logit_bias": []}
-        return self.post("/completion", request, is_slow=True)
+        # Some builds fail on a reply that ends inside a character, so the grammar allows only a letter.
+        return self.post("/completion", {**request, "grammar": "root ::= [a-z]+"}, is_slow=True)
 
     def _stop_ids(self, reply: Reply, size: int) -> list[int] | None:
         """A request to ignore the EOS comes back with every id that was banned for it."""
@@ -240,6 +285,22 @@ class LlamaServer(Server):
             raise UnsupportedError("this llama-server has no /detokenize")
         return self._field("/detokenize", self.client.accepted(reply), "content", str)
 
+    def _force(self, reply: ModelReply) -> Returned:
+        if reply.kind == "call":
+            return self._if_forced(self._begin_with(reply), reply)
+        grammar = "root ::= " + " ".join(f"<[{token_id}]>" for token_id in self._sure_ids(reply.text))
+        return self._if_forced(self._chat(reply, {"grammar": grammar}), reply)
+
+    def _begin_with(self, call: ModelReply) -> Returned:
+        """It takes no grammar beside tools. So the call is given as the start of the reply, which then has to end."""
+        if not (stops := list(self.facts.stops or ())):
+            raise UnsupportedError("no tool call can be forced on a llama-server without a stop token")
+        messages = [*call.asked.messages, {"role": "assistant", "content": call.own_part}]
+        options = {"chat_template_kwargs": {"enable_thinking": False}, "logit_bias": {str(stops[0]): 100}}
+        returned = self._chat(call, {"messages": messages, "max_tokens": 1, **options})
+        # A template that always opens the reasoning puts the call there, which says nothing about a real reply.
+        return returned._replace(reasoning="")
+
     def _prompt(self, conversation: Conversation) -> Prompt | Failed:
         reply = self.post(self.chat_route, self._chat_request(conversation))
         if refusal := self._chat_refusal(conversation, reply):
@@ -251,12 +312,6 @@ class LlamaServer(Server):
             return Failed(self.failures[text])
         before, after = (self.facts.vocab.surfaces(added).decode(errors="replace") for added in self._added())
         return Prompt(before + text + after, ids)
-
-
-def _purpose(completion: Reply | None, algorithm: str) -> Purpose:
-    if completion is None or completion.status in (500, 501):  # it has no logits, or serves only embeddings
-        return Purpose.ENCODER
-    return Purpose.DECODER if completion.status == 200 and algorithm != "unigram" else Purpose.UNKNOWN
 
 
 def _props_behind_router(client: Client, query: str, model: str, is_named: bool) -> Mapping[str, Any]:

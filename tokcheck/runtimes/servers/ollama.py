@@ -72,18 +72,30 @@ class OllamaServer(Server):
         self._options = {"num_predict": 1} | ({"num_ctx": context} if type(context) is int and context > 0 else {})
         request = {"model": self.model, "verbose": True}
         self._shown = client.ask("/api/show", request, is_slow=True, most_bytes=limits.MAX_TABLE_BYTES)
+        listed = self._shown.get("capabilities") if isinstance(self._shown, dict) else None
+        self._capabilities = listed if isinstance(listed, list) else None
         self._stored = resolve(self._as_file())
         self._is_imitated = True
         self.table, self.traits = "whole", replace(self._stored.traits, is_opaque=True)
         self.modelfile = self._stored.artifact.modelfile
         self.stop_strings = self._stored.chat.stop_strings()
 
-    def post(self, route: str, body: Mapping[str, Any]) -> Reply:
+    def post(self, route: str, body: Mapping[str, Any], is_slow: bool = True) -> Reply:
         """Sends a request that loads the model, and lets it write one token at most."""
         if self.unconfirmed:
             raise UnsupportedError(self.unconfirmed)
         request = {"model": self.model, "stream": False, "options": self._options, **body}
-        return self.client.send(route, request, is_slow=True)
+        return self.client.send(route, request, is_slow=is_slow)
+
+    @property
+    def stated_abilities(self) -> Mapping[str, bool]:
+        listed = self._capabilities
+        return {} if listed is None else {"tools": "tools" in listed, "reasoning": "thinking" in listed}
+
+    @property
+    def width(self) -> int | None:
+        config = self._stored.config
+        return config.hidden.value if config and config.hidden else None
 
     def _as_file(self) -> Artifact:
         metadata = dict(self._metadata(self._field("/api/show", self._shown, "model_info", dict)))
@@ -132,6 +144,7 @@ class OllamaServer(Server):
             self._shown.get("template") if isinstance(self._shown.get("template"), str) else None,
             stored.purpose,
             stored.declared_kinds,
+            None if self._capabilities is None else "vision" in self._capabilities,
         )
 
     def _confirm_ids(self) -> None:

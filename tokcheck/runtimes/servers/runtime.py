@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,11 @@ from tokcheck.model.run import Run
 from tokcheck.model.setting import ENDS, Location, Setting
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, FOLLOW_UP, QUESTION, Conversation
+from tokcheck.runtimes.chat.replies import replies_in
 from tokcheck.runtimes.chat.results import FailureKind, Rendered, RenderFailure
-from tokcheck.runtimes.purpose import Purpose, refined_by_name
+from tokcheck.runtimes.purpose import Purpose, refined
 from tokcheck.runtimes.results import Failed
-from tokcheck.runtimes.runtime import ChatFacet, Decoder, Encoder, Model, Runtime, TokenizerFacet
+from tokcheck.runtimes.runtime import ChatFacet, Decoder, Encoder, Model, NetworkFacet, Runtime, TokenizerFacet
 from tokcheck.runtimes.servers.advice import advice_for
 from tokcheck.runtimes.servers.tables import spelled_like
 
@@ -55,6 +57,14 @@ class _ServedChat(ChatFacet):
             return self.render(DEFAULT_TEMPLATE, {}).unknown.get("answer")
         except UnsupportedError as error:
             return str(error)
+
+    def stated_abilities(self) -> Mapping[str, bool]:
+        """A server that was started without a parser refuses tools, whatever its template takes."""
+        with suppress(UnsupportedError):
+            call = replies_in(self.render(DEFAULT_TEMPLATE, {})).get("call")
+            if call and self._server.forced(call).refusal:
+                return {**self._server.stated_abilities, "tools": False}
+        return self._server.stated_abilities
 
     def stop_strings(self) -> Sequence[str]:
         return self._server.stop_strings
@@ -108,8 +118,15 @@ class _ServedTokenizer(TokenizerFacet):
         return self._server
 
 
+class _ServedNetwork(NetworkFacet):
+    def has_vision(self) -> bool | None:
+        server: Server = self.model.artifact.content
+        return server.facts.has_vision
+
+
 class Served(Runtime):
     tokenizer = _ServedTokenizer
+    network = _ServedNetwork
     chat = _ServedChat
 
     def __init__(self, server: Server) -> None:
@@ -154,9 +171,9 @@ class Served(Runtime):
     def advice(self, model: Model, edits: Sequence[Edit], is_about_prompts: bool) -> str:
         return advice_for(self.server, model, edits, is_about_prompts)
 
-    def purpose(self, model: Model) -> Purpose:
+    def purpose(self, model: Model) -> Setting[Purpose]:
         name = self.server.model.replace("\\", "/").rpartition("/")[2].removesuffix(".gguf")
-        return refined_by_name(self.server.facts.purpose, name)
+        return refined(Setting(self.server.facts.purpose, Location("the server's routes")), None, name)
 
 
 def _lacks_table(model: Model) -> bool:

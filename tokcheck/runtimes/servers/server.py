@@ -11,18 +11,20 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from tokcheck.model.display import listing, quote
-from tokcheck.model.errors import UnsupportedError
+from tokcheck.model.errors import ServerError, UnsupportedError
 from tokcheck.model.limits import MAX_TOKENS
 from tokcheck.model.ollama import Modelfile
 from tokcheck.model.setting import Location, Role, Setting
 from tokcheck.model.vocab import Vocab
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.rendering import render_template
+from tokcheck.runtimes.chat.replies import ModelReply
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import Ids, Pipeline
 from tokcheck.runtimes.servers.client import Client, Reply
+from tokcheck.runtimes.servers.forcing import CHAT_ROUTE, Returned, returned_in
 from tokcheck.runtimes.traits import Traits
 
 T = TypeVar("T")
@@ -31,6 +33,8 @@ Table = Literal["seen", "texts", "whole"]
 _ABOUT_THE_TEMPLATE = re.compile(r"(?i)template|jinja|while executing|does not support tools")
 # As transformers, vLLM, SGLang and TGI say that a model has no chat template.
 _NO_TEMPLATE = re.compile(r"(?i)must provide a chat template|chat_template is not set|template not found")
+# As vLLM and llama-server say that they were started without tools.
+_NEEDS_A_FLAG = re.compile(r"requires.*--(tool-call-parser|jinja)")
 _MOST_LISTED = 8
 
 
@@ -48,6 +52,9 @@ class Advice(NamedTuple):
     tokenizer: str
     # The flag that passes variables to the template, if there is one.
     template_variables: str = ""
+    # How to have reasoning and tool calls parsed. `{}` stands for the name of the parser that fits.
+    reasoning: str = ""
+    calls: str = ""
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,7 @@ class Facts:
     template: str | None = None
     purpose: Purpose = Purpose.UNKNOWN
     declared_kinds: bytes | None = None
+    has_vision: bool | None = None
 
 
 class Server(ABC):
@@ -86,6 +94,10 @@ class Server(ABC):
     ignores_eos = False
     # Whether a served model is meant to bring a default system message of its own.
     sets_system_message = False
+    # Whether its model continues text, whatever it is served for.
+    is_decoder = False
+    # Whether it takes reasoning out of a reply unless it is told not to.
+    parses_reasoning = False
     # Why the server's decoding cannot be seen.
     no_decoding: str | None = None
     # Why the ids come from tokcheck's own encoder, without the server having confirmed them.
@@ -99,6 +111,7 @@ class Server(ABC):
         self._encoded: dict[tuple[str, bool], Ids] = {}
         self._decoded: dict[tuple[tuple[int, ...], bool], str | Failed] = {}
         self._prompts: dict[str, Prompt | Failed | UnsupportedError] = {}
+        self._forced: dict[str, Returned | UnsupportedError] = {}
 
     @property
     def name(self) -> str:
@@ -118,6 +131,23 @@ class Server(ABC):
     def bits_a_weight(self) -> float | None:
         return None
 
+    @property
+    def width(self) -> int | None:
+        """The model's hidden size."""
+        return None
+
+    @property
+    def stated_abilities(self) -> Mapping[str, bool]:
+        return {}
+
+    def rerank_length(self, query: str, document: str) -> int | None:
+        """How many tokens it makes of a pair. None if it does not rerank, or does not say."""
+        return None
+
+    @abstractmethod
+    def post(self, route: str, body: Mapping[str, Any], is_slow: bool = False) -> Reply:
+        """Sends a request to this model. `is_slow` is for one that runs it."""
+
     @abstractmethod
     def _describe(self) -> Facts: ...
 
@@ -129,6 +159,9 @@ class Server(ABC):
 
     def _detokenize(self, ids: Sequence[int], skip_special: bool) -> str | Failed:
         raise UnsupportedError(self.no_decoding)
+
+    def _force(self, reply: ModelReply) -> Returned:
+        raise UnsupportedError(f"no reply can be forced on {self.kind}")
 
     def override(self, key: str, value: bool | int | str) -> str:
         """How to give one of a GGUF's tokenizer keys, or its counterpart, this value."""
@@ -167,6 +200,36 @@ class Server(ABC):
         if isinstance(found := self._prompts[key], UnsupportedError):
             raise found
         return found
+
+    def forced(self, reply: ModelReply) -> Returned:
+        """What a client gets when the model writes this reply. Raises `UnsupportedError` if it cannot be made to."""
+        if reply.text not in self._forced:
+            try:
+                self._forced[reply.text] = self._force(reply)
+            except UnsupportedError as error:
+                self._forced[reply.text] = error
+            except ServerError as error:  # a busy engine does not undo what its tokenizer has shown
+                self._forced[reply.text] = UnsupportedError(error.cause)
+        if isinstance(found := self._forced[reply.text], UnsupportedError):
+            raise found
+        return found
+
+    def _chat(self, reply: ModelReply, options: Mapping[str, Any]) -> Returned:
+        """Asks for the reply, with room for no more than it."""
+        limits = {"max_tokens": len(reply.text.encode()) + 2, "temperature": 0}
+        answer = self.post(CHAT_ROUTE, {**self._chat_request(reply.asked), **limits, **options}, is_slow=True)
+        said = self.client.complaint(answer)
+        if reply.kind == "call" and answer.status in (400, 500) and _NEEDS_A_FLAG.search(said):
+            return Returned(refusal=said)
+        if answer.status != 200 or (returned := returned_in(answer.body)) is None:
+            cause = f"{CHAT_ROUTE} answers with status {answer.status}{said and f': {said}'}"
+            raise UnsupportedError(f"no reply can be forced on this {self.kind}: {cause}")
+        return returned
+
+    def _if_forced(self, returned: Returned, reply: ModelReply) -> Returned:
+        if not (returned.refusal or returned.is_of(reply)):
+            raise UnsupportedError(f"this {self.kind} cannot be made to write {reply.title}")
+        return returned
 
     def _refuse_unaskable(self, conversation: Conversation) -> None:
         contents = [message.get("content") for message in conversation.messages]
@@ -265,9 +328,13 @@ def entries(document: object, key: str, name: str) -> dict[str, dict[str, Any]]:
     return {entry[name]: entry for entry in found if isinstance(entry.get(name), str)}
 
 
+def listing_of(client: Client, models: Mapping[str, object]) -> str:
+    return listing((client.printable(name, 100) for name in models), _MOST_LISTED)
+
+
 def choose_model(client: Client, models: Mapping[str, Mapping[str, Any]], wanted: str | None) -> str:
     """The model that the user named, or the server's only one."""
-    names = listing((client.printable(name, 100) for name in models), _MOST_LISTED)
+    names = listing_of(client, models)
     if not models:
         raise client.error("the server lists no model")
     if wanted is None:

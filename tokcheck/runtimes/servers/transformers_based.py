@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tokcheck.model.batches import batches
@@ -10,63 +12,39 @@ from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.setting import ENDS, Location, Setting
 from tokcheck.model.spelling import Spelling
 from tokcheck.runtimes.chat.conversations import Conversation
+from tokcheck.runtimes.chat.replies import TAG, ModelReply
+from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.results import Failed
-from tokcheck.runtimes.runtime import Pipeline
 from tokcheck.runtimes.servers.client import Client, Reply
+from tokcheck.runtimes.servers.forcing import CHAT_ROUTE, Returned
 from tokcheck.runtimes.servers.server import Advice, Facts, Prompt, Server
 from tokcheck.runtimes.servers.tables import SeenTokens
+from tokcheck.runtimes.servers.without_table import SOLO_PROBES, AlwaysWrapping, WithoutTable
 
-# There may be a normalizer, so the rules must allow for what one changes.
-_UNKNOWN_PIPELINE = Pipeline("unknown", normalizer={"unknown": True})
+# An embedder has the route that scores too. A model that only transcribes has none of these.
+_TASK_ROUTES = {CHAT_ROUTE: Purpose.UNKNOWN, "/v1/embeddings": Purpose.EMBEDDING, "/score": Purpose.RERANKER}
 _SPELLING_MARKS = {"Ġ": Spelling.BYTE_LEVEL, "▁": Spelling.METASPACE, "##": Spelling.WORDPIECE}
-_SOLO_PROBES = 160
 
 
-class _WithoutTable(Server):
-    def __init__(self, client: Client, version: object, model: str) -> None:
-        super().__init__(client, version, model)
-        self._seen = SeenTokens(Spelling.PLAIN)
-        self._named = {"model": model} if model else {}
-
-    @property
-    def has_template(self) -> bool:
-        return not self._says_it_has_no_template()
-
-    def post(self, route: str, body: Mapping[str, Any], is_slow: bool = False) -> Reply:
-        return self.client.send(route, {**body, **self._named}, is_slow=is_slow)
-
-    def _describe(self) -> Facts:
-        ends = self._ends()
-        for added in ends["ids"].values():
-            self._seen.add(added.value, "", is_special=True)
-        return Facts(self._seen.vocab, _UNKNOWN_PIPELINE, **ends)
-
-    def _refusal(self, reply: Reply) -> Failed | None:
-        """The server's complaint about one input, as against a failure of its own."""
-        return Failed(self.client.complaint(reply) or f"status {reply.status}") if reply.status in (400, 422) else None
-
-    def _text(self, reply: Reply, key: str) -> str | Failed:
-        if reply.is_absent:
-            raise UnsupportedError(f"this {self.kind} has no /detokenize")
-        return self._refusal(reply) or self._field("/detokenize", self.client.accepted(reply), key, str)
-
-    def _prompt_of(self, ids: list[int]) -> Prompt:
-        text = self.decode_many([ids], False, False)[0]
-        if isinstance(text, Failed):
-            raise UnsupportedError(f"{self.kind} does not decode its own prompt: {text.message}")
-        return Prompt(text, ids)
+def _steering(server: Server, reply: ModelReply) -> dict[str, int]:
+    """A constraint on the text lets the model spell a tag out, where a parser looks for the tag's own token."""
+    tags = [ids for ids in server.encode_many(list(dict.fromkeys(TAG.findall(reply.text))), False) if ids]
+    bias = dict.fromkeys(server.encode_many([reply.text], False)[0] or (), 50)
+    return {str(token_id): 100 if [token_id] in tags else usual for token_id, usual in bias.items()}
 
 
-class Vllm(_WithoutTable):
+class Vllm(WithoutTable):
     kind = "vLLM"
     chat_route = "/tokenize"
-    most_probes = _SOLO_PROBES
+    most_probes = SOLO_PROBES
     omits_generation_prompt = closes_last_turn = True
     advice = Advice(
         template="start vLLM without --chat-template, or give that flag the source's template",
         tokenizer="point --tokenizer at the source, and check --tokenizer-mode, --tokenizer-revision and the version "
         "of transformers",
         template_variables="--default-chat-template-kwargs",
+        reasoning="start vLLM with `--reasoning-parser {}`",
+        calls="start vLLM with `--enable-auto-tool-choice --tool-call-parser {}`",
     )
 
     def _describe(self) -> Facts:
@@ -84,7 +62,24 @@ class Vllm(_WithoutTable):
                 roles[end] = Setting(ids[0], Location(f"/tokenizer_info, {end}_token"))
         template = config.get("chat_template")
         template = template if isinstance(template, str) else None
-        return Facts(facts.vocab, facts.pipeline, roles, facts.add_bos, facts.add_eos, template=template)
+        return replace(facts, ids=roles, template=template, purpose=self._purpose())
+
+    def _purpose(self) -> Purpose:
+        """It has only the routes of its model's tasks, and those refuse a GET with 405 and not 404."""
+        return next(
+            (it for route, it in _TASK_ROUTES.items() if self.client.send(route).status == 405), Purpose.UNKNOWN
+        )
+
+    def _force(self, reply: ModelReply) -> Returned:
+        """With a reasoning parser, the constraint holds from the first token only if the reasoning is not returned."""
+        options = {"structured_outputs": {"choice": [reply.text]}, "logit_bias": _steering(self, reply)}
+        if reply.kind == "answer" and (returned := self._chat(reply, options)).is_of(reply):
+            return returned
+        returned = self._chat(reply, {**options, "include_reasoning": False})
+        is_whole = returned.has_stopped and returned.written >= len(self._sure_ids(reply.text))
+        if returned.is_empty and is_whole and returned.counts_reasoning:
+            return returned._replace(reasoning=reply.text)  # all of it was held back as reasoning
+        return self._if_forced(returned, reply)
 
     def _stored_texts(self, document: Mapping[str, Any], ids: Sequence[int]) -> list[str]:
         texts = document.get("token_strs")
@@ -118,13 +113,35 @@ class Vllm(_WithoutTable):
         return self._chat_refusal(conversation, reply) or self._prompt_of(self._read(reply))
 
 
-class Sglang(_WithoutTable):
+class Sglang(WithoutTable):
     kind = "SGLang"
     chat_route = "/tokenize"
     advice = Advice(
         template="start SGLang without --chat-template, or give that flag the source's template",
         tokenizer="point --tokenizer-path at the source, and check --tokenizer-mode and the version of transformers",
+        reasoning="start SGLang with the `--reasoning-parser` of this model's family",
+        calls="start SGLang with the `--tool-call-parser` of this model's family",
     )
+
+    def __init__(self, client: Client, info: Mapping[str, Any], model: str) -> None:
+        super().__init__(client, None, model)
+        self._info = info
+
+    @property
+    def stated_abilities(self) -> Mapping[str, bool]:
+        return {"tools": False} if self._info.get("tool_call_parser", "") is None else {}
+
+    def _describe(self) -> Facts:
+        sees = self._info.get("has_image_understanding")
+        purpose = Purpose.ENCODER if self._info.get("is_generation") is False else Purpose.UNKNOWN
+        return replace(super()._describe(), purpose=purpose, has_vision=sees if isinstance(sees, bool) else None)
+
+    def _force(self, reply: ModelReply) -> Returned:
+        if reply.kind == "call" and self.stated_abilities.get("tools") is False:
+            return Returned(refusal="it has no tool call parser")
+        pattern = re.sub(r"[][\\^$.|?*+(){}]", r"\\\g<0>", reply.text).replace("\n", r"\n")
+        returned = self._chat(reply, {"regex": pattern, "logit_bias": _steering(self, reply)})
+        return self._if_forced(returned._replace(counts_reasoning=bool(self._info.get("reasoning_parser"))), reply)
 
     def _learn(self, ids: Sequence[int]) -> None:
         if not (new := self._seen.lacking(ids)):
@@ -157,16 +174,14 @@ class Sglang(_WithoutTable):
         return self._prompt_of(ids)
 
 
-class Tgi(_WithoutTable):
+class Tgi(AlwaysWrapping):
     kind = "TGI"
     chat_route = "/chat_tokenize"
     no_decoding = "TGI has no route that decodes"
-    most_probes = _SOLO_PROBES
     advice = Advice(
         template="start TGI without --tokenizer-config-path, or give that flag the source's tokenizer_config.json",
         tokenizer="point --model-id and --revision at the source; TGI takes its tokenizer from there",
     )
-    _around: tuple[list[int], list[int]] | None = None
 
     def _read(self, route: str, tokens: object, text: str) -> list[int]:
         if not isinstance(tokens, list) or not all(isinstance(token, dict) for token in tokens):
@@ -181,22 +196,6 @@ class Tgi(_WithoutTable):
         reply = self.client.send("/tokenize", {"inputs": text})
         return self._refusal(reply) or self._read("/tokenize", self.client.accepted(reply), text)
 
-    def _added(self) -> tuple[list[int], list[int]]:
-        """TGI always adds them, so they are what two texts share, and all that an empty one gets."""
-        if self._around is None:
-            one, other, empty = self._sure_ids("a", True), self._sure_ids("I", True), self._wrapped("")
-            before = _shared_start(one, other)
-            after = _shared_start(one[::-1], other[::-1])
-            if not isinstance(empty, Failed):  # the texts may also share a token for the space before them
-                before = max(len(empty) - after, 0)
-            self._around = one[:before], one[len(one) - after :]
-        return self._around
-
-    def _tokenize(self, texts: Sequence[str], add_special: bool) -> list[list[int] | Failed]:
-        before, after = ([], []) if add_special else self._added()
-        results = map(self._wrapped, self.client.each("encoding with", texts))
-        return [ids if isinstance(ids, Failed) else ids[len(before) : len(ids) - len(after)] for ids in results]
-
     def _prompt(self, conversation: Conversation) -> Prompt | Failed:
         if conversation.tools:
             raise UnsupportedError("TGI writes tools into the prompt in a way of its own")
@@ -205,7 +204,3 @@ class Tgi(_WithoutTable):
             return refusal
         text = self._field(self.chat_route, reply.body, "templated_text", str)
         return Prompt(text, self._read(self.chat_route, reply.body.get("tokenize_response"), text))
-
-
-def _shared_start(one: Sequence[int], other: Sequence[int]) -> int:
-    return next((place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), 0)

@@ -20,7 +20,14 @@ from tokcheck.readers.claims import (
     own_tokenizer_class,
     template_claims,
 )
-from tokcheck.readers.folder import CONFIG, GENERATION_CONFIG, makes_embeddings
+from tokcheck.readers.folder import (
+    CONFIG,
+    GENERATION_CONFIG,
+    MODULES,
+    PROMPTS_CONFIG,
+    SENTENCE_CONFIG,
+    makes_embeddings,
+)
 from tokcheck.readers.safetensors import weights_of
 from tokcheck.runtimes.network.config import (
     NO_SCALING,
@@ -38,6 +45,8 @@ from tokcheck.runtimes.transformers.classes import default_tokens
 
 _EPSILON_KEYS = ("rms_norm_eps", "norm_eps", "layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")
 
+# sentence-transformers leaves one of these in the config of a cross-encoder.
+_CROSS_ENCODER_KEYS = ("sbert_ce_default_activation_function", "sentence_transformers")
 _DECODER_CLASS = re.compile(r"ForCausalLM$|LMHeadModel$")
 _SPEECH_CLASS = re.compile(r"ASR|Asr|TTS|Tts|Whisper|Speech|Moonshine|ForCTC$|TextToWaveform$")
 
@@ -197,12 +206,30 @@ def kind_of(folder: Artifact) -> ModelKind | None:
     return model_kind(folder.document(CONFIG).get("model_type"))
 
 
-def purpose_by_configs(folder: Artifact) -> Purpose:
+def classes_of(folder: Artifact) -> list[str]:
+    listed = folder.document(CONFIG).get("architectures")
+    return [str(name) for name in listed] if isinstance(listed, list) else []
+
+
+def has_classifier_class(folder: Artifact) -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in classes_of(folder))
+
+
+def purpose_by_configs(folder: Artifact) -> Setting[Purpose]:
     config = folder.document(CONFIG)
-    listed = config.get("architectures")
-    classes = [str(name) for name in listed] if isinstance(listed, list) else []
+    if folder.document(PROMPTS_CONFIG).get("model_type") == "CrossEncoder":
+        return Setting(Purpose.RERANKER, Location("model_type", PROMPTS_CONFIG))
     if makes_embeddings(folder):
-        return Purpose.EMBEDDING
+        return Setting(Purpose.EMBEDDING, Location("", MODULES))
+    if has_classifier_class(folder) and (key := next((it for it in _CROSS_ENCODER_KEYS if it in config), None)):
+        return Setting(Purpose.RERANKER, Location(key, CONFIG))
+    if file := next((it for it in (SENTENCE_CONFIG, PROMPTS_CONFIG) if it in folder.documents), None):
+        return Setting(Purpose.EMBEDDING, Location("", file))
+    return Setting(_purpose_by_class(folder), Location("", CONFIG))
+
+
+def _purpose_by_class(folder: Artifact) -> Purpose:
+    config, classes = folder.document(CONFIG), classes_of(folder)
     kind = kind_of(folder)
     if kind and (known := _purpose_without_text(folder, kind, classes)):
         return known

@@ -25,7 +25,7 @@ from tokcheck.runtimes.child.encoders import RemoteEncoder, child_of, runtime_na
 from tokcheck.runtimes.network.config import ModelConfig, Origin
 from tokcheck.runtimes.network.layout import Layout
 from tokcheck.runtimes.network.tensors import StoredTensor
-from tokcheck.runtimes.purpose import Purpose, refined_by_name
+from tokcheck.runtimes.purpose import Purpose, purpose_by_card, refined
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import (
     ChatFacet,
@@ -56,6 +56,8 @@ _CLASS_LOCATION = Location("tokenizer_class", names.TOKENIZER_CONFIG)
 _REAL_LIBRARY = RealLibrary("transformers", "transformers", "transformers")
 _TRAINED_NOTE = "transformers 5 saved this, and gives these ids for the base too: it builds the pipeline from its class"
 _MLX_NOTE = "mlx-lm gives these ids for the reference too, since transformers 5 builds the pipeline from its class"
+# Where configs describe a tower for pictures: in transformers, and in the code of Phi, Qwen-VL, LLaVA and Molmo.
+_VISION_KEYS = ("vision_config", "img_processor", "visual", "mm_vision_tower", "vision_tower_cfg", "vit_config")
 
 
 class FolderNetwork(NetworkFacet):
@@ -73,6 +75,11 @@ class FolderNetwork(NetworkFacet):
 
     def layout(self) -> Layout | None:
         return folder_layout(self.model.artifact)
+
+    def has_vision(self) -> bool | None:
+        config = self.model.artifact.document(names.CONFIG)
+        sections = [config, *(value for value in config.values() if isinstance(value, Mapping))]
+        return any(section.get(key) for section in sections for key in _VISION_KEYS) if config else None
 
     def embedding_name(self) -> str | None:
         return tensor.name if (tensor := embedding_tensor(self.model.artifact)) else None
@@ -162,9 +169,9 @@ class Transformers(Runtime):
     def run_for_real(self, model: Model, path: str) -> Model:
         return replace(model, runtime=_RealTransformers(self._main, path), refusals=())
 
-    def purpose(self, model: Model) -> Purpose:
+    def purpose(self, model: Model) -> Setting[Purpose]:
         # config.json's `_name_or_path` will not do for the name: in a fine-tune it names the ancestor.
-        return refined_by_name(purpose_by_configs(model.artifact), PurePath(model.path).name)
+        return refined(purpose_by_configs(model.artifact), purpose_by_card(model.artifact), PurePath(model.path).name)
 
     def resaved(self, model: Model, source: Model) -> Resaved | None:
         # mlx-lm loads and saves a tokenizer through transformers 5, which alone writes `backend`.

@@ -165,6 +165,10 @@ class HubBlob(Blob):
     def sibling(self, file_name: str) -> Blob | None:
         return self._other(posixpath.join(posixpath.dirname(self._remote.path), file_name))
 
+    def neighbours(self) -> list[str] | None:
+        """Split quants lie in a folder each and share what is above it, so all the repository's files count."""
+        return list(map(posixpath.basename, self._listing.files)) if self._listing.is_whole else None
+
     def model_card(self) -> Blob | None:
         return self._other(MODEL_CARD)
 

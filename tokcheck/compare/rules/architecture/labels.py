@@ -64,9 +64,8 @@ def _architectures_of(model: Model) -> list[str]:
         return [config.model_type.value]
     converted = [it.architecture for name in origin.names if (it := conversion(name))] if origin else []
     watched = [it.architecture for it in recipes_by_names(origin.names) if it.architecture] if origin else []
-    return (
-        [config.architecture.value] if config.architecture else [*converted, *watched] or [architecture_of(model).name]
-    )
+    stated = [config.architecture.value] if config.architecture else []
+    return [*stated, *converted, *watched] or [architecture_of(model).name]
 
 
 @rule(

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, title
+from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, takes_pictures, title
 from tokcheck.compare.rules.llamacpp.portability import runs_in_python, unknown_to_llama_cpp
 from tokcheck.model.display import escape, listing, quote
 from tokcheck.model.report import Severity
@@ -26,6 +26,7 @@ _FIELD_NAME = re.compile(r"[a-z]+(?:_[a-z]+)+")
 _FIELD = re.compile(rf"(?:\[['\"]|\w\.)({_FIELD_NAME.pattern})")
 _ORDINARY_FIELDS = ("tool_calls", "tool_call_id", "reasoning_content", "image_url")
 _UNKNOWN_IN_PYTHON = re.compile(r"No (filter|test) named '(\w+)'")
+_SEND_PARTS = 'send each content as `[{"type": "text", "text": ...}]`, or make the template accept a string'
 _REPLACE = "take the template from the model's publisher"
 
 # Bidirectional overrides reorder what is shown, and tag characters spell ASCII invisibly.
@@ -60,8 +61,14 @@ def _unknown_name(failure: RenderFailure) -> str:
 
 
 def _wants_parts(rendered: Rendered) -> bool:
-    """The templates of vision models may take content only as a list of parts."""
+    """True only for a server that passes text on as it is. In a file such a template has been given parts."""
     return QUESTION in rendered.texts.get("parts", "") and QUESTION not in rendered.texts.get("question", "")
+
+
+def _only_parts_fault(model: Model, name: str, message: str, note: str = "") -> Fault:
+    """A vision model's processor and the servers make the list themselves."""
+    severity: Severity = "note" if takes_pictures(model) else "warning"
+    return _fault(model, name, message, severity, _SEND_PARTS, note)
 
 
 @rule(Stage.CHAT, reads=["files", "prompts"], effect="loads", needs=[needs.TEMPLATE], judges_unused_templates=True)
@@ -158,7 +165,9 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
     model.require("template text")
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", uses=["template text"], needs=[needs.TEMPLATE, needs.CHAT])
+@rule(
+    Stage.CHAT, reads=["prompts"], effect="renders", uses=["files", "template text"], needs=[needs.TEMPLATE, needs.CHAT]
+)
 def template_fails(model: Model) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
 
@@ -179,6 +188,11 @@ def template_fails(model: Model) -> Iterator[Fault]:
                 "warning",
                 f"name it `{TOOL_TEMPLATE}`, and add a default template for plain chat",
             )
+        plain = (python or rendered).given_text
+        if plain and (refusal := plain.failures.get("question")):
+            where = " in Python's Jinja" if python else ""
+            message = f"fails{where} unless content is given as a list of parts"
+            yield _only_parts_fault(model, name, message, escape(refusal.message))
         judged = [
             (severity, CONVERSATIONS[key].title, failure)
             for key, failure in rendered.failures.items()
@@ -241,7 +255,7 @@ def _severity_of_failure(
     return "warning" if works_elsewhere or is_up_to_caller else "error"
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", uses=["files"], needs=[needs.TEMPLATE, needs.CHAT])
 def template_drops_content(model: Model) -> Iterator[Fault]:
     """A chat template leaves a message out, or changes the order of the messages.
 
@@ -252,10 +266,11 @@ def template_drops_content(model: Model) -> Iterator[Fault]:
     for name, rendered in rendered_for_chat(model):
         if _takes_audio_alone(model.template_texts[name], rendered):
             raise UncheckedError("the chat template takes audio in place of the user's text, as a speech model's does")
-        if "question" in rendered.texts and _wants_parts(rendered):
-            advice = 'send each content as `[{"type": "text", "text": ...}]`, or make the template accept a string'
-            yield _fault(model, name, "drops content unless it is given as a list of parts", "warning", advice)
-        elif losses := [loss for key, text in rendered.texts.items() if (loss := _loss(CONVERSATIONS[key], text))]:
+        plain = rendered.given_text or rendered
+        if "question" in plain.texts and _wants_parts(plain):
+            yield _only_parts_fault(model, name, "drops content unless it is given as a list of parts")
+        losses = [loss for key, text in rendered.texts.items() if (loss := _loss(CONVERSATIONS[key], text))]
+        if losses and not _wants_parts(rendered):
             severity, message = min(losses, key=lambda loss: loss[0] != "error")
             yield _fault(model, name, message, severity, _REPLACE)
 

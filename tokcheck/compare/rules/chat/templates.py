@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
-from tokcheck.compare.rules.chat.abilities import lost_abilities
+from tokcheck.compare.rules.chat.abilities import headed_by_loss, lost_abilities, worded
 from tokcheck.compare.rules.chat.garbling import garbling, loss
 from tokcheck.compare.rules.chat.view import chat_of, excerpts, location_of, takes_pictures, title
 from tokcheck.compare.rules.ollama.format import against_reference
@@ -17,17 +17,19 @@ from tokcheck.compare.rules.servers.prompts import prompt_faults
 from tokcheck.model.display import count, escape, listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
+from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, Conversation
 from tokcheck.runtimes.chat.prompts import (
     LONGEST_PROMPT,
     adds_bos_in_chat,
     encode_rendering,
     leading_bos,
+    render,
     render_each,
     renderable,
 )
 from tokcheck.runtimes.chat.results import Rendered
-from tokcheck.runtimes.runtime import Model
+from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
 
 class PromptDifference(NamedTuple):
@@ -61,8 +63,10 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
         if name == comparison.reference.overriding_template:
             continue
         if template.value and found is not None and name not in comparison.candidate.template_texts:
+            is_only_for_tools = name == TOOL_TEMPLATE and comparison.candidate.main_template
+            effect = "the model loses tools" if is_only_for_tools else "chats will fail or use the wrong format"
             yield Fault(
-                f"chats will fail or use the wrong format: {title(name)} is lost",
+                f"{effect}: {title(name)} is lost",
                 comparison.candidate.locate("template"),
                 help=f"copy it from {template.location}",
                 subjects=[Named("template", name)],
@@ -82,7 +86,8 @@ def template_lost(comparison: Comparison) -> Iterator[Fault]:
 def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A chat template renders to other ids than the reference's.
 
-    Harm: prompts are laid out unlike the training data. A template that is only reworded is a note. It is a warning if
+    Harm: prompts are laid out unlike the training data, or the model loses system messages, tools, reasoning or
+    pictures, which then heads the finding. A template that is only reworded is a note. It is a warning if
     the difference shows only where the reference's template fails, only in messages that few clients send, or only in
     a BOS that llama.cpp adds itself.
     An Ollama TEMPLATE is compared less strictly, as in `ollama-template-mismatch`, and is never replaced with Jinja.
@@ -96,7 +101,9 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
 def _mismatches_by_name(comparison: Comparison) -> Iterator[Fault]:
     reference, candidate = comparison.reference, comparison.candidate
     if reference.traits.is_live or candidate.traits.is_live:
-        yield from prompt_faults(comparison)
+        for fault in prompt_faults(comparison):
+            wanted, got = (render(side, side.main_template or DEFAULT_TEMPLATE) for side in (reference, candidate))
+            yield headed_by_loss(fault, comparison, wanted, got)
         return
     expected, found = reference.template_texts, candidate.template_texts
     names = [name for name in expected if name in found and found[name] != expected[name]]
@@ -111,7 +118,8 @@ def _mismatches_by_name(comparison: Comparison) -> Iterator[Fault]:
     for name, rendered in render_each(candidate, tokens):
         if name in names:
             wanted, got = _under_one_renderer(references[name], rendered)
-            yield _keeping_abilities(_judge(comparison, name, wanted, got), wanted, got)
+            fault = _keeping_abilities(_judge(comparison, name, wanted, got), wanted, got)
+            yield headed_by_loss(fault, comparison, wanted, got)
             names.remove(name)
         if not names:
             return
@@ -124,7 +132,7 @@ def _keeping_abilities(fault: Fault, expected: Rendered, found: Rendered) -> Fau
         return fault
     return replace(
         fault,
-        notes=[*fault.notes, f"the reference's template does not take {listing(lost)}, and this one does"],
+        notes=[*fault.notes, f"the reference's template does not take {worded(lost)}, and this one does"],
         edits=[replace(edit, safe=False) for edit in fault.edits],
     )
 
@@ -139,7 +147,10 @@ def _under_one_renderer(expected: Rendered, found: Rendered) -> tuple[Rendered, 
     """Leaves a runtime's own ways out, so that only the templates differ. Two GGUFs have the same renderer already."""
     if expected.in_python and found.in_python and "question" not in {**expected.unknown, **found.unknown}:
         return expected, found
-    return _as_written(expected), _as_written(found)
+    expected, found = _as_written(expected), _as_written(found)
+    if expected.given_text and found.given_text:
+        return expected, found
+    return expected.given_text or expected, found.given_text or found
 
 
 def _as_written(rendered: Rendered) -> Rendered:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
@@ -17,6 +18,7 @@ from tokcheck.knowledge.llamacpp import HARMONY_MESSAGE_END, HARMONY_STOPS
 from tokcheck.knowledge.ollama import BEFORE, STRIPPED_BOS
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.report import Severity
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
@@ -32,6 +34,7 @@ _FOR_ADAPTER = (
     "PEFT takes the stops from the base: pass `eos_token_id={}` to `generate`. To record that, save it in a "
     "generation_config.json beside the adapter, and load it from there"
 )
+_END_WITH_EOS = "end each answer with `{{ eos_token }}` in the template"
 _IF_BASE = (
     "make it a stop token; for a base model that only ships a template, keep the EOS and pass "
     "`--ignore turn-end-not-stop`"
@@ -50,9 +53,11 @@ _IF_BASE = (
 def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn does not end generation.
 
-    Harm: the model finishes its answer and runs on, inventing further turns. A warning if the folder has no config that
-    lists its stops. A base model that only ships a template is skipped, where its name or its weights show that. A
-    marker that was added to the family's vocabulary shows a fine-tune, however little it was trained.
+    Harm: the model finishes its answer and runs on, inventing further turns. Where the template writes nothing after an
+    answer, the marker that opens the next turn has to be the stop. A warning if only tool calls run on, or if the
+    folder has no config that lists its stops. A base model that only ships a template is skipped, where its name or its
+    weights show that. A marker that was added to the family's vocabulary shows a fine-tune, however little it was
+    trained.
     Example: the first Llama 3 Instruct ended turns with `<|eot_id|>`, and stopped only on `<|end_of_text|>`.
     Fix: add it to the stops, and make it a folder's EOS (unsafe: a base model must keep the EOS it was trained on).
     """
@@ -62,6 +67,7 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
         raise UncheckedError("the files name no stop token")
     ending = ending_of(chat)
     if any(token_id in model.stops for token_id in ending.stoppers):
+        yield from _call_not_stopped(chat)
         return
     if _is_harmony_message_end(model, ending.ender):
         return
@@ -75,14 +81,55 @@ def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     if ending.ender is not None:
         yield _not_a_stop_fault(model, ending.ender)
     elif not has_foreign_format(model):  # template-foreign names the cause
-        is_meant_as_token = BARRED.search(chat.between("answer", ANSWER))
+        yield _no_ender_fault(chat, ending.inner)
+
+
+def _no_ender_fault(chat: Chat, next_markers: list[int]) -> Fault:
+    """GLM's replies end with the marker that opens the user's turn, so there that marker has to be a stop."""
+    model, after_answer = chat.model, chat.between("answer", ANSWER)
+    lack = f"{title(chat.name)} writes no stop token after an answer"
+    if not next_markers or after_answer.strip():
+        advice = "pass the text that ends an answer as a stop string" if after_answer.strip() else _END_WITH_EOS
+        severity: Severity = "warning" if BARRED.search(after_answer) or next_markers else "note"
+        fault = Fault(f"replies may not stop: {lack}", chat.location, severity, help=f"if replies run on, {advice}")
+        return replace(fault, assumes_complete=True)
+    opener, stops = next_markers[0], model.stops or {}
+    return Fault(
+        f"replies will not stop: {lack}, and {model.describe(opener)}, which opens the next turn, is none either",
+        chat.location,
+        "error" if _lists_stops(model) else "warning",
+        help=f"{_END_WITH_EOS} before you train; if the model was trained without one, make that marker a stop token",
+        notes=[f"stops: {listing(map(model.describe, stops))}"],
+        evidence={"turn_end": opener, "stops": list(stops)},
+        edits=[Edit("stops", (*stops, opener), safe=False)],
+        assumes_complete=True,
+    )
+
+
+def _call_not_stopped(chat: Chat) -> Iterator[Fault]:
+    """Some models end a tool call with another token than an answer, such as `<|observation|>` or `<|eom_id|>`."""
+    model, stops = chat.model, chat.model.stops or {}
+    if (call := chat.replies.get("call")) is None or not _lists_stops(model):
+        return
+    ending, after = call.text.removeprefix(call.unfinished) + call.rest, chat.markers(call.rest)
+    is_stopped = any(i in stops for i in chat.markers(ending)) or any(it in ending for it in model.chat.stop_strings())
+    if after and not is_stopped:
         yield Fault(
-            f"replies may not stop: {title(chat.name)} writes no stop token after an answer",
-            chat.location,
-            "warning" if is_meant_as_token or ending.inner else "note",
-            help="if replies run on, pass the text that ends an answer as a stop string",
+            f"tool calls will not stop: a call ends with {model.describe(after[0])}, which is not a stop token",
+            model.locate("stops"),
+            "warning",
+            help="make it a stop token, or the model goes on to invent the tool's result",
+            notes=[f"stops: {listing(map(model.describe, stops))}"],
+            evidence={"turn_end": after[0], "stops": list(stops)},
+            subjects=[after[0]],
+            edits=[Edit("stops", (*stops, after[0]), safe=False)],
             assumes_complete=True,
         )
+
+
+def _lists_stops(model: Model) -> bool:
+    """A tokenizer that was saved without the model's configs has only its EOS."""
+    return not model.traits.states_eos_apart or bool(id_claims(model.artifact, "eos")) or has_stops_of_base(model)
 
 
 def _is_harmony_message_end(model: Model, ender: int | None) -> bool:
@@ -110,7 +157,7 @@ def _was_added_later(model: Model, token_id: int) -> bool:
 def _not_a_stop_fault(model: Model, ender: int) -> Fault:
     stops, states_eos_apart = model.stops or {}, model.traits.states_eos_apart
     modelfile = model.artifact.modelfile
-    is_partial = states_eos_apart and not id_claims(model.artifact, "eos") and not has_stops_of_base(model)
+    is_partial = not _lists_stops(model)
     edits = [Edit("stops", (ender, *stops), safe=False)]
     # Converters read only the tokenizer's EOS, so set that too, unless it would change what a template writes.
     if states_eos_apart and not any("eos_token" in text for text in model.template_texts.values()):
@@ -176,25 +223,29 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS, needs.finished_turns],
 )
 def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
-    """A stop token is one that opens the assistant's turn.
+    """A stop token is one that opens the assistant's turn, or that the model writes within a reply.
 
-    Harm: if the model writes it before its answer, replies end after a few tokens. A warning if the prompt holds it.
-    Example: `<|message|>` among the stops of a model that writes `<|channel|>final<|message|>` first.
+    Harm: if the model writes it before its answer, around its reasoning or to begin a tool call, the reply ends there.
+    A warning if only the prompt holds it.
+    Example: `</think>` among the stops, or `<|message|>` in a model that writes `<|channel|>final<|message|>` first.
     Fix: remove it from the stops (unsafe).
     """
     if not model.stops or not (chat := trained_chat_of(model)):
         return
     stops, ending = model.stops, ending_of(chat)
     written = [i for name in ("answer", "reasoning") for i in chat.markers(before_answer(chat, name))]
+    written += [i for reply in chat.replies.values() for i in chat.markers(reply.unfinished)]
     opener = chat.between("question", QUESTION).removeprefix(chat.between("unprompted", QUESTION))
     prompted = [i for i in chat.markers(opener) if i not in chat.markers(chat.between("unprompted", QUESTION))]
     candidates = dict.fromkeys([*written, *prompted])
     found = [i for i in candidates if i in stops and stops[i].origin != "name" and i not in ending.last]
     if found:
         kept = tuple(i for i in stops if i not in found)
+        within = (reply.title for reply in chat.replies.values() if found[0] in chat.markers(reply.unfinished))
+        place = next((f"the model writes within {it}" for it in within), "opens the assistant's turn")
         yield Fault(
             "replies may end before the answer: "
-            f"generation stops on {listing(map(model.describe, found))}, which opens the assistant's turn",
+            f"generation stops on {listing(map(model.describe, found))}, which {place}",
             stops[found[0]].location,
             "error" if found[0] in written else "warning",
             help="remove it from the stop tokens",

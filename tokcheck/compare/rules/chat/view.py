@@ -18,6 +18,7 @@ from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP, QUESTION
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, encode_rendering, render, render_each
+from tokcheck.runtimes.chat.replies import ModelReply, ReplyKind, replies_in
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
@@ -51,6 +52,10 @@ class Chat(NamedTuple):
     @property
     def location(self) -> Location:
         return location_of(self.model, self.name)
+
+    @property
+    def replies(self) -> dict[ReplyKind, ModelReply]:
+        return replies_in(self.rendered)
 
     def text(self, conversation: str) -> str:
         """A finished conversation stands for what the model writes, so a server's patch to its end is left out."""

@@ -123,4 +123,4 @@ def _severity(reference: Model, candidate: Model, what: str) -> Severity:
         if not (isinstance(types, int) and types > 1):
             return "warning"  # the network has no use for them, as far as its config says
     is_reranker = candidate.traits.is_inference_only  # such a runtime joins texts for no other model
-    return "error" if Purpose.ENCODER in purposes or is_reranker else "warning"
+    return "error" if purposes & {Purpose.ENCODER, Purpose.RERANKER} or is_reranker else "warning"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
@@ -12,9 +11,9 @@ from tokcheck.compare.rules.chat.view import Chat, chat_of, ending_of
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.vocab import Kind
-from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION, TOOL_RESULT
 from tokcheck.runtimes.runtime import Model
 
+_ON_RAW_ROUTES = "llama-server keeps them on its chat route, and drops them on /completion and /v1/completions"
 _CLOSING_TAG = re.compile(r"</([\w:.-]+)>")
 
 
@@ -53,6 +52,7 @@ def reply_tag_skipped(model: Model) -> Iterator[Fault]:
         model.locate("kinds"),
         "warning" if parsed else "note",
         help="set their `special` to false, or serve with `skip_special_tokens` off" if parsed else "",
+        notes=[_ON_RAW_ROUTES] if model.runtime.library == "llama.cpp" else [],
         subjects=ids,
         edits=[Edit("kinds", dict.fromkeys(ids, Kind.USER_DEFINED), safe=False)] if parsed else (),
         is_guess=True,
@@ -62,12 +62,6 @@ def reply_tag_skipped(model: Model) -> Iterator[Fault]:
 def _tags_in_replies(chat: Chat) -> list[int]:
     """The markers in a tool call or around reasoning, without those that frame every turn."""
     ending = ending_of(chat)
-    ends = {*(chat.model.stops or ()), ending.ender}
-    frame = {*chat.markers(chat.text("turns")), *ending.last, *ends}
-    tags: list[int] = []
-    for conversation, after in (("tool-call", TOOL_RESULT), ("reasoning", ANSWER)):
-        markers = chat.markers(chat.between(conversation, QUESTION, after))
-        # The user's turn may end with the same token as the reply, so start looking at the first tag.
-        start = next((place for place, token_id in enumerate(markers) if token_id not in frame), len(markers))
-        tags += [i for i in takewhile(lambda i: i not in ends, markers[start:]) if i not in frame]
-    return list(dict.fromkeys(tags))
+    frame = {*chat.markers(chat.text("turns")), *ending.last, *(chat.model.stops or ())}
+    replies = (chat.replies.get(kind) for kind in ("call", "reasoning"))
+    return list(dict.fromkeys(i for it in replies if it for i in chat.markers(it.text) if i not in frame))

@@ -13,6 +13,7 @@ from tokcheck.model.display import SAMPLE_COUNT, count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.model.setting import Location
+from tokcheck.readers.folder import CONFIG
 from tokcheck.readers.tokenizer_json import steps
 from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
@@ -115,6 +116,13 @@ def _ids_stored_in(model: Model) -> list[Any]:
     return [holder[place] for _, holder, place in _stored_ids(processor)]
 
 
+def _embeds_padding(model: Model) -> bool:
+    """The text towers of CLIP and SigLIP are trained on padded texts."""
+    model_type = str(model.artifact.document(CONFIG).get("model_type"))
+    is_encoder = model.purpose in (Purpose.EMBEDDING, Purpose.RERANKER, Purpose.ENCODER)
+    return is_encoder and not (model.network.has_vision() or "clip" in model_type or "siglip" in model_type)
+
+
 def _severity_of_limit(model: Model) -> Severity:
     purpose = model.purpose
     if not purpose.may_generate:
@@ -127,8 +135,9 @@ def _severity_of_limit(model: Model) -> Severity:
 def truncation_saved(model: Model) -> Iterator[Fault]:
     """tokenizer.json cuts or pads every text to a length.
 
-    Harm: servers that load the file as it is silently lose the end of long prompts. Encoders and embedding models do
-    this on purpose, so there it is a note.
+    Harm: servers that load the file as it is silently lose the end of long prompts. Encoders and embedding models cut
+    on purpose, so there it is a note. Padding to a fixed length is a warning there, since a program that leaves out the
+    attention mask takes the padding for text.
     Example: `max_length` 2048, left behind by calibration for quantizing.
     Fix: set `truncation` and `padding` to null (safe for a generative model).
     """
@@ -139,7 +148,18 @@ def truncation_saved(model: Model) -> Iterator[Fault]:
         effects["truncation"] = f"cuts every text at {quote(str(truncation.get('max_length')))} tokens"
     if isinstance(padding, Mapping):
         effects["padding"] = "pads every text" if isinstance(padding.get("strategy"), Mapping) else "pads every batch"
-    if effects:
+    strategy = padding.get("strategy") if isinstance(padding, Mapping) else None
+    if isinstance(strategy, Mapping) and _embeds_padding(model):
+        yield Fault(
+            "programs that load tokenizer.json as it is will take padding for text: "
+            f"it pads every text to {quote(str(strategy.get('Fixed')))} tokens",
+            _place(model, next(iter(effects))),
+            "warning",
+            help="set padding to null; transformers and sentence-transformers pad by themselves",
+            subjects=["truncation"],
+            edits=[_key_edit(model, "padding", None, False)],
+        )
+    elif effects:
         severity = _severity_of_limit(model)
         is_mild = list(effects.values()) == ["pads every batch"] and severity == "error"
         yield Fault(

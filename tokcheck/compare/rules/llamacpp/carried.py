@@ -14,7 +14,7 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.architecture.field_faults import are_other_models
 from tokcheck.compare.rules.architecture.settings import are_equal, config_of, modelled_keys
 from tokcheck.knowledge.converter import ALWAYS_SIGMOID
-from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
+from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY, POOLINGS
 from tokcheck.knowledge.networks import Conversion, LoadedArchitecture, config_class, conversion, network
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import quote
@@ -29,16 +29,14 @@ from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.transformers.config import Section, scaling_block, text_section
 from tokcheck.runtimes.transformers.effective_config import effective_config
 
-# llama.cpp's numbers for the ways to pool, under sentence-transformers' names, in the order that the converter tries.
 _TENSOR_SIZES = ("block_count", "embedding_length", "feed_forward_length", "attention.head_count")
-_POOLINGS = {"mean": 1, "cls": 2, "lasttoken": 3}
+# In the order that the converter tries them.
 _POOLING_FLAGS = {
     "mean": "pooling_mode_mean_tokens",
     "cls": "pooling_mode_cls_token",
     "lasttoken": "pooling_mode_lasttoken",
 }
 _POOLING_NAMES = {0: "no", 1: "mean", 2: "CLS", 3: "last-token", 4: "rank"}
-_RANK = 4
 _GATING, _SIGMOID = "expert_gating_func", 2
 # The caller can override the context, and other rules hold the vocabulary's size to the tokens.
 _SEVERITIES: dict[str, Severity | None] = {"context_length": "warning", "vocab_size": None}
@@ -72,7 +70,7 @@ def _pooling(folder: Artifact) -> Setting[int] | None:
             stated = folder.document(file := f"{module.get('path')}/{CONFIG}")
             for mode, flag in _POOLING_FLAGS.items():
                 if stated.get(flag) or stated.get("pooling_mode") == mode:
-                    return Setting(_POOLINGS[mode], Location(flag if stated.get(flag) else "pooling_mode", file))
+                    return Setting(POOLINGS[mode], Location(flag if stated.get(flag) else "pooling_mode", file))
     return None
 
 
@@ -94,8 +92,8 @@ def pooling_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Example: a sentence-transformers model converted without its `modules.json` and `1_Pooling` folder.
     Fix: copy the reference's value to a GGUF (safe).
     """
-    expected, found = (_pooling_of(model) for model in (comparison.reference, comparison.repaired))
-    if not (expected and found) or expected.value in (found.value, 0) or found.value == _RANK:
+    expected, found = (pooling_of(model) for model in (comparison.reference, comparison.repaired))
+    if not (expected and found) or expected.value in (found.value, 0) or found.value == POOLINGS["rank"]:
         return
     is_gguf = comparison.candidate.artifact.format is Format.GGUF
     here, there = (_POOLING_NAMES.get(side.value, "unknown") for side in (found, expected))
@@ -111,7 +109,7 @@ def pooling_mismatch(comparison: Comparison) -> Iterator[Fault]:
     )
 
 
-def _pooling_of(model: Model) -> Setting[int] | None:
+def pooling_of(model: Model) -> Setting[int] | None:
     if model.artifact.format is not Format.GGUF:
         return _pooling(model.artifact)
     header = model.artifact.content

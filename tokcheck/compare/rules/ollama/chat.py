@@ -8,6 +8,7 @@ from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.compare.rules.chat.abilities import abilities_of
 from tokcheck.compare.rules.chat.view import Chat, before_answer, jinja_chat_of, trained_chat_of
 from tokcheck.compare.rules.ollama.format import USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
 from tokcheck.knowledge.ollama import BEFORE, SINCE
@@ -34,8 +35,8 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
 
     Harm: the model never sees its turn markers, so it rambles and does not stop. Ollama 0.30 and later use the
     GGUF's own template, so a missing TEMPLATE is a warning in Ollama's store. In a Modelfile it is a note, because
-    `ollama create` may add one. A bare TEMPLATE is only a warning if the GGUF's template supports tools or thinking,
-    because those versions then prefer it.
+    `ollama create` may add one, unless the model takes tools. A bare TEMPLATE is only a warning if the GGUF's template
+    supports tools or thinking, because those versions then prefer it.
     Example: `TEMPLATE {{ .Prompt }}`, as `ollama show --modelfile` prints for a model that has none.
     Fix: copy the TEMPLATE of the family's library model.
     """
@@ -52,8 +53,14 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
         is_stored = modelfile_of(model.artifact).is_stored
         unless = "" if is_stored else ", unless `ollama create` recognises the GGUF's"
         message = f"there is no TEMPLATE, so {BEFORE} sends the bare prompt{unless}; {SINCE} uses the GGUF's template"
-        if is_stored:
-            yield replace(fault, message=message, severity="warning", help=f"update Ollama, or {USE_THE_FAMILYS}")
+        # None of the templates that `ollama create` can attach takes tools.
+        loses_tools = abilities_of(model)["tools"]
+        if is_stored or loses_tools:
+            notes = (
+                [f"{BEFORE} also refuses requests with tools, which the GGUF's template takes"] if loses_tools else []
+            )
+            advice = f"update Ollama, or {USE_THE_FAMILYS}"
+            yield replace(fault, message=message, severity="warning", help=advice, notes=notes)
         else:
             yield replace(fault, message=message, severity="note", help="")
 
@@ -114,6 +121,7 @@ def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
     if modelfile is None or not modelfile.stops or (chat := trained_chat_of(model)) is None:
         return
     openers = [before_answer(chat, name) for name in ("answer", "reasoning")]
+    openers += [reply.unfinished for reply in chat.replies.values()]
     # Where white space ends a turn, as in RWKV's format, it is rightly a stop.
     ending = chat.between("answer", ANSWER)
     early = [stop for stop in modelfile.stops if stop.strip() and any(stop in opener for opener in openers)]

@@ -146,7 +146,9 @@ def needed_token_missing(model: Model) -> Iterator[Fault]:
     """
     folder = model.artifact
     is_classifier = _is_class(folder, "ForSequenceClassification")
-    is_batched = model.purpose in (Purpose.ENCODER, Purpose.EMBEDDING) or generates_from_encoder(folder)
+    is_batched = model.purpose in (Purpose.ENCODER, Purpose.EMBEDDING, Purpose.RERANKER) or generates_from_encoder(
+        folder
+    )
     for role, is_needed, effect in (
         ("mask", _is_class(folder, "ForMaskedLM"), "the fill-mask pipeline will fail"),
         ("pad", is_batched, "a batch of texts cannot be padded"),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.fields import shown
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rules.purposes.embedders import unknown_default_prompt
 from tokcheck.compare.rules.transformers import config_view as view
 from tokcheck.knowledge import configs as known
 from tokcheck.model.artifact import Artifact
@@ -149,7 +150,7 @@ def _pooling_faults(folder: Artifact) -> Iterator[Fault]:
 
 @rule(Stage.WEIGHTS, reads=["architecture", "keys"], effect="loads", fix="sometimes", needs=[needs.FOLDER])
 def config_value_refused(model: Model) -> Iterator[Fault]:
-    """config.json, tokenizer_config.json or a pooling config holds a value on which its loader raises.
+    """config.json, tokenizer_config.json or a config of sentence-transformers holds a value on which its loader raises.
 
     Harm: the model or the tokenizer does not load, or fails when it is first used. It is a warning where one major
     version of transformers accepts the value. A model with code of its own is not judged.
@@ -165,6 +166,7 @@ def config_value_refused(model: Model) -> Iterator[Fault]:
         yield from _empty_token_faults(model)
     yield from _config_faults(folder)
     yield from _pooling_faults(folder)
+    yield from unknown_default_prompt(folder)
 
 
 def _generation_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
@@ -31,13 +31,30 @@ def _faults(comparison: Comparison, find: _Finder, *files: str) -> Iterator[Faul
     groups: dict[tuple[str, ...], list[ChangedField]] = {}
     for change in changes:
         groups.setdefault((change.file, change.effect, change.severity), []).append(change)
-    return (_fault(group, comparison) for group in groups.values())
+    return (_fault(group, comparison, _lost_file(group, comparison, files)) for group in groups.values())
 
 
-def _fault(changes: list[ChangedField], comparison: Comparison) -> Fault:
+def _lost_file(changes: list[ChangedField], comparison: Comparison, files: Sequence[str]) -> str | None:
+    """The reference's file that these keys went missing with. One that transformers made afresh counts as lost."""
+    reference, candidate = comparison.reference.artifact, comparison.candidate.artifact
+    missing = {str(it.field.path[0]) for it in changes if it.field.found is ABSENT}
+    for file in (file for file in files if file in reference.documents):
+        is_made_afresh = [side.document(file).get("_from_model_config") for side in (reference, candidate)] == [
+            None,
+            True,
+        ]
+        is_gone = file not in candidate.documents or is_made_afresh
+        if is_gone and missing & {file, *reference.document(file)}:
+            return file
+    return None
+
+
+def _fault(changes: list[ChangedField], comparison: Comparison, lost_file: str | None) -> Fault:
     first, others = changes[0], changes[1:]
-    # A fine-tune chooses its own lengths, padding and sampling.
-    severity = "note" if comparison.is_ancestor and first.severity == "warning" else first.severity
+    # A fine-tune chooses its own lengths, padding and sampling, but nobody means to lose a file.
+    may_be_chosen = comparison.is_ancestor and first.severity == "warning" and not lost_file
+    severity = "note" if may_be_chosen else first.severity
+    cause = [f"the reference's {lost_file} was lost"] if lost_file and lost_file != first.field.key else []
     sides = comparison.reference.artifact, comparison.repaired.artifact
     return Fault(
         f"{first.effect}: {first.field}" + (f"; and {count(others, 'more key')}" if others else ""),
@@ -46,7 +63,7 @@ def _fault(changes: list[ChangedField], comparison: Comparison) -> Fault:
         help=""
         if severity == "note"
         else f"copy the reference's values into {first.file}, unless you changed them on purpose",
-        notes=[str(change.field) for change in others[: 2 * SAMPLE_COUNT]],
+        notes=[*cause, *(str(change.field) for change in others[: 2 * SAMPLE_COUNT])],
         evidence={"keys": [change.field.key for change in changes[:64]]},
         subjects={
             Named("file", it.file) if it.field.key == it.file and it.field.found is ABSENT else it.subject

@@ -41,7 +41,9 @@ class ZeroRun(NamedTuple):
         """A model may have rows of zeros, or whole tensors. A download pays no heed to where they start and end."""
         edges = [(self.start, self.extents[0]), (self.end, self.extents[-1])]
         return any(
-            _OVERHANG_BYTES <= (edge - it.start) % it.row_bytes <= it.row_bytes - _OVERHANG_BYTES for edge, it in edges
+            _OVERHANG_BYTES <= (edge - it.start) % it.row_bytes <= it.row_bytes - _OVERHANG_BYTES
+            for edge, it in edges
+            if len(it.tensor.shape) > 1  # any part of a bias may be zero
         )
 
     @property
@@ -120,8 +122,10 @@ def _edge(blob: Blob, inside: int, limit: int, longest_step: int) -> int:
             inside, step = place, min(2 * step, longest_step) if step < longest_step else step
         else:
             step = longest_step = step // 2
+    # The last step that failed was shorter than two probes, so the edge is within three.
+    reach = 3 * _PROBE_BYTES
     if direction > 0:
-        rest = blob.read(inside, 2 * _PROBE_BYTES)
+        rest = blob.read(inside, reach)
         return inside + len(rest) - len(rest.lstrip(b"\0"))
-    before = blob.read(max(inside - _PROBE_BYTES, limit), min(_PROBE_BYTES, inside - limit))
+    before = blob.read(max(inside - reach, limit), min(reach, inside - limit))
     return inside - len(before) + len(before.rstrip(b"\0"))

@@ -1,0 +1,1 @@
+"""The laws of embedders, of rerankers and of models that take pictures."""
