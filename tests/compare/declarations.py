@@ -85,7 +85,7 @@ def hiding(model, part):
     for name in ("tokenizer", "chat", "network"):
         facet = _Answering(getattr(model, name), **(answers if name == changed else {}))
         setattr(runtime, name, lambda _, facet=facet: facet)
-    runtime.purpose = lambda _: model.purpose
+    runtime.purpose = lambda _: model.stated_purpose
     fields = _FIELDS[part](model) if part in _FIELDS else {}
     return replace(model, runtime=runtime, hidden={**model.hidden, part: NotShown("it is hidden")}, **fields)
 

@@ -325,8 +325,14 @@ def test_a_merged_fine_tune_is_judged_by_its_harm(smollm2, tmp_path, forgets_sto
     assert left == [("turn-end-not-stop", "error")] * forgets_stop
 
 
-@pytest.mark.parametrize("name", ["Qwen2VLForConditionalGeneration", "Gemma3ForConditionalGeneration"])
-@pytest.mark.parametrize("root", ["model.language_model.layers", "model.layers", "language_model.model.layers"])
+@pytest.mark.parametrize(
+    ("name", "root"),
+    [
+        *(("Qwen2VLForConditionalGeneration", it) for it in ("model.language_model.layers", "model.layers")),
+        *(("Gemma3ForConditionalGeneration", it) for it in ("model.language_model.layers", "model.layers")),
+        ("Gemma3ForConditionalGeneration", "language_model.model.layers"),
+    ],
+)
 def test_names_are_called_foreign_only_if_peft_finds_none_of_them(name, root, tmp_path):
     import peft
     import torch

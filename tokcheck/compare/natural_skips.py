@@ -31,6 +31,8 @@ def _is_unusual(model: Model, skip: Skip) -> bool:
 def _is_expected(model: Model, skip: Skip, rule: Rule) -> bool:
     if not model.shows("files") or (rule.is_about_network and not model.tensors):
         return True
+    if skip.reason.endswith(f" is {model.purpose.value}") and not model.purpose.may_generate:
+        return model.stated_purpose.origin != "name"
     if skip.reason.endswith(ONLY_BY_KEY):
         return model.config is not None and model.config.rope.kind in (None, NO_SCALING)
     return not model.shows("tensor list") and skip.reason == model.hidden["tensor list"].reason

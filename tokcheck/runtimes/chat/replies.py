@@ -103,16 +103,16 @@ class _Reader:
         return None
 
     def _implied_thought(self, asked: str, answer: ModelReply) -> ModelReply | None:
-        """Some templates write no reasoning. They leave it empty to turn it off, or take it out of earlier answers."""
+        """Some templates write no reasoning. They leave its tags empty, or take it out of earlier answers."""
         prompt, direct, earlier = (self._tails.get(name, "") for name in (asked, answer.asked.name, "past-reasoning"))
-        empty = direct.removeprefix(prompt) if direct.startswith(prompt) else ""
+        empty = direct.removeprefix(prompt) if direct.startswith(prompt) and direct != prompt else answer.unfinished
         if len(tags := TAG.findall(empty)) == 2 and _ABOUT_THOUGHT.search(empty):
             thought = empty.replace(tags[1], REASONING + tags[1])
         elif ANSWER in earlier and REASONING not in earlier:
             thought = f"<think>\n{REASONING}\n</think>\n\n"
         else:
             return None
-        return ModelReply("reasoning", CONVERSATIONS[asked], thought + answer.text, answer.rest)
+        return ModelReply("reasoning", CONVERSATIONS[asked], thought + answer.text.removeprefix(empty), answer.rest)
 
     def _end_of(self, written: str, start: int) -> int:
         """After its last words, a reply goes on through the tags that close what it has opened."""

@@ -41,6 +41,11 @@ class OllamaChat(LlamaCppChat):
     def stop_strings(self) -> Sequence[str]:
         return [stop for stop in modelfile_of(self.model.artifact).stops if not holds_control_token(self.model, stop)]
 
+    def stated_abilities(self) -> Mapping[str, bool]:
+        """Ollama takes reasoning out of some families' earlier answers itself, so the prompts would mislead."""
+        is_go = self.model.overriding_template == TEMPLATE
+        return {"reasoning": ".Thinking" in self.model.template_texts[TEMPLATE]} if is_go else {}
+
     def is_built_in_format(self, template: str) -> bool:
         return template == choice_of(self.model.artifact).renderer or super().is_built_in_format(template)
 

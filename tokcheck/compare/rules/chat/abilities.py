@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,8 @@ from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.purpose import Purpose
 from tokcheck.runtimes.runtime import Model
 
+# Mistral's and Apriel's templates show reasoning only in the instructions that they give.
+_ASKS_FOR_THOUGHT = re.compile(r"\[/THINK\]|\[BEGIN FINAL RESPONSE\]")
 _PUBLIC_NAMES = {Purpose.BASE: "completion", Purpose.EMBEDDING: "embedding", Purpose.RERANKER: "reranking"}
 
 
@@ -70,7 +73,7 @@ def template_abilities(rendered: Rendered) -> Abilities:
 
 def _reasons(rendered: Rendered) -> bool | None:
     on, off = (rendered.texts.get(name) for name in ("thinking-on", "thinking-off"))
-    if "reasoning" in replies_in(rendered) or (on and off and on != off):
+    if "reasoning" in replies_in(rendered) or (on and off and on != off) or _ASKS_FOR_THOUGHT.search(on or ""):
         return True
     return None if {"reasoning", "past-reasoning-field"} <= rendered.unknown.keys() else False
 

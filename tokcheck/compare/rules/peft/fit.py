@@ -110,6 +110,7 @@ def _misnamed(pair: Loaded) -> Fault | None:
     # It may have been loaded without its head or with another, which takes one word off a name or adds one.
     roots = {root for recipes in known for root in recipes.loaded_roots}
     roots |= {root.partition(".")[2] for root in roots}
+    roots.add("language_model.model.layers")  # PEFT renames the old layout of LLaVA's relatives as it loads
     is_bare = not re.search("For|Head", known[0].name)
     found = {root_of(it.module): it for it in pair.weights.updates if parsed(f"{it.module}.weight").layer is not None}
     if not found or any(root in roots or (is_bare and root.partition(".")[2] in roots) for root in found):

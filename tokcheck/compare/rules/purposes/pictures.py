@@ -25,7 +25,7 @@ _WITH_PROJECTORS = needs.each_side(
     reads=[],
     effect="loads",
     uses=["files", "settings", "template text", "tokens"],
-    needs=[_WITH_PROJECTORS, needs.CHAT],
+    needs=[_WITH_PROJECTORS, needs.CONTINUATION],
 )
 def projector_missing(model: Model) -> Iterator[Fault]:
     """A model's tags or template show that it takes pictures, and it has no projector.

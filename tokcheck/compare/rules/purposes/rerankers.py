@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from tokcheck.compare import needs
+from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.llamacpp.carried import pooling_of
 from tokcheck.compare.rules.purposes.basis import as_sure_as_its_purpose
@@ -23,7 +24,7 @@ from tokcheck.model.setting import Location
 from tokcheck.readers.card import card_text
 from tokcheck.readers.folder import CONFIG
 from tokcheck.runtimes.llamacpp.purpose import JUDGING_PROMPT_KEY, is_encoder
-from tokcheck.runtimes.purpose import RERANKED
+from tokcheck.runtimes.purpose import RERANKED, Purpose
 from tokcheck.runtimes.results import Joined
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.runtime import server_of
@@ -58,25 +59,48 @@ def reranker_incomplete(model: Model) -> Iterator[Fault]:
     Example: a fine-tuned Qwen 3 reranker, which llama.cpp's converter takes for a chat model unless it has Qwen's name.
     Fix: convert or save it again. Rank pooling is set (unsafe).
     """
+    if fault := _incompleteness(model):
+        yield as_sure_as_its_purpose(model, fault)
+
+
+@rule(
+    Stage.WEIGHTS,
+    reads=["keys"],
+    effect="computes",
+    fix="sometimes",
+    uses=["files", "ids", "settings", "tensors", "template text"],
+    needs=[needs.of_reference(needs.RERANKER)],
+    may_drift=True,
+)
+def reranker_lost(comparison: Comparison) -> Iterator[Fault]:
+    """The reference is a reranker, and the candidate neither says that it is one nor has what one needs.
+
+    Harm: the scores mean nothing, as in `reranker-incomplete`.
+    Example: a reranker whose GGUF was made without its model card, and so has no tags either.
+    Fix: convert or save it again. Rank pooling is set (unsafe).
+    """
+    if comparison.candidate.purpose is not Purpose.RERANKER and (fault := _incompleteness(comparison.candidate)):
+        yield as_sure_as_its_purpose(comparison.reference, fault)
+
+
+def _incompleteness(model: Model) -> Fault | None:
     by_format = {Format.GGUF: _lacks_of_gguf, Format.FOLDER: _lacks_of_folder, Format.SERVER: _lacks_of_server}
     find = by_format.get(model.artifact.format)
-    if lacks := list(find(model)) if find and not (model.artifact.logged or model.artifact.adapter) else []:
-        worst = max(lacks, key=lambda lack: SEVERITY_RANK[lack.severity])
-        needs_only_flag = all(lack.edits for lack in lacks)
-        effect = (
-            "llama-server reranks only with `--reranking`" if needs_only_flag else "rerank scores will mean nothing"
-        )
-        fault = Fault(
-            f"{effect}: it lacks {', and '.join(lack.what for lack in lacks)}",
-            worst.location,
-            worst.severity,
-            help=worst.help,
-            subjects=["reranker"],
-            follows=[HEAD, "pooling", "pairs"],
-            edits=worst.edits if needs_only_flag else (),
-            advises_server=True,
-        )
-        yield as_sure_as_its_purpose(model, fault)
+    if find is None or model.artifact.logged or model.artifact.adapter or not (lacks := list(find(model))):
+        return None
+    worst = max(lacks, key=lambda lack: SEVERITY_RANK[lack.severity])
+    needs_only_flag = all(lack.edits for lack in lacks)
+    effect = "llama-server reranks only with `--reranking`" if needs_only_flag else "rerank scores will mean nothing"
+    return Fault(
+        f"{effect}: it lacks {'; '.join(lack.what for lack in lacks)}",
+        worst.location,
+        worst.severity,
+        help=worst.help,
+        subjects=["reranker"],
+        follows=[HEAD, "pooling", "pairs"],
+        edits=worst.edits if needs_only_flag else (),
+        advises_server=True,
+    )
 
 
 def _lacks_of_gguf(model: Model) -> Iterator[Lack]:
