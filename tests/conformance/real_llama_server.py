@@ -36,7 +36,7 @@ def llama_server(folder, *flags):
             list(map(str, command)), env=environment, stdout=log, stderr=log, start_new_session=True
         )
         try:
-            _wait_for(f"http://127.0.0.1:{port}", process, log)
+            wait_for(f"http://127.0.0.1:{port}/health", process, log)
             yield f"http://127.0.0.1:{port}"
         finally:
             with contextlib.suppress(ProcessLookupError):
@@ -44,11 +44,11 @@ def llama_server(folder, *flags):
             process.wait()
 
 
-def _wait_for(url, process, log):
+def wait_for(url, process, log):
     deadline = time.monotonic() + _SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(OSError), _NO_PROXY.open(f"{url}/health", timeout=_SECONDS):
+        with contextlib.suppress(OSError), _NO_PROXY.open(url, timeout=_SECONDS):
             return
         time.sleep(0.05)
     log.seek(0)
-    raise RuntimeError(f"llama-server did not start:\n{log.read().decode(errors='replace')[-3000:]}")
+    raise RuntimeError(f"the server did not start:\n{log.read().decode(errors='replace')[-3000:]}")

@@ -129,8 +129,8 @@ class Vllm(StandIn):
 class RecordedVllm(Vllm):
     """Only plain texts are worked out. A chat that was never recorded is an error: run scripts/record_vllm.py."""
 
-    def __init__(self, setup):
-        super().__init__()
+    def __init__(self, setup, folder=FIXTURES / "bpe"):
+        super().__init__(folder)
         self.replies, self.unrecorded = recorded(setup), []
 
     def answer(self, path, body, headers):

@@ -7,6 +7,7 @@ from tests.runtimes.servers.stand_ins import RecordedVllm, Vllm, recorded
 from tests.runtimes.servers.vllm_setups import SETUPS
 from tests.support import problems
 
+_MISREAD = ("server-reply-misread", "error")
 # What `check` finds, what `compare` finds, and words of the cause.
 EXPECTED = {
     "healthy": ([], [], ""),
@@ -15,13 +16,20 @@ EXPECTED = {
     "content as parts": ([("template-fails", "error")], [("template-mismatch", "error")], "can only concatenate"),
     "no system messages": ([("template-fails", "warning")], [("template-mismatch", "error")], "System role not"),
     "another template": ([("generation-prompt-mismatch", "error")], [("template-mismatch", "error")], "model"),
+    "right parsers": ([], [], "passed"),
+    "wrong parsers": ([_MISREAD] * 2, [_MISREAD] * 2, "--reasoning-parser qwen3"),
+    "no parser": ([], [], "--enable-auto-tool-choice --tool-call-parser hermes"),
+    "no parser, special tags": ([(_MISREAD[0], "warning")], [(_MISREAD[0], "warning")], "--reasoning-parser qwen3"),
+    "another family's reasoning": ([_MISREAD], [_MISREAD], "thinking runs into the answer"),
+    "embedder": ([], [], ""),
 }
 
 
 @pytest.mark.parametrize("name", SETUPS)
 def test_each_setup(serve, tmp_path, name):
-    server, (alone, compared, cause) = serve(RecordedVllm(name)), EXPECTED[name]
-    reports = tokcheck.check(server.url), tokcheck.compare(SETUPS[name].source(tmp_path), server.url)
+    source, (alone, compared, cause) = SETUPS[name].source(tmp_path), EXPECTED[name]
+    server = serve(RecordedVllm(name, source))
+    reports = tokcheck.check(server.url), tokcheck.compare(source, server.url)
     assert server.unrecorded == []
     assert [problems(report) for report in reports] == [alone, compared]
     assert all(cause in str(report) for report in reports)
@@ -33,3 +41,21 @@ def test_plain_texts_are_answered_as_the_real_one_did():
     for entry in texts:
         reply = Vllm().answer(entry["route"], entry["request"], {})
         assert reply | {"max_model_len": 0} == entry["reply"] | {"max_model_len": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "purpose", "tools", "chats"),
+    [("right parsers", "chat", True, 3), ("no parser", "chat", False, 3), ("embedder", "embedding", None, 0)],
+)
+def test_what_it_is_served_for_takes_a_few_short_chats_to_learn(serve, tmp_path, name, purpose, tools, chats):
+    server = serve(RecordedVllm(name, SETUPS[name].source(tmp_path)))
+    [checked] = tokcheck.check(server.url).checked
+    assert (checked.purpose, checked.abilities["tools"]) == (purpose, tools)
+    limits = [body["max_tokens"] for route, body, _ in server.requests if body and route == "/v1/chat/completions"]
+    assert len(limits) == chats
+    assert all(limit < 200 for limit in limits)
+
+
+def test_a_server_that_only_renders_gets_a_skip(serve):
+    report = tokcheck.check(serve(RecordedVllm("healthy")).url)
+    assert ["no reply can be forced" in skip.reason for skip in report.skipped if skip.rule == _MISREAD[0]] == [True]

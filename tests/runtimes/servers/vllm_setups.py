@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tests.compare.rules.chat.thinker import TAGS, THINKER, thinker
 from tests.support import FIXTURES, copy_folder
 
 _TURNS = (
@@ -20,10 +21,20 @@ NO_SYSTEM = _TURNS.replace("THOUGHT", "").replace(
 class Setup(NamedTuple):
     template: str | None  # the source's
     flags: tuple[str, ...] = ()
+    # It runs a model, where the others only render.
+    has_engine: bool = False
+    special: tuple[str, ...] = ()
 
     def source(self, folder):
+        if self.has_engine:
+            return thinker(folder, self.template, special=self.special)
         edits = {"tokenizer_config.json": lambda config: config.update(chat_template=self.template)}
         return copy_folder(FIXTURES / "bpe", folder, edits)
+
+
+def _parsing(calls=None, reasoning=None, template=THINKER, special=()):
+    flags = ("--enable-auto-tool-choice", "--tool-call-parser", calls) if calls else ()
+    return Setup(template, (*flags, *(("--reasoning-parser", reasoning) if reasoning else ())), True, special)
 
 
 SETUPS = {
@@ -33,4 +44,10 @@ SETUPS = {
     "content as parts": Setup(PLAIN, ("--chat-template-content-format", "openai")),
     "no system messages": Setup(PLAIN, ("--chat-template", NO_SYSTEM)),
     "another template": Setup(PLAIN, ("--chat-template", PLAIN.replace("assistant", "model"))),
+    "right parsers": _parsing("hermes", "qwen3"),
+    "wrong parsers": _parsing("pythonic", "deepseek_r1"),
+    "no parser": _parsing(),
+    "no parser, special tags": _parsing(special=TAGS),
+    "another family's reasoning": _parsing("hermes", "granite"),
+    "embedder": Setup(THINKER, ("--runner", "pooling", "--convert", "embed"), True),
 }

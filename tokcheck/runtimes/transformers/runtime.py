@@ -21,6 +21,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.setting import ENDS, ROLES, End, Location, Role, Setting
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
+from tokcheck.readers.safetensors import weights_of
 from tokcheck.runtimes.child.encoders import RemoteEncoder, child_of, runtime_name
 from tokcheck.runtimes.network.config import ModelConfig, Origin
 from tokcheck.runtimes.network.layout import Layout
@@ -72,6 +73,9 @@ class FolderNetwork(NetworkFacet):
 
     def tensors(self) -> Iterable[StoredTensor]:
         return folder_tensors(self.model.artifact)
+
+    def lacks_shards(self) -> bool:
+        return bool(weights_of(self.model.artifact).unreadable)
 
     def layout(self) -> Layout | None:
         return folder_layout(self.model.artifact)

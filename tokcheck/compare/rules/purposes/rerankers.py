@@ -134,7 +134,7 @@ def _lacks_of_folder(model: Model) -> Iterator[Lack]:
     is_bare = any(name.endswith("Model") and "LMHead" not in name for name in classes_of(folder))
     if "auto_map" in folder.document(CONFIG) or not (is_bare or has_classifier_class(folder)):
         return
-    if model.tensors and model.layout and not _has_head(model):
+    if model.tensors and not model.network.lacks_shards() and not _has_head(model):
         advice = "save it again from `AutoModelForSequenceClassification`, with the head that was trained"
         yield Lack(
             "its head, so that transformers makes a random one", "tensors", advice, "warning" if is_bare else "error"
