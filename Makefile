@@ -59,6 +59,7 @@ conformance-setup:
 
 # `make knowledge ARGS=--check` only says which tables are out of date.
 knowledge: conformance-setup
+	PYTHON="$(PYTHON)" bash scripts/setup_vllm.sh
 	$(PYTHON) scripts/knowledge.py "$(CACHE)" $(ARGS)
 
 corpus: conformance-setup

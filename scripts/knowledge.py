@@ -29,6 +29,7 @@ def commands(cache):
         (old, "generate_transformers_classes.py"),
         (new, "generate_converter_table.py", llama_cpp, old, KNOWLEDGE),
         (new, "generate_gguf_networks.py", llama_cpp),
+        (cache / "vllm/bin/python", "generate_reply_parsers.py", llama_cpp),
         (new, "generate_config_defaults.py"),
         (new, "generate_config_facts.py", old, new),
         (new, "generate_llamacpp_jinja.py", llama_cpp),

@@ -49,7 +49,7 @@ def test_abilities_agree_with_llama_cpp_or_the_docs_say_why_not(llama_source, co
     assert differing == {file.stem for file in files if f"`{file.stem}`" in documented.partition("\n\n")[0]}
 
 
-def test_no_published_template_is_misread_by_the_real_server(served, corpus, tmp_path):
+def test_the_real_server_reads_the_replies_of_published_templates(served, corpus, tmp_path):
     wrong, forced = [], 0
     for file in sorted((corpus / "templates").glob("*.jinja")):
         source, stop = file.read_text(), next(STOPS[key] for key in STOPS if key in file.name)
@@ -58,10 +58,10 @@ def test_no_published_template_is_misread_by_the_real_server(served, corpus, tmp
         model = as_gguf(thinker(tmp_path / file.stem, source, tags, special, (stop,)), tmp_path / "model.gguf")
         with served(model) as url:
             report = tokcheck.check(url, select=[MISREAD, "eos-appended"])
-        wrong += [(file.stem, it.message, it.evidence["notes"]) for it in report.findings if it.severity != "note"]
+        wrong += [file.stem for it in report.findings if it.severity != "note"]
         forced += MISREAD not in [skip.rule for skip in report.skipped]
-    assert wrong == []
-    assert forced >= 30
+    assert wrong == ["llama-cpp-rwkv-world"]  # this build does leave its reasoning in the answer
+    assert forced >= 40
 
 
 @pytest.mark.parametrize(
@@ -69,14 +69,15 @@ def test_no_published_template_is_misread_by_the_real_server(served, corpus, tmp
     [
         ("", []),
         ("--reasoning-format none", [("warning", "thinking runs into the answer")]),
-        ("--skip-chat-parsing", [("warning", "thinking runs into the answer"), ("error", "come back as text")]),
+        ("--skip-chat-parsing", [("warning", "thinking runs into the answer")]),
+        ("--special", [("warning", "answers come back with")]),
     ],
 )
 def test_a_flag_that_spoils_replies_is_named(served, tmp_path, flags, expected):
     with served(as_gguf(thinker(tmp_path / "source"), tmp_path / "model.gguf"), flags) as url:
         report = tokcheck.check(url)
     found = [it for it in report.findings if it.rule == MISREAD]
-    assert MISREAD not in [skip.rule for skip in report.skipped]
+    assert flags or MISREAD not in [skip.rule for skip in report.skipped]
     assert sorted(it.severity for it in found) == sorted(severity for severity, _ in expected)
     assert all(any(words in it.message for it in found) for _, words in expected)
     assert all(flags.split()[0] in it.help for it in found)
@@ -136,6 +137,7 @@ def test_published_encoders_keep_their_laws(hub_folder, convert, served, name, p
         reports = [tokcheck.check(it) for it in (source, model, url)]
     assert [report.checked[0].purpose for report in reports] == [purpose] * 3
     assert [problems(report) for report in reports] == [[]] * 3
+    assert any("BERT's pooler" in it.message for it in reports[1].findings) == (purpose == "reranking")
 
 
 def test_llama_cpp_pythons_server_is_judged_by_its_ids(smollm2, smollm2_f16, tmp_path):

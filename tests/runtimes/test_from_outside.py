@@ -207,7 +207,7 @@ def test_a_rule_can_be_for_one_purpose_and_ask_about_abilities(new_rule, monkeyp
             yield Fault("it takes no tools", "/format")
 
     assert problems(tokcheck.check("pigeon://source")) == [("ignores-tools", "error")]
-    monkeypatch.setattr(Pigeon, "purpose", lambda *_: Purpose.EMBEDDING)
+    monkeypatch.setattr(Pigeon, "purpose", lambda *_: Setting(Purpose.EMBEDDING, Location("/mode")))
     assert problems(tokcheck.check("pigeon://copy")) == []
 
 

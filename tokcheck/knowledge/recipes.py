@@ -44,6 +44,10 @@ class ClassRecipes(NamedTuple):
         return self.row.get("architecture")
 
     @property
+    def model_type(self) -> str | None:
+        return self.row.get("model_type")
+
+    @property
     def sometimes_dropped(self) -> Sequence[str]:
         """The sources that the converter carries over in some layers only."""
         return list(self.row.get("sometimes_dropped", ()))

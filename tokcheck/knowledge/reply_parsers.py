@@ -12,18 +12,18 @@ from typing import NamedTuple
 _USUAL = ("hermes", "qwen3_coder", "llama3_json", "pythonic", "jamba", "deepseek_r1", "qwen3", "glm47", "deepseek_v3")
 
 
-class Fit(NamedTuple):
+class Readers(NamedTuple):
     parsers: Sequence[str]
     # Those of them that also work where the tags are not tokens of their own.
     without_tokens: Sequence[str]
 
 
 @cache
-def fits(kind: str) -> Mapping[str, Fit]:
+def fits(kind: str) -> Mapping[str, Readers]:
     """By form. `kind` is "call" or "reasoning"."""
 
     def ordered(names: Sequence[str]) -> list[str]:
         return sorted(names, key=lambda name: _USUAL.index(name) if name in _USUAL else len(_USUAL))
 
     table = json.loads(Path(__file__).with_suffix(".json").read_bytes())
-    return {form: Fit(*map(ordered, lists)) for form, lists in table[kind].items()}
+    return {form: Readers(*map(ordered, lists)) for form, lists in table[kind].items()}

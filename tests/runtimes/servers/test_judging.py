@@ -1,10 +1,15 @@
 """Servers, by their stand-ins. tests/conformance/test_servers.py has the real llama-server and Ollama."""
 
+import re
+
+import jinja2
 import pytest
 
 import tokcheck
-from tests.runtimes.servers.stand_ins import LlamaServer, Sglang, Tgi, Vllm
+from tests.compare.rules.chat.thinker import THINKER, thinker
+from tests.runtimes.servers.stand_ins import LlamaServer, Sglang, StandIn, Tgi, Vllm
 from tests.support import FIXTURES, copy_folder, problems
+from tokcheck.runtimes.servers.server import with_arguments
 
 BPE = FIXTURES / "bpe"
 ALPACA = "{% for m in messages %}### {{ m.role }}: {{ m.content }}\n{% endfor %}### assistant:"
@@ -178,3 +183,44 @@ def test_a_required_rule_that_cannot_see_the_template_fails(serve, cli):
     assert "template" in reasons["template-hidden-characters"]
     assert cli("check", url).status == 0
     assert cli("check", url, "--require", "template-hidden-characters").status == 2
+
+
+class _OnlyOpenAi(StandIn):
+    def on_v1_models(self, _):
+        return {"data": [{"id": "org/ferry", "owned_by": "somebody"}]}
+
+
+def test_any_other_openai_server_is_told_what_to_check_instead(serve):
+    with pytest.raises(tokcheck.TokcheckError, match=r"`tokcheck check MODEL`.*org/ferry"):
+        tokcheck.check(serve(_OnlyOpenAi()).url)
+
+
+class _ParsingSglang(Sglang):
+    """It writes what the pattern allows, and has a parser for calls that finds none."""
+
+    def on_model_info(self, body):
+        return super().on_model_info(body) | {"tool_call_parser": "pythonic", "reasoning_parser": None}
+
+    def render(self, body):
+        return self.source.render(messages=with_objects(body["messages"]), tools=self.tools, add_generation_prompt=True)
+
+    def on_tokenize(self, body):
+        self.tools = body.get("tools")
+        return super().on_tokenize(body)
+
+    def on_v1_chat_completions(self, body):
+        text = re.sub(r"\\(.)", lambda found: found[1].replace("n", "\n"), body["regex"])
+        assert re.fullmatch(body["regex"], text)
+        return {"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}
+
+
+def with_objects(messages):
+    return [with_arguments(message, as_text=False) for message in messages]
+
+
+def test_sglang_is_forced_by_a_pattern(serve, tmp_path):
+    server = _ParsingSglang(thinker(tmp_path / "model"))
+    server.source = jinja2.Template(THINKER)
+    [finding] = tokcheck.check(serve(server).url, select="server-reply-misread").failing
+    assert "come back as text" in finding.message
+    assert "--tool-call-parser" in finding.help

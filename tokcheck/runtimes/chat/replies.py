@@ -45,7 +45,7 @@ class ModelReply(NamedTuple):
     @property
     def unfinished(self) -> str:
         """The text up to its last words. A stop in it cuts the reply short."""
-        return self.text.partition(PIER if self.kind == "call" else ANSWER)[0]
+        return self.text[: last.start()] if (last := _last_words(self.text)) else self.text
 
     @property
     def own_part(self) -> str:
@@ -92,13 +92,12 @@ class _Reader:
         return "question" if self._tails.get(switched) in (None, self._tails["question"]) else switched
 
     def _reply(self, kind: ReplyKind, asked: str, *shown_in: str) -> ModelReply | None:
-        last, following = (PIER, TOOL_RESULT) if kind == "call" else (ANSWER, FOLLOW_UP)
         wanted = {"answer": ANSWER, "reasoning": REASONING, "call": TOOL_NAME}[kind]
         for name in shown_in if asked in self._tails else ():
-            turn = self._tails.get(name, "").partition(following)[0]
-            written = _continuation(self._tails[asked], turn) if last in turn else None
-            if written and wanted in written and last in written:
-                end = self._end_of(written, written.index(last) + len(last))
+            turn = self._tails.get(name, "").partition(TOOL_RESULT if kind == "call" else FOLLOW_UP)[0]
+            written = _continuation(self._tails[asked], turn) if _last_words(turn) else None
+            if written and wanted in written and (last := _last_words(written)):
+                end = self._end_of(written, last.end())
                 return ModelReply(kind, CONVERSATIONS[asked], written[:end], written[end:])
         return None
 
@@ -126,6 +125,10 @@ class _Reader:
         return start + (closed.end() if closed else 0)
 
 
+def _last_words(turn: str) -> re.Match[str] | None:
+    return next(filter(None, (re.search(re.escape(words), turn) for words in (ANSWER, PIER, TOOL_NAME))), None)
+
+
 def _continuation(prompt: str, turn: str) -> str | None:
     """What the model must write after `prompt` to make `turn`. The two may differ in how they treat reasoning."""
     parting = len(_CUT_TAG.sub("", prompt[: shared_length(prompt, turn)]))
@@ -137,7 +140,7 @@ def _continuation(prompt: str, turn: str) -> str | None:
         return f"{REASONING}\n{closer}\n\n{rest.rpartition(closer)[2].lstrip()}"
     if not extra.strip():
         return rest
-    return _after_thought(rest).lstrip() if _ABOUT_THOUGHT.search(extra) else None
+    return _after_thought(rest).lstrip() if _ABOUT_THOUGHT.search(extra) and TAG.search(extra) else None
 
 
 def _open_thought(prompt: str) -> str | None:

@@ -72,7 +72,7 @@ class LlamaServer(Server):
         "GGUF itself says more",
         template_variables="--chat-template-kwargs",
         reasoning="start llama-server with `--reasoning-format deepseek`, and without --special, --skip-chat-parsing "
-        "and --no-jinja",
+        "and --no-jinja; if it runs so already, this build does not know the template's tags",
         calls="start llama-server with `--jinja`, and without --skip-chat-parsing",
     )
 
@@ -287,7 +287,7 @@ class LlamaServer(Server):
 
     def _force(self, reply: ModelReply) -> Returned:
         if reply.kind == "call":
-            return self._if_forced(self._begin_with(reply), reply)
+            return self._begin_with(reply)
         grammar = "root ::= " + " ".join(f"<[{token_id}]>" for token_id in self._sure_ids(reply.text))
         return self._if_forced(self._chat(reply, {"grammar": grammar}), reply)
 
@@ -298,8 +298,10 @@ class LlamaServer(Server):
         messages = [*call.asked.messages, {"role": "assistant", "content": call.own_part}]
         options = {"chat_template_kwargs": {"enable_thinking": False}, "logit_bias": {str(stops[0]): 100}}
         returned = self._chat(call, {"messages": messages, "max_tokens": 1, **options})
-        # A template that always opens the reasoning puts the call there, which says nothing about a real reply.
-        return returned._replace(reasoning="")
+        # Builds differ in how they read such a start, so one that finds no call in it proves nothing.
+        if not (returned.calls or returned.refusal):
+            raise UnsupportedError("no tool call can be forced on this llama-server")
+        return returned
 
     def _prompt(self, conversation: Conversation) -> Prompt | Failed:
         reply = self.post(self.chat_route, self._chat_request(conversation))

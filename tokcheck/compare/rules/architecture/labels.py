@@ -62,10 +62,12 @@ def _architectures_of(model: Model) -> list[str]:
     config, origin = config_of(model), model.network.origin()
     if config.is_restated and config.model_type and network(config.model_type.value):
         return [config.model_type.value]
-    converted = [it.architecture for name in origin.names if (it := conversion(name))] if origin else []
-    watched = [it.architecture for it in recipes_by_names(origin.names) if it.architecture] if origin else []
-    stated = [config.architecture.value] if config.architecture else []
-    return [*stated, *converted, *watched] or [architecture_of(model).name]
+    names = origin.names if origin else ()
+    watched = [it for it in recipes_by_names(names) if it.architecture]
+    if config.architecture:
+        return [config.architecture.value, *(str(it.architecture) for it in watched if it.model_type in names)]
+    converted = [it.architecture for name in names if (it := conversion(name))]
+    return [*converted, *(str(it.architecture) for it in watched)] or [architecture_of(model).name]
 
 
 @rule(

@@ -10,7 +10,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import Chat, chat_of, title
 from tokcheck.knowledge.pins import VLLM
-from tokcheck.knowledge.reply_parsers import Fit, fits
+from tokcheck.knowledge.reply_parsers import Readers, fits
 from tokcheck.model.display import listing, quote
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.runtimes.chat.replies import TAG, ReplyKind, form_of
@@ -36,7 +36,7 @@ def parser_flags(model: Model) -> dict[str, Sequence[str]]:
     return {}
 
 
-def _fit(chat: Chat, kind: ReplyKind) -> Fit | None:
+def _fit(chat: Chat, kind: ReplyKind) -> Readers | None:
     """A form that differs from a known one only within its JSON, as by an `id`, is read by the same parsers."""
     if kind not in (replies := chat.replies):
         return None

@@ -61,6 +61,10 @@ def reranker_incomplete(model: Model) -> Iterator[Fault]:
     """
     if fault := _incompleteness(model):
         yield as_sure_as_its_purpose(model, fault)
+    is_bert = model.artifact.format is Format.GGUF and model.artifact.content.value(ARCHITECTURE_KEY) == "bert"
+    if is_bert and "cls.output.weight" in model.tensors and "cls.weight" not in model.tensors:
+        message = "rerank scores are on another scale than the source's: llama.cpp's converter drops BERT's pooler"
+        yield Fault(message, "tensors", "note", "runtime", help="sort by them, and do not use the source's thresholds")
 
 
 @rule(

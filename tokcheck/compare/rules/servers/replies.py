@@ -11,7 +11,7 @@ from tokcheck.compare.rules.chat.view import Chat, chat_of
 from tokcheck.compare.rules.servers.causes import server_on_one_side
 from tokcheck.model.display import escape, quote
 from tokcheck.model.errors import UnsupportedError
-from tokcheck.model.report import Severity
+from tokcheck.model.report import SEVERITY_RANK, Severity
 from tokcheck.runtimes.chat.conversations import ANSWER, PIER, REASONING, TOOL_NAME
 from tokcheck.runtimes.chat.replies import TAG, ModelReply, ReplyKind
 from tokcheck.runtimes.runtime import Model
@@ -40,9 +40,9 @@ def server_reply_misread(model: Model) -> Iterator[Fault]:
     """
     if not (server := server_of(model)) or not (chat := chat_of(model)):
         return
-    faults: dict[ReplyKind, Fault] = {}
+    faults: dict[ReplyKind, list[Fault]] = {}
     unforced = [] if chat.replies else ["the server's prompts do not show how the model replies"]
-    for reply in chat.replies.values():
+    for reply in sorted(chat.replies.values(), key=lambda reply: reply.kind != "reasoning"):
         try:
             returned = server.forced(reply)
         except UnsupportedError as error:
@@ -51,8 +51,8 @@ def server_reply_misread(model: Model) -> Iterator[Fault]:
         is_about_calls = reply.kind == "call" and TOOL_NAME not in returned.reasoning
         parser: ReplyKind = "call" if is_about_calls else "reasoning"
         if flaw := _flaw_of_call(returned, chat) if is_about_calls else _flaw_of_text(returned, reply, server, chat):
-            faults.setdefault(parser, _fault(flaw, reply, returned, _advice(server, chat, parser), parser))
-    yield from faults.values()
+            faults.setdefault(parser, []).append(_fault(flaw, reply, returned, _advice(server, chat, parser), parser))
+    yield from (max(found, key=lambda fault: SEVERITY_RANK[fault.severity]) for found in faults.values())
     if unforced:
         raise UncheckedError(unforced[0])
 
@@ -65,7 +65,7 @@ def _flaw_of_text(returned: Returned, reply: ModelReply, server: Server, chat: C
         return message, "error" if is_sure else "warning"
     is_unparsed = not (server.parses_reasoning or returned.counts_reasoning)
     if REASONING in returned.content:
-        if not TAG.search(returned.content):
+        if not TAG.search(returned.content.partition(REASONING)[2].partition(ANSWER)[0]):
             return "thinking runs into the answer: it comes back in `content`, with its tags dropped", "warning"
         severity: Severity = "note" if is_unparsed else "error" if returned.counts_reasoning else "warning"
         return "thinking runs into the answer: it comes back in `content`, with its tags", severity

@@ -34,7 +34,7 @@ _OTHER_HALF_TYPE = {"F16": "BF16", "BF16": "F16"}
 _MOST_FAILURES = 3
 _WORTH_A_SEARCH = 0.3  # any misplacing gives a larger error
 _MOST_RIVALS, _SIDE_OF_PATCH = 12, 16
-_MOST_REORDERED_ROWS = _MOST_GLIMPSES_TRIED = 1 << 20
+_MOST_REORDERED_ROWS = _MOST_EXCERPTS_TRIED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -102,18 +102,18 @@ class _Detective:
     def __init__(self, match: Match, comparison: Comparison) -> None:
         self._match, self._checkpoint, self._comparison = match, match.checkpoint, comparison
         self._failures: Counter[tuple[str, CauseKind]] = Counter()
-        self._glimpses_tried = 0
+        self._excerpts_tried = 0
         # For each matrix that had no cause: whether it has a factor on each column, as AWQ leaves it.
         self.have_column_factors: list[bool] = []
         self._alike: dict[bytes, list[Compared]] = {}
         for compared in match.compared:
-            self._alike.setdefault(compared.glimpse.places, []).append(compared)
+            self._alike.setdefault(compared.excerpt.places, []).append(compared)
 
     def cause_of(self, compared: Compared) -> TensorCause:
         kind: CauseKind = "near" if compared.error < NEAR else "unrelated"
         role, tensor = (parsed(compared.tensor.name).pattern, kind), compared.tensor
         other, is_hopeless = self._lookalike(compared), self._failures[role] >= _MOST_FAILURES
-        if is_hopeless and len(tensor.shape) > 1 and other is None and (compared.glimpse.found == 0).mean() < 0.2:
+        if is_hopeless and len(tensor.shape) > 1 and other is None and (compared.excerpt.found == 0).mean() < 0.2:
             return TensorCause(compared, kind)
         with suppress(UnsupportedError):
             sample = self._match.sample(compared)
@@ -152,12 +152,12 @@ class _Detective:
         """The tensor whose values this one seems to hold. That other need not be wrong itself."""
         import numpy as np
 
-        others = [it for it in self._alike[compared.glimpse.places] if it is not compared]
-        self._glimpses_tried += len(others)
-        if not others or self._glimpses_tried > _MOST_GLIMPSES_TRIED:
+        others = [it for it in self._alike[compared.excerpt.places] if it is not compared]
+        self._excerpts_tried += len(others)
+        if not others or self._excerpts_tried > _MOST_EXCERPTS_TRIED:
             return None
-        found, expected = compared.glimpse.found, compared.glimpse.expected
-        gaps = np.square(np.stack([it.glimpse.expected for it in others]) - found, dtype="f8").sum(1)
+        found, expected = compared.excerpt.found, compared.excerpt.expected
+        gaps = np.square(np.stack([it.excerpt.expected for it in others]) - found, dtype="f8").sum(1)
         return others[int(gaps.argmin())] if gaps.min() < np.square(expected - found, dtype="f8").sum() / 3 else None
 
     def _costly_causes(self, compared: Compared, sample: Sample) -> Iterator[TensorCause]:

@@ -30,7 +30,7 @@ _ROWS, _ROWS_OF_EXPERTS, _ROWS_OF_TOKENS = 4, 8, 16
 _BYTES_A_SIDE = 80 << 20
 _MOST_TENSORS_ON_THE_HUB = 64
 _SCANNED_AT_ONCE = 1 << 20  # values
-_GLIMPSED_VALUES = 64
+_EXCERPT_VALUES = 64
 _WIDEST_ROW = 1 << 22
 
 UNNAMED = "tokcheck does not know which of the reference's tensors it comes from"
@@ -39,7 +39,7 @@ RESCALED = "the quantizer rescales or rotates the values"
 ON_THE_HUB = "on the Hub the sample is smaller, to save requests"
 
 
-class Glimpse(NamedTuple):
+class Excerpt(NamedTuple):
     """A few values of a sample. Tensors of one shape have them from the same places, so they show who holds whose."""
 
     places: bytes
@@ -52,7 +52,7 @@ class Compared(NamedTuple):
     rows: Sequence[int]  # those that were read, or under a scan the first that differ
     agrees: bool
     error: float
-    glimpse: Glimpse
+    excerpt: Excerpt
     # Why a difference proves nothing, if that is so. Damage such as zeros still shows.
     doubt: str = ""
 
@@ -231,12 +231,12 @@ class Sampler(NamedTuple):
         sides = (placed, *match.checkpoint.holding(placed))
         is_guess = any(it.is_guess or it.tensor.name in self.scaled_apart for it in sides)
         doubt = match.doubt or (self.doubt_of_guess if is_guess else "")
-        match.compared.append(Compared(placed, rows, sample.agrees, sample.error, _glimpse(sample), doubt))
+        match.compared.append(Compared(placed, rows, sample.agrees, sample.error, _excerpt(sample), doubt))
 
 
-def _glimpse(sample: Sample) -> Glimpse:
-    step = max(sample.found.size // _GLIMPSED_VALUES, 1) | 1
+def _excerpt(sample: Sample) -> Excerpt:
+    step = max(sample.found.size // _EXCERPT_VALUES, 1) | 1
     found, expected = (
-        values.ravel()[::step][: 2 * _GLIMPSED_VALUES].copy() for values in (sample.found, sample.expected)
+        values.ravel()[::step][: 2 * _EXCERPT_VALUES].copy() for values in (sample.found, sample.expected)
     )
-    return Glimpse(f"{sample.found.shape}{sample.starts[-4:, 0]}".encode(), found, expected)
+    return Excerpt(f"{sample.found.shape}{sample.starts[-4:, 0]}".encode(), found, expected)
