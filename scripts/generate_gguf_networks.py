@@ -22,16 +22,16 @@ _LAYER_KEYS = ("n_layers", "num_hidden_layers", "n_layer", "num_layers")
 _source = cache(inspect.getsource)
 
 
-def _code(file):
+def code_of(file):
     return re.sub(r"//.*", "", file.read_text("utf-8"))
 
 
-def _function(code, name):
+def function_in(code, name):
     found = re.search(rf"^\S.*\b{name}\(.*?\n(?s:(.*?))^}}", code, re.M)
     return found[1] if found else ""
 
 
-def _keys(code, names, initial):
+def keys_in(code, names, initial):
     """The keys that this code reads, each with its default if that is a literal, and those that it requires."""
     read = {names[name]: None for name in re.findall(r"LLM_KV_\w+", code) if name in names}
     required = set()
@@ -53,7 +53,7 @@ def _keys(code, names, initial):
     return read, required
 
 
-def _tensors(code, names):
+def tensors_in(code, names):
     """The weights that are always required, and the dimensions that are always the hidden size or the expert count."""
     required, sizes, in_loop = set(), {}, False
     for line in code.splitlines():
@@ -83,13 +83,13 @@ def _tensors(code, names):
 def networks(root):
     import gguf
 
-    tables, model = _code(root / "src/llama-arch.cpp"), _code(root / "src/llama-model.cpp")
+    tables, model = code_of(root / "src/llama-arch.cpp"), code_of(root / "src/llama-model.cpp")
     names = dict(re.findall(r"\{\s*(LLM_\w+),\s*\"([^\"]+)\"\s*\}", tables))
     keys = {name: key[3:] for name, key in names.items() if key.startswith("%s.")}
-    literals = re.findall(rf"(\w+)\s*=\s*{_LITERAL}", _code(root / "src/llama-hparams.h"))
+    literals = re.findall(rf"(\w+)\s*=\s*{_LITERAL}", code_of(root / "src/llama-hparams.h"))
     initial = {name: json.loads(value.rstrip(".")) for name, value in literals}
-    parents = dict(re.findall(r"struct (llama_model_\w+) : public (\w+)", _code(root / "src/models/models.h")))
-    files = [_code(file) for file in sorted((root / "src/models").glob("*.cpp"))]
+    parents = dict(re.findall(r"struct (llama_model_\w+) : public (\w+)", code_of(root / "src/models/models.h")))
+    files = [code_of(file) for file in sorted((root / "src/models").glob("*.cpp"))]
     listed = {gguf.MODEL_ARCH_NAMES[arch]: tensors for arch, tensors in gguf.MODEL_TENSORS.items()}
 
     def lineage(kind):
@@ -97,20 +97,20 @@ def networks(root):
 
     def method(kind, name):
         marks = [f"{it}::{name}" for it in lineage(kind)]
-        return next((_function(code, mark) for mark in marks for code in files if f"{mark}(" in code), "")
+        return next((function_in(code, mark) for mark in marks for code in files if f"{mark}(" in code), "")
 
-    read, required = _keys(_function(model, r"llama_model\w*::load_hparams"), keys, initial)
+    read, required = keys_in(function_in(model, r"llama_model\w*::load_hparams"), keys, initial)
     rows = {"*": {"reads": read, "required_keys": sorted(required)}}
     for labels, kind in re.findall(r"((?:case LLM_ARCH_\w+:\s*)+)return new (\w+)\(", model):
         whole = "".join(code for code in files if any(f"{it}::" in code for it in lineage(kind)))
         settings = method(kind, "load_arch_hparams")
-        read, required = _keys(settings, keys, initial)
-        read = dict.fromkeys(_keys(whole, keys, {})[0]) | read
+        read, required = keys_in(settings, keys, initial)
+        read = dict.fromkeys(keys_in(whole, keys, {})[0]) | read
         if "load_swa_pattern" in whole:
             read["attention.sliding_window_pattern"] = None
         if re.search(r"hparams\.causal_attn\s*=", settings):
             read["attention.causal"] = None
-        needed, sizes = _tensors(method(kind, "load_arch_tensors"), names)
+        needed, sizes = tensors_in(method(kind, "load_arch_tensors"), names)
         for name in (names[label] for label in re.findall(r"LLM_ARCH_\w+", labels)):
             places = {names[it] for it in re.findall(r"LLM_TENSOR_\w+", whole) if it in names}
             places |= {

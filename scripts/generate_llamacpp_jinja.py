@@ -23,7 +23,7 @@ def body_of(source, signature):
 def names_in(table):
     """The names in a table of built-ins, leaving out those whose code only says that it is not implemented."""
     entries = re.findall(r'(?ms)^ {8}\{"(\w+)", (.*?)(?=^ {8}\{"|\Z)', table)
-    is_stub = re.compile(r"\w+_not_implemented\}|[^\n]*\n\s*\(void\) ?args;\s*throw not_implemented").match
+    is_stub = re.compile(r"\w+_not_implemented\}|[^\n]*\n\s*(\(void\) ?args;\s*)?throw not_implemented").match
     return sorted({name for name, code in entries if not is_stub(code)})
 
 

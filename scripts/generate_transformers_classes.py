@@ -19,6 +19,8 @@ import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers.models.auto import configuration_auto, tokenization_auto
 
+from tokcheck.knowledge.transformers import GENERIC, situation
+
 MAJOR = int(transformers.__version__.partition(".")[0])
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 # The probe names its special tokens like this, so that the record shows which role went where.
@@ -220,6 +222,36 @@ def tokenizer_classes():
             yield name, cls
 
 
+def chosen_by_auto(model_type, declared):
+    """The name of the class that `AutoTokenizer` picks for the probe, which is byte-level. None if it raises."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "tokenizer.json").write_text(probe_file("BPE"))
+        Path(folder, "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": declared} if declared else {}))
+        Path(folder, "config.json").write_text(json.dumps({"model_type": model_type}))
+        try:
+            return type(transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)).__name__
+        except Exception:
+            return None
+
+
+def choices(by_type, overriding, classes):
+    """Whose class wins, for each kind of model type and of declared class. `situation` names the kinds."""
+    usable = {name for name, it in classes.items() if "BPE" in it.get("loads", ())} | {GENERIC, "MistralCommonBackend"}
+    found = {}
+    for model_type in sorted(configuration_auto.CONFIG_MAPPING_NAMES, key=lambda it: (len(it), it)):
+        registered = by_type.get(model_type)
+        other = "GPT2Tokenizer" if registered == "Qwen2Tokenizer" else "Qwen2Tokenizer"
+        for declared in (None, registered, other, "LlamaTokenizerFast", "PreTrainedTokenizerFast", "NoSuchTokenizer"):
+            key = situation(registered, model_type in overriding, declared, declared != "NoSuchTokenizer", True)
+            if key in found or (registered and registered not in usable):
+                continue
+            # A config that cannot be made of its defaults says nothing about the choice.
+            if picked := chosen_by_auto(model_type, declared):
+                winners = {(declared or "").removesuffix("Fast"): "declared", registered: "registered"}
+                found[key] = "generic" if picked == GENERIC else winners.get(picked, "generic")
+    return dict(sorted(found.items()))
+
+
 def table():
     parts = []
 
@@ -234,13 +266,16 @@ def table():
     mapped = tokenization_auto.TOKENIZER_MAPPING_NAMES.items()
     by_type = {kind: it[1] or it[0] if isinstance(it, tuple) else it for kind, it in mapped}
     models_found = exported(r"\.modeling_(?!tf_|flax_)")
+    described = {name: describe(cls, shared) for name, cls in sorted(classes.items())}
+    overriding = sorted(getattr(tokenization_auto, "MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS", ()))
     return {
         "version": transformers.__version__,
-        "classes": {name: describe(cls, shared) for name, cls in sorted(classes.items())},
+        "classes": described,
+        "choices": choices(by_type, overriding, described) if MAJOR > 4 else {},
         "aliases": {name: real for name, real in names.items() if name != real},
         "parts": parts,
         "by_model_type": {kind: name for kind, name in sorted(by_type.items()) if name},
-        "overriding_types": sorted(getattr(tokenization_auto, "MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS", ())),
+        "overriding_types": overriding,
         "model_types": sorted(configuration_auto.CONFIG_MAPPING_NAMES),
         "architectures": [name for name in models_found if not name.endswith("PreTrainedModel")],
         "processors": exported(r"\.processing_"),

@@ -24,6 +24,9 @@ def commands(cache):
     new, old, llama_cpp = cache / "venv/bin/python", cache / "transformers4/bin/python", cache / "llama.cpp"
     return [
         (new, "generate_tensor_recipes.py", llama_cpp),
+        (new, "generate_transformers_history.py"),
+        (new, "generate_llamacpp_history.py"),
+        (new, "generate_server_history.py"),
         (new, "generate_config_models.py"),
         (new, "generate_transformers_classes.py"),
         (old, "generate_transformers_classes.py"),

@@ -15,7 +15,8 @@ from tests.conformance.texts import invalid_texts, seeded_texts, texts_around
 from tests.runtimes.llamacpp import cases
 from tests.runtimes.llamacpp.vocabularies import BYTE_TOKENS, bpe, metadata, spm
 from tests.support import Type, Typed, rewrite_gguf
-from tokcheck.knowledge import llamacpp
+from tokcheck.knowledge import llamacpp, pins
+from tokcheck.knowledge.history import LLAMA_CPP
 from tokcheck.knowledge.llamacpp import MODELS
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.gguf import MERGES_KEY, SCORES_KEY, TOKENS_KEY, TYPES_KEY
@@ -268,7 +269,8 @@ def test_names_that_the_old_build_accepts(write, old_llama_bin):
         command = [old_llama_bin / "llama-tokenize", "-m", write(bpe(pre=name)), "-p", "a"]
         return subprocess.run(command, capture_output=True).returncode == 0
 
-    assert [name for name, family in PRE_TOKENIZERS.items() if accepts(name) != family.in_old_builds] == []
+    known = LLAMA_CPP.at("pre", f"b{pins.OLD_LLAMA_BUILD}")
+    assert [name for name in PRE_TOKENIZERS if accepts(name) != (name in known)] == []
 
 
 def test_every_token_name_has_its_effect(write):

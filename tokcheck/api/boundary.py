@@ -28,9 +28,12 @@ class ReportOptions(TypedDict, total=False):
     fail_on: Severity | None
     config: OptionalPath
     baseline: OptionalPath
+    targets: str | Iterable[str]
 
 
-_DEFAULTS: dict[str, Any] = dict.fromkeys(ReportOptions.__annotations__) | {"select": (), "ignore": (), "require": ()}
+_DEFAULTS: dict[str, Any] = dict.fromkeys(ReportOptions.__annotations__) | dict.fromkeys(
+    ("select", "ignore", "require", "targets"), ()
+)
 
 
 class _Printer:

@@ -13,6 +13,8 @@ from tokcheck.compare.resaving import with_one_resaving_warning
 from tokcheck.compare.reuse import tokenizer_inputs
 from tokcheck.compare.rules.chat.abilities import abilities_of, purpose_name
 from tokcheck.compare.runner import Outcome, judge_projector, run_rules
+from tokcheck.compare.runs_on import Versions
+from tokcheck.compare.targeting import targets_of
 from tokcheck.fix.plan import Plan, plan_fixes
 from tokcheck.model.computation import Computation
 from tokcheck.model.errors import FileError, RunError
@@ -35,7 +37,8 @@ class Checker:
     def __init__(
         self, selection: Selection, run: Run, reference: Model | None = None, runner: Runner | None = None
     ) -> None:
-        self.selection, self.run, self.reference, self._runner = selection, run, reference, runner
+        self.selection, self.reference, self._runner = selection, reference, runner
+        self.run = replace(run, targets=selection.targets)
         # Opens, one by one, the other models of this call.
         self.companions: Callable[[], Iterable[Model]] = tuple
         self._last: tuple[Model, Outcome] | None = None
@@ -55,7 +58,7 @@ class Checker:
         sides = [side for side in (self._reference_for(model), model) if side and not _is_bare_adapter(side)]
         report = Report(
             pairs=(replace(outcome.pair, run=computation),) if outcome.pair else (),
-            checked=(_described(model, outcome),),
+            checked=(self._described(model, outcome),),
             findings=tuple(outcome.ledger.findings()),
             skipped=(*(graded_skip(skip, sides) for skip in outcome.ledger.skipped), *idle),
             errors=(*errors, *_nothing_to_judge(model)),
@@ -65,6 +68,21 @@ class Checker:
         )
         report = self.selection.apply(report)
         return replace(report, findings=with_one_resaving_warning(report.findings))
+
+    def _described(self, model: Model, outcome: Outcome) -> Checked:
+        return Checked(
+            path=model.path,
+            runtime=model.runtime.name,
+            same_as=outcome.same_as,
+            purpose=purpose_name(model),
+            abilities=abilities_of(model),
+            **self._versions(model, outcome.ledger),
+        )
+
+    def _versions(self, model: Model, ledger: Ledger) -> dict[str, Any]:
+        versions = Versions(model, ledger, self.selection.ignored_for(model.path))
+        targets = targets_of(model, self.run) if self.run.targets else ()
+        return {"runs_on": versions.table(), "targets": versions.verdicts(targets)}
 
     def _owner_of(self, projector: Model) -> Model | None:
         """The reference, or else the model among those named with it that it fits. If it fits none, the first."""
@@ -81,7 +99,7 @@ class Checker:
 
     def _report_on_projector(self, owner: Model, projector: Model) -> Report:
         ledger = judge_projector(owner, projector, self.run)
-        checked = Checked(path=projector.path, runtime=projector.runtime.name)
+        checked = Checked(path=projector.path, runtime=projector.runtime.name, **self._versions(projector, ledger))
         report = Report(checked=(checked,), findings=tuple(ledger.findings()), skipped=tuple(ledger.skipped))
         return self.selection.apply(report)
 
@@ -138,16 +156,6 @@ class Checker:
             if is_stored and inputs is not None and earlier is None:
                 self._tokenizers.append((inputs, self._last[1]))
         return self._last[1]
-
-
-def _described(model: Model, outcome: Outcome) -> Checked:
-    return Checked(
-        path=model.path,
-        runtime=model.runtime.name,
-        same_as=outcome.same_as,
-        purpose=purpose_name(model),
-        abilities=abilities_of(model),
-    )
 
 
 def _is_bare_adapter(model: Model) -> bool:

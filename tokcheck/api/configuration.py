@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 from tokcheck.api.path_patterns import matches
 from tokcheck.compare.catalog import rule_named
+from tokcheck.knowledge.targets import parse_targets
 from tokcheck.model.errors import ReadError, UsageError
 from tokcheck.model.report import Severity
+from tokcheck.model.targets import Target
 from tokcheck.readers.text import read_text
 from tokcheck.sources.local import FileBlob
 
@@ -35,6 +37,7 @@ class Configuration:
     ignore: tuple[Exemption, ...] = ()
     severity: Mapping[str, Severity] = field(default_factory=dict)
     fail_on: Severity = "error"
+    targets: tuple[Target, ...] = ()
 
     def exemption(self, rule: str, path: str) -> Exemption | None:
         about_rule = (item for item in self.ignore if item.rule == rule)
@@ -95,7 +98,7 @@ def _tool_table(document: dict[str, Any]) -> Any:
 
 def _configuration(value: Any, folder: str) -> Configuration:
     table = _typed(value, dict, "tool.tokcheck", "a table")
-    _refuse_unknown(table, ("select", "ignore", "require", "severity", "fail-on"), "")
+    _refuse_unknown(table, ("select", "ignore", "require", "severity", "fail-on", "for"), "")
     severities = _typed(table.get("severity", {}), dict, "severity", 'a table such as {RULE = "error"}')
     return Configuration(
         folder,
@@ -104,6 +107,7 @@ def _configuration(value: Any, folder: str) -> Configuration:
         ignore=tuple(map(_exemption, _items(table, "ignore"))),
         severity={_rule(name, "severity"): _severity(level, f"severity.{name}") for name, level in severities.items()},
         fail_on=_severity(table.get("fail-on", "error"), "fail-on"),
+        targets=parse_targets(_typed(it, str, "each entry of for", "a runtime") for it in _items(table, "for")),
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar, get_args
 
@@ -11,9 +11,11 @@ from tokcheck.api.boundary import OptionalPath, RuleNames
 from tokcheck.api.configuration import Configuration, read_configuration
 from tokcheck.compare.catalog import rule_named
 from tokcheck.compare.needs import Unmet
+from tokcheck.knowledge.targets import parse_targets
 from tokcheck.model.errors import UsageError
 from tokcheck.model.parts import Gap
 from tokcheck.model.report import SEVERITY_RANK, WHOLE_FILE, Failure, Finding, Hidden, Report, Severity, Skip
+from tokcheck.model.targets import Target
 
 AnyReport = TypeVar("AnyReport", bound=Report)
 
@@ -36,6 +38,7 @@ class Selection:
     baseline: Baseline = field(default_factory=Baseline)
     # Asked for in this very run. A file's lists serve every command, with a reference or without.
     named: frozenset[str] = frozenset()
+    targets: tuple[Target, ...] = ()
 
     @classmethod
     def of(
@@ -46,6 +49,7 @@ class Selection:
         fail_on: Severity | None = None,
         config: OptionalPath = None,
         baseline: OptionalPath = None,
+        targets: str | Iterable[str] = (),
     ) -> Selection:
         if fail_on is not None and fail_on not in get_args(Severity):
             raise UsageError(f"fail_on must be error, warning or note, not {fail_on!r}")
@@ -57,10 +61,15 @@ class Selection:
         demanded = rule_names(require)
         required = demanded | (saved.require - ignored)
         known = Baseline() if baseline is None else read_baseline(baseline)
-        return cls(selected, ignored, required, fail_on or saved.fail_on, saved, known, selected | demanded)
+        versions = parse_targets(targets) or saved.targets
+        return cls(selected, ignored, required, fail_on or saved.fail_on, saved, known, selected | demanded, versions)
 
     def wants(self, rule: str) -> bool:
         return rule not in self.ignore and (not self.select or rule in self.select)
+
+    def ignored_for(self, path: str) -> set[str]:
+        excused = {it.rule for it in self.configuration.ignore if self.configuration.exemption(it.rule, path)}
+        return excused | self.ignore
 
     def asked_for(self, idle: Mapping[str, Unmet], path: str) -> list[Skip]:
         """Of the rules that had nothing to look at, those that the user counts on."""

@@ -23,12 +23,25 @@ def add_report_arguments(parser: argparse.ArgumentParser, engines: bool = True) 
         ("--require", "exit 2 if one of these rules is skipped"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar="RULES", help=f"{purpose} (comma-separated)")
+    add_target_argument(parser)
     parser.add_argument("--baseline", metavar="REPORT", help="a saved JSON report: fail only on what is new")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--config", metavar="FILE", help="read this, not the nearest tokcheck.toml or pyproject.toml")
     source.add_argument("--no-config", action="store_true", help="read no configuration")
     if engines:
         add_engine_argument(parser)
+
+
+def add_target_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--for",
+        dest="targets",
+        action="append",
+        default=[],
+        metavar="NAME[@VERSION]",
+        help="judge for this runtime: llama.cpp, ollama, transformers, vllm, sglang or mlx-lm, as in llama.cpp@b9222; "
+        "may be repeated",
+    )
 
 
 def add_engine_argument(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +79,7 @@ def report_options(arguments: argparse.Namespace, *own: str) -> dict[str, Any]:
     from tokcheck.api.configuration import find_configuration
 
     config = find_configuration() if arguments.config is None and not arguments.no_config else arguments.config
-    names = ("select", "ignore", "require", "fail_on", "baseline", "engine", "scan_weights", "model", *own)
+    names = ("select", "ignore", "require", "fail_on", "baseline", "targets", "engine", "scan_weights", "model", *own)
     return {name: getattr(arguments, name) for name in names if name in arguments} | {"config": config}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from tokcheck.cli.options import add_engine_argument, add_model_argument
+from tokcheck.cli.options import add_engine_argument, add_model_argument, add_target_argument
 from tokcheck.cli.output import as_typed, is_stdout_a_file, print_document, print_json, print_text, terminal_style
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 
@@ -28,6 +28,7 @@ _PATH_METAVARS = (
 def add_show_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a model folder, GGUF, tokenizer file or server")
     add_model_argument(parser)
+    add_target_argument(parser)
     view = parser.add_mutually_exclusive_group()
     view.add_argument(
         "--token", metavar="TEXT_OR_ID", help="list this token and its leading-space variants; exit 1 if there is none"
@@ -51,7 +52,7 @@ def run_show(arguments: argparse.Namespace) -> int:
     from tokcheck.report.overview import render_chat, render_overview, render_template, render_variants
     from tokcheck.report.style import ci_safe
 
-    views = {name: getattr(arguments, name) for name in ("token", "chat", "template", "model")}
+    views = {name: getattr(arguments, name) for name in ("token", "chat", "template", "model", "targets")}
     facts = show(arguments.path, **views)
     if arguments.chat is not None:
         text = render_chat(facts)

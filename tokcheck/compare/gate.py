@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from tokcheck.compare import needs
-from tokcheck.compare.needs import CANDIDATE, MODEL, Sides, Unmet, first_unmet
+from tokcheck.compare.needs import CANDIDATE, MODEL, REFERENCE, Sides, Unmet, first_unmet
 from tokcheck.compare.reach import within_reach
 from tokcheck.compare.rule import Fault, Rule, UncheckedError
 from tokcheck.compare.served import as_served
+from tokcheck.compare.targeting import for_targets, targets_of
+from tokcheck.compare.views import across_views
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.parts import PARTS, Gap, Part
 from tokcheck.model.run import Run
@@ -20,6 +23,9 @@ def faults_of(
 ) -> list[Fault]:
     """`subject` is a `Comparison` for a pair rule. Otherwise it is a model, which a skip calls `name`."""
     sides = subject.sides if rule.paired else {name: subject}
+    judged = sides.get(CANDIDATE) or sides[name]
+    # `--for` is about what is shipped, and not about its reference.
+    targets = () if name == REFERENCE else targets_of(judged, run)
     faults: list[Fault] = []
     try:
         if unmet := _not_requested(rule, run) or _not_shown(rule, sides) or first_unmet(rule.needs, sides):
@@ -31,14 +37,15 @@ def faults_of(
                 on_skip(doubt)
             else:
                 served = as_served(rule, fault, subject, sides)
-                faults += within_reach(rule, served, sides.get(CANDIDATE) or sides[name])
+                faults += (for_targets(rule, it, targets) for it in within_reach(rule, served, judged))
     except (UncheckedError, EncodeError, UnsupportedError) as error:
         on_skip(Unmet(str(error)))
     return faults
 
 
 def _faults(rule: Rule, subject: Any, run: Run) -> Iterable[Fault]:
-    return rule.function(subject, run) if rule.takes_run else rule.function(subject)
+    function = partial(rule.function, run=run) if rule.takes_run else rule.function
+    return across_views(rule, subject, function) if rule.runs_on_views else function(subject)
 
 
 def _not_requested(rule: Rule, run: Run) -> Unmet | None:

@@ -33,6 +33,10 @@ class Entry:
         return self.fault.effect or self.rule.effect
 
     @property
+    def is_quiet(self) -> bool:
+        return self.fault.harm is not None and self.fault.harm.is_quiet
+
+    @property
     def is_runtime_limit(self) -> bool:
         """No change to the file removes it. One that changes what the model computes is too harmful to count."""
         is_limit = self.fault.blame == "runtime" and self.effect != "computes" and not self.fault.has_remedy
@@ -88,6 +92,8 @@ class Ledger:
     skipped: list[Skip] = field(default_factory=list)
     # The rules that had nothing to look at, by name. A report mentions them only if the user asked for them.
     idle: dict[str, Unmet] = field(default_factory=dict)
+    # The faults that are no findings, and only say on which versions the model runs.
+    quiet: list[Entry] = field(default_factory=list)
 
     def skip(self, rule: Rule, path: str, unmet: Unmet) -> None:
         if unmet.gap is Gap.UNKNOWN:
@@ -108,9 +114,11 @@ class Ledger:
         A finding shows only the cause's help. So the edits of a consequence are offered only if the cause has edits
         too, or if they repair the cause by themselves (`is_cure`).
         """
-        if cause is None:
+        if entry.is_quiet or (cause and entry.fault.severity == "note"):
+            self.quiet.append(entry)
+        elif cause is None:
             self.entries.append(entry)
-        elif entry.fault.severity != "note":
+        else:
             cause.consequences.append(entry)
             cause.edits += entry.edits if cause.edits or is_cure else []
 

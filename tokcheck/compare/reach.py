@@ -15,10 +15,11 @@ def within_reach(rule: Rule, fault: Fault, model: Model) -> list[Fault]:
     reach = model.chat.reach(location)
     if reach is None or rule.judges_unused_templates:
         return [fault]
-    if reach.is_covered and needs.MODELFILE not in rule.needs:
+    if reach.is_covered and needs.MODELFILE not in rule.needs and not fault.harm:
         return []
     if fault.severity == "note":
         return [] if reach.is_harmless else [fault]
+    fault = replace(fault, harm=fault.harm or reach.harm)
     if reach.subject:
         template = Named("template", location)
         subjects = [reach.subject if subject == template else subject for subject in fault.subjects]
@@ -26,4 +27,4 @@ def within_reach(rule: Rule, fault: Fault, model: Model) -> list[Fault]:
         fault = replace(fault, subjects=subjects, follows=follows)
     if not (reach.versions and reach.versions in fault.message):
         fault = replace(fault, notes=[*fault.notes, reach.note])
-    return [replace(fault, severity="note", help="", edits=()) if reach.is_harmless else fault]
+    return [replace(fault, severity="note", help="", edits=(), harm=None) if reach.is_harmless else fault]

@@ -40,7 +40,8 @@ def shared_part(ledger: Ledger, old_path: str, new_path: str) -> Ledger | None:
     own_skips = (skip for skip in ledger.skipped if skip.path == old_path)
     skipped = [replace(skip, path=new_path) for skip in own_skips if not concerns_the_file(rule_named(skip.rule))]
     idle = {name: unmet for name, unmet in ledger.idle.items() if not concerns_the_file(rule_named(name))}
-    return Ledger([_moved(entry, new_path) for entry in entries if not concerns_the_file(entry.rule)], skipped, idle)
+    shared = [_moved(entry, new_path) for entry in entries if not concerns_the_file(entry.rule)]
+    return Ledger(shared, skipped, idle, [entry for entry in ledger.quiet if not concerns_the_file(entry.rule)])
 
 
 def _moved(entry: Entry, path: str) -> Entry:

@@ -14,6 +14,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.parts import PARTS, Part
 from tokcheck.model.report import Blame, Severity
 from tokcheck.model.setting import Location
+from tokcheck.model.targets import Harm
 from tokcheck.runtimes.runtime import Model
 
 
@@ -70,6 +71,8 @@ class Fault:
     severity: Severity = "error"
     blame: Blame = "candidate"
     effect: Effect | None = None  # only where it is not the rule's
+    # Only where it is not the rule's. `--for` then grades the fault, and `severity` holds without that option.
+    harm: Harm | None = None
     help: str = ""
     notes: Sequence[str] = ()
     evidence: dict[str, Any] = field(default_factory=dict)
@@ -135,6 +138,10 @@ class Rule:
     uses: Sequence[Part] = ()
     # It is skipped, with the reason, unless all of these are met.
     needs: Sequence[Need] = ()
+    # The runtimes that its faults harm, if they are not all that run the model.
+    harm: Harm | None = None
+    # It also runs on the model as each other program sees it, where that differs in a part that it reads.
+    runs_on_views: bool = False
     # It is costly, and runs only with this option.
     on_request: Literal["run", "data"] | None = None
     # It also runs on the reference, whose faults are reported as warnings.

@@ -225,7 +225,7 @@ def _warn_about_reference(reference: Model, ledger: Ledger, run: Run) -> None:
             if fault.unknown_name and may_be_newer(reference, None):
                 fault = as_out_of_date(fault)
             entry = Entry(rule, replace(fault, severity=fault.in_reference, blame="reference"), reference.path)
-            if fault.severity != "note" and entry.fingerprint not in inherited:
+            if fault.severity != "note" and entry.fingerprint not in inherited and not entry.is_quiet:
                 ledger.add(entry, None)
         for unmet in (unmet for unmet in skips if unmet.gap is Gap.UNKNOWN and reference.shows("ids")):
             ledger.skip(rule, reference.path, unmet)

@@ -65,7 +65,8 @@ class SoloRun:
             self._record(Entry(rule, fault, self._model.path))
 
     def _record(self, entry: Entry) -> None:
-        if entry.fault.is_guess and entry.fault.severity != "error" and self._reference is not None:
+        if entry.is_quiet or (entry.fault.is_guess and entry.fault.severity != "error" and self._reference):
+            self._ledger.quiet.append(entry)
             return
         if entry.fault.unknown_name and may_be_newer(
             self._model, None if self._run_context.is_ancestor else self._reference

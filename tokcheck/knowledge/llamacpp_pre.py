@@ -126,7 +126,6 @@ class PreTokenizer:
     has_default_bos: bool = True  # without a key for BOS, the tokenizer model's default id is used
     add_sep: bool = False  # the default for `add_sep_token`
     clean_spaces: bool = False  # by default, decoding drops the space before punctuation
-    in_old_builds: bool = True  # `llamacpp.OLD_BUILD` knows the name
 
     @property
     def behaviour(self) -> Hashable:
@@ -217,9 +216,9 @@ _BY_NAMES = {
     "soprano": _cleaned(_with_steps(PreTokenizer((DIGIT, SOPRANO), Spelling.PLAIN), Step.FOLD)),
 }
 
-# Where several names fit a model, the first is chosen. So both lists are roughly in order of age, and the name that
+# Where several names fit a model, the first is chosen. So the list is roughly in order of age, and the name that
 # the converter writes comes ahead of its aliases.
-_IN_OLD_BUILD = """
+_IN_ORDER = """
 default llama-bpe llama3 llama-v3 deepseek-llm deepseek-coder falcon gpt-2 mpt starcoder refact command-r qwen2 olmo
 dbrx jina-v2-es jina-v2-de jina-es jina-de stablelm2 smaug-bpe jina-v2-code poro-chat viking jais chatglm-bpe tekken
 codeshell smollm bloom gpt3-finnish exaone phi-2 jina-v1-en chameleon minerva-7b roberta-bpe gigachat falcon3 megrez
@@ -227,14 +226,9 @@ deepseek-v3 deepseek-r1-qwen gpt-4o superbpe trillion bailingmoe llama4 glm4 pix
 a.x-4.0 midm-2.0 lfm2 kimi-k2 exaone4 hunyuan-dense mellum grok-2 llada-moe granite-docling bailingmoe2 minimax-m2
 afmoe modern-bert kormo youtu solar-open exaone-moe qwen35 tiny_aya joyai-llm jais-2 jina-v5-nano kanana2 f2llmv2
 gemma4 sarvam-moe
-"""
-_NEWER = """
 talkie minicpm5 whitespace granite-embed-multi-97m granite-embed-multi-311m mellum2 cohere2moe laguna hy_v4 spark2_5
 ufakzeka glm5 mmbert k2-horizon inkling2 domyn-small domyn-edge flint tekken-num3 nemotron-3.5-embed soprano zonos3
 """
 
 _BY_NAME = {name: row for names, row in _BY_NAMES.items() for name in names.split()}
-PRE_TOKENIZERS: dict[str, PreTokenizer] = {
-    **{name: _BY_NAME[name] for name in _IN_OLD_BUILD.split()},
-    **{name: replace(_BY_NAME[name], in_old_builds=False) for name in _NEWER.split()},
-}
+PRE_TOKENIZERS: dict[str, PreTokenizer] = {name: _BY_NAME[name] for name in _IN_ORDER.split()}

@@ -8,7 +8,7 @@ what the others share.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,13 +71,17 @@ def _table(file: str) -> dict[str, str]:
     return {name: row for name, _, row in (line.partition("\t") for line in lines)}
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
 def _row(file: str, name: str) -> Any:
     return json.loads(_table(file).get(name, "null"))
 
 
 def named_row(file: str, name: object) -> Any:
     return _row(file, name) if isinstance(name, str) and name != "*" else None
+
+
+def row_names(file: str) -> Iterable[str]:
+    return _table(file)
 
 
 def shared_row(file: str) -> Any:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-# From this version on, every GGUF runs in llama-server.
-NEW_ENGINE = "0.30"
+from tokcheck.knowledge.pins import OLLAMA_NEW_ENGINE as NEW_ENGINE
 
 PARAMETERS: dict[str, type] = {
     **dict.fromkeys(("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "num_keep", "num_predict"), int),

@@ -26,3 +26,23 @@ CLIP_PATTERN = r"<\|startoftext\|>|<\|endoftext\|>|'s|'t|'re|'ve|'m|'ll|'d|[\p{L
 QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+
+
+def situation(
+    registered: str | None, is_overriding: bool, declared: str | None, is_known: bool, is_byte_level: bool
+) -> str:
+    """All that `AutoTokenizer` of version 5 goes by as it picks a class, as the key of its generated `choices`.
+
+    `registered` is the class of the model type, and `declared` the one that the folder names.
+    """
+    families = {None: "none", GENERIC: "generic", "MistralCommonBackend": "mistral", "LlamaTokenizer": "llama"}
+    plain = declared and declared.removesuffix("Fast")
+    if not plain or not is_known:
+        named = "unknown" if plain else "none"
+    elif plain in (GENERIC, "PythonBackend", "PreTrainedTokenizer"):
+        named = "generic"
+    elif plain == "LlamaTokenizer" and is_byte_level:
+        named = "llama over bytes"
+    else:
+        named = "same" if plain == registered else "other"
+    return f"{families.get(registered, 'own')}{' overriding' if is_overriding else ''}, {named}"

@@ -58,6 +58,7 @@ class Logged:
     tokens: Mapping[int, str] = field(default_factory=dict)
     kinds: tuple[int, ...] = ()
     scores: tuple[float, ...] = ()
+    build: str | None = None  # the number of the llama.cpp that wrote it
     # llama.cpp's own complaints.
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -20,6 +20,8 @@ SEVERITY_RANK: dict[str, int] = {"note": 0, "warning": 1, "error": 2}
 # What a chat model may take, by its name in the JSON and in a sentence.
 ABILITIES = {"system": "system messages", "tools": "tools", "reasoning": "reasoning", "pictures": "pictures"}
 Abilities = dict[str, bool | None]  # None where it is not known
+Fitness = Literal["works", "fails", "unknown"]
+RunsOn = dict[str, dict[Fitness, list[str]]]  # by runtime; each list of versions starts with the oldest
 SCHEMA = 1
 WHOLE_FILE = "all"  # as `Skip.rule`, it means that every rule was skipped
 
@@ -96,6 +98,16 @@ class Pair:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TargetVerdict:
+    """The answer for one version that `--for` names."""
+
+    runtime: str
+    version: str
+    verdict: Fitness
+    remark: str = ""  # how far the answer can be trusted, where that is less than usual
+
+
+@dataclass(frozen=True, kw_only=True)
 class Checked:
     """An artifact that was checked, and the runtime assumed for it."""
 
@@ -105,6 +117,8 @@ class Checked:
     data: dict[str, Any] | None = None  # what the training set holds, as this model reads it
     purpose: str | None = None  # "chat", "completion", "embedding", "reranking" or "other"
     abilities: Abilities = field(default_factory=lambda: dict.fromkeys(ABILITIES), hash=False)
+    runs_on: RunsOn = field(default_factory=dict, hash=False)
+    targets: tuple[TargetVerdict, ...] = ()
 
 
 class Printer(Protocol):

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from tokcheck.model.computation import Computation
 from tokcheck.model.memo import Memo
 from tokcheck.model.progress import Display, silent
+from tokcheck.model.targets import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,8 @@ class Run:
     every_layer: bool = False
     every_value: bool = False
     runs_models: bool = False
+    # The runtimes and versions that `--for` names. A server or a log adds its own.
+    targets: tuple[Target, ...] = ()
     data: TrainingData | None = None
     # What came of `--run`, for the candidate at hand.
     computation: Computation | None = None

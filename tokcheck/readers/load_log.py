@@ -34,6 +34,7 @@ _START = re.compile(r"llama_model_loader: loaded meta data with (\d{1,6}) key-va
 # Until November 2023 the dump gave types but no values.
 _ENTRY = re.compile(r"llama_model_loader: - kv +(\d{1,6}): +(\S+) +(\w+)(?:\[(\w+),(\d{1,12})\])? *(?:= ?(.*))?$")
 _INFO = re.compile(r"(?:llm_load_print_meta|print_info): (\S[^=]*)= (.*)$")
+_BUILD = re.compile(r"\bbuild(?:_info)? {0,12}[:=]? b?([0-9]{1,6})(?: \(|-)[0-9a-f]{6}")
 _TOKEN = re.compile(r"(\d{1,12}) '(.*)'$")
 _LISTED_STOP = re.compile(r"load: +- (\d{1,12}) \('(.*)'\)$")
 _TYPE_NAMES = ("u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "str", "arr", "u64", "i64", "f64")
@@ -101,6 +102,7 @@ def read_load_log(blob: Blob) -> Artifact:
         tokens=known,
         kinds=tuple(int(number) for number in _listed_numbers(starts.get(keys.TYPES_KEY))),
         scores=_listed_numbers(starts.get(keys.SCORES_KEY)),
+        build=next((match[1] for line in everything if (match := _BUILD.search(line))), None),
         errors=errors,
         warnings=warnings,
     )

@@ -16,6 +16,7 @@ from tokcheck.report.cards import LIMITS_VERDICT, SIDES, Card, Drawing, ReleaseT
 from tokcheck.report.encodings import columns, shown_piece
 from tokcheck.report.running import layer_chart
 from tokcheck.report.summary import edit_groups, edit_remarks
+from tokcheck.report.versions import HEADER
 from tokcheck.version import __version__
 
 _HEAD = """<!doctype html>
@@ -24,6 +25,7 @@ _HEAD = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 _RUN_TONES = {"doubtful": "warning", "broken": "error"}
+_FITNESS_TONES = ("good", "error", "dim")
 _VERDICT_TONES = {
     LIMITS_VERDICT: "good",
     "identical": "good",
@@ -44,6 +46,7 @@ def render_html(report: Report, verbose: bool = False, is_plan: bool = False) ->
     lines += [*_section("Could not run", _list(summary.error_lines(report))), *_outcomes(report)]
     lines += _section("Findings", _findings(report, verbose))
     lines += _section("Edits", _edits(report, is_plan) if isinstance(report, FixReport) else ())
+    lines += _section("Where it runs", _versions(report))
     skips = [*summary.skipped_files(report), *summary.skip_lines(report, verbose)]
     lines += _section("Skipped", [*_list(skips), *_every_skip(report, verbose)])
     lines += _section("Hidden", _list(summary.hidden_lines(report)))
@@ -144,6 +147,16 @@ def _edits(report: FixReport, is_plan: bool) -> Iterator[str]:
             yield f'<li>{_text(edit.location)}: {change} <span class="dim">{edit.reason}</span></li>'
         yield "</ul>"
     yield from (f"<p>{_prose(remark)}</p>" for remark in edit_remarks(report, is_plan))
+
+
+def _versions(report: Report) -> Iterator[str]:
+    for heading, rows in summary.version_tables(report):
+        yield f"<p>{_text(heading)}</p>" if heading else ""
+        yield "<table><thead><tr>" + "".join(f"<th>{name}</th>" for name in HEADER) + "</tr></thead><tbody>"
+        for name, *spans in rows:
+            cells = (f'<td class="{tone}">{_text(it)}</td>' for tone, it in zip(_FITNESS_TONES, spans, strict=True))
+            yield f"<tr><td>{name}</td>{''.join(cells)}</tr>"
+        yield "</tbody></table>"
 
 
 def _table(release: ReleaseTable) -> Iterator[str]:

@@ -12,6 +12,7 @@ from tokcheck.report.cards import Card, Drawing, ReleaseTable, drawing_of, shown
 from tokcheck.report.encodings import draw
 from tokcheck.report.style import Style, ci_safe
 from tokcheck.report.summary import edit_groups, edit_remarks
+from tokcheck.report.versions import HEADER
 from tokcheck.version import __version__
 
 _WORD = re.compile(r"(?:`[^`]*`|\S)+")
@@ -32,6 +33,7 @@ def render_markdown(report: Report, verbose: bool = False, is_plan: bool = False
     lines += [f"- **skipped** {prose(line)}" for line in skips]
     lines += [f"- **hidden** {prose(line)}" for line in summary.hidden_lines(report) if verbose]
     blocks += ["### Result", *_outcomes(report), "\n".join(lines), *(_table(release) if release.is_several else ())]
+    blocks += _versions(report)
     return ci_safe("\n\n".join([*filter(None, blocks), f"Checked with tokcheck {__version__}.\n"]))
 
 
@@ -89,6 +91,15 @@ def _outcomes(report: Report) -> Iterator[str]:
         yield outcome.verdict and f"**{outcome.verdict}:** {prose(outcome.reason)}"
         yield _drawn(drawing_of(outcome.example))
         yield _fenced(outcome.measurements) if outcome.measurements else ""
+
+
+def _versions(report: Report) -> Iterator[str]:
+    """This part can be pasted into a model card."""
+    tables = summary.version_tables(report)
+    yield "### Where it runs" if tables else ""
+    for heading, rows in tables:
+        yield heading and f"{prose(heading)}:"
+        yield "\n".join(map(_table_line, [HEADER, ["---"] * len(HEADER), *rows]))
 
 
 def _table(release: ReleaseTable) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from tokcheck.model.display import count, escape, quote
 from tokcheck.model.report import ABILITIES, Abilities
 from tokcheck.report.style import table
+from tokcheck.report.versions import row_text, table_rows
 
 _PREFIXES = {
     "never": "none",
@@ -37,6 +38,7 @@ def render_overview(facts: Mapping[str, Any]) -> str:
         *((f"adds {role.upper()}", _flag(facts[f"add_{role}"])) for role in ("bos", "eos")),
         *_listed("stop", facts["stops"] and [_token(stop) for stop in facts["stops"]]),
         *_listed("template", facts["templates"] and [_template(*item) for item in facts["templates"].items()]),
+        *((f"in {row[0]}", row_text(row)) for row in table_rows(facts["runs_on"])),
     ]
     if facts["format"] == "server":
         rows = [(name, "not told by the server" if value == _UNKNOWN else value) for name, value in rows]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from tokcheck.report.encodings import corpus_lines, data_lines
 from tokcheck.report.overview import abilities_text
 from tokcheck.report.running import run_lines
 from tokcheck.report.style import Style
+from tokcheck.report.versions import table_rows, verdict_lines
 
 
 class Conclusion(NamedTuple):
@@ -53,12 +54,15 @@ def outcomes(report: Report) -> list[Conclusion]:
     """For several files, lists only examples and corpus results, because the table of files shows the rest."""
     release = ReleaseTable(report)
     if not release.is_several:
+        versions = tuple(line for it in report.checked for line in verdict_lines(it))
         compared = [
-            _outcome(f"{p.candidate} ({p.runtimes[1]}) against {p.reference} ({p.runtimes[0]})", p, report)
+            _outcome(f"{p.candidate} ({p.runtimes[1]}) against {p.reference} ({p.runtimes[0]})", p, report, versions)
             for p in report.pairs
         ]
         return compared or [
-            Conclusion(f"{it.path} ({it.runtime})", measurements=(*_ability_lines(it), *_data_lines(it)))
+            Conclusion(
+                f"{it.path} ({it.runtime})", measurements=(*_ability_lines(it), *verdict_lines(it), *_data_lines(it))
+            )
             for it in report.checked
         ]
     groups: dict[str, list[Pair]] = defaultdict(list)
@@ -67,7 +71,20 @@ def outcomes(report: Report) -> list[Conclusion]:
         if (outcome := _outcome("", pair, report)).example or outcome.measurements:
             groups[repr(outcome)].append(pair)
     trained = [Conclusion(release.name(it.path), measurements=_data_lines(it)) for it in report.checked if it.data]
-    return trained + [_outcome(release.names([p.candidate for p in ps]), ps[0], report) for ps in groups.values()]
+    compared = [_outcome(release.names([p.candidate for p in ps]), ps[0], report) for ps in groups.values()]
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for checked in report.checked:
+        alike[tuple(verdict_lines(checked))].append(checked.path)
+    versioned = [Conclusion(release.names(paths), measurements=lines) for lines, paths in alike.items() if lines]
+    return [*trained, *compared, *versioned]
+
+
+def version_tables(report: Report) -> list[tuple[str, list[Sequence[str]]]]:
+    """The rows of each table, under the names of the files that share it. A single model's has no heading."""
+    release, alike = ReleaseTable(report), defaultdict(list)
+    for checked in (it for it in report.checked if it.runs_on):
+        alike[tuple(table_rows(checked.runs_on))].append(checked.path)
+    return [(release.names(paths) if release.is_several else "", list(rows)) for rows, paths in alike.items()]
 
 
 def _ability_lines(checked: Checked) -> tuple[str, ...]:
@@ -88,10 +105,11 @@ def _tensor_lines(tensors: TensorCount | None) -> Iterator[str]:
         yield f"tensors: all {tensors.total:,} compared"
 
 
-def _outcome(heading: str, pair: Pair, report: Report) -> Conclusion:
+def _outcome(heading: str, pair: Pair, report: Report, versions: Sequence[str] = ()) -> Conclusion:
     is_drawn = any(example_of(finding) == pair.counterexample for finding in report.findings)
     lines = (
         *_tensor_lines(pair.tensors),
+        *versions,
         *(corpus_lines(pair.corpus) if pair.corpus else ()),
         *(run_lines(pair.run) if pair.run else ()),
     )

@@ -19,6 +19,7 @@ from tokcheck.model.gguf import MODEL_KEY
 from tokcheck.model.memo import Memo, memoized
 from tokcheck.model.parts import NotShown, Part
 from tokcheck.model.setting import ENDS, End, Location, Role, Setting
+from tokcheck.model.targets import Harm, Target
 from tokcheck.model.tensor_edit import CopyOf, SetValues
 from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
@@ -94,6 +95,7 @@ class Reach(NamedTuple):
     is_covered: bool = False
     # The subject under which the runtime's own rules report on the template, so that other findings fold into theirs.
     subject: str | None = None
+    harm: Harm | None = None
 
 
 class Facet:
@@ -247,6 +249,10 @@ class NetworkFacet(Facet):
         """The layers that the tensors' names show. None if a weights file is missing, or no name has a layer number."""
         return None
 
+    def width(self) -> int | None:
+        """The hidden size."""
+        return self.model.config.hidden.value if self.model.config and self.model.config.hidden else None
+
     def has_vision(self) -> bool | None:
         """Whether a tower for pictures comes with the model as it is run. None if that cannot be told."""
         return None
@@ -271,6 +277,14 @@ class Resaved(NamedTuple):
     reason: str
     # The model was trained in that tool, so it has learned the new ids. One that was only saved again has not.
     may_be_trained: bool = False
+
+
+class View(NamedTuple):
+    """A model as another program sees the same files."""
+
+    model: Model
+    # The parts in which it differs, each with the program's habit that causes that.
+    differences: Mapping[Part, str]
 
 
 class Runtime(ABC):
@@ -313,6 +327,18 @@ class Runtime(ABC):
 
     def purpose(self, model: Model) -> Setting[Purpose]:
         return refined(Setting(Purpose.UNKNOWN, Location("")), None, PurePath(model.path).name)
+
+    def programs(self, model: Model) -> Sequence[str]:
+        """The programs that run such a model, by their names in `--for`. The usual one comes first."""
+        return ()
+
+    def views(self, model: Model) -> Mapping[str, View]:
+        """For those of the `programs` that have stops or prompts of their own."""
+        return {}
+
+    def own_target(self, model: Model) -> Target | None:
+        """The version that is running the model, or that wrote its log."""
+        return None
 
     def resaved(self, model: Model, source: Model) -> Resaved | None:
         """`source` as the tool that made `model` ran it, if that is not what its files say."""

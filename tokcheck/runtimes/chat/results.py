@@ -49,6 +49,8 @@ class Rendered:
     needs_tools: bool = False
     # The template takes content only as a list of parts, so it was given that. This is what it made of plain text.
     given_text: Rendered | None = None
+    # Some servers take that as a wish for lists of parts.
+    loops_over_content: bool = False
     seconds: float = 0.0
     # Why the prompt of a conversation cannot be known. Such a conversation has neither a text nor a failure.
     unknown: Mapping[str, str] = field(default_factory=dict)
@@ -57,10 +59,12 @@ class Rendered:
     # Finished conversations as the template wrote them, where the runtime then changed how the last turn ends.
     unpatched: Mapping[str, str] = field(default_factory=dict)
 
-    # The runtime ran a Jinja template with an engine of its own. The two fields below are only for that case.
+    # The runtime ran a Jinja template with an engine of its own. The fields below are only for that case.
     is_own_jinja: bool = False
     # What that engine lacks anywhere in the template, whether or not a conversation reached it.
     gaps: tuple[Construct, ...] = ()
+    # The filters, methods, tests and functions that each conversation called, as "type.name". Older builds have fewer.
+    features: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # The same template as transformers renders it, which tells the file's faults from the runtime's ways.
     in_python: Rendered | None = None
 

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
@@ -20,6 +21,7 @@ from jinja2.utils import Namespace
 from tokcheck.model.display import shorten
 from tokcheck.model.errors import WorkerError
 from tokcheck.model.limits import MAX_RENDER_BYTES, MIB
+from tokcheck.runtimes.chat.content_loops import loops_over_content
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, RENDER_MEMORY, TODAY, FailureKind, Rendered, RenderFailure
 from tokcheck.runtimes.child.server import is_memory_short
@@ -60,9 +62,10 @@ class Renderer:
             raise WorkerError(f"the installed Jinja fails on a template that is known to be sound: {failure.message}")
 
     def render(self, source: str, tokens: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:
-        started, sandbox = time.process_time(), Sandbox()
+        started, compiled = time.process_time(), _compiled(source)
+        compiled.sandbox.reached.clear()
         try:
-            rendered = _render_with_tools_if_needed(_compile(sandbox, source), tokens, conversations)
+            rendered = _render_with_tools_if_needed(compiled.template, tokens, conversations)
         except _NotCompiledError as error:
             rendered = Rendered(fatal=_failure("syntax", str(error)))
         except tuple(_RUNAWAYS) as error:
@@ -70,21 +73,40 @@ class Renderer:
                 raise WorkerError("this process's memory limit is too low to render the chat template") from None
             reason = next(reason for kind, reason in _RUNAWAYS.items() if isinstance(error, kind))
             rendered = Rendered(fatal=RenderFailure("runaway", reason))
-        internals = tuple(shorten(name) for name in dict.fromkeys(sandbox.reached))
-        return replace(rendered, internals=internals, seconds=time.process_time() - started)
+        return replace(
+            rendered,
+            internals=tuple(map(shorten, dict.fromkeys([*compiled.internals, *compiled.sandbox.reached]))),
+            loops_over_content=compiled.loops_over_content,
+            seconds=time.process_time() - started,
+        )
 
 
-def _compile(sandbox: Sandbox, source: str) -> Template:
-    try:
-        tree = sandbox.parse(source)
-        sandbox.reached += internals_in(tree)
-        return sandbox.from_string(tree)
-    except TemplateSyntaxError as error:
-        raise _NotCompiledError(f"line {error.lineno}: {error.message}") from None
-    except (*_RUNAWAYS, ImportError):
-        raise
-    except Exception as error:  # Python itself refuses some of the code that Jinja makes
-        raise _NotCompiledError(str(error)) from None
+class _Compiled:
+    """Compiling takes longer than rendering all the conversations, so the last few templates are kept."""
+
+    def __init__(self, source: str) -> None:
+        self._source, self.sandbox = source, Sandbox()
+        self.internals: list[str] = []
+        self.loops_over_content = False
+
+    @cached_property
+    def template(self) -> Template:
+        try:
+            tree = self.sandbox.parse(self._source)
+            self.internals = list(internals_in(tree))
+            self.loops_over_content = loops_over_content(self._source, tree)
+            template = self.sandbox.from_string(tree)
+        except TemplateSyntaxError as error:
+            raise _NotCompiledError(f"line {error.lineno}: {error.message}") from None
+        except (*_RUNAWAYS, ImportError):
+            raise
+        except Exception as error:  # Python itself refuses some of the code that Jinja makes
+            raise _NotCompiledError(str(error)) from None
+        self.internals += self.sandbox.reached  # Jinja works out constant expressions as it compiles
+        return template
+
+
+_compiled = lru_cache(4)(_Compiled)
 
 
 def _render_with_tools_if_needed(

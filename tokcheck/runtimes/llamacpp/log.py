@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from tokcheck.knowledge.llamacpp_messages import HOW_TO_DUMP
+from tokcheck.knowledge.targets import is_outside_history, running_version
 from tokcheck.model.artifact import Artifact, Logged
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.gguf import MODEL_KEY, PRE_KEY
 from tokcheck.model.parts import Part, excerpt
 from tokcheck.model.setting import Role, Setting
+from tokcheck.model.targets import Target
 from tokcheck.runtimes.llamacpp.runtime import LlamaCpp, LlamaCppTokenizer, with_known_origins
 from tokcheck.runtimes.runtime import Encoder, Model
 
@@ -26,6 +29,16 @@ class _LoggedTokenizer(LlamaCppTokenizer):
 
 class LoadLog(LlamaCpp):
     tokenizer = _LoggedTokenizer
+
+    def programs(self, model: Model) -> Sequence[str]:
+        return ("llama.cpp",)
+
+    def own_target(self, model: Model) -> Target | None:
+        logged = model.artifact.logged
+        if not (logged and logged.build and (target := running_version("llama.cpp", logged.build))):
+            return None
+        # Forks count their own builds. A low number on a log without errors may be one of those.
+        return None if is_outside_history(target) and not logged.errors else target
 
     @classmethod
     def accepts(cls, artifact: Artifact) -> bool:

@@ -295,6 +295,9 @@ class LlamaCpp(Runtime):
         real = type(self)(partial(RealTokenizer, _SurvivingAborts(remote), remote))
         return replace(model, runtime=real, stops=with_known_origins(model, real_stops), refusals=())
 
+    def programs(self, model: Model) -> Sequence[str]:
+        return "llama.cpp", "ollama"
+
     def purpose(self, model: Model) -> Setting[Purpose]:
         return gguf_purpose(model.artifact)
 

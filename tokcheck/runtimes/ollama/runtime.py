@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tokcheck.knowledge.ollama import BEFORE, SINCE
+from tokcheck.knowledge.targets import has_old_engine
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
 from tokcheck.model.errors import UnsupportedError
@@ -14,6 +15,7 @@ from tokcheck.model.memo import memoized
 from tokcheck.model.ollama import RENDERER, TEMPLATE, TEMPLATE_SUBJECT
 from tokcheck.model.parts import Gap, NotShown, Part
 from tokcheck.model.setting import Location, Setting
+from tokcheck.model.targets import Harm, Target, only
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
 from tokcheck.runtimes.chat.results import Rendered
@@ -79,11 +81,13 @@ class OllamaChat(LlamaCppChat):
         if location == TEMPLATE:
             later = f"{BEFORE}; later versions prefer the GGUF's own template, which can do more"
             note = f"this affects {later if choice.prefers_jinja else 'every version of Ollama'}"
-            return Reach(note, BEFORE, is_covered=choice.is_bare, subject=TEMPLATE_SUBJECT)
+            harm = Harm(has_old_engine, severity=None) if choice.prefers_jinja else only("ollama", severity=None)
+            return Reach(note, BEFORE, is_covered=choice.is_bare, subject=TEMPLATE_SUBJECT, harm=harm)
         if not location.startswith(TEMPLATE_KEY):
             return None
         if choice.prefers_jinja or (choice.is_bare and not (choice.jinja or choice.renderer)):
-            return Reach(f"this affects {SINCE}; earlier versions never run the GGUF's template", BEFORE)
+            note = f"this affects {SINCE}; earlier versions never run the GGUF's template"
+            return Reach(note, BEFORE, harm=Harm(_runs_jinja, severity=None))
         return Reach(
             f"Ollama uses the {RENDERER if choice.renderer else TEMPLATE} in its place", BEFORE, is_harmless=True
         )
@@ -95,6 +99,9 @@ class Ollama(LlamaCpp):
     @property
     def name(self) -> str:
         return super().name if self.traits.is_opaque else f"Ollama on {RUNTIME}"
+
+    def programs(self, model: Model) -> Sequence[str]:
+        return ("ollama",)
 
     @classmethod
     def accepts(cls, artifact: Artifact) -> bool:
@@ -112,6 +119,10 @@ class Ollama(LlamaCpp):
             overriding_template=next(iter(own), None),
             hidden={**model.hidden, **(_IN_OWN_LAYOUT if has_own_layout(artifact) else {})},
         )
+
+
+def _runs_jinja(target: Target) -> bool | None:
+    return None if (is_old := has_old_engine(target)) is None else not is_old
 
 
 def _own_template(choice: Choice) -> dict[str, Setting[str]]:

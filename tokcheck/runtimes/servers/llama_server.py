@@ -52,7 +52,7 @@ _STOPS_BY_NAME = {
 
 class LlamaServer(Server):
     kind = "llama-server"
-    library = "llama.cpp"
+    library = program = "llama.cpp"
     table = "texts"
     chat_route = "/apply-template"
     omits_generation_prompt = parses_reasoning = True

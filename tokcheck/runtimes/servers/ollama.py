@@ -47,6 +47,7 @@ class OllamaServer(Server):
 
     kind = "Ollama"
     library = "llama.cpp"
+    program = "ollama"
     table_route = "/api/show"
     chat_route = "/api/chat"
     sets_system_message = True

@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tokcheck.knowledge.targets import running_version
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.parts import Gap, NotShown, Part
 from tokcheck.model.run import Run
 from tokcheck.model.setting import ENDS, Location, Setting
+from tokcheck.model.targets import Target
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, FOLLOW_UP, QUESTION, Conversation
 from tokcheck.runtimes.chat.replies import replies_in
@@ -119,6 +121,10 @@ class _ServedTokenizer(TokenizerFacet):
 
 
 class _ServedNetwork(NetworkFacet):
+    def width(self) -> int | None:
+        server: Server = self.model.artifact.content
+        return server.width
+
     def has_vision(self) -> bool | None:
         server: Server = self.model.artifact.content
         return server.facts.has_vision
@@ -160,6 +166,12 @@ class Served(Runtime):
             templates={DEFAULT_TEMPLATE: template} if server.has_template else {},
             hidden=_hidden_parts(server),
         )
+
+    def programs(self, model: Model) -> Sequence[str]:
+        return [own.runtime] if (own := self.own_target(model)) else []
+
+    def own_target(self, model: Model) -> Target | None:
+        return running_version(self.server.program, self.server.version) if self.server.program else None
 
     def lined_up(self, model: Model, other: Model) -> Model:
         """Fills in what the server does not show of its tokens from the other side, so that it is no difference."""

@@ -81,6 +81,7 @@ class Server(ABC):
     chat_route: ClassVar[str]
     # The code that turns text into ids there.
     library = "tokenizers"
+    program: str | None = None  # its name in `--for`
     traits = Traits(is_opaque=True, is_inference_only=True, adds_tokens_by_role=True)
     table: Table = "seen"
     table_route = "/tokenize"

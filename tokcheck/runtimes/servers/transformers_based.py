@@ -35,6 +35,7 @@ def _steering(server: Server, reply: ModelReply) -> dict[str, int]:
 
 class Vllm(WithoutTable):
     kind = "vLLM"
+    program = "vllm"
     chat_route = "/tokenize"
     most_probes = SOLO_PROBES
     omits_generation_prompt = closes_last_turn = True
@@ -115,6 +116,7 @@ class Vllm(WithoutTable):
 
 class Sglang(WithoutTable):
     kind = "SGLang"
+    program = "sglang"
     chat_route = "/tokenize"
     advice = Advice(
         template="start SGLang without --chat-template, or give that flag the source's template",

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tokcheck.knowledge.transformers_classes import PARTS, Major, TokenizerClass, release
+from tokcheck.knowledge.history import TRANSFORMERS
+from tokcheck.knowledge.transformers_classes import PARTS, TokenizerClass, Version, major_of
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.display import quote
 from tokcheck.model.memo import memoized
@@ -36,25 +37,50 @@ class Refused(NamedTuple):
     reason: str
 
 
-def pipeline_under(folder: Artifact, major: Major) -> Json | Unknown | Refused:
+class Build(NamedTuple):
+    """What one tokenizer class makes of a folder, and the releases that use that class for it."""
+
+    chosen: TokenizerClass | None
+    major: int
+    releases: list[str]
+    document: Json | Unknown | Refused
+
+
+def pipeline_under(folder: Artifact, version: Version) -> Json | Unknown | Refused:
     """The tokenizer.json that this version runs. It shares its vocabulary with the file's, so it is cheap to make."""
-    return _under_4(folder) if major == 4 else _under_5(folder)
+    return _build(folder, version).document
+
+
+def _build(folder: Artifact, version: Version) -> Build:
+    chosen, major, known = class_under(folder, version), major_of(version), _builds_so_far(folder)
+    # The indexes of two records mean the same only if they point into the same list.
+    alike = (it for it in known if (it.chosen, it.major) == (chosen, major))
+    if found := next((it for it in alike if not (chosen and it.chosen) or it.chosen.parts is chosen.parts), None):
+        return found
+    known.append(Build(chosen, major, [], _pipeline(folder, chosen, major)))
+    return known[-1]
 
 
 @memoized
-def _under_4(folder: Artifact) -> Json | Unknown | Refused:
-    return _pipeline(folder, 4)
+def _builds_so_far(folder: Artifact) -> list[Build]:
+    return []
 
 
 @memoized
-def _under_5(folder: Artifact) -> Json | Unknown | Refused:
-    return _pipeline(folder, 5)
+def builds_of(folder: Artifact) -> list[Build]:
+    """One for each class that any measured release picks, starting with the newest release's."""
+    found: list[Build] = []
+    for version in reversed(TRANSFORMERS.measured("type")):
+        build = _build(folder, version)
+        found += [] if build.releases else [build]
+        build.releases.insert(0, version)
+    return found
 
 
-def _pipeline(folder: Artifact, major: Major) -> Json | Unknown | Refused:
+def _pipeline(folder: Artifact, chosen: TokenizerClass | None, major: int) -> Json | Unknown | Refused:
     if claims.own_tokenizer_class(folder):
         return Unknown("the folder has its own tokenizer class, which tokcheck does not run")
-    if (chosen := class_under(folder, major)) is None:
+    if chosen is None:
         return Refused("it finds no tokenizer class")
     if chosen.kind in ("python", "unknown") or chosen.takes_boxes:
         return Unknown(f"tokcheck does not know how transformers {major} builds a {quote(chosen.name)}")
@@ -70,18 +96,30 @@ def _pipeline(folder: Artifact, major: Major) -> Json | Unknown | Refused:
     return _built(document, folder, chosen) if chosen.kind == "rebuilds" else document
 
 
-@memoized
-def rebuilt(folder: Artifact) -> Model | None:
+def rebuilt(folder: Artifact, version: Version = 5) -> Model | None:
     """The tokenizer that version 5 builds. None if it builds none that we know, or its ids are the file's."""
-    document = pipeline_under(folder, 5)
+    document = pipeline_under(folder, version)
     if isinstance(document, Unknown | Refused):
         return None
-    written = folder.main.content
-    kept = {entry["content"] for entry in document["added_tokens"]}
-    loses_tokens = any(entry["content"] not in kept for entry in written.get("added_tokens") or ())
-    if not loses_tokens and what_decides_ids(document) == what_decides_ids(written):
-        return None
-    return as_model(folder, document)
+    known = _rebuilt_so_far(folder)
+    if (key := repr(_behaviour(document))) not in known:
+        written = folder.main.content
+        kept = {entry["content"] for entry in document["added_tokens"]}
+        loses_tokens = any(entry["content"] not in kept for entry in written.get("added_tokens") or ())
+        is_as_written = not loses_tokens and what_decides_ids(document) == what_decides_ids(written)
+        known[key] = None if is_as_written else as_model(folder, document)
+    return known[key]
+
+
+def _behaviour(document: Json) -> tuple[Any, ...]:
+    """Loading a tokenizer is slow, so releases that agree in all of this share one."""
+    added = [entry["content"] for entry in document["added_tokens"]]
+    return what_decides_ids(document), what_decides_text(document), added
+
+
+@memoized
+def _rebuilt_so_far(folder: Artifact) -> dict[str, Model | None]:
+    return {}
 
 
 def as_model(folder: Artifact, document: Json) -> Model:
@@ -107,10 +145,10 @@ def _built(document: Json, folder: Artifact, chosen: TokenizerClass) -> Json | U
         unset = " and ".join(key for key, value in options.items() if value is None is not chosen.options[key])
         return Refused(f"{chosen.name} does not accept null for {unset}" if unset else f"{chosen.name} raises")
     values = {f"<<{role}>>": text for role, text in role_texts(folder, chosen).items()} | {"<<charsmap>>": charsmap}
-    parts = {name: _filled(release(5).parts[index], values) for name, index in zip(PARTS, indexes, strict=True)}
+    parts = {name: _filled(chosen.parts[index], values) for name, index in zip(PARTS, indexes, strict=True)}
     wrapping = parts.pop("wrapping")
     if wrapping is None and document.get("post_processor") is None and chosen.bare_wrapping is not None:
-        wrapping = _filled(release(5).parts[chosen.bare_wrapping], values)
+        wrapping = _filled(chosen.parts[chosen.bare_wrapping], values)
     built = {**document, **parts, "model": _model(document, parts["model"])}
     return built if wrapping is None else _wrapped(built, wrapping, folder)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tokcheck.knowledge.transformers_classes import Major, TokenizerClass
+from tokcheck.knowledge.transformers_classes import TokenizerClass
 from tokcheck.model.artifact import Artifact
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
@@ -50,7 +50,7 @@ def _listed_sentinels(folder: Artifact) -> int:
     return sum("<extra_id_" in text for text in claims.special_texts(folder))
 
 
-def sentinel_clash(folder: Artifact, chosen: TokenizerClass, major: Major) -> str | None:
+def sentinel_clash(folder: Artifact, chosen: TokenizerClass, major: int) -> str | None:
     """Why T5's class raises, if it does. Version 5 renames the list before the class can count it."""
     listed = folder.document(names.TOKENIZER_CONFIG).get("additional_special_tokens")
     found = sum("<extra_id_" in str(token) for token in listed) if isinstance(listed, list) else 0

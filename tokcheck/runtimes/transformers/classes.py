@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tokcheck.knowledge.transformers import GENERIC
-from tokcheck.knowledge.transformers_classes import MAJORS, Major, TokenizerClass, release
+from tokcheck.knowledge.transformers import GENERIC, situation
+from tokcheck.knowledge.transformers_classes import MAJORS, TokenizerClass, Version, major_of, release
 from tokcheck.model.artifact import Artifact, Claim, Format
+from tokcheck.model.memo import memoized
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.readers.tokenizer_json import steps
@@ -41,46 +42,45 @@ def tokenizer_class(folder: Artifact) -> str:
     return name.removesuffix("Fast")
 
 
-def class_named(name: str, major: Major) -> TokenizerClass | None:
+def class_named(name: str, version: Version) -> TokenizerClass | None:
     """Version 4 prefers the class that ends in `Fast`. Version 5 prefers the other, and accepts either name."""
     plain = name.removesuffix("Fast")
-    tried = (f"{plain}Fast", name) if major == 4 else (plain, f"{plain}Fast")
-    return next(filter(None, map(release(major).tokenizer, tried)), None)
+    tried = (f"{plain}Fast", name) if major_of(version) == 4 else (plain, f"{plain}Fast")
+    return next(filter(None, map(release(version).tokenizer, tried)), None)
 
 
-def class_under(folder: Artifact, major: Major) -> TokenizerClass | None:
+def class_under(folder: Artifact, version: Version) -> TokenizerClass | None:
     """The class that `AutoTokenizer` picks when it runs none of the folder's code. None if it finds none."""
-    if major == 5:
-        return release(5).tokenizer(_name_under_5(folder))
     claim = class_claim(folder)
-    return class_named(claim.value if claim else release(4).by_model_type.get(model_type_of(folder), ""), 4)
+    declared = claim.value if claim else None
+    if major_of(version) == 4:
+        return class_named(release(4).by_model_type.get(model_type_of(folder), "") if declared is None else declared, 4)
+    return release(version).tokenizer(_picked(folder, version, declared))
 
 
-def chosen_class(folder: Artifact) -> str:
+def chosen_class(folder: Artifact, version: Version = 5) -> str:
     """The class that transformers 5 really uses. It is empty if the folder has its own tokenizer code."""
-    return "" if claims.own_tokenizer_class(folder) else _name_under_5(folder)
+    chosen = None if claims.own_tokenizer_class(folder) else class_under(folder, version)
+    return chosen.name if chosen else ""
 
 
-def is_class_forced(folder: Artifact) -> bool:
-    """Whether version 5 goes by the model type, so that no `tokenizer_class` changes its choice."""
-    table, config = release(5), folder.document(names.CONFIG)
+def is_class_forced(folder: Artifact, version: Version = 5) -> bool:
+    """Whether version 5 goes by the model type, even if the folder names the class that runs its file."""
+    return _picked(folder, version, GENERIC) != GENERIC
+
+
+def _picked(folder: Artifact, version: Version, declared: str | None) -> str:
+    table, config = release(version), folder.document(names.CONFIG)
     registered = table.by_model_type.get(model_type_of(folder))
-    is_overriding = any(config.get(key) in table.overriding_types for key in ("model_type", "model_name"))
-    return registered is not None and (is_overriding or registered in _RUN_AS_GENERIC)
-
-
-def _name_under_5(folder: Artifact) -> str:
-    claim = class_claim(folder)
-    if claim is None or is_class_forced(folder):
-        name = release(5).by_model_type.get(model_type_of(folder), GENERIC)
-    elif claim.value.removesuffix("Fast") == "LlamaTokenizer" and _is_byte_level(folder):
-        name = GENERIC
-    else:
-        name = claim.value
-    found = class_named(name, 5)
+    is_overriding = any(str(config.get(key)) in table.overriding_types for key in ("model_type", "model_name"))
+    is_known = declared is not None and class_named(declared, version) is not None
+    case = situation(registered, is_overriding and bool(registered), declared, is_known, _is_byte_level(folder))
+    name = {"declared": declared, "registered": registered}.get(table.choices.get(case, "generic"))
+    found = class_named(name or GENERIC, version)
     return GENERIC if found is None or found.name in _RUN_AS_GENERIC else found.name
 
 
+@memoized
 def _is_byte_level(folder: Artifact) -> bool:
     if folder.main.format is not Format.TOKENIZER_JSON:
         return False

@@ -5,12 +5,13 @@ The ids are those of the main tokenizer file as written. The side files supply r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeVar
 
+from tokcheck.knowledge.history import HOSTS
 from tokcheck.knowledge.transformers import (
     ALWAYS_ADDED,
     FAIRSEQ_CLASSES,
@@ -39,6 +40,7 @@ from tokcheck.runtimes.runtime import (
     Resaved,
     Runtime,
     TokenizerFacet,
+    View,
 )
 from tokcheck.runtimes.sentencepiece.runtime import can_take_fairseq_offset, numbered_like, with_fairseq_offset
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
@@ -48,6 +50,7 @@ from tokcheck.runtimes.transformers.decoding import FolderDecoder
 from tokcheck.runtimes.transformers.effective_config import origin_of
 from tokcheck.runtimes.transformers.embedding import embedding_rows
 from tokcheck.runtimes.transformers.hidden import hidden_parts
+from tokcheck.runtimes.transformers.hosts import views_of
 from tokcheck.runtimes.transformers.side_tokens import encoder_with_side_tokens, with_side_tokens
 from tokcheck.runtimes.transformers.tensors import embedding_tensor, folder_layout, folder_tensors
 
@@ -176,6 +179,17 @@ class Transformers(Runtime):
     def purpose(self, model: Model) -> Setting[Purpose]:
         # config.json's `_name_or_path` will not do for the name: in a fine-tune it names the ancestor.
         return refined(purpose_by_configs(model.artifact), purpose_by_card(model.artifact), PurePath(model.path).name)
+
+    def programs(self, model: Model) -> Sequence[str]:
+        flavour = model.config.flavour if model.config else "transformers"
+        if model.artifact.adapter:
+            return ("transformers",)
+        if flavour != "transformers":
+            return ("mlx-lm",) if flavour == "mlx" else ()
+        return "transformers", *HOSTS
+
+    def views(self, model: Model) -> Mapping[str, View]:
+        return views_of(model)
 
     def resaved(self, model: Model, source: Model) -> Resaved | None:
         # mlx-lm loads and saves a tokenizer through transformers 5, which alone writes `backend`.

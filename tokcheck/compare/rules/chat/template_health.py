@@ -166,7 +166,12 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
 
 
 @rule(
-    Stage.CHAT, reads=["prompts"], effect="renders", uses=["files", "template text"], needs=[needs.TEMPLATE, needs.CHAT]
+    Stage.CHAT,
+    reads=["prompts"],
+    effect="renders",
+    uses=["files", "template text"],
+    needs=[needs.TEMPLATE, needs.CHAT],
+    runs_on_views=True,
 )
 def template_fails(model: Model) -> Iterator[Fault]:
     """A chat template raises an error while it renders.
@@ -255,7 +260,14 @@ def _severity_of_failure(
     return "warning" if works_elsewhere or is_up_to_caller else "error"
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", uses=["files"], needs=[needs.TEMPLATE, needs.CHAT])
+@rule(
+    Stage.CHAT,
+    reads=["prompts"],
+    effect="renders",
+    uses=["files"],
+    needs=[needs.TEMPLATE, needs.CHAT],
+    runs_on_views=True,
+)
 def template_drops_content(model: Model) -> Iterator[Fault]:
     """A chat template leaves a message out, or changes the order of the messages.
 

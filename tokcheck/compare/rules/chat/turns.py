@@ -49,6 +49,7 @@ _IF_BASE = (
     uses=["files"],
     needs=[needs.TEMPLATE, needs.CHAT, needs.READABLE_STOPS, needs.finished_turns],
     subjects_in_server=["eos", "lost stops"],
+    runs_on_views=True,
 )
 def turn_end_not_stop(model: Model) -> Iterator[Fault]:
     """The token that ends the assistant's turn does not end generation.
@@ -221,6 +222,7 @@ def turn_end_not_eos(model: Model) -> Iterator[Fault]:
     effect="stops",
     fix="sometimes",
     needs=[needs.TEMPLATE, needs.CHAT, needs.STOPS, needs.finished_turns],
+    runs_on_views=True,
 )
 def stop_token_opens_turn(model: Model) -> Iterator[Fault]:
     """A stop token is one that opens the assistant's turn, or that the model writes within a reply.

@@ -15,6 +15,7 @@ from tokcheck.knowledge.transformers import GENERIC
 from tokcheck.model.display import count, listing
 from tokcheck.model.errors import ReadError
 from tokcheck.model.setting import Location
+from tokcheck.model.targets import AFTER_CONVERSION
 from tokcheck.model.vocab import SPECIAL_KINDS
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.llamacpp.converter.prediction import predict
@@ -41,6 +42,7 @@ _AFTERWARDS = "after converting, run `tokcheck fix FILE --from FOLDER`"
     fix="sometimes",
     needs=[needs.FOLDER, needs.READABLE_CONFIG],
     is_forecast=True,
+    harm=AFTER_CONVERSION,
 )
 def converter_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will stop on this folder.
@@ -78,6 +80,7 @@ def _stop_fault(stop: Stop) -> Fault:
         f"llama.cpp's converter will stop: {stop.reason}",
         stop.location,
         "note" if stop.is_by_design else "warning",
+        harm=AFTER_CONVERSION,
         help=stop.help,
         evidence={"cause": stop.cause},
         subjects=subjects.get(stop.cause, []),
@@ -122,6 +125,7 @@ def _unknown_pre(model: Model, stop: Stop) -> Fault:
     effect="encodes",
     needs=[needs.FOLDER, needs.SETTINGS, needs.encoder],
     is_forecast=True,
+    harm=AFTER_CONVERSION,
 )
 def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will write a `pre` name that does not fit.
@@ -150,6 +154,7 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     fix="sometimes",
     needs=[needs.FOLDER, needs.SETTINGS, needs.encoder],
     is_forecast=True,
+    harm=AFTER_CONVERSION,
 )
 def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will give every token the same score.
@@ -174,6 +179,7 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     effect="encodes",
     needs=[needs.FOLDER, needs.SETTINGS, needs.encoder],
     is_forecast=True,
+    harm=AFTER_CONVERSION,
 )
 def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will lose added tokens that only tokenizer.json lists.
@@ -205,6 +211,7 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     effect="stops",
     needs=[needs.FOLDER, needs.SETTINGS, needs.GENERATION, needs.STOPS],
     is_forecast=True,
+    harm=AFTER_CONVERSION,
 )
 def converter_drops_stops(model: Model) -> Iterator[Fault]:
     """llama.cpp's converter will leave out a stop token.

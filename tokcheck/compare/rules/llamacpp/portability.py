@@ -11,6 +11,7 @@ from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, tit
 from tokcheck.compare.rules.llamacpp.portable_spellings import portable_spelling
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import escape, quote
+from tokcheck.model.targets import AFTER_CONVERSION
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.results import Construct, Rendered
 from tokcheck.runtimes.llamacpp.chat.rendering import render_as_server
@@ -30,6 +31,13 @@ def unknown_to_llama_cpp(construct: Construct) -> str:
 
 def runs_in_python(python: Rendered) -> bool:
     return "question" in python.texts and not python.needs_tools
+
+
+def as_served(model: Model, name: str, rendered: Rendered) -> Rendered:
+    """For a folder, what llama-server will make of the template after conversion."""
+    if model.artifact.format is not Format.FOLDER or rendered.fatal or rendered.internals:
+        return rendered
+    return render_as_server(model.template_texts, name, model.chat.template_variables(), conversations_for(name))
 
 
 @rule(
@@ -52,11 +60,9 @@ def template_not_portable(model: Model) -> Iterator[Fault]:
         python = rendered.in_python or rendered
         if python.fatal or python.internals:
             continue
-        if rendered.in_python is None:
-            if model.artifact.format is not Format.FOLDER:
-                continue
-            variables = model.chat.template_variables()
-            rendered = render_as_server(model.template_texts, name, variables, conversations_for(name))
+        if rendered.in_python is None and model.artifact.format is not Format.FOLDER:
+            continue
+        rendered = as_served(model, name, rendered)
         unknown += [reason for key, reason in rendered.unknown.items() if key != "picture"]
         if obstacles := list(_obstacles(rendered, python, is_main=name == model.main_jinja_template)):
             yield _fault(model, name, sorted(obstacles, key=lambda it: not it.is_reached))
@@ -88,6 +94,7 @@ def _fault(model: Model, name: str, obstacles: list[_Obstacle]) -> Fault:
         f"{escape(construct.description)}, which llama.cpp cannot run",
         location_of(model, name),
         "error" if is_reached and not is_folder else "warning",
+        harm=AFTER_CONVERSION._replace(severity="error" if is_reached else "warning") if is_folder else None,
         help=portable_spelling(construct),
         notes=[
             *(f"line {construct.line}: {quote(it.strip(), 160)}" for it in lines[construct.line - 1 : construct.line]),

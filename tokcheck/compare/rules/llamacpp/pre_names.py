@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.llamacpp.pre_fit import fit_for
+from tokcheck.compare.targeting import targets_of
 from tokcheck.knowledge.families import family_of
+from tokcheck.knowledge.history import LLAMA_CPP, order_of
 from tokcheck.knowledge.llamacpp import OLD_BUILD
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
+from tokcheck.knowledge.targets import in_builds, measured_targets
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import PRE_KEY
+from tokcheck.model.run import Run
+from tokcheck.model.targets import AFTER_CONVERSION, Harm, Target
 from tokcheck.runtimes.llamacpp.runtime import RUNTIME
 from tokcheck.runtimes.runtime import Model
 
@@ -101,27 +106,39 @@ def pre_unusual(model: Model) -> Iterator[Fault]:
 
 
 @rule(Stage.PIPELINE, reads=["keys"], effect="loads", fix="sometimes", uses=["pipeline"], needs=[needs.PRE_NAME])
-def pre_recent(model: Model) -> Iterator[Fault]:
+def pre_recent(model: Model, run: Run) -> Iterator[Fault]:
     """Older builds of llama.cpp refuse the pre-tokenizer name.
 
-    Harm: people whose llama.cpp came from a package manager cannot load the file yet.
-    Example: conda-forge's build lacks more than twenty names.
-    Fix: set an older name that splits alike (unsafe). Where there is none, nothing can be done and this is a note.
+    Harm: people whose llama.cpp came from a package manager cannot load the file yet. Without `--for` this is reported
+    only if conda-forge's build lacks the name.
+    Example: that build lacks more than twenty names.
+    Fix: set an older name that splits alike (unsafe, unless `--for` names a build that needs it and nothing else
+    changes). Where there is none, nothing can be done and this is a note.
     """
-    found = PRE_TOKENIZERS.get(model.pipeline.pre or "")
-    if not found or found.in_old_builds:
+    name = model.pipeline.pre or ""
+    if name not in PRE_TOKENIZERS or not (last := LLAMA_CPP.last_without("pre", name)):
         return
-    alike = [name for name, old in PRE_TOKENIZERS.items() if old.in_old_builds and old.behaviour == found.behaviour]
-    # Prefer a name that also decodes alike and has the same defaults.
-    older = min(alike, key=lambda name: PRE_TOKENIZERS[name] != replace(found, in_old_builds=True), default=None)
+    harm = Harm(in_builds(partial(LLAMA_CPP.lacks, "pre", name)), is_quiet=order_of(last) < (OLD_BUILD,))
+    harmed = [it for it in targets_of(model, run) if harm.to(it)]
+    older = _older_name(name, harmed or [it for it in measured_targets("llama.cpp") if it.earliest == (OLD_BUILD,)])
+    is_same = bool(harmed) and PRE_TOKENIZERS.get(older or "") == PRE_TOKENIZERS[name]
     yield Fault(
-        f"llama.cpp build {OLD_BUILD} and older will not load it: they lack the name `{model.pipeline.pre}`",
+        f"llama.cpp {last} and older will not load it: they lack the name `{name}`",
         PRE_KEY,
         "warning" if older else "note",
-        help=f"set it to the older name `{older}`, which splits alike" if older else "",
+        harm=harm,
+        help=f"set it to the older name `{older}`, which splits alike" if older else "update llama.cpp",
         subjects=["recent"],
-        edits=[Edit("pre", older, safe=False)] if older else [],
+        edits=[Edit("pre", older, safe=is_same)] if older else [],
     )
+
+
+def _older_name(name: str, builds: Sequence[Target]) -> str | None:
+    """One that all these builds know. One that also decodes alike and has the same defaults is preferred."""
+    found = PRE_TOKENIZERS[name]
+    alike = (other for other, it in PRE_TOKENIZERS.items() if it.behaviour == found.behaviour and other != name)
+    known = (other for other in alike if all(LLAMA_CPP.lacks("pre", other, build) is False for build in builds))
+    return min(known, key=lambda other: PRE_TOKENIZERS[other] != found, default=None)
 
 
 @rule(Stage.PIPELINE, reads=["files"], effect="encodes", needs=[needs.BYTE_LEVEL_JSON, needs.encoder])
@@ -149,6 +166,7 @@ def pre_for_conversion(model: Model) -> Iterator[Fault]:
         location,
         "warning",
         "runtime",
+        harm=AFTER_CONVERSION._replace(severity=None),
         notes=[f"it differs on {len(fit.failures):,} of {count(fit.probes, 'probe')}, such as {shortest}"],
         evidence=evidence,
     )

@@ -1,15 +1,21 @@
-"""Whether a projector belongs to the model that it is to be served with."""
+"""Whether a projector belongs to the model that it is to be served with, and which builds can load it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.knowledge.history import LLAMA_CPP
+from tokcheck.knowledge.targets import in_builds
+from tokcheck.model.display import quote
 from tokcheck.model.parts import Gap
+from tokcheck.model.targets import Harm
 from tokcheck.readers.gguf_purpose import is_projector, projector_width
 
+_TYPE_KEYS = ("clip.projector_type", "clip.vision.projector_type", "clip.audio.projector_type")
 _PROJECTOR = needs.each_side(lambda model: is_projector(model.artifact), "is not a projector", Gap.OTHER_KIND)
 
 
@@ -39,3 +45,30 @@ def projector_mismatch(comparison: Comparison) -> Iterator[Fault]:
             evidence={"projector": width.value, "model": config.hidden.value},
             subjects=["projector"],
         )
+
+
+@rule(
+    Stage.ARCHITECTURE,
+    reads=["settings"],
+    effect="loads",
+    needs=[needs.of_candidate(_PROJECTOR)],
+    judges_projectors=True,
+)
+def projector_recent(comparison: Comparison) -> Iterator[Fault]:
+    """Some builds of llama.cpp do not know the projector's type.
+
+    Harm: they refuse the projector. It is a finding only for a build that `--for` names.
+    Example: `qwen3vl_merger` in b6170.
+    Fix: update llama.cpp.
+    """
+    for key in _TYPE_KEYS:
+        kind = comparison.candidate.artifact.content.value(key, str)
+        if kind and (last := LLAMA_CPP.last_without("projector", kind)):
+            yield Fault(
+                f"llama.cpp {last} and older will not load the projector: they do not know the type {quote(kind)}",
+                key,
+                "note",
+                harm=Harm(in_builds(partial(LLAMA_CPP.lacks, "projector", kind)), is_quiet=True),
+                help="update llama.cpp",
+                subjects=["build"],
+            )

@@ -12,15 +12,23 @@ from tokcheck.compare.rules.chat.abilities import abilities_of
 from tokcheck.compare.rules.chat.view import Chat, before_answer, jinja_chat_of, trained_chat_of
 from tokcheck.compare.rules.ollama.format import USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
 from tokcheck.knowledge.ollama import BEFORE, SINCE
+from tokcheck.knowledge.targets import has_old_engine
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.ollama import TEMPLATE, TEMPLATE_SUBJECT
+from tokcheck.model.parts import Gap
+from tokcheck.model.targets import Harm, Target, only
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
 from tokcheck.runtimes.ollama.choice import choice_of, modelfile_of
 from tokcheck.runtimes.ollama.runtime import holds_control_token
 from tokcheck.runtimes.runtime import Model
 
 _STOP = "PARAMETER stop"
+_FOR_OLLAMA = needs.each_side(
+    lambda model: "ollama" in model.runtime.programs(model) or model.artifact.modelfile,
+    "is not an Ollama model",
+    Gap.OTHER_KIND,
+)
 _ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control token's text"
 
 
@@ -28,7 +36,7 @@ _ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control tok
     Stage.CHAT,
     reads=["template files", "prompts"],
     effect="renders",
-    needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT],
+    needs=[_FOR_OLLAMA, needs.TEMPLATE, needs.CHAT],
 )
 def ollama_template_missing(model: Model) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
@@ -36,7 +44,8 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
     Harm: the model never sees its turn markers, so it rambles and does not stop. Ollama 0.30 and later use the
     GGUF's own template, so a missing TEMPLATE is a warning in Ollama's store. In a Modelfile it is a note, because
     `ollama create` may add one, unless the model takes tools. A bare TEMPLATE is only a warning if the GGUF's template
-    supports tools or thinking, because those versions then prefer it.
+    supports tools or thinking, because those versions then prefer it. A GGUF alone gets a warning only
+    where `--for` names an older Ollama.
     Example: `TEMPLATE {{ .Prompt }}`, as `ollama show --modelfile` prints for a model that has none.
     Fix: copy the TEMPLATE of the family's library model.
     """
@@ -44,25 +53,35 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
     if choice.renderer or not choice.is_bare:
         return
     message = "replies may ramble and not stop: the TEMPLATE passes the bare prompt to a chat model"
-    fault = Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[TEMPLATE_SUBJECT])
+    harm = Harm(has_old_engine) if choice.prefers_jinja else only("ollama")
+    fault = Fault(message, TEMPLATE, harm=harm, help=USE_THE_FAMILYS, subjects=[TEMPLATE_SUBJECT])
     if choice.template is not None:
         yield replace(fault, severity="warning" if choice.prefers_jinja else "error")
     elif not choice.prefers_jinja:
         yield replace(fault, message="the model gets the bare prompt, because there is a PARSER and no TEMPLATE")
     else:
-        is_stored = modelfile_of(model.artifact).is_stored
-        unless = "" if is_stored else ", unless `ollama create` recognises the GGUF's"
-        message = f"there is no TEMPLATE, so {BEFORE} sends the bare prompt{unless}; {SINCE} uses the GGUF's template"
-        # None of the templates that `ollama create` can attach takes tools.
-        loses_tools = abilities_of(model)["tools"]
-        if is_stored or loses_tools:
-            notes = (
-                [f"{BEFORE} also refuses requests with tools, which the GGUF's template takes"] if loses_tools else []
-            )
-            advice = f"update Ollama, or {USE_THE_FAMILYS}"
-            yield replace(fault, message=message, severity="warning", help=advice, notes=notes)
-        else:
-            yield replace(fault, message=message, severity="note", help="")
+        yield _left_to_jinja(model, fault)
+
+
+def _left_to_jinja(model: Model, fault: Fault) -> Fault:
+    is_stored = modelfile_of(model.artifact).is_stored
+    unless = "" if is_stored else ", unless `ollama create` recognises the GGUF's"
+    # None of the templates that `ollama create` can attach takes tools.
+    loses_tools = abilities_of(model)["tools"]
+    is_alone = model.artifact.modelfile is None  # it may yet be given a TEMPLATE
+    is_sure = (is_stored or loses_tools) and not is_alone
+    return replace(
+        fault,
+        message=f"there is no TEMPLATE, so {BEFORE} sends the bare prompt{unless}; {SINCE} uses the GGUF's template",
+        severity="warning" if is_sure else "note",
+        harm=Harm(has_old_engine if is_sure else _may_have_old_engine, is_quiet=is_alone),
+        help=f"update Ollama, or {USE_THE_FAMILYS}",
+        notes=[f"{BEFORE} also refuses requests with tools, which the GGUF's template takes"] if loses_tools else [],
+    )
+
+
+def _may_have_old_engine(target: Target) -> bool | None:
+    return False if has_old_engine(target) is False else None
 
 
 @rule(
@@ -128,13 +147,15 @@ def ollama_stop_too_early(model: Model) -> Iterator[Fault]:
     blank = [stop for stop in modelfile.stops if not stop.strip() and not ending.startswith(stop or "\0")]
     if found := early or blank:
         kept = [stop for stop in modelfile.stops if stop not in found]
+        is_control = all(holds_control_token(model, stop) for stop in found)
         yield Fault(
             f"replies stop at {listing(map(quote, found))}, which the model writes "
             + ("before its answer" if early else "within answers"),
             _STOP,
             "error" if early else "warning",
             help="remove it from the stop strings",
-            notes=[_ONLY_BEFORE] if all(holds_control_token(model, stop) for stop in found) else [],
+            harm=Harm(has_old_engine, severity=None) if is_control else None,
+            notes=[_ONLY_BEFORE] if is_control else [],
             subjects=["ollama stops"],
             edits=[Edit("modelfile", modelfile.with_stops(kept), safe=bool(early))],
         )

@@ -13,7 +13,6 @@ from tokcheck.model.artifact import Format
 from tokcheck.model.parts import Gap
 from tokcheck.runtimes.chat.rendering import render_template
 from tokcheck.runtimes.runtime import Model, conversations_for
-from tokcheck.runtimes.servers.runtime import server_of
 
 _WITH_PROJECTORS = needs.each_side(
     lambda model: model.traits.places_pictures, "is not run by llama.cpp", Gap.OTHER_KIND
@@ -76,27 +75,21 @@ def _sign_of_vision(model: Model) -> str | None:
         render_template(source, model.chat.template_variables(), conversations_for(name or "")) if known else None
     )
     token = next((text for text in known if rendered and text in rendered.texts.get("picture", "")), None)
-    if token is None or _width_of(model) in TEXT_ONLY_WIDTHS.get(token, ()):
+    if token is None or model.network.width() in TEXT_ONLY_WIDTHS.get(token, ()):
         return None
     return f"its template writes `{token}` for a picture"
 
 
-def _width_of(model: Model) -> int | None:
-    if server := server_of(model):
-        return server.width
-    return model.config.hidden.value if model.config and model.config.hidden else None
-
-
 def _fault(model: Model, sign: str, is_guess: bool) -> Fault:
-    server = server_of(model)
+    is_live = model.traits.is_live
     if model.artifact.modelfile:
         advice = "name its mmproj file in a second `FROM` line, then run `ollama create` again"
     else:
-        advice = f"{'start' if server else 'run'} llama-server with `--mmproj` and the model's own mmproj file"
+        advice = f"{'start' if is_live else 'run'} llama-server with `--mmproj` and the model's own mmproj file"
     return Fault(
-        f"pictures will be refused: there is no projector (mmproj) {'in the server' if server else 'beside the file'}",
+        f"pictures will be refused: there is no projector (mmproj) {'in the server' if is_live else 'beside the file'}",
         "projector",
-        "warning" if server else "note",
+        "warning" if is_live else "note",
         help=advice,
         notes=[sign],
         evidence={"is_shown": True},

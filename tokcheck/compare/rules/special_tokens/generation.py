@@ -58,6 +58,7 @@ def _closes_turns(model: Model, token_id: int) -> bool:
     fix="sometimes",
     uses=["tokens"],
     needs=[needs.CONTINUATION, needs.STOPS],
+    runs_on_views=True,
 )
 def stop_token_ordinary(model: Model) -> Iterator[Fault]:
     """A stop token is ordinary text.

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.views import limited_by_stops
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.setting import INFILL_ROLES, Setting
@@ -61,7 +62,7 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
     if lost:
         edits = [Edit("stops", (*[i for i in expected if i in found or i in lost], *(found.keys() - expected.keys())))]
         is_full = candidate.traits.derives_stops and comparison.attempt(edits) is None
-        yield Fault(
+        fault = Fault(
             f"replies will not stop at {_named(reference, lost)}, as the reference's do",
             next((stop.location for stop in found.values() if stop.origin != "name"), candidate.locate("stops")),
             help=_NO_ROOM if is_full else f"add {_them(lost)} to the stop tokens",
@@ -70,6 +71,7 @@ def stop_token_lost(comparison: Comparison) -> Iterator[Fault]:
             subjects=[*lost, "lost stops"],
             edits=edits,
         )
+        yield limited_by_stops(fault, candidate, lost)
 
 
 @rule(

@@ -17,6 +17,7 @@ from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.counterexamples import shrink
 from tokcheck.compare.probes.from_tokens import spread, unmerged_words
 from tokcheck.compare.rule import Fault
+from tokcheck.knowledge.targets import in_majors
 from tokcheck.knowledge.transformers import GENERIC
 from tokcheck.knowledge.transformers_classes import MAJORS, Major, release
 from tokcheck.model.artifact import Artifact
@@ -24,6 +25,7 @@ from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.memo import memoized
 from tokcheck.model.setting import Location
+from tokcheck.model.targets import Harm
 from tokcheck.readers import claims
 from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.readers.tokenizer_json import Json
@@ -217,6 +219,7 @@ def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) 
         f"transformers {first.major} {first.description}, because {change}",
         place,
         "error" if is_everywhere and not comparison.is_ancestor else "warning",
+        harm=_harm(effects) if len(effects) < len(MAJORS) and not comparison.is_ancestor else None,
         help=f"remove {place.key}" if expected is _ABSENT else f"set {place.key} to {_spelled(expected)}",
         notes=[f"transformers {effect.major} {effect.description}" for effect in effects if effect is not first],
         evidence={"key": place.key, "text": first.text, "transformers": [effect.major for effect in effects]},
@@ -224,6 +227,11 @@ def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) 
         edits=edits,
         verdict="different" if is_everywhere else "equivalent",
     )
+
+
+def _harm(effects: Sequence[_Effect]) -> Harm:
+    harm = in_majors(effect.major for effect in effects)
+    return harm if any(effect.changes_ids for effect in effects) else harm._replace(severity=None)
 
 
 def _spelled(value: Any) -> str:

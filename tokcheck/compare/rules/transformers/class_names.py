@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.llamacpp.rewrites import JSON_FILE, adding
+from tokcheck.compare.rules.transformers.releases import in_releases, span_of
+from tokcheck.knowledge.targets import in_majors
 from tokcheck.knowledge.transformers import GENERIC, PORTABLE
-from tokcheck.knowledge.transformers_classes import MAJORS, Major, Release, release
+from tokcheck.knowledge.transformers_classes import MAJORS, Release, Version, minor_of, release
 from tokcheck.model.artifact import Artifact, Claim, Format
 from tokcheck.model.blob import Folder
 from tokcheck.model.display import quote
@@ -19,15 +22,15 @@ from tokcheck.model.setting import Location
 from tokcheck.readers import claims
 from tokcheck.readers.folder import CONFIG, TOKENIZER_CONFIG
 from tokcheck.runtimes.runtime import Model
-from tokcheck.runtimes.transformers.class_rebuild import Refused, pipeline_under
-from tokcheck.runtimes.transformers.classes import class_claim, class_named, class_under, model_type_of
+from tokcheck.runtimes.transformers.class_rebuild import Build, Refused, builds_of
+from tokcheck.runtimes.transformers.classes import class_claim, class_named, model_type_of
 
 _LONGEST_NAME = 100
 # Where there is no tokenizer.json, both versions take such a file for the class's vocabulary, whatever it asks for.
 _ANY_CLASS_READS = re.compile(r"tekken\.json|tokenizer\.model.*|tiktoken\.model")
 
 
-def _known(names_of: Callable[[Release], Sequence[str]]) -> set[str]:
+def _known(names_of: Callable[[Release], Collection[str]]) -> set[str]:
     return {name for major in MAJORS for name in names_of(release(major))}
 
 
@@ -67,10 +70,10 @@ def _unknown(claim: Claim, known: set[str], harm: str, subject: str) -> Fault:
     return Fault(message, claim.location, "note", evidence={"name": claim.value}, subjects=[subject])
 
 
-def _is_for(folder: Artifact, major: Major) -> bool:
+def _is_for(folder: Artifact, version: Version) -> bool:
     """A version that has no code for the network need not load its tokenizer."""
     kind = model_type_of(folder)
-    return kind in release(major).model_types or kind not in _known(lambda it: it.model_types)
+    return kind in release(version).model_types or all(kind not in release(major).model_types for major in MAJORS)
 
 
 @rule(Stage.PIPELINE, reads=["files"], effect="loads", fix="sometimes", needs=[needs.FOLDER, needs.ROLES])
@@ -90,11 +93,12 @@ def tokenizer_class_unknown(model: Model) -> Iterator[Fault]:
     lacking = [major for major in MAJORS if class_named(claim.value, major) is None]
     if len(lacking) == len(MAJORS):
         known = _known(lambda it: [*it.classes, *it.aliases])
-        yield _unknown(claim, known, "`AutoTokenizer` of version 4 will fail", "tokenizer_class")
+        fault = _unknown(claim, known, "`AutoTokenizer` of version 4 will fail", "tokenizer_class")
+        yield replace(fault, harm=in_majors([4]))
     elif lacking == [4] and _is_for(folder, 4):
         message = f"transformers 4 cannot load the tokenizer, because it has no class {quote(claim.value)}"
         advice = f"use transformers 5, or set tokenizer_class to {PORTABLE}"
-        yield Fault(message, claim.location, "warning", help=advice, subjects=["tokenizer_class"])
+        yield Fault(message, claim.location, "warning", harm=in_majors([4]), help=advice, subjects=["tokenizer_class"])
     elif lacking == [5] and _is_for(folder, 5):
         message = (
             f"transformers 5 no longer has the class {quote(claim.value)}, and will load the tokenizer with another"
@@ -102,11 +106,11 @@ def tokenizer_class_unknown(model: Model) -> Iterator[Fault]:
         yield Fault(message, claim.location, "note", subjects=["tokenizer_class"])
 
 
-def _why_unusable(folder: Artifact, files: Sequence[str], major: Major) -> str | None:
-    if (chosen := class_under(folder, major)) is None:
+def _why_unusable(build: Build, files: Sequence[str]) -> str | None:
+    if (chosen := build.chosen) is None:
         return None
-    if isinstance(built := pipeline_under(folder, major), Refused):
-        return built.reason
+    if isinstance(build.document, Refused):
+        return build.document.reason
     missing = [file for file in chosen.files if file not in files]
     if chosen.kind == "python":
         return f"{chosen.name} needs {' and '.join(missing)}" if missing else None
@@ -140,22 +144,26 @@ def tokenizer_class_unusable(model: Model) -> Iterator[Fault]:
     if claim and not any(class_named(claim.value, major) for major in MAJORS):
         return  # `tokenizer-class-unknown` reports it, and nobody knows which files it needs
     files = [name.lower() for name in (*folder.source.files, *folder.parts)]
-    majors = [major for major in MAJORS if _is_for(folder, major)]
-    if reasons := {major: reason for major in majors if (reason := _why_unusable(folder, files, major))}:
-        is_for_others = folder.main.format in (Format.TIKTOKEN, Format.TEKKEN)
-        lacks_json = any(f"needs {JSON_FILE}" in reason for reason in reasons.values())
-        rewrite = adding(model, JSON_FILE) if lacks_json else None
-        exporting = "`tokcheck export SOURCE --to FORMAT -o OUT`"
-        advice = "`tokcheck fix FOLDER --in-place`" if rewrite else exporting
-        yield Fault(
-            f"transformers {' and '.join(map(str, reasons))} cannot load the tokenizer: {reasons[max(reasons)]}",
-            claim.location if claim else Location("model_type", CONFIG),
-            "error" if len(reasons) == len(MAJORS) and not is_for_others else "warning",
-            help=f"add what is missing with {advice}, or set tokenizer_class to the class that the files were made for",
-            rewrite=rewrite,
-            evidence={"transformers": list(reasons)},
-            subjects=["tokenizer_class"],
-        )
+    builds = ((build, _why_unusable(build, files)) for build in builds_of(folder))
+    failing = {it: reason for build, reason in builds if reason for it in build.releases if _is_for(folder, it)}
+    if not failing:
+        return
+    # Without `--for`, only the newest release of each major version counts.
+    reasons = {major: failing[it] for major in MAJORS if (it := minor_of(major)) in failing}
+    reason = reasons[max(reasons)] if reasons else next(iter(failing.values()))
+    is_everywhere = len(reasons) == len(MAJORS) and folder.main.format not in (Format.TIKTOKEN, Format.TEKKEN)
+    rewrite = adding(model, JSON_FILE) if any(f"needs {JSON_FILE}" in it for it in failing.values()) else None
+    advice = "`tokcheck fix FOLDER --in-place`" if rewrite else "`tokcheck export SOURCE --to FORMAT -o OUT`"
+    yield Fault(
+        f"transformers {' and '.join(map(str, reasons)) or span_of(failing)} cannot load the tokenizer: {reason}",
+        claim.location if claim else Location("model_type", CONFIG),
+        "error" if is_everywhere else "warning",
+        harm=None if is_everywhere else in_releases(folder, failing)._replace(is_quiet=not reasons),
+        help=f"add what is missing with {advice}, or set tokenizer_class to the class that the files were made for",
+        rewrite=rewrite,
+        evidence={"transformers": list(reasons)},
+        subjects=["tokenizer_class"],
+    )
 
 
 def _stated(folder: Artifact, key: str, *files: str) -> list[Claim]:

@@ -8,6 +8,7 @@ from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.decoding.samples import encoded, word_end
+from tokcheck.knowledge.targets import in_majors
 from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.runtimes.runtime import Model
@@ -71,6 +72,7 @@ def spaces_cleaned_up(model: Model) -> Iterator[Fault]:
             f"replies will lose spaces: {library} decodes {effect}, because `{CLEAN_UP.key}` is true",
             CLEAN_UP,
             "warning",
+            harm=None if cleans_up(model) else in_majors([4])._replace(severity=None),
             help=f"set `{CLEAN_UP.key}` to false",
             subjects=["space clean-up"],
             edits=[Edit("key", False, CLEAN_UP.edit_key, safe=False)],

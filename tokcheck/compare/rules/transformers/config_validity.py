@@ -11,6 +11,7 @@ from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.purposes.embedders import unknown_default_prompt
 from tokcheck.compare.rules.transformers import config_view as view
 from tokcheck.knowledge import configs as known
+from tokcheck.knowledge.targets import in_majors
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import POOLING_CONFIG
 from tokcheck.model.display import listing, quote
@@ -29,13 +30,13 @@ class _Refused(NamedTuple):
     wanted: str  # completes "it must be ..."
     effect: str
     severity: Severity = "error"
+    major: int | None = None  # the version of transformers that refuses it, if not both do
 
 
 def _fault(refused: _Refused, value: Any, location: Location) -> Fault:
     message = f"{refused.effect}, because {refused.key} is {shown(value)}"
-    return Fault(
-        message, location, refused.severity, help=f"{refused.key} must be {refused.wanted}", subjects=[refused.key]
-    )
+    harm, advice = in_majors([refused.major]) if refused.major else None, f"{refused.key} must be {refused.wanted}"
+    return Fault(message, location, refused.severity, harm=harm, help=advice, subjects=[refused.key])
 
 
 def _is_count(value: Any, least: int = 1) -> bool:
@@ -79,6 +80,7 @@ def _empty_token_faults(model: Model) -> Iterator[Fault]:
         f"the tokenizer does not load in transformers {' or '.join(versions)}, because {listing(keys)} are empty",
         empty[0].location,
         "error" if len(versions) == len(builds_it) else "warning",
+        harm=in_majors(versions) if len(versions) < len(builds_it) else None,
         help=f"set them to {listing(quote(usual[key]) for key in keys)}" if can_repair else "write each token's text",
         subjects=keys,
         edits=[Edit("key", usual[key], settings[key].location.edit_key, safe=False) for key in keys if can_repair],
@@ -95,7 +97,9 @@ def _network_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
         yield _Refused("id2label", "an object whose keys are numbers", effect)
     kinds = ("regression", "single_label_classification", "multi_label_classification")
     if config.get("problem_type") not in (None, *kinds):
-        yield _Refused("problem_type", f"one of {listing(kinds)}", "transformers 4 does not load the model", "warning")
+        yield _Refused(
+            "problem_type", f"one of {listing(kinds)}", "transformers 4 does not load the model", "warning", 4
+        )
     activation = config.get("hidden_act", "gelu")
     if view.has_trait(config, "named_activation") and activation not in known.config_facts()["activations"]:
         yield _Refused("hidden_act", "an activation that transformers knows, such as `silu`", effect)
@@ -103,7 +107,7 @@ def _network_refusals(config: Mapping[str, Any]) -> Iterator[_Refused]:
     if type(heads) is int and heads > 0:
         if type(width) is int and width % heads and view.has_trait(config, "whole_heads"):
             wanted = f"a divisor of hidden_size, {width}"
-            yield _Refused("num_attention_heads", wanted, "transformers 5 does not load the model", "warning")
+            yield _Refused("num_attention_heads", wanted, "transformers 5 does not load the model", "warning", 5)
         if type(shared) is int and shared > 0 and heads % shared:
             yield _Refused(
                 "num_key_value_heads",

@@ -11,9 +11,11 @@ from tokcheck.compare.rule import Fault, Stage, rule
 from tokcheck.compare.rules.architecture.settings import architecture_of, config_of, show
 from tokcheck.knowledge import exllama
 from tokcheck.knowledge.families import ARCHITECTURES
+from tokcheck.knowledge.targets import in_majors
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.setting import Setting
+from tokcheck.model.targets import Harm
 from tokcheck.readers.gguf_shards import shards_of
 from tokcheck.runtimes.network.config import NO_SCALING, ModelConfig
 from tokcheck.runtimes.network.rope_factors import LONG, SHORT
@@ -55,11 +57,17 @@ def rope_parameters_unread(model: Model) -> Iterator[Fault]:
         f"{who} {_outcome(config, section, default, LEGACY in keys)}, because it does not read {NESTED}",
         section.locate(NESTED),
         "error" if is_hidden or config.flavour != "transformers" else "warning",
+        harm=None if is_hidden or config.flavour != "transformers" else _harm_to_old_readers(model_type),
         help=f"add {listing(keys)} to config.json, with the values in {NESTED}",
         evidence={"reader": reader.name, "keys": list(keys), **RESAVED},
         subjects=["rope layout"],
         edits=[Edit("key", value, section.locate(k).edit_key, section.get(k) is None) for k, value in keys.items()],
     )
+
+
+def _harm_to_old_readers(model_type: str) -> Harm:
+    in_mlx = model_type not in readers.OLD_READERS["mlx"].exempt
+    return Harm(lambda target: in_mlx if target.runtime == "mlx-lm" else in_majors([4]).to(target))
 
 
 def _outcome(config: ModelConfig, section: Section, default: float | None, loses_scaling: bool) -> str:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, rule
 from tokcheck.knowledge.networks import model_kind
+from tokcheck.knowledge.targets import in_majors
 from tokcheck.model.artifact import Artifact, Claim, Format
 from tokcheck.model.display import SAMPLE_COUNT, listing, quote
 from tokcheck.model.edit import Edit
@@ -24,6 +25,7 @@ from tokcheck.runtimes.transformers.config import kind_of
 
 _ADVICE = {PYTHON_ONLY_JSON: "remove those values", STRAY_WHITE_SPACE: "end each line with one plain line break"}
 
+_REFUSED_BY_5 = "transformers 5 refuses the config"
 _DECODER = "added_tokens_decoder"
 
 
@@ -130,6 +132,7 @@ class _Mistyped(NamedTuple):
     right: Any
     harm: str
     is_fatal: bool = False
+    major: int | None = None  # the version of transformers that fails, if only one is known to
 
 
 @rule(Stage.CONTAINER, reads=["files"], effect="loads", fix="always", needs=[needs.FOLDER], on_reference=True)
@@ -152,6 +155,7 @@ def value_mistyped(model: Model) -> Iterator[Fault]:
             f"{harm}: {file} holds {listing([item.key for item in items], 3)} as the wrong type",
             Location(items[0].key, file),
             "error" if items[0].is_fatal else "warning",
+            harm=in_majors([items[0].major]) if items[0].major else None,
             help="`tokcheck fix` writes the same values in the form that transformers saves",
             notes=forms[:SAMPLE_COUNT],
             edits=[Edit("key", item.right, Location(item.key, file).edit_key) for item in editable],
@@ -168,7 +172,7 @@ def _mistyped_numbers(folder: Artifact) -> Iterator[_Mistyped]:
             if file == names.CONFIG and (key in SIZE_KEYS or key in ("bos_token_id", "eos_token_id", "pad_token_id")):
                 right = _integers(value, may_be_list=key == "eos_token_id" or key in SIZE_KEYS)
                 if right is not None and repr(right) != repr(value) and (harm := _harm_of_type(folder, section, key)):
-                    yield _Mistyped(file, prefix + key, right, harm)
+                    yield _Mistyped(file, prefix + key, right, harm, major=5 if harm == _REFUSED_BY_5 else None)
             elif key in ("bos_token_id", "eos_token_id", "pad_token_id"):
                 right = _integers(value, may_be_list=True)
                 if right is not None and right != value:
@@ -181,7 +185,7 @@ def _harm_of_type(folder: Artifact, section: Mapping[str, Any], key: str) -> str
     if kind is None:
         return "the model's code may fail"
     if key in kind.integer_keys or "model_type" not in section:
-        return "transformers 5 refuses the config"
+        return _REFUSED_BY_5
     return None if type(section[key]) is float else "the model's code may fail"
 
 
@@ -215,7 +219,7 @@ def _mistyped_tokens(folder: Artifact) -> Iterator[_Mistyped]:
             }
             yield _Mistyped(file, f"{_DECODER}.{key}", right, harm, is_fatal=True)
     if config.get("extra_special_tokens", {}) is None:
-        yield _Mistyped(file, "extra_special_tokens", {}, "transformers 4 cannot load the tokenizer")
+        yield _Mistyped(file, "extra_special_tokens", {}, "transformers 4 cannot load the tokenizer", major=4)
 
 
 def _flags_in_tokenizer_json(folder: Artifact, text: str) -> dict[str, Any]:
@@ -230,4 +234,4 @@ def _mistyped_added_ids(folder: Artifact) -> Iterator[_Mistyped]:
     if _DECODER not in folder.document(names.TOKENIZER_CONFIG):
         for text, value in folder.document(names.ADDED_TOKENS).items():
             if isinstance(value, str) and (number := whole_number(value)) is not None:
-                yield _Mistyped(names.ADDED_TOKENS, text, number, "transformers 4 cannot load the tokenizer")
+                yield _Mistyped(names.ADDED_TOKENS, text, number, "transformers 4 cannot load the tokenizer", major=4)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.views import limited_by_stops
 from tokcheck.model.artifact import Claim
 from tokcheck.model.display import listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.setting import Location, Role
+from tokcheck.model.targets import only
 from tokcheck.readers import claims
 from tokcheck.readers import folder as names
 from tokcheck.runtimes.runtime import Model
@@ -56,7 +58,7 @@ def eos_id_stale(model: Model) -> Iterator[Fault]:
     edits = [Edit("key", eos, claim.location.edit_key, safe=False) for claim in stale]
     edits += [Edit("key", bos, claim.location.edit_key, safe=False) for claim in starts]
     effect = "replies will not stop" if is_used else f"programs that read {stale[0].file} will not stop"
-    yield Fault(
+    fault = Fault(
         f"{effect} at {model.describe(eos)}, because eos_token_id is {listing(map(model.describe, stale[0].value))}",
         stale[0].location,
         "error" if is_used else "warning",
@@ -67,6 +69,7 @@ def eos_id_stale(model: Model) -> Iterator[Fault]:
         edits=edits,
         assumes_complete=True,
     )
+    yield limited_by_stops(fault, model, [eos]) if is_used else fault
 
 
 @rule(Stage.IDS, reads=["files"], effect="stops", fix="always", needs=[needs.FOLDER, needs.GENERATION, needs.STOPS])
@@ -92,7 +95,13 @@ def eos_id_hidden(model: Model) -> Iterator[Fault]:
             "eos_token_id",
             location,
             "warning",
+            harm=only("transformers", *_blind_to(model, ids)),
             help=f"set it to {value}, as in {names.CONFIG}",
             subjects=["eos_token_id"],
             edits=[Edit("key", value, location.edit_key)],
         )
+
+
+def _blind_to(model: Model, ids: Collection[int]) -> list[str]:
+    """With a generation_config.json, vLLM does not read config.json either. It still stops at the tokenizer's EOS."""
+    return [] if model.id_of("eos") in ids else ["vllm"]

@@ -10,8 +10,10 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.view import chat_of
 from tokcheck.compare.rules.weights.embedding_match import embeddings, has_other_embedding, sampled_runs
 from tokcheck.compare.rules.weights.sampling import affordable, are_floats, finite_rows, lengths, median, rows_across
+from tokcheck.knowledge.targets import in_majors
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
+from tokcheck.model.targets import Harm
 from tokcheck.runtimes.network.names import embedding_of, layer_of, output_names, output_of
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
@@ -104,6 +106,7 @@ def tied_embeddings_differ(model: Model) -> Iterator[Fault]:
             "but tie_word_embeddings is true",
             config.tied.location,
             "error" if config.discards_tied_output else "warning",
+            harm=Harm(lambda target: target.runtime == "mlx-lm" or in_majors([4]).to(target)),
             help="set it to false if the two were trained separately",
             notes=[f"mlx-lm and transformers 4 use one matrix for both, though {output.name} is stored"],
             subjects=["tied"],

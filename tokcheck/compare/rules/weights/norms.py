@@ -12,6 +12,7 @@ from tokcheck.knowledge.recipes import recipes_by_names
 from tokcheck.knowledge.tensor_names import parsed
 from tokcheck.model.display import count, listing
 from tokcheck.model.edit import Edit
+from tokcheck.model.targets import AFTER_CONVERSION
 from tokcheck.model.tensor_edit import AddToValues
 from tokcheck.runtimes.network.names import layer_of
 from tokcheck.runtimes.runtime import Model
@@ -83,7 +84,14 @@ def _restoring(diagnosis: Diagnosis, cause: TensorCause) -> AddToValues:
     return AddToValues(-excess, tuple(sample.expected.astype("f2" if in_halves else "f4").ravel().tolist()))
 
 
-@rule(Stage.WEIGHTS, reads=["settings", "tensors"], effect="computes", needs=[needs.FOLDER], is_forecast=True)
+@rule(
+    Stage.WEIGHTS,
+    reads=["settings", "tensors"],
+    effect="computes",
+    needs=[needs.FOLDER],
+    is_forecast=True,
+    harm=AFTER_CONVERSION,
+)
 def converter_shifts_norms(model: Model) -> Iterator[Fault]:
     """An MLX folder holds its norms with 1 added, and llama.cpp's converter will add it again.
 

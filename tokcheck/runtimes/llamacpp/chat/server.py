@@ -42,7 +42,9 @@ class _Template:
         self.gaps = tuple(dict.fromkeys(map(_construct, gaps_in(self._tree))))[:_MOST_GAPS]
         self._can, self._handler = capabilities_of(self._tree), handler_for(source)
         # Most forms of a tool call are the same once the server has rewritten them.
-        self._prompts: dict[str, bytes] = {}
+        self._prompts: dict[str, tuple[bytes, set[str]]] = {}
+        # The built-in functions that the last call of `prompt` needed.
+        self.features: set[str] = set()
 
     def supports_thinking(self) -> bool:
         if self._handler:
@@ -59,7 +61,7 @@ class _Template:
     def prompt(self, conversation: Conversation, thinks: bool) -> tuple[str, str]:
         """What the template writes, and what the server makes of that. Both still have their BOS."""
         now, handler, prompts = conversation.now or TODAY, self._handler, conversation.add_generation_prompt
-        variables = _variables(conversation, thinks, now)
+        variables, self.features = _variables(conversation, thinks, now), set()
         messages = prepare_messages(conversation.messages, self._source, self._can)
         if (bos := self._ends["bos_token"]) and messages and text_of(messages[0]["content"]).startswith(bos):
             raise InexactError(
@@ -78,8 +80,11 @@ class _Template:
         used = {name: value for name, value in (variables | self._ends).items() if name in self._source}
         if (key := repr((used, now))) not in self._prompts:
             values = {name: from_json(value) for name, value in used.items()}
-            self._prompts[key] = render(self._tree, values, Session(now, STEPS + 20 * len(key)))
-        return self._prompts[key]
+            session = Session(now, STEPS + 20 * len(key))
+            self._prompts[key] = render(self._tree, values, session), session.features
+        written, features = self._prompts[key]
+        self.features |= features
+        return written
 
 
 def _variables(conversation: Conversation, thinks: bool, now: datetime) -> dict[str, Any]:
@@ -134,7 +139,7 @@ class ImitatedServer:
 
 
 def _render_each(template: _Template, conversations: Sequence[Conversation], thinks: bool) -> Rendered:
-    texts, unpatched, failures, unknown = {}, {}, {}, {}
+    texts, unpatched, failures, unknown, features = {}, {}, {}, {}, {}
     for conversation in conversations:
         name = conversation.name
         try:
@@ -144,9 +149,10 @@ def _render_each(template: _Template, conversations: Sequence[Conversation], thi
         except _BEYOND_US as error:
             unknown[name] = _reason(error)
         else:
+            features[name] = frozenset(template.features)
             if written != texts[name] and not conversation.add_generation_prompt:
                 unpatched[name] = written
-    return Rendered(texts, failures, unknown=unknown, unpatched=unpatched, gaps=template.gaps)
+    return Rendered(texts, failures, unknown=unknown, unpatched=unpatched, gaps=template.gaps, features=features)
 
 
 def _construct(error: EngineError) -> Construct:

@@ -16,6 +16,8 @@ class Session:
 
     def __init__(self, now: datetime, steps: int, records_uses: bool = False) -> None:
         self.now, self._steps, self.records_uses = now, steps, records_uses
+        # The built-in functions that were called, by their names in the history.
+        self.features: set[str] = set()
         # By identity. Each entry holds its value, so that no other can take its address.
         self._uses: dict[int, tuple[Any, set[str]]] = {}
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 from tokcheck.runtimes.llamacpp.jinja.calls import Call, Scope, Session
 from tokcheck.runtimes.llamacpp.jinja.collection_methods import attribute_of
 from tokcheck.runtimes.llamacpp.jinja.errors import EngineError, InexactError
-from tokcheck.runtimes.llamacpp.jinja.library import GLOBALS, apply_filter, method_of
+from tokcheck.runtimes.llamacpp.jinja.library import GLOBALS, apply_filter, method_of, run_built_in
 from tokcheck.runtimes.llamacpp.jinja.operators import calculate, compare
 from tokcheck.runtimes.llamacpp.jinja.parser import Node
 from tokcheck.runtimes.llamacpp.jinja.predicates import passes
@@ -145,7 +146,7 @@ class _Interpreter:
     def run_name(self, scope: Scope, name: str) -> Any:
         value = scope.get(name, UNDEFINED)
         if value is UNDEFINED and name in GLOBALS:
-            return Function(name, GLOBALS[name])
+            return Function(name, partial(run_built_in, f"global.{name}", GLOBALS[name]))
         self._session.record(value)
         return value
 

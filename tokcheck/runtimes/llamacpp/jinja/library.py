@@ -6,6 +6,7 @@ import json
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from tokcheck.knowledge.llamacpp_jinja import FILTER_ALIASES, METHODS, TEXT_FILTERS
@@ -40,8 +41,13 @@ def method_of(value: Any, name: str, session: Session) -> Function | None:
     if kind not in METHODS:
         raise EngineError(f"`{name}` on {describe(value)}")
     if name in METHODS[kind] and type(value) is not Namespace:
-        return Function(name, IMPLEMENTED[kind][name], value)
+        return Function(name, partial(run_built_in, f"{kind}.{name}", IMPLEMENTED[kind][name]), value)
     return None
+
+
+def run_built_in(feature: str, function: Callable[[Call], Any], call: Call) -> Any:
+    call.session.features.add(feature)
+    return function(call)
 
 
 def apply_filter(call: Call) -> Any:

@@ -33,6 +33,7 @@ _RELATIONS = {"equalto": "eq", "greaterthan": "gt", "lessthan": "lt"} | {
 def passes(call: Call) -> bool:
     if call.name not in TESTS:
         raise EngineError(f"the test `{call.name}`", f"test {call.name}")
+    call.session.features.add(f"global.test_is_{call.name}")
     return bool(PREDICATES[call.name](call))
 
 
