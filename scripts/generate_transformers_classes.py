@@ -19,7 +19,7 @@ import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers.models.auto import configuration_auto, tokenization_auto
 
-from tokcheck.knowledge.transformers import GENERIC, situation
+from tokcheck.knowledge.transformers import GENERIC, situation, type_family
 
 MAJOR = int(transformers.__version__.partition(".")[0])
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
@@ -222,12 +222,14 @@ def tokenizer_classes():
             yield name, cls
 
 
-def chosen_by_auto(model_type, declared):
-    """The name of the class that `AutoTokenizer` picks for the probe, which is byte-level. None if it raises."""
+def chosen_by_auto(model_type, declared, is_byte_level):
+    """The name of the class that `AutoTokenizer` picks for the probe. None if it raises."""
+    probe = json.loads(probe_file("BPE")) | ({} if is_byte_level else {"pre_tokenizer": None})
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "tokenizer.json").write_text(probe_file("BPE"))
+        Path(folder, "tokenizer.json").write_text(json.dumps(probe))
         Path(folder, "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": declared} if declared else {}))
-        Path(folder, "config.json").write_text(json.dumps({"model_type": model_type}))
+        if model_type:
+            Path(folder, "config.json").write_text(json.dumps({"model_type": model_type}))
         try:
             return type(transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)).__name__
         except Exception:
@@ -238,15 +240,17 @@ def choices(by_type, overriding, classes):
     """Whose class wins, for each kind of model type and of declared class. `situation` names the kinds."""
     usable = {name for name, it in classes.items() if "BPE" in it.get("loads", ())} | {GENERIC, "MistralCommonBackend"}
     found = {}
-    for model_type in sorted(configuration_auto.CONFIG_MAPPING_NAMES, key=lambda it: (len(it), it)):
+    for model_type in [None, *sorted(configuration_auto.CONFIG_MAPPING_NAMES, key=lambda it: (len(it), it))]:
         registered = by_type.get(model_type)
+        family = type_family(bool(model_type), registered, model_type in overriding)
         other = "GPT2Tokenizer" if registered == "Qwen2Tokenizer" else "Qwen2Tokenizer"
-        for declared in (None, registered, other, "LlamaTokenizerFast", "PreTrainedTokenizerFast", "NoSuchTokenizer"):
-            key = situation(registered, model_type in overriding, declared, declared != "NoSuchTokenizer", True)
+        names = (None, registered, other, "LlamaTokenizerFast", "PreTrainedTokenizerFast", "NoSuchTokenizer")
+        for is_byte_level, declared in itertools.product((True, False), names):
+            key = situation(family, declared, registered, declared != "NoSuchTokenizer", is_byte_level)
             if key in found or (registered and registered not in usable):
                 continue
             # A config that cannot be made of its defaults says nothing about the choice.
-            if picked := chosen_by_auto(model_type, declared):
+            if picked := chosen_by_auto(model_type, declared, is_byte_level):
                 winners = {(declared or "").removesuffix("Fast"): "declared", registered: "registered"}
                 found[key] = "generic" if picked == GENERIC else winners.get(picked, "generic")
     return dict(sorted(found.items()))

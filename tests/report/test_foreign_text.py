@@ -102,7 +102,7 @@ def test_colour_does_not_hide_a_command(cli, monkeypatch):
 
 
 def test_a_markdown_table_keeps_its_cells(cli):
-    page = MARKDOWN.render(cli(*REPORTS["release"], "--format", "markdown").out)
+    page = MARKDOWN.render(cli(*REPORTS["release"], "--format", "markdown").out.partition("### Where it runs")[0])
     rows = [re.findall(r"<td>(.*)</td>", row) for row in page.split("<tr>")[2:]]
     assert sorted(row[2] for row in rows) == ["-", "different", "different"]
 

@@ -59,7 +59,7 @@ def _runs_on(model: Model) -> RunsOn:
     from tokcheck.api.checker import Checker  # the other views do not need the rules
     from tokcheck.api.selection import Selection
 
-    checked = () if model.traits.is_live else Checker(Selection.of(), Run()).report(model).checked
+    checked = () if model.traits.is_live else Checker(Selection.of(), Run(every_release=True)).report(model).checked
     return checked[0].runs_on if checked else {}
 
 

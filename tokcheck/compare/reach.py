@@ -15,7 +15,7 @@ def within_reach(rule: Rule, fault: Fault, model: Model) -> list[Fault]:
     reach = model.chat.reach(location)
     if reach is None or rule.judges_unused_templates:
         return [fault]
-    if reach.is_covered and needs.MODELFILE not in rule.needs and not fault.harm:
+    if reach.is_covered and needs.MODELFILE not in rule.needs:
         return []
     if fault.severity == "note":
         return [] if reach.is_harmless else [fault]

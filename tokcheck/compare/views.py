@@ -20,7 +20,7 @@ def _identity(fault: Fault) -> _Identity:
 
 
 def across_views(rule: Rule, model: Model, faults_in: Callable[[Model], Iterable[Fault]]) -> Iterator[Fault]:
-    views = {name: it for name, it in model.runtime.views(model).items() if it.differences.keys() & set(rule.reads)}
+    views = {name: it for name, it in model.runtime.views(model).items() if any(map(it.why_differs, rule.reads))}
     if not views:
         yield from faults_in(model)
         return
@@ -36,7 +36,7 @@ def across_views(rule: Rule, model: Model, faults_in: Callable[[Model], Iterable
     for identity, fault in others.items():
         if identity not in map(_identity, own) and fault.severity != "note":
             names = [name for name in found if identity in harmed[name]]
-            causes = (cause for part, cause in views[names[0]].differences.items() if part in rule.reads)
+            causes = filter(None, map(views[names[0]].why_differs, rule.reads))
             yield _only_in_views(fault, names, causes)
 
 

@@ -15,6 +15,12 @@ from tokcheck.model.targets import RUNTIMES, Harm, Order, Target, agreed
 _BUILD = re.compile(r"b?([0-9]{1,6})(?:-[0-9a-f]+)?")
 _RELEASE = re.compile(r"v?([0-9]{1,4}(?:\.[0-9]{1,4}){0,2})(?:[.-]?(?:a|b|rc|post|dev)[0-9]+)*(?:\+[\w.]+)?")
 _BINDING = "llama-cpp-python"
+_PATCHES = {
+    "transformers": pins.TRANSFORMERS_HISTORY,
+    "vllm": pins.VLLM_HISTORY,
+    "mlx-lm": pins.MLX_LM_HISTORY,
+    "ollama": pins.OLLAMA_HISTORY,
+}
 _OLLAMA_VERSIONS = pins.OLLAMA_HISTORY.split()
 
 
@@ -40,15 +46,30 @@ def target_at(runtime: str, version: str) -> Target | None:
     if runtime == "llama.cpp":
         return Target(runtime, release[1], *_builds_of_binding(order_of(release[1]))) if "." in release[1] else None
     known = measured_targets(runtime)
-    order = order_of(release[1])[: len(known[0].earliest)]  # a patch counts as its minor release
+    order = order_of(release[1])
+    if len(order) > len(known[0].earliest):
+        return _patch_release(runtime, order)
     alike = [it for it in known if it.earliest[: len(order)] == order]
-    return alike[-1] if alike else Target(runtime, ".".join(map(str, order)), order, order)
+    return alike[-1] if alike else Target(runtime, release[1], order, order)
+
+
+def _patch_release(runtime: str, order: Order) -> Target:
+    """One patch of each minor release was measured. Another lies between that and the neighbouring release."""
+    known, version = measured_targets(runtime), ".".join(map(str, order))
+    place = next((place for place, it in enumerate(known) if it.earliest == order[:2]), None)
+    if place is None:
+        return Target(runtime, version, order[:2], order[:2])
+    measured = order_of(_PATCHES[runtime].split()[place])
+    if order == measured or len(measured) < len(order):
+        return known[place]
+    first, last = (max(place - 1, 0), place) if order < measured else (place, min(place + 1, len(known) - 1))
+    return Target(runtime, version, known[first].earliest, known[last].latest)
 
 
 def running_version(runtime: str, version: str) -> Target | None:
     """What a program says of itself. One that was built outside its repository says build 0 or 1, or version 0.0.0."""
     target = target_at(runtime, version)
-    return target if target and target.latest not in ((0,), (1,), (0, 0), (0, 1)) else None
+    return target if target and target.latest not in ((0,), (1,), (0, 0), (0, 1), (0, 0, 0)) else None
 
 
 def _builds_of_binding(version: Order) -> tuple[Order, Order]:
@@ -93,8 +114,14 @@ def why_unmeasured(target: Target) -> str:
         side = "old" if target.latest < order_of(versions[0]) else "new"
         return f"it is {side}er than {versions[0]}, the {side}est that tokcheck has measured"
     if len(versions) > 1:
-        return f"it was not measured, and lies between {versions[0]} and {versions[-1]}"
+        before, after = (_in_full(target, it) for it in (versions[0], versions[-1]))
+        return f"it was not measured, and lies between {before} and {after}"
     return ""
+
+
+def _in_full(target: Target, version: str) -> str:
+    patches = _PATCHES.get(target.runtime, "").split()
+    return next((it for it in patches if it.startswith(f"{version}.")), version)
 
 
 def is_outside_history(target: Target) -> bool:

@@ -28,14 +28,11 @@ QWEN_PATTERN = (
 )
 
 
-def situation(
-    registered: str | None, is_overriding: bool, declared: str | None, is_known: bool, is_byte_level: bool
-) -> str:
+def situation(family: str, declared: str | None, registered: str | None, is_known: bool, is_byte_level: bool) -> str:
     """All that `AutoTokenizer` of version 5 goes by as it picks a class, as the key of its generated `choices`.
 
-    `registered` is the class of the model type, and `declared` the one that the folder names.
+    `declared` is the class that the folder names, and `registered` that of its model type.
     """
-    families = {None: "none", GENERIC: "generic", "MistralCommonBackend": "mistral", "LlamaTokenizer": "llama"}
     plain = declared and declared.removesuffix("Fast")
     if not plain or not is_known:
         named = "unknown" if plain else "none"
@@ -45,4 +42,12 @@ def situation(
         named = "llama over bytes"
     else:
         named = "same" if plain == registered else "other"
-    return f"{families.get(registered, 'own')}{' overriding' if is_overriding else ''}, {named}"
+    return f"{family}, {named}"
+
+
+def type_family(has_type: bool, registered: str | None, is_overriding: bool) -> str:
+    """The model types that `AutoTokenizer` treats alike."""
+    if registered is None:
+        return "none" if has_type else "untyped"
+    families = {GENERIC: "generic", "MistralCommonBackend": "mistral", "LlamaTokenizer": "llama"}
+    return families.get(registered, "own") + (" overriding" if is_overriding else "")

@@ -34,6 +34,8 @@ class Run:
     # By default the rules read a sample of three layers.
     every_layer: bool = False
     every_value: bool = False
+    # By default a tokenizer that only old releases of transformers build is not run, unless `targets` names one.
+    every_release: bool = False
     runs_models: bool = False
     # The runtimes and versions that `--for` names. A server or a log adds its own.
     targets: tuple[Target, ...] = ()

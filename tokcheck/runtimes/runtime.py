@@ -283,8 +283,8 @@ class View(NamedTuple):
     """A model as another program sees the same files."""
 
     model: Model
-    # The parts in which it differs, each with the program's habit that causes that.
-    differences: Mapping[Part, str]
+    # Gives the program's habit that makes a part differ, or None if that part is the same.
+    why_differs: Callable[[Part], str | None]
 
 
 class Runtime(ABC):

@@ -6,6 +6,8 @@ import tokcheck
 from tests.runtimes.servers.stand_ins import RecordedVllm, Vllm, recorded
 from tests.runtimes.servers.vllm_setups import SETUPS
 from tests.support import problems
+from tokcheck.api.inputs import open_model
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 
 _MISREAD = ("server-reply-misread", "error")
 # What `check` finds, what `compare` finds, and words of the cause.
@@ -13,6 +15,11 @@ EXPECTED = {
     "healthy": ([], [], ""),
     "reasoning": ([], [], ""),
     "base model": ([], [], ""),
+    "joins the system text": (
+        [("template-fails", "warning")],
+        [("template-mismatch", "error")],
+        "can only concatenate",
+    ),
     "content as parts": ([("template-fails", "error")], [("template-mismatch", "error")], "can only concatenate"),
     "no system messages": ([("template-fails", "warning")], [("template-mismatch", "error")], "System role not"),
     "another template": ([("generation-prompt-mismatch", "error")], [("template-mismatch", "error")], "model"),
@@ -25,7 +32,7 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("name", SETUPS)
+@pytest.mark.parametrize("name", EXPECTED)
 def test_each_setup(serve, tmp_path, name):
     source, (alone, compared, cause) = SETUPS[name].source(tmp_path), EXPECTED[name]
     server = serve(RecordedVllm(name, source))
@@ -59,3 +66,16 @@ def test_what_it_is_served_for_takes_a_few_short_chats_to_learn(serve, tmp_path,
 def test_a_server_that_only_renders_gets_a_skip(serve):
     report = tokcheck.check(serve(RecordedVllm("healthy")).url)
     assert ["no reply can be forced" in skip.reason for skip in report.skipped if skip.rule == _MISREAD[0]] == [True]
+
+
+@pytest.mark.parametrize("name", ["healthy", "reasoning", "echo", "echo with a loop", "joins the system text"])
+def test_our_prompts_for_a_folder_are_the_real_ones(serve, tmp_path, name):
+    source = SETUPS[name].source(tmp_path)
+    server, folder = open_model(serve(RecordedVllm(name, source)).url), open_model(source)
+    asked = list(CONVERSATIONS.values())
+    real = server.chat.render_conversations("default", {}, asked)
+    chat = folder.runtime.views(folder)["vllm"].model.chat
+    ours = chat.render_conversations("default", chat.template_variables(), asked)
+    assert len(real.texts) > 15
+    assert {name: ours.texts.get(name) for name in real.texts} == real.texts
+    assert real.failures.keys() <= ours.failures.keys()

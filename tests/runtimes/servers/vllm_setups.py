@@ -17,6 +17,20 @@ NO_SYSTEM = _TURNS.replace("THOUGHT", "").replace(
     "BEFORE", "{{ raise_exception('System role not supported') if m.role == 'system' }}"
 )
 
+_OPEN = "{{ bos_token }}{{ tools | tojson if tools }}{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' }}"
+_CLOSE = "<|im_end|>\n{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
+_PARTS = "{% for part in m.content %}{{ part.text }}{% endfor %}"
+# These show all that vLLM hands to a template.
+ECHO = _OPEN + "{{ m | dictsort | tojson }}" + _CLOSE
+LOOPING_ECHO = _OPEN + "{{ m | dictsort | tojson }}{% if false %}" + _PARTS + "{% endif %}" + _CLOSE
+JOINS_SYSTEM = (
+    _OPEN
+    + "{% if m.role == 'system' %}{{ m.content + '\\n' }}{% elif m.content is string %}{{ m.content }}{% else %}"
+    + _PARTS
+    + "{% endif %}"
+    + _CLOSE
+)
+
 
 class Setup(NamedTuple):
     template: str | None  # the source's
@@ -41,6 +55,9 @@ SETUPS = {
     "healthy": Setup(PLAIN),
     "reasoning": Setup(REASONING),
     "base model": Setup(None),
+    "echo": Setup(ECHO),
+    "echo with a loop": Setup(LOOPING_ECHO),
+    "joins the system text": Setup(JOINS_SYSTEM),
     "content as parts": Setup(PLAIN, ("--chat-template-content-format", "openai")),
     "no system messages": Setup(PLAIN, ("--chat-template", NO_SYSTEM)),
     "another template": Setup(PLAIN, ("--chat-template", PLAIN.replace("assistant", "model"))),

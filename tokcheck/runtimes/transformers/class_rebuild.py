@@ -103,12 +103,14 @@ def rebuilt(folder: Artifact, version: Version = 5) -> Model | None:
         return None
     known = _rebuilt_so_far(folder)
     if (key := repr(_behaviour(document))) not in known:
-        written = folder.main.content
-        kept = {entry["content"] for entry in document["added_tokens"]}
-        loses_tokens = any(entry["content"] not in kept for entry in written.get("added_tokens") or ())
-        is_as_written = not loses_tokens and what_decides_ids(document) == what_decides_ids(written)
-        known[key] = None if is_as_written else as_model(folder, document)
+        known[key] = as_model(folder, document) if may_change_ids(folder, document) else None
     return known[key]
+
+
+def may_change_ids(folder: Artifact, document: Json) -> bool:
+    written, kept = folder.main.content, {entry["content"] for entry in document["added_tokens"]}
+    loses_tokens = any(entry["content"] not in kept for entry in written.get("added_tokens") or ())
+    return loses_tokens or what_decides_ids(document) != what_decides_ids(written)
 
 
 def _behaviour(document: Json) -> tuple[Any, ...]:

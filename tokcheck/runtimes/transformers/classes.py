@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tokcheck.knowledge.transformers import GENERIC, situation
+from tokcheck.knowledge.transformers import GENERIC, situation, type_family
 from tokcheck.knowledge.transformers_classes import MAJORS, TokenizerClass, Version, major_of, release
 from tokcheck.model.artifact import Artifact, Claim, Format
 from tokcheck.model.memo import memoized
@@ -74,7 +74,8 @@ def _picked(folder: Artifact, version: Version, declared: str | None) -> str:
     registered = table.by_model_type.get(model_type_of(folder))
     is_overriding = any(str(config.get(key)) in table.overriding_types for key in ("model_type", "model_name"))
     is_known = declared is not None and class_named(declared, version) is not None
-    case = situation(registered, is_overriding and bool(registered), declared, is_known, _is_byte_level(folder))
+    family = type_family(bool(config.get("model_type")), registered, is_overriding)
+    case = situation(family, declared, registered, is_known, _is_byte_level(folder))
     name = {"declared": declared, "registered": registered}.get(table.choices.get(case, "generic"))
     found = class_named(name or GENERIC, version)
     return GENERIC if found is None or found.name in _RUN_AS_GENERIC else found.name

@@ -66,6 +66,14 @@ def _with_parsed_arguments(message: Message) -> Message:
     return {**message, "tool_calls": list(map(parsed, calls))} if isinstance(calls, list) else message
 
 
+def _in_schema_order(call: Any) -> Any:
+    """A template that writes a call as JSON shows the order in which vLLM has its fields."""
+    if not isinstance(call, Mapping):
+        return call
+    fields = ("id", "function", "type", "arguments", "name")
+    return {key: _in_schema_order(call[key]) if key == "function" else call[key] for key in fields if key in call}
+
+
 def _in_vllm(message: Message, source: str, loops: bool) -> Message:
     content, reasoning = message.get("content"), message.get("reasoning") or message.get("reasoning_content")
     if loops and message.get("role") != "tool":
@@ -73,6 +81,8 @@ def _in_vllm(message: Message, source: str, loops: bool) -> Message:
     else:
         content = _text_of(content, "\n")
     kept = {key: message[key] for key in ("tool_calls", "tool_call_id", "name") if message.get(key)}
+    if isinstance(kept.get("tool_calls"), list):
+        kept["tool_calls"] = list(map(_in_schema_order, kept["tool_calls"]))
     thought = dict.fromkeys(("reasoning", "reasoning_content"), reasoning) if reasoning else {}
     return {"role": message.get("role"), "content": content, **kept, **thought}
 
@@ -121,7 +131,7 @@ class _HostedChat(ChatFacet):
 
         def prepared(conversation: Conversation) -> Conversation:
             messages = (prepare(_with_parsed_arguments(it), source, loops) for it in conversation.messages)
-            return conversation._replace(messages=tuple(messages), keeps_nulls=False)
+            return conversation._replace(messages=tuple(messages), keeps_nulls=True)
 
         return render_template(source, variables, list(map(prepared, conversations)))
 
@@ -166,16 +176,18 @@ def views_of(folder: Model) -> dict[str, View]:
 def _view(program: str, folder: Model) -> View:
     stops, templates = _stops(_HOSTS[program], folder), _templates(program, folder)
     model = replace(folder, runtime=_Hosted(program, folder), stops=stops, templates=templates)
-    causes: dict[Part, str] = {}
-    if added := [stop for i, stop in (stops or {}).items() if i not in (folder.stops or ())]:
-        causes["stops"] = (
-            f"{RUNTIMES[program]} also takes stops from {listing(dict.fromkeys(str(it.location) for it in added))}"
-        )
-    if templates != folder.templates:
-        causes["prompts"] = f"{RUNTIMES[program]} takes the tokenizer's template, where the processor has another"
-    if _is_given_parts(program, folder):
-        causes["prompts"] = _AS_PARTS
-    return View(model, causes)
+    return View(model, partial(_why_differs, program, folder, model))
+
+
+def _why_differs(program: str, folder: Model, view: Model, part: Part) -> str | None:
+    if part == "stops":
+        places = {str(stop.location) for i, stop in (view.stops or {}).items() if i not in (folder.stops or ())}
+        return f"{RUNTIMES[program]} also takes stops from {listing(sorted(places))}" if places else None
+    if part != "prompts":
+        return None
+    if view.templates != folder.templates:
+        return f"{RUNTIMES[program]} takes the tokenizer's template, where the processor has another"
+    return _AS_PARTS if _is_given_parts(program, folder) else None
 
 
 def _is_given_parts(program: str, folder: Model) -> bool:

@@ -142,7 +142,6 @@ HARMLESS = {
     "an embedder's truncation": ("bpe", {JSON: setting(truncation=TRUNCATION), "modules.json": "[]"}),
     "NaN in a config": ("bpe", {CONFIG: setting(limit=float("inf"))}),
     "one template twice": ("bpe", {"chat_template.jinja": TEMPLATE + "\n"}),
-    "a Llama class over bytes": ("bpe", {SETTINGS: setting(tokenizer_class="LlamaTokenizerFast")}),
     # Under Llama's name the token would stop the converter.
     "an image token without a row": (
         "bpe",

@@ -15,6 +15,7 @@ from tokcheck.knowledge.ollama import BEFORE, SINCE
 from tokcheck.knowledge.targets import has_old_engine
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
+from tokcheck.model.gguf import TEMPLATE_KEY
 from tokcheck.model.ollama import TEMPLATE, TEMPLATE_SUBJECT
 from tokcheck.model.parts import Gap
 from tokcheck.model.targets import Harm, Target, only
@@ -24,11 +25,7 @@ from tokcheck.runtimes.ollama.runtime import holds_control_token
 from tokcheck.runtimes.runtime import Model
 
 _STOP = "PARAMETER stop"
-_FOR_OLLAMA = needs.each_side(
-    lambda model: "ollama" in model.runtime.programs(model) or model.artifact.modelfile,
-    "is not an Ollama model",
-    Gap.OTHER_KIND,
-)
+_GGUF_ALONE = needs.each_side(lambda model: not model.artifact.modelfile, "has a Modelfile", Gap.OTHER_KIND)
 _ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control token's text"
 
 
@@ -36,7 +33,7 @@ _ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control tok
     Stage.CHAT,
     reads=["template files", "prompts"],
     effect="renders",
-    needs=[_FOR_OLLAMA, needs.TEMPLATE, needs.CHAT],
+    needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT],
 )
 def ollama_template_missing(model: Model) -> Iterator[Fault]:
     """A chat model has no Ollama template, or one that passes the bare prompt through.
@@ -44,8 +41,7 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
     Harm: the model never sees its turn markers, so it rambles and does not stop. Ollama 0.30 and later use the
     GGUF's own template, so a missing TEMPLATE is a warning in Ollama's store. In a Modelfile it is a note, because
     `ollama create` may add one, unless the model takes tools. A bare TEMPLATE is only a warning if the GGUF's template
-    supports tools or thinking, because those versions then prefer it. A GGUF alone gets a warning only
-    where `--for` names an older Ollama.
+    supports tools or thinking, because those versions then prefer it.
     Example: `TEMPLATE {{ .Prompt }}`, as `ollama show --modelfile` prints for a model that has none.
     Fix: copy the TEMPLATE of the family's library model.
     """
@@ -68,16 +64,40 @@ def _left_to_jinja(model: Model, fault: Fault) -> Fault:
     unless = "" if is_stored else ", unless `ollama create` recognises the GGUF's"
     # None of the templates that `ollama create` can attach takes tools.
     loses_tools = abilities_of(model)["tools"]
-    is_alone = model.artifact.modelfile is None  # it may yet be given a TEMPLATE
-    is_sure = (is_stored or loses_tools) and not is_alone
+    is_sure = is_stored or loses_tools
     return replace(
         fault,
         message=f"there is no TEMPLATE, so {BEFORE} sends the bare prompt{unless}; {SINCE} uses the GGUF's template",
         severity="warning" if is_sure else "note",
-        harm=Harm(has_old_engine if is_sure else _may_have_old_engine, is_quiet=is_alone),
+        harm=Harm(has_old_engine if is_sure else _may_have_old_engine),
         help=f"update Ollama, or {USE_THE_FAMILYS}",
         notes=[f"{BEFORE} also refuses requests with tools, which the GGUF's template takes"] if loses_tools else [],
     )
+
+
+@rule(
+    Stage.CHAT,
+    reads=["files", "template text"],
+    effect="renders",
+    needs=[needs.GGUF, _GGUF_ALONE, needs.TEMPLATE, needs.CHAT],
+)
+def ollama_needs_template(model: Model) -> Iterator[Fault]:
+    """Older versions of Ollama do not run a GGUF's own chat template.
+
+    Harm: unless its Modelfile has a TEMPLATE, or `ollama create` adds one, the model gets the bare prompt. It is a
+    finding only where `--for` names such a version.
+    Example: a Modelfile of one FROM line, in Ollama 0.24.
+    Fix: write a Modelfile with a TEMPLATE, and check that.
+    """
+    if not choice_of(model.artifact).renderer:
+        yield Fault(
+            f"{BEFORE} does not run the GGUF's chat template, so the prompts depend on the Modelfile",
+            TEMPLATE_KEY,
+            "note",
+            harm=Harm(_may_have_old_engine, is_quiet=True),
+            help=f"in the Modelfile, {USE_THE_FAMILYS}; then run `tokcheck check Modelfile`",
+            subjects=[TEMPLATE_SUBJECT],
+        )
 
 
 def _may_have_old_engine(target: Target) -> bool | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 from tokcheck.compare import needs
@@ -31,6 +31,7 @@ from tokcheck.runtimes.transformers.class_rebuild import (
     Unknown,
     as_model,
     builds_of,
+    may_change_ids,
     pipeline_under,
     rebuilt,
     what_decides_text,
@@ -57,8 +58,37 @@ def _rebuilding(model: Model) -> list[Build]:
     return [it for it in builds_of(model.artifact) if it.major == 5 and not isinstance(it.document, Unknown | Refused)]
 
 
-def _faults(model: Model, run: Run, departures: Iterable[_Departure | None]) -> Iterator[Fault]:
+def _is_worth_running(model: Model, run: Run, build: Build) -> bool:
+    """Each build costs a load of the tokenizer, so one that only old releases use is run on request."""
+    if run.every_release or minor_of(5) in build.releases or not current_transformers().isdisjoint(build.releases):
+        return True
+    return any(in_releases(model.artifact, build.releases).to(it) is not False for it in run.targets)
+
+
+def _not_run(model: Model, run: Run) -> Iterator[Fault]:
+    folder = model.artifact
+    builds = (it for it in _rebuilding(model) if not _is_worth_running(model, run, it))
+    if releases := [
+        release for it in builds if _may_depart(folder, cast(Json, it.document)) for release in it.releases
+    ]:
+        harm = in_releases(folder, releases)
+        yield Fault(
+            f"transformers {span_of(releases)} builds another pipeline than tokenizer.json's, which was not run",
+            CLASS_PLACE,
+            "note",
+            harm=Harm(lambda target: False if harm.to(target) is False else None, "note", is_quiet=True),
+            help="name one of them with --for",
+            subjects=["tokenizer class, not run"],
+        )
+
+
+def _may_depart(folder: Artifact, built: Json) -> bool:
+    return may_change_ids(folder, built) or what_decides_text(built) != what_decides_text(folder.main.content)
+
+
+def _faults(model: Model, run: Run, departure_of: Callable[[Model, Build], _Departure | None]) -> Iterator[Fault]:
     """One for each severity. The newest release's is reported, or else the worst that a current server can install."""
+    departures = (departure_of(model, it) for it in _rebuilding(model) if _is_worth_running(model, run, it))
     groups: dict[Severity, list[_Departure]] = {}
     for departure in filter(None, departures):
         groups.setdefault(departure.severity, []).append(departure)
@@ -123,7 +153,8 @@ def _differing_probes(model: Model, other: Model) -> list[str]:
     texts = [*built_in_probes(), *(f"a{model.text_of(i)}b" for i in [*lost[:8], *spread(model.whole_ids, 8)])]
     texts += unmerged_words(model.vocab) if model.pipeline.ignore_merges else ()
     # A class adds its usual special tokens if the file lacks them. No text that the model knows has those.
-    new = [text for text in map(other.text_of, other.whole_ids) if model.vocab.find(text) is None]
+    moved = (other.text_of(i) for i in other.whole_ids if other.text_of(i) != model.text_of(i))
+    new = [text for text in moved if model.vocab.find(text) is None]
     return texts_where([text for text in texts if not any(it in text for it in new)], model, other, same=False)
 
 
@@ -195,7 +226,8 @@ def class_replaces_pipeline(model: Model, run: Run) -> Iterator[Fault]:
         raise UncheckedError(built.reason)
     if (other := rebuilt(folder)) and other.encode_error:
         raise UncheckedError(f"the pipeline of {quote(chosen_class(folder))} cannot be run: {other.encode_error}")
-    yield from _faults(model, run, (_in_ids(model, build) for build in _rebuilding(model)))
+    yield from _faults(model, run, _in_ids)
+    yield from _not_run(model, run)
 
 
 @rule(
@@ -210,4 +242,4 @@ def class_replaces_decoder(model: Model, run: Run) -> Iterator[Fault]:
     Fix: name the class `PreTrainedTokenizerFast` (unsafe, since the ids may change too).
     """
     # `class-replaces-pipeline` is skipped, with the reason, for a class that is not known.
-    yield from _faults(model, run, (_in_text(model, build) for build in _rebuilding(model)))
+    yield from _faults(model, run, _in_text)

@@ -9,7 +9,7 @@ from typing import Any
 from tokcheck.runtimes.llamacpp.jinja.calls import Call
 from tokcheck.runtimes.llamacpp.jinja.errors import EngineError, InexactError
 from tokcheck.runtimes.llamacpp.jinja.operators import compare_loosely
-from tokcheck.runtimes.llamacpp.jinja.predicates import passes
+from tokcheck.runtimes.llamacpp.jinja.predicates import PREDICATES, passes
 from tokcheck.runtimes.llamacpp.jinja.values import (
     UNDEFINED,
     Resorted,
@@ -49,7 +49,7 @@ def _select(call: Call) -> list[Any]:
             return bool(value)
         return passes(call._replace(name=test, arguments=[value, *call.arguments[place + 1 :]]))
 
-    if test is not None and not passes(call._replace(name="test", arguments=[call.at(place)])):
+    if test is not None and not PREDICATES["test"](call._replace(arguments=[call.at(place)])):
         raise EngineError(f"the test `{test}`", f"test {test}")
     keeps = call.name.startswith("select")
     return [it for it in call.subject if is_chosen(it if name is None else attribute_of(it, name)) == keeps]
