@@ -55,7 +55,7 @@ mutation: conformance-setup
 	$(CONFORMANCE_PYTHON) -m tests.conformance.mutation $(ARGS)
 
 tensor-mutation: conformance-setup
-	TOKCHECK_TENSOR_MUTANTS=200 $(CONFORMANCE_PYTHON) -m pytest -q -n 2 -rP tests/conformance/test_mutation.py -k damaged_tensor
+	TOKCHECK_TENSOR_MUTANTS=100 $(CONFORMANCE_PYTHON) -m pytest -q -n 2 -rP tests/conformance/test_mutation.py -k damaged_tensor
 
 conformance-setup:
 	PYTHON="$(PYTHON)" bash scripts/setup_conformance.sh

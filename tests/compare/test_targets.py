@@ -244,3 +244,10 @@ def test_a_runtime_that_does_not_load_such_files_is_not_known():
 def test_a_folder_that_the_converter_will_refuse():
     assert problems(tokcheck.check(FIXTURES / "bpe", targets="llama.cpp")) == [(FORECAST, "error")]
     assert problems(tokcheck.check(FIXTURES / "bpe", targets="vllm")) == []
+
+
+def test_a_log_is_told_which_build_has_the_name(tmp_path):
+    (log := tmp_path / "load.log").write_text(
+        "error loading model architecture: unknown model architecture: 'mistral3'"
+    )
+    assert "build b7880 knows that name" in str(tokcheck.check(log))

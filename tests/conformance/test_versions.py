@@ -118,7 +118,7 @@ def _with_classes(folder):
 def test_folders(version, corpus, transformers4_python, tmp_path):
     folders = [file.parent for file in sorted(corpus.glob("*/*/tokenizer.json"))] + list(_with_classes(tmp_path))
     models = {folder: open_model(folder) for folder in folders}
-    models = {folder: it for folder, it in models.items() if it.shows("all tokens") and not it.artifact.unread}
+    models = {folder: it for folder, it in models.items() if _is_whole(it)}
     is_old = version.startswith("4.")
     environment = None if is_old else from_scripts("generate_transformers_history", f"environment_with({version!r})")
     command = [transformers4_python if is_old else sys.executable, ROOT / "tests/conformance/auto_tokenizer.py"]
@@ -129,6 +129,11 @@ def test_folders(version, corpus, transformers4_python, tmp_path):
         ours = said_to_fail(folder, f"transformers@{version}", ABOUT_CLASSES)
         verdicts[folder.name] = ours, real is None or _departs(model, real)
     assert_agree(verdicts)
+
+
+def _is_whole(model):
+    """Other rules report a damaged file."""
+    return model.shows("all tokens") and not model.artifact.unread and not model.encode_error
 
 
 def _departs(model, real):

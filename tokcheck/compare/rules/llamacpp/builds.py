@@ -15,6 +15,7 @@ from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat
 from tokcheck.compare.rules.llamacpp.portability import as_served
 from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.knowledge.history import LLAMA_CPP, order_of
+from tokcheck.knowledge.llamacpp_messages import ERRORS, meaning_of
 from tokcheck.knowledge.networks import conversion
 from tokcheck.knowledge.targets import in_builds, measured_targets
 from tokcheck.model.artifact import Artifact, Format
@@ -76,7 +77,14 @@ def build_too_old(model: Model) -> Iterator[Fault]:
         notes=[f"{_up_to(builds_failing)} also {other.complaint}" for other, builds_failing in others],
         evidence={"fails": failing},
         subjects=["build", *need.subjects],
+        follows=_complaints_in_log(model),
     )
+
+
+def _complaints_in_log(model: Model) -> list[str]:
+    """The subjects under which the log's own errors are reported."""
+    lines = model.artifact.logged.errors if model.artifact.logged else ()
+    return [known.meaning for line in lines if (known := meaning_of(line, ERRORS))]
 
 
 def _up_to(failing: Sequence[str]) -> str:

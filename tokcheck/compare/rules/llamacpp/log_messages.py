@@ -5,10 +5,12 @@ These rules run in the last stage, so that a rule which knows the cause heads th
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, Subject, rule
+from tokcheck.knowledge.history import LLAMA_CPP
 from tokcheck.knowledge.llamacpp_messages import ERRORS, HOW_TO_DUMP, WARNINGS, LogMessage, meaning_of
 from tokcheck.model.artifact import Logged
 from tokcheck.model.display import quote
@@ -17,6 +19,8 @@ from tokcheck.model.parts import Gap
 from tokcheck.runtimes.runtime import Model
 
 _LOG = needs.each_side(lambda model: model.artifact.logged, "is not a load log", Gap.OTHER_KIND)
+_NO_DUMP = f"the log lacks the metadata dump; to have more checked, {HOW_TO_DUMP}"
+_UNKNOWN_NAME = re.compile(r"unknown (?:model (architecture)|(pre)-tokenizer type): '([^']+)'")
 _UNKNOWN = LogMessage("", "", "update llama.cpp; if that does not help, `tokcheck check FILE` may find the cause")
 
 
@@ -54,6 +58,14 @@ def _logged(model: Model) -> Logged:
     return model.artifact.logged
 
 
+def _first_build_with(line: str) -> Iterator[str]:
+    if found := _UNKNOWN_NAME.search(line):
+        kind, name = found[1] or found[2], found[3]
+        builds = LLAMA_CPP.measured(kind)
+        first = next((it for it in builds if LLAMA_CPP.value(kind, name, it)), None)
+        yield f"build {first} knows that name" if first else f"no build up to {builds[-1]} knows that name"
+
+
 def _fault(effect: str, line: str, message: LogMessage, logged: Logged) -> Fault:
     subjects: list[Subject] = [*message.subjects, message.meaning or line]
     subjects += [role for role, key in ROLE_KEYS.items() if key == message.location]
@@ -65,7 +77,7 @@ def _fault(effect: str, line: str, message: LogMessage, logged: Logged) -> Fault
         message.severity,
         message.blame,
         help=message.help,
-        notes=[] if logged.has_dump else [f"the log lacks the metadata dump; to have more checked, {HOW_TO_DUMP}"],
+        notes=[*_first_build_with(line), *([] if logged.has_dump else [_NO_DUMP])],
         evidence={"line": line},
         subjects=subjects,
     )
