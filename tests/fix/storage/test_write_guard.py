@@ -285,6 +285,9 @@ def test_a_rerun_keeps_what_was_saved_into_the_half_folder(filling, name):
         assert is_killed_at(step, fill)
         if (out / "config.json").exists():
             break
+        # Clearing what this run left would take steps of the next, which could then pass the moment that we look for.
+        shutil.rmtree(out)
+        out.mkdir()
     (out / name).write_text("the user's own")
     before = snapshot(out)
     with pytest.raises(WriteError, match="not an empty folder"):

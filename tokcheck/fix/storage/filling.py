@@ -28,7 +28,7 @@ def fill(folder: Path, finished: Path) -> None:
             disk.write_at(fd, 0, json.dumps(coming).encode())
             disk.sync(fd)
         disk.sync_folder(folder)
-        for entry in list(finished.iterdir()):
+        for entry in sorted(finished.iterdir()):
             try:
                 disk.rename_to_new(entry, folder / entry.name)
             except FileExistsError:
