@@ -129,7 +129,7 @@ def undeclared_parts(rule, subject, run):
 
 def wrong_repair(rule, faults):
     """What the rule's `fix` should be instead, or None."""
-    offered = {bool(fault.edits or fault.rewrite) for fault in faults if fault.severity != "note"}
+    offered = {bool(fault.edits or fault.rewrite or fault.promised_fix) for fault in faults if fault.severity != "note"}
     is_wrong = (rule.fix == "never" and True in offered) or (rule.fix == "always" and False in offered)
     return "sometimes" if is_wrong else None
 

@@ -179,6 +179,9 @@ def test_a_config_is_damaged_if_peft_refuses_it_or_ignores_tensors(tmp_path, set
         loaded = {}
     is_whole = all(name in loaded for name in trained.state_dict() if "lora_" in name)
     assert ("adapter-damaged" in found(tokcheck.check(tmp_path), "adapter-")) != is_whole
+    if not is_whole and tokcheck.fix(tmp_path, in_place=True, unsafe=True).edits:
+        mended = peft.PeftModel.from_pretrained(load(base), tmp_path)
+        assert logits(mended, [1, 5, 9]).equal(logits(trained, [1, 5, 9]))
 
 
 OTHER_BASES = {
@@ -352,3 +355,7 @@ def test_names_are_called_foreign_only_if_peft_finds_none_of_them(name, root, tm
     is_reported = any("bare base" in it.message for it in tokcheck.check(file.parent).findings)
     # Gemma 3 also has a class for its text alone, in which `model.layers` is right.
     assert is_reported == (not is_applied and (name[:5], root) != ("Gemma", "model.layers"))
+    if is_reported:
+        tokcheck.fix(file.parent, output=tmp_path / "mended")
+        loaded = peft.PeftModel.from_pretrained(getattr(transformers, name).from_pretrained(base), tmp_path / "mended")
+        assert all(bool(it.all()) for key, it in loaded.named_parameters() if "lora_B" in key)

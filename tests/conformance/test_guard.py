@@ -7,7 +7,7 @@ import sys
 from transformers import AutoTokenizer
 
 import tokcheck
-from tests.support import FIXTURES, problems
+from tests.support import FIXTURES, copy_folder, problems, read_gguf
 
 
 def guarded(llama_source, folder, output, *flags, converter_flags=()):
@@ -48,3 +48,13 @@ def test_a_transformers_tokenizer_is_judged_as_it_is_in_memory():
     assert tokcheck.compare(tokenizer, FIXTURES / "bpe.gguf").ok
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|tool|>"]})
     assert ("special-token-missing", "error") in problems(tokcheck.compare(tokenizer, FIXTURES / "bpe.gguf"))
+
+
+def test_a_fine_tune_that_transformers_saved_again_settles_at_once(llama_source, smollm2, tmp_path):
+    """Its tokenizer.json has lost the step that splits digits, so `gpt-2` fits it and `smollm` its base."""
+    tune, output = copy_folder(smollm2, tmp_path / "tune"), tmp_path / "tune.gguf"
+    AutoTokenizer.from_pretrained(smollm2).save_pretrained(tune)
+    status, _ = guarded(llama_source, tune, output, "--fix", converter_flags=["--vocab-only"])
+    assert (status, read_gguf(output)["tokenizer.ggml.pre"]) == (0, "smollm")
+    for options in ({}, {"reference": tune}, {"reference": smollm2, "base": True}):
+        assert tokcheck.fix(output, unsafe=True, **options).edits == ()

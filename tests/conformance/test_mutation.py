@@ -23,7 +23,8 @@ def test_compare_reports_each_change_of_behaviour_and_fails_nothing_else(hub_fol
     sample = [mutants[place] for place in sorted(random.Random(0).sample(range(len(mutants)), SAMPLE))]
     with closing(Scorer()) as scorer:
         scores = [scorer.score(mutant) for mutant in sample]
-    assert [str(score) for score in scores if score.is_miss or score.is_false_alarm] == []
+    assert [str(score) for score in scores if score.is_wrong] == []
+    assert sum(score.is_repaired for score in scores) > SAMPLE / 4
     assert {bool(score.changes) for score in scores} == {True, False}
 
 

@@ -119,7 +119,7 @@ def test_the_page_in_a_browser(cli, models, tmp_path, width, is_dark):
     assert not {"script", "img", "a", "link", "iframe"} & set(seen["tags"])
     assert "<script>alert(1)</script>" in seen["text"]
     assert "Ġboat" in seen["text"]
-    assert seen["rows"] == 14
+    assert seen["rows"] == 14 + 4  # the files and their tokens, and the versions
     assert seen["overflow"] == 0
     assert (luminance(seen["page"]) < 0.5) == is_dark
     assert len({seen["page"], *seen["tokens"]}) == 3

@@ -23,7 +23,7 @@ def turns(*texts):
 CHAT = turns(*TEXTS)
 TOOL = {"type": "function", "function": {"name": "f", "description": "d", "parameters": {"type": "object"}}}
 PLAIN_SHAPES = {
-    "text": [{"text": text} for text in (*TEXTS, "<s>a</s>", "a<|im_end|>")],
+    "text": [{"text": text} for text in (*TEXTS, "a</s>", "a<|im_end|>")],
     "completion": [{"prompt": "Say: ", "completion": "yes"}, {"prompt": TEXTS[0], "completion": f" {TEXTS[1]}"}],
     "ids": [{"input_ids": [5, 6, 7]}],
     "labels": [{"input_ids": [5, 6, 7, 8], "labels": [-100, 6, -100, 8]}],
@@ -132,3 +132,12 @@ def test_a_clean_set_passes_for_every_chat_model(corpus):
     assert "<|eot_id|>" in config["chat_template"]
     assert "<|eot_id|>" not in json.dumps(config["added_tokens_decoder"])
     assert list(complaints) == ["phi-3-small"]
+
+
+def test_the_newest_trl_adds_no_second_bos_and_the_tokenizer_does(corpus):
+    from trl import SFTTrainer
+
+    tokenizer, rows = real_tokenizer(corpus / "hf/llama-2"), [{"text": "<s>a</s>"}]
+    [prepared] = ours(Preparer(open_model(corpus / "hf/llama-2")), rows)
+    assert prepared.ids == tokenizer.encode(rows[0]["text"])
+    assert prepared.ids[1:] == prepared_by(SFTTrainer, tokenizer, rows)[0]["input_ids"]

@@ -133,7 +133,8 @@ def test_an_input_is_not_taken_for_a_leftover(refused, where):
     [
         ("fix m.gguf -o tokenizer.json", "the copy is a GGUF"),
         ("set m.gguf pad=0 -o model.safetensors", "the copy is a GGUF"),
-        ("fix Modelfile -o out/Modelfile", "the copy is a GGUF"),
+        ("fix m.gguf -o out/Modelfile", "the copy is a GGUF"),
+        ("set Modelfile pad=0 -o out/Modelfile", "the GGUF needs edits too"),
         ("fix source/tokenizer.json -o new.gguf", "the copy is a tokenizer.json"),
         ("fix source -o new.gguf", "is a folder"),
         ("fix {0} -o new.gguf", "is a folder"),
@@ -151,6 +152,7 @@ def test_a_name_that_promises_another_format(refused, command, cause):
         ("fix m.gguf -o fixed/", ["fixed/m.gguf"]),
         ("set m.gguf pad=0 -o new/fixed/", ["new/fixed/m.gguf"]),
         ("fix Modelfile -o fixed/", ["fixed/Modelfile.gguf", "fixed/Modelfile.Modelfile"]),
+        ("fix Modelfile -o out/Modelfile", ["out/Modelfile"]),
         ("fix source -o fixed.model/", ["fixed.model"]),
         ("fix m.gguf -o lora.gguf", ["lora.gguf"]),
         ("fix m.gguf -o fixed.v2", ["fixed.v2"]),

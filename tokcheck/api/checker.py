@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokcheck.api.selection import AnyReport, Selection
+from tokcheck.api.suggested_outputs import for_model
 from tokcheck.compare.ledger import Ledger
 from tokcheck.compare.natural_skips import graded_skip
 from tokcheck.compare.resaving import with_one_resaving_warning
@@ -41,6 +42,8 @@ class Checker:
         self.run = replace(run, targets=selection.targets)
         # Opens, one by one, the other models of this call.
         self.companions: Callable[[], Iterable[Model]] = tuple
+        # For each model so far, the words with which a suggested `fix` says where it writes.
+        self.outputs: dict[str, tuple[str, ...]] = {}
         self._last: tuple[Model, Outcome] | None = None
         # Each distinct tokenizer so far, with what was found about its first file.
         self._tokenizers: list[tuple[Any, Outcome]] = []
@@ -54,6 +57,7 @@ class Checker:
             return Report(skipped=(Skip(rule=WHOLE_FILE, path=model.path, reason=reason),))
         computation, errors = self._compute(model)
         outcome = self._run(model, more_probes, computation=computation)
+        self.outputs[model.path] = for_model(model.artifact, outcome.ledger)
         idle = self.selection.asked_for(outcome.ledger.idle, model.path)
         sides = [side for side in (self._reference_for(model), model) if side and not _is_bare_adapter(side)]
         report = Report(

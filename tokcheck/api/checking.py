@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tokcheck.api.adapters import ancestor_of
 from tokcheck.api.boundary import ReportOptions, public
 from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
-from tokcheck.api.corpus import report_with_corpus, report_with_data, training_data
+from tokcheck.api.corpus import report_with_corpus
+from tokcheck.api.fix_commands import with_fix_commands
 from tokcheck.api.inputs import asks_about_loras, open_candidate, open_model, read, readable_models
 from tokcheck.api.loaded_models import paired
 from tokcheck.api.release import expand
 from tokcheck.api.selection import Selection, hidden_once
+from tokcheck.api.training import report_with_data, training_data
 from tokcheck.model.errors import UsageError
 from tokcheck.model.progress import Display, silent
 from tokcheck.model.report import Report
@@ -86,7 +88,7 @@ def compare(
         return report_with_corpus(checker, opened, Corpus(os.fspath(corpus), corpus_field), jobs)
 
     report = hidden_once(merged(report_on_each(sources, report_on), selection))
-    return failing_if_unchecked(report, selection.select)
+    return with_fix_commands(failing_if_unchecked(report, selection.select), checker, options)
 
 
 @public
@@ -96,14 +98,17 @@ def check(
     engine: str | Iterable[str] = (),
     scan_weights: bool = False,
     model: str | None = None,
-    data: str | os.PathLike[str] | Iterable[Any] | None = None,
+    data: object = None,
     data_field: str | None = None,
     max_length: int | None = None,
+    assistant_only: bool = False,
     jobs: int = 1,
     _progress: Display = silent,
     **options: Unpack[ReportOptions],
 ) -> Report:
     """Reports what is wrong with each artifact on its own, and with the training set `data` as it would read it.
+
+    `data` is one path or several, the rows themselves, a trainer or its data loader.
 
     >>> tokcheck.check("fixtures/bpe.gguf").ok
     True
@@ -111,6 +116,7 @@ def check(
     training = training_data(data, data_field, max_length, jobs)
     run = Run(
         data=training,
+        assistant_only=assistant_only,
         engines=engine_names(engine),
         every_layer=scan_weights,
         every_value=scan_weights,
@@ -123,4 +129,5 @@ def check(
     takes_lora = asks_about_loras(sources) and not training
     checker.companions = partial(readable_models, sources, run)
     reports = report_on_each(sources, lambda one: report_on(open_candidate(one, run, takes_lora=takes_lora)))
-    return failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)
+    report = failing_if_unchecked(merged(reports, checker.selection), checker.selection.select)
+    return with_fix_commands(report, checker, options)

@@ -1,49 +1,19 @@
-"""What `--corpus` and `--data` add to a report."""
+"""What `--corpus` adds to a report."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import Any
 
 from tokcheck.api.checker import Checker
 from tokcheck.compare.corpus import measure
-from tokcheck.compare.rules.training.view import data_view, why_not_surveyed
 from tokcheck.model.errors import ReadError, UsageError
 from tokcheck.model.progress import Advance
 from tokcheck.model.report import Failure, Report, Skip
-from tokcheck.model.run import TrainingData
 from tokcheck.readers.corpus import Corpus, Document
 from tokcheck.readers.gguf_purpose import accessory_kind
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.runtime import server_of
-
-
-def training_data(
-    source: str | os.PathLike[str] | Iterable[Any] | None, text_field: str | None, max_length: int | None, jobs: int
-) -> TrainingData | None:
-    if source is None:
-        if text_field is not None or max_length is not None:
-            raise UsageError("--max-length and --data-field describe a training set; name it with --data")
-        return None
-    if jobs < 1 or (max_length is not None and max_length < 1):
-        raise UsageError("--jobs and --max-length must be 1 or more")
-    if isinstance(source, Mapping) or not isinstance(source, os.PathLike | Iterable | Sized):
-        raise UsageError("data must be a path or the rows themselves, such as one split of a data set")
-    return TrainingData(source=source, text_field=text_field, max_length=max_length, jobs=jobs)
-
-
-def report_with_data(checker: Checker, model: Model) -> Report:
-    """A run that could not look at the training set is no pass."""
-    report = checker.report(model)
-    if not report.checked:
-        return report
-    if reason := why_not_surveyed(model, checker.run):
-        failure = Failure(path=model.path, message=f"the training set was not checked: {reason}")
-        return replace(report, errors=(*report.errors, failure))
-    view = data_view(model, checker.run)
-    return replace(report, checked=tuple(replace(it, data=view.survey.summary(view.data)) for it in report.checked))
 
 
 def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int) -> Report:

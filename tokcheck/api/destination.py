@@ -14,8 +14,8 @@ from tokcheck.api.inputs import read
 from tokcheck.fix.changes import ChangeOfTensors
 from tokcheck.fix.plan import Plan
 from tokcheck.fix.storage import journal, refusals
-from tokcheck.fix.storage.contents import Contents, contents_of_model
-from tokcheck.fix.storage.copying import modelfile_text, write_copy, write_modelfile
+from tokcheck.fix.storage.contents import MODELFILE, Contents, contents_of_model
+from tokcheck.fix.storage.copying import as_named_in, modelfile_text, write_copy, write_modelfile
 from tokcheck.fix.storage.in_place import files_to_change, write_in_place
 from tokcheck.fix.storage.refusals import Written
 from tokcheck.fix.storage.write_guard import WriteGuard, is_written_as_folder
@@ -123,11 +123,13 @@ class Destination:
         if shared := self._shared_with_reference(original.artifact, artifact):
             notice = f"{original.path} was left as it is: the reference is read from {shared}; use -o to repair a copy"
             return replace(plan, edited=original, changes=()), (notice,)
-        if not artifact.tensor_edits:
+        if not artifact.tensor_edits and not artifact.renamed_tensors:
             return plan, ()
         changes = tuple(change for change in plan.changes if not isinstance(change, ChangeOfTensors))
         notice = f"{artifact.path}: tensors are rewritten only in a new file, so those edits need -o"
-        return replace(plan, edited=resolve(replace(artifact, tensor_edits=())), changes=changes), (notice,)
+        return replace(plan, edited=resolve(replace(artifact, tensor_edits=(), renamed_tensors={})), changes=changes), (
+            notice,
+        )
 
     def _shared_with_reference(self, original: Artifact, edited: Artifact) -> Path | None:
         """Hard links do not count: an in-place write leaves the other names of a file as they were."""
@@ -142,14 +144,20 @@ class Destination:
         _require_local(original)
         if self._output is None:
             if original.modelfile is not None:
-                cause = "an Ollama model is not changed in place; -o writes a GGUF and a Modelfile"
+                cause = "an Ollama model is not changed in place; -o writes a Modelfile, and a GGUF if it ends in .gguf"
                 raise WriteError(original.path, cause)
             return original.path, write_in_place(original, edited, self._older_undo_files, progress)
         copy = self._output.copy_of(original)
         if copy.modelfile is None or edited.modelfile is None:
             return str(copy.paths[0]), write_copy(original, edited, copy.target, self._guard, progress)
-        text = modelfile_text(edited.modelfile, copy.target)
-        written = write_copy(original, edited, copy.target, self._guard, progress)
+        if copy.target != copy.modelfile:
+            text = modelfile_text(edited.modelfile, f"./{copy.target.name}", copy.modelfile)
+            written = write_copy(original, edited, copy.target, self._guard, progress)
+        elif edited.content is original.content and not edited.tensor_edits:
+            weights = as_named_in(copy.modelfile, refusals.local_path(original))
+            text, written = modelfile_text(edited.modelfile, weights, copy.modelfile), Written((), ())
+        else:
+            raise WriteError(str(copy.target), "the GGUF needs edits too; `-o NAME.gguf` writes it with a Modelfile")
         write_modelfile(self._guard, text, copy.modelfile)
         notice = f"import it with: ollama create NAME -f {shell_path(copy.modelfile)}"
         return str(copy.modelfile), Written((*written.paths, str(copy.modelfile)), (*written.notices, notice))
@@ -176,10 +184,12 @@ class Output:
         local = refusals.local_path(model)
         contents = None if model.format is Format.FOLDER else contents_of_model(model)
         is_split = model.format is Format.GGUF and shard_count(model.content) > 1
+        is_one_file = not (self._is_shared or self._is_written_as_folder or os.path.isdir(self.path))
+        if model.modelfile is not None and is_one_file and _extension(self.path) == ".modelfile":
+            return Copy(MODELFILE, self.path, (self.path,), self.path)  # it goes on naming the same GGUF
         if is_split and model.modelfile is not None:
             raise WriteError(model.path, "its GGUF is split; repair that by its own name")
-        must_be_folder = self._is_shared or is_split or model.format is Format.FOLDER
-        is_folder = must_be_folder or self._is_written_as_folder or os.path.isdir(self.path)
+        is_folder = not is_one_file or is_split or model.format is Format.FOLDER
         if is_folder:
             self._check_folder_name()
         else:
@@ -241,10 +251,12 @@ def _current_path(artifact: Artifact) -> Path | None:
     return source.local_path if source.local_path.absolute() == source.absolute_path else source.absolute_path
 
 
-def guard_for(sources: Iterable[object], models: Iterable[Model]) -> WriteGuard:
+def guard_for(sources: Iterable[object], models: Iterable[Model], closed: Iterable[Path] = ()) -> WriteGuard:
     """Protects what the user named, such as a folder of quants, and the files of the models that were read from it."""
     files = [file for model in models for file in files_of(model.artifact)]
-    return WriteGuard([*_existing_paths(sources), *files])
+    guard = WriteGuard([*_existing_paths(sources), *files])
+    guard.protect(closed, closed=True)
+    return guard
 
 
 def files_of(artifact: Artifact) -> list[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tokcheck.api.boundary import public
 from tokcheck.api.destination import files_of, guard_for
 from tokcheck.api.inputs import open_model
+from tokcheck.api.modelfile_export import export_modelfile
 from tokcheck.compare.exactness import Attempt, Difference, nearest
 from tokcheck.compare.runner import run_rules
 from tokcheck.exporting.targets import TARGETS, Target
@@ -24,6 +25,7 @@ _CONTENTS: dict[Target, contents.Contents] = {
     "gguf": contents.GGUF_VOCABULARY,
     "tiktoken": contents.TIKTOKEN,
     "llama2.c": contents.LLAMA2C_TOKENIZER,
+    "modelfile": contents.MODELFILE,
 }
 
 
@@ -32,6 +34,7 @@ def export(source: object, to: Target, output: str | os.PathLike[str], *, inexac
     """Writes the source's tokenizer in the format `to`, if that gives the same ids and text.
 
     Otherwise nothing is written and the report is not `ok`, unless `inexact` asks for the nearest that it can hold.
+    A `"modelfile"` holds the source's chat format for Ollama, and must give the same prompts.
 
     >>> tokcheck.export("fixtures/bpe.gguf", "tokenizer.json", "tokenizer.json").exact
     True
@@ -47,6 +50,9 @@ def export(source: object, to: Target, output: str | os.PathLike[str], *, inexac
     else:
         guard.check_file(output, _CONTENTS[to])
     try:
+        if to == "modelfile":
+            report = export_modelfile(model, path, guard, inexact)
+            return replace(report, findings=(*report.findings, *_own_errors(model)))
         attempt = nearest(model, to)
     except (EncodeError, UnsupportedError) as error:
         raise ReadError(model.path, f"it cannot be exported: {error}") from error

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, cast
 from tokcheck.api.boundary import ReportOptions, public
 from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_on_each
 from tokcheck.api.destination import Destination
+from tokcheck.api.fix_commands import with_fix_commands
 from tokcheck.api.inputs import open_model
 from tokcheck.api.release import expand
 from tokcheck.api.selection import Selection, hidden_once
+from tokcheck.api.training import clean_data, training_data
 from tokcheck.fix.assignments import value_files
 from tokcheck.fix.plan import Plan, plan_assignments
 from tokcheck.fix.storage import in_place as storage
@@ -45,25 +47,42 @@ def fix(
     output: str | os.PathLike[str] | None = None,
     in_place: bool = False,
     unsafe: bool = False,
+    data: str | os.PathLike[str] | None = None,
+    data_field: str | None = None,
+    max_length: int | None = None,
+    assistant_only: bool = False,
     _progress: Display = silent,
     **options: Unpack[ReportOptions],
 ) -> FixReport:
     """Applies the findings' edits. With neither `output` nor `in_place` it only plans them.
 
-    The report describes what is on disk afterwards.
+    The report describes what is on disk afterwards. With `data`, the model is left alone, and `output` is a cleaned
+    copy of that training set.
 
     >>> report = tokcheck.fix("fixtures/bpe-faulty.gguf", reference="fixtures/bpe", output="fixed.gguf", unsafe=True)
     >>> report.ok, report.written
     (True, ('fixed.gguf',))
     """
     _refuse_servers(source, *more, reference)
+    training = training_data(data, data_field, max_length)
+    if training and (more or reference is not None or in_place):
+        raise UsageError("--data takes one model and no --from, and never changes its input: name the copy with -o")
     # Read every layer before rewriting tensors: a sample could be wrong.
-    run = Run(is_ancestor=base, every_layer=unsafe, progress=_progress)
+    run = Run(
+        is_ancestor=base,
+        every_layer=unsafe and not training,
+        data=training,
+        assistant_only=assistant_only,
+        progress=_progress,
+    )
     selection = Selection.of(**options)
     checker = Checker(selection, run, None if reference is None else open_model(reference, run))
     plan, also_read = partial(checker.plan, unsafe=unsafe), (reference, options.get("config"), options.get("baseline"))
-    report = _edit_each((source, *more), also_read, output, in_place, checker, plan, unsafe)
-    return failing_if_unchecked(report, checker.selection.select)
+    if training:
+        report = clean_data(checker, open_model(source, run), (source, *also_read), output, unsafe)
+    else:
+        report = _edit_each((source, *more), also_read, output, in_place, checker, plan, unsafe)
+    return with_fix_commands(failing_if_unchecked(report, checker.selection.select), checker, options)
 
 
 @public

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 
 from tokcheck.cli.options import (
+    DATA_OPTIONS,
+    add_data_arguments,
     add_model_argument,
     add_report_arguments,
     add_scan_argument,
@@ -52,9 +54,7 @@ def run_compare(arguments: argparse.Namespace) -> int:
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF, tokenizer file or server")
-    parser.add_argument("--data", metavar="FILE_OR_DIR", help="also check this training set: JSON, CSV or Parquet")
-    parser.add_argument("--data-field", metavar="NAME", help="the field that holds each row's text or messages")
-    parser.add_argument("--max-length", type=int, metavar="N", help="the length to which the trainer cuts rows")
+    add_data_arguments(parser, "also check this training set")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that check the training set")
     add_model_argument(parser)
     add_scan_argument(parser)
@@ -65,7 +65,7 @@ def run_check(arguments: argparse.Namespace) -> int:
     """Report what is wrong with a model on its own, before converting or quantizing it."""
     from tokcheck.api.checking import check
 
-    options = report_options(arguments, "data", "data_field", "max_length", "jobs")
+    options = report_options(arguments, *DATA_OPTIONS, "jobs")
     return print_report(check(*arguments.paths, **options, _progress=progress_display()), arguments)
 
 

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import argparse
 
-from tokcheck.cli.options import add_output_arguments, add_report_arguments, print_report, report_options
+from tokcheck.cli.options import (
+    DATA_OPTIONS,
+    add_data_arguments,
+    add_output_arguments,
+    add_report_arguments,
+    print_report,
+    report_options,
+)
 from tokcheck.cli.output import as_typed, print_error, print_json, print_text, progress_display
 
 _KEYS = """keys:
@@ -26,7 +33,8 @@ def add_fix_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from", dest="reference", metavar="REFERENCE", help="take the right values from this model")
     parser.add_argument("--base", action="store_true", help="the reference is an ancestor, so its values are guesses")
     add_output_arguments(parser)
-    parser.add_argument("--unsafe", action="store_true", help="also apply edits that rest on a guess")
+    parser.add_argument("--unsafe", action="store_true", help="also apply edits that rest on a guess, and drop rows")
+    add_data_arguments(parser, "leave the model alone, and clean this training set")
     add_report_arguments(parser, engines=False)
 
 
@@ -34,7 +42,7 @@ def run_fix(arguments: argparse.Namespace) -> int:
     """Repair what the findings allow. With neither -o nor --in-place, print the plan."""
     from tokcheck.api.fixing import fix
 
-    options = report_options(arguments, "reference", "base", "output", "in_place", "unsafe")
+    options = report_options(arguments, "reference", "base", "output", "in_place", "unsafe", *DATA_OPTIONS)
     return print_report(fix(*arguments.paths, **options, _progress=progress_display()), arguments)
 
 

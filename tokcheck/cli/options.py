@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
     from tokcheck.model.report import Report
 
+DATA_OPTIONS = ("data", "data_field", "max_length", "assistant_only")
+
 
 def add_report_arguments(parser: argparse.ArgumentParser, engines: bool = True) -> None:
     parser.add_argument("--format", choices=FORMATS, default="text", help="how to print the report")
@@ -58,6 +60,13 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", metavar="NAME", help="which of a server's models; its API key goes in TOKCHECK_API_KEY"
     )
+
+
+def add_data_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--data", metavar="FILE_OR_DIR", help=f"{purpose}: JSON, CSV or Parquet, also compressed")
+    parser.add_argument("--data-field", metavar="NAME", help="the field that holds each row's text or messages")
+    parser.add_argument("--max-length", type=int, metavar="N", help="the length to which the trainer cuts rows")
+    parser.add_argument("--assistant-only", action="store_true", help="the loss is on the assistant's turns alone")
 
 
 def add_scan_argument(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from tokcheck.compare.needs import Unmet
 from tokcheck.compare.rule import Effect, Fault, Rule
@@ -70,7 +70,7 @@ class Entry:
         if self.counterexample:
             evidence["counterexample"] = self.counterexample
         # `fix` corrects this once it has tried. With a reference, too much can stand in the way to promise it.
-        rewrite: Literal["safe"] | None = "safe" if fault.rewrite and not self.rule.paired else None
+        promised = fault.promised_fix or ("safe" if fault.rewrite and not self.rule.paired else None)
         return Finding(
             rule=self.rule.name,
             severity="note" if self.is_runtime_limit else self.severity,
@@ -81,7 +81,7 @@ class Entry:
             evidence=evidence,
             consequences=tuple(replace(entry.finding(), fix=None) for entry in self.consequences),
             help=fault.help,
-            fix=("safe" if all(edit.safe for edit in self.edits) else "unsafe") if self.edits else rewrite,
+            fix=("safe" if all(edit.safe for edit in self.edits) else "unsafe") if self.edits else promised,
             fingerprint=self.fingerprint,
         )
 

@@ -11,6 +11,7 @@ from tokcheck.compare.alignment import NO_FAULT, Cause
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Rule, Stage, UncheckedError
 from tokcheck.compare.rules.architecture.settings import drifts
+from tokcheck.compare.rules.chat.view import ending_of, trained_chat_of
 from tokcheck.compare.rules.weights.causes import diagnosis_of
 from tokcheck.compare.rules.weights.embedding_match import has_other_embedding
 from tokcheck.model.display import count, listing, quote
@@ -161,7 +162,7 @@ class Additions:
         inherited, own = ("".join(model.template_texts.values()) for model in (comparison.reference, tune))
         # A fine-tune often gives an inherited token a new job, such as ending its turns.
         adopted = {i for i in tune.whole_ids if (text := tune.text_of(i)) in own and text not in inherited}
-        self._markers = self._tokens | adopted
+        self._markers = self._tokens | adopted | _own_turn_ends(comparison)
 
     def explain(self, rule: Rule, fault: Fault) -> bool:
         """Whether a difference from the ancestor is just one of these additions. Other rules judge their health."""
@@ -187,6 +188,14 @@ class Additions:
         if setting == "stops":
             return any(i not in value for i in self._markers.intersection(tune.stops or ()))
         return is_role(setting) and tune.id_of(setting) in self._markers
+
+
+def _own_turn_ends(comparison: Comparison) -> set[int]:
+    """A base model may ship a template without stopping where its turns end. A fine-tune must."""
+    with suppress(UncheckedError, UnsupportedError, EncodeError):
+        if chat := trained_chat_of(comparison.candidate):
+            return set(ending_of(chat).stoppers).difference(comparison.reference.stops or ())
+    return set()
 
 
 @memoized

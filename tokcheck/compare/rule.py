@@ -13,6 +13,7 @@ from tokcheck.compare.needs import Need
 from tokcheck.model.edit import Edit
 from tokcheck.model.parts import PARTS, Part
 from tokcheck.model.report import Blame, Severity
+from tokcheck.model.run import Request
 from tokcheck.model.setting import Location
 from tokcheck.model.targets import Harm
 from tokcheck.runtimes.runtime import Model
@@ -55,7 +56,7 @@ Subject = int | Named | str
 
 
 class Rewrite(NamedTuple):
-    """A repair that writes a whole tokenizer."""
+    """A repair that is worked out only by `fix`, such as a whole tokenizer."""
 
     edits: Sequence[Edit]
     doubts: Sequence[str] = ()  # each makes it unsafe
@@ -81,8 +82,12 @@ class Fault:
     # It also becomes a consequence of an earlier fault about one of these. They are no part of its fingerprint.
     follows: Collection[Subject] = ()
     edits: Sequence[Edit] = ()
+    # The edits only show that this is the whole cause, and are not offered.
+    withholds_edits: bool = False
     # A repair too slow to work out for a report. `fix` calls it with the model where the edits are not enough.
     rewrite: Callable[[Model], Rewrite] | None = None
+    # What the report says of a repair that is not in `edits`: a rewrite, or a cleaned copy of a training set.
+    promised_fix: Literal["safe", "unsafe"] | None = None
     # Texts that may show the difference; the shortest that does becomes the counterexample.
     probes: Sequence[str] = ()
     add_special: bool = False
@@ -142,8 +147,8 @@ class Rule:
     harm: Harm | None = None
     # It also runs on the model as each other program sees it, where that differs in a part that it reads.
     runs_on_views: bool = False
-    # It is costly, and runs only with this option.
-    on_request: Literal["run", "data"] | None = None
+    # It runs only with this option, and may be costly.
+    on_request: Request | None = None
     # It also runs on the reference, whose faults are reported as warnings.
     on_reference: bool = False
     # A fine-tune may differ from its base in this. With `--base` a difference is a warning, or a note if it is one of

@@ -156,7 +156,8 @@ def _prove_and_repair(entry: Entry, comparison: Comparison) -> Entry:
         )
     if after is not None:
         comparison.repaired = after
-        entry.edits = list(fault.edits) if gives_roles_to_real_tokens(after, fault.edits) else []
+        is_offered = gives_roles_to_real_tokens(after, fault.edits) and not fault.withholds_edits
+        entry.edits = list(fault.edits) if is_offered else []
     elif fault.workaround:
         if comparison.can_encode:
             comparison.work_around(fault.workaround)

@@ -72,6 +72,9 @@ class SoloRun:
             self._model, None if self._run_context.is_ancestor else self._reference
         ):
             entry.fault = as_out_of_date(entry.fault)
+        if self._reference and entry.fault.severity == "note" and entry.fault.promised_fix:
+            # A model that is to be like its reference is not improved on.
+            entry.fault = replace(entry.fault, rewrite=None, promised_fix=None)
         is_harmless = entry.fault.is_harmless_beside
         if self._reference and is_harmless and entry.fault.severity == "error" and is_harmless(self._reference):
             notes = [*entry.fault.notes, "the ids in use are still those of the reference"]

@@ -6,15 +6,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from tokcheck.editing.added_files import with_file
+from tokcheck.editing.adapter_config import edit_adapter_config, is_of_adapter_config
+from tokcheck.editing.added_files import with_document, with_file
 from tokcheck.editing.files import edit_file, edit_folder
-from tokcheck.editing.tensors import earlier_changes, edit_tensors
+from tokcheck.editing.tensors import earlier_changes, edit_tensors, rename_tensors
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.edit import UNCHECKED, Edit, Row
 from tokcheck.model.errors import EditError
 from tokcheck.model.setting import is_role
 from tokcheck.model.tensor_edit import TENSOR_SETTINGS
 from tokcheck.model.vocab import Kind, Matching
+from tokcheck.readers.adapter import ADAPTER_CONFIG
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.sentencepiece.runtime import has_fairseq_offset
@@ -28,26 +30,31 @@ def apply(model: Model, edits: Iterable[Edit]) -> Model:
     Raises `EditError` if the format cannot hold an edit, or the model does not have the old value that it expects.
     """
     for edit in edits:
-        if (adapter := model.artifact.adapter) and not adapter.has_tokenizer:
-            raise EditError("the adapter has no tokenizer of its own, and its base is never edited through it")
         if edit.old is not UNCHECKED and (found := current_value(model, edit)) != edit.old:
             if found == edit.value:
                 continue
             raise EditError(f"{edit.key or edit.setting} no longer has the value that this edit expects")
-        if edit.setting in TENSOR_SETTINGS:
-            model = resolve(edit_tensors(model, edit))
-            continue
-        if edit.setting == "file":
-            model = resolve(with_file(model.artifact, edit.key, edit.value))
-            continue
-        if edit.setting == "encoding":
-            model = resolve(_resaved(model.artifact, edit.key))
-            continue
-        if has_fairseq_offset(model) and (edit.setting in _BY_ID or model.artifact.format is not Format.FOLDER):
-            raise EditError("the SentencePiece model numbers its tokens one lower than the model does")
-        editor = edit_folder if model.artifact.format is Format.FOLDER else edit_file
-        model = resolve(editor(model, edit))
+        model = resolve(_edited(model, edit))
     return model
+
+
+def _edited(model: Model, edit: Edit) -> Artifact:
+    artifact = model.artifact
+    if edit.setting == "tensor names":
+        return rename_tensors(artifact, edit.value)
+    if is_of_adapter_config(edit):
+        return edit_adapter_config(artifact, edit)
+    if artifact.adapter and not artifact.adapter.has_tokenizer:
+        raise EditError("the adapter has no tokenizer of its own, and its base is never edited through it")
+    if edit.setting in TENSOR_SETTINGS:
+        return edit_tensors(model, edit)
+    if edit.setting in ("file", "document"):
+        return (with_file if edit.setting == "file" else with_document)(artifact, edit.key, edit.value)
+    if edit.setting == "encoding":
+        return _resaved(artifact, edit.key)
+    if has_fairseq_offset(model) and (edit.setting in _BY_ID or artifact.format is not Format.FOLDER):
+        raise EditError("the SentencePiece model numbers its tokens one lower than the model does")
+    return (edit_folder if artifact.format is Format.FOLDER else edit_file)(model, edit)
 
 
 def _resaved(artifact: Artifact, file: str) -> Artifact:
@@ -69,6 +76,10 @@ def expecting_current(model: Model, edit: Edit) -> Edit:
 def current_value(model: Model, edit: Edit) -> Any:
     """What the model holds where the edit would write, in the form of `edit.value`."""
     setting, vocab = edit.setting, model.vocab
+    if setting == "tensor names":
+        return model.artifact.renamed_tensors
+    if setting == "document":
+        return model.artifact.documents.get(edit.key)
     if setting in TENSOR_SETTINGS:
         return earlier_changes(model, edit)
     if is_role(setting):
@@ -109,6 +120,8 @@ def _raw_value(model: Model, key: str) -> Any:
         return artifact.content.metadata.get(key)
     file, _, path = key.rpartition(":")
     value = artifact.parts[file].content if file in artifact.parts else artifact.documents.get(file, artifact.content)
+    if artifact.adapter and file == ADAPTER_CONFIG:
+        value = artifact.adapter.config
     for step in path.split("."):
         value = value.get(step) if isinstance(value, dict) else None
     return value

@@ -10,6 +10,7 @@ from tokcheck.model.display import quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EditError
 from tokcheck.model.tensor_edit import AddToValues, CopyOf, SetValues, TensorChange, Transpose
+from tokcheck.readers.adapter import safetensors_of
 from tokcheck.runtimes.network.decoding import FLOAT_SIZES
 from tokcheck.runtimes.network.tensors import StoredTensor
 from tokcheck.runtimes.runtime import Model
@@ -37,6 +38,17 @@ def edit_tensors(model: Model, edit: Edit) -> Artifact:
         if not _can_hold(model, tensors.get(name), change):
             raise EditError(f"{quote(name)} cannot be rewritten in this way")
     return replace(artifact, tensor_edits=(*artifact.tensor_edits, *changes_of(edit).items()))
+
+
+def rename_tensors(artifact: Artifact, names: Mapping[str, str]) -> Artifact:
+    present = [tensor.name for tensor in safetensors_of(artifact)] if artifact.format is Format.FOLDER else []
+    if not names.keys() <= set(present) or artifact.tensor_edits:
+        raise EditError("only the tensors of a safetensors file can be renamed, and only before they are changed")
+    if len({names.get(name, name) for name in present}) < len(present):
+        raise EditError("two tensors would get the same name")
+    stored = {new: old for old, new in artifact.renamed_tensors.items()}
+    renamed = {stored.get(name, name): new for name, new in names.items()}
+    return replace(artifact, renamed_tensors={**artifact.renamed_tensors, **renamed})
 
 
 def _can_hold(model: Model, tensor: StoredTensor | None, change: TensorChange) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 if TYPE_CHECKING:
     from tokcheck.exporting.description import Description
 
-Target = Literal["folder", "tokenizer.json", "tokenizer.model", "gguf", "tiktoken", "llama2.c"]
+Target = Literal["folder", "tokenizer.json", "tokenizer.model", "gguf", "tiktoken", "llama2.c", "modelfile"]
 TARGETS: tuple[Target, ...] = get_args(Target)
 
 

@@ -13,6 +13,8 @@ from tokcheck.model.gguf import TYPES_KEY, Field
 from tokcheck.model.report import Change
 from tokcheck.model.tensor_edit import CopyOf, ReorderRows, SetValues, TensorChange, Transpose
 from tokcheck.model.vocab import Kind
+from tokcheck.readers.adapter import quirks_of, side_files_of
+from tokcheck.readers.safetensors import INDEX_FILE, weights_of
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 
@@ -40,21 +42,24 @@ def _in_artifact(before: Artifact, after: Artifact) -> Iterator[Difference]:
         yield from _in_metadata(before.content.metadata, after.content.metadata)
         if before.modelfile and after.modelfile:
             yield from _in_value("PARAMETER stop", before.modelfile.stops, after.modelfile.stops)
-            for name in ("TEMPLATE", "RENDERER"):
+            for name in ("TEMPLATE", "RENDERER", "PARSER"):
                 yield from _in_value(name, before.modelfile.last(name), after.modelfile.last(name))
     elif before.format is Format.FOLDER:
         for name, part in after.parts.items():
             if name not in before.parts:
                 yield name, None, f"a new file with {display.count(len(part.vocab or ()), 'token')}"
         files = [(name, _in_artifact(part, after.parts[name])) for name, part in before.parts.items()]
-        for name in {**before.documents, **after.documents}:
-            old, new = before.documents.get(name), after.documents.get(name)
+        old_files, new_files = side_files_of(before), side_files_of(after)
+        for name in {**old_files, **new_files}:
+            old, new = old_files.get(name), new_files.get(name)
+            if name == INDEX_FILE:
+                old = weights_of(before).index_document if old is not new else new
             files.append((name, iter([*_in_value("", old, new)] or [*_in_json_text("", old, new)])))
         yield from ((f"{name}, {at}" if at else name, old, new) for name, found in files for at, old, new in found)
     else:
         yield from _in_value("", _as_data(before), _as_data(after))
-    for name in before.quirks.keys() - after.quirks.keys():
-        yield name, f"a file that {before.quirks[name]}", "plain UTF-8"
+    for name in quirks_of(before).keys() - quirks_of(after).keys():
+        yield name, f"a file that {quirks_of(before)[name]}", "plain UTF-8"
 
 
 def _in_json_text(place: str, old: Any, new: Any) -> Iterator[Difference]:
@@ -138,6 +143,8 @@ def _summarised(value: Any) -> Any:
 
 def _in_tensors(before: Artifact, after: Artifact) -> Iterator[Difference]:
     """Tensors that change in the same way share one entry."""
+    if renamed := [it for it in after.renamed_tensors.items() if it not in before.renamed_tensors.items()]:
+        yield f"the names of {display.count(renamed, 'tensor')}, such as", *renamed[0]
     groups: dict[tuple[str | None, str], list[str]] = {}
     for name, change in after.tensor_edits[len(before.tensor_edits) :]:
         groups.setdefault(_described(change, name in resolve(before).tensors), []).append(name)

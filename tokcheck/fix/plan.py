@@ -48,7 +48,7 @@ def plan_fixes(model: Model, run_rules: RunRules, wanted: Callable[[Entry], bool
             plan = replace(plan, unsure=other.unsure, notices=other.notices)
     # New files come last, so that they are made from the repaired tokenizer.
     for entry in _with_rewrites(plan, wanted, paired=False):
-        if entry.fingerprint in _fingerprints(plan.remaining):
+        if entry.fingerprint in _fingerprints(plan.remaining) and (unsafe or entry.fault.promised_fix != "unsafe"):
             plan = _rewritten(plan, entry, run_rules, unsafe)
     return plan
 
@@ -83,9 +83,9 @@ def _rewritten(plan: Plan, entry: Entry, run_rules: RunRules, unsafe: bool) -> P
         ledger = run_rules(edited)
         doubts = [*rewrite.doubts, *_side_effects(plan.remaining, ledger, entry)]
     except (EditError, EncodeError, UnsupportedError) as error:
-        return replace(plan, refused=plan.refused | own, notices=noting(f"the tokenizer cannot be written: {error}"))
+        return replace(plan, refused=plan.refused | own, notices=noting(f"the repair cannot be made: {error}"))
     if doubts and not unsafe:
-        notices = noting(*(f"writing the tokenizer needs --unsafe: {doubt}" for doubt in doubts))
+        notices = noting(*(f"the repair needs --unsafe: {doubt}" for doubt in doubts))
         return replace(plan, unsure=plan.unsure | own, notices=notices)
     return replace(
         plan,

@@ -104,6 +104,8 @@ class Artifact:
 
     # Pending changes by tensor name, in order. `Model.tensors` applies them, and they are only ever written to a copy.
     tensor_edits: tuple[tuple[str, TensorChange], ...] = ()
+    # The same for new names of a folder's tensors, by their names in the files. The readers apply them.
+    renamed_tensors: Mapping[str, str] = field(default_factory=dict)
 
     # What later layers derive from this artifact. A copy starts without it.
     memo: Memo = field(default_factory=Memo, init=False, repr=False)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Sized
 
 _NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\-][\w.:/\\@+-]*")
 SAMPLE_COUNT = 4
 
 
@@ -41,10 +44,16 @@ def quote_exactly(text: str, longest: int = 60) -> str:
     return quote(text, longest) if looks_plain or len(text) > 8 else f"{quote(text)} ({points})"
 
 
+def shell_word(text: str) -> str:
+    """One word of a command that the user can paste. Git Bash and the like set SHELL, and Windows' own do not."""
+    if os.name != "nt" or "SHELL" in os.environ:
+        return shlex.quote(text)
+    return text if _PLAIN_ON_WINDOWS.fullmatch(text) else '"' + text.rstrip("\\").replace('"', '""') + '"'
+
+
 def shell_path(path: object) -> str:
-    """A path as one word of a command that the user can paste into a shell."""
     text = str(path)
-    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+    return shell_word(f"./{text}" if text.startswith("-") else text)
 
 
 def count(things: int | Sized, noun: str) -> str:

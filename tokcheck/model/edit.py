@@ -13,7 +13,7 @@ from tokcheck.model.vocab import Kind, Vocab
 SettingName = Literal[
     Role, "add_bos", "add_eos", "stops", "tokens", "kinds", "matching", "scores", "merges", "byte_fallback",
     "algorithm", "pre", "normalizer", "splitter", "ignore_merges", "add_space_prefix", "prefix_scheme",
-    "template", "encoding", "modelfile", "file", "key", "tensor", "tensors",
+    "template", "encoding", "modelfile", "file", "document", "key", "tensor", "tensors", "tensor names",
 ]  # fmt: skip
 ADD_FLAGS: dict[End, SettingName] = {"bos": "add_bos", "eos": "add_eos"}
 ADDED_ENDS = {setting: end for end, setting in ADD_FLAGS.items()}
@@ -72,10 +72,12 @@ class Edit:
     | `template` | the text, or None; `key` is its name |
     | `encoding` | None, for plain UTF-8; `key` is the file's name in a folder |
     | `modelfile` | a whole `Modelfile` |
-    | `file` | the `Artifact` of a tokenizer file to add to a folder; `key` is its name |
+    | `file` | the `Artifact` of a folder's new tokenizer file, or of its second one; `key` is its name |
+    | `document` | a folder's whole config, parsed, or the text of its template; `key` is the file's name |
     | `key` | a raw value, or None to delete it; `key` is a GGUF key, or `FILE:dotted.path` in a folder |
     | `tensor` | a `TensorChange`; `key` is the tensor's stored name |
     | `tensors` | a `TensorChange` by stored name |
+    | `tensor names` | the new name of a folder's tensor, by its present one |
     """
 
     setting: SettingName

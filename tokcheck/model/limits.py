@@ -20,6 +20,8 @@ MAX_ENCODE_SECONDS = 1.5
 MAX_ENCODE_BYTES = 512 * MIB
 MAX_RENDER_SECONDS = 2.0
 MAX_RENDER_BYTES = 16 * MIB
+# Of a training set. A longer row is counted as not checked.
+MAX_ROW_CHARACTERS = 4 * MIB
 
 
 def refuse_gaps(size: int, present: int, path: str) -> None:

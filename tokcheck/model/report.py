@@ -147,6 +147,8 @@ class Report:
     # The models, references included, whose ids could not be worked out. The rules that need ids were skipped.
     not_encoded: tuple[Failure, ...] = ()
     fail_on: Severity = "error"
+    # Command lines that make the repairs which the findings offer, quoted for the user's shell.
+    fix_commands: tuple[str, ...] = ()
     printer: ClassVar[Printer | None] = None
 
     @property

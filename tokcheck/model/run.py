@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,17 +11,21 @@ from tokcheck.model.memo import Memo
 from tokcheck.model.progress import Display, silent
 from tokcheck.model.targets import Target
 
+# The options that turn further rules on.
+Request = Literal["run", "data", "assistant-only"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingData:
-    source: str | os.PathLike[str] | Iterable[Any]  # a file, a folder, or the rows themselves
+    paths: tuple[str, ...] = ()  # files and folders
+    rows: Iterable[Any] = ()  # the rows themselves, if there are no paths
     text_field: str | None = None
     max_length: int | None = None
     jobs: int = 1
 
     @property
     def name(self) -> str:
-        return os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else "<data>"
+        return ", ".join(self.paths) or "<data>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,8 @@ class Run:
     # The runtimes and versions that `--for` names. A server or a log adds its own.
     targets: tuple[Target, ...] = ()
     data: TrainingData | None = None
+    # The loss is on the assistant's turns alone.
+    assistant_only: bool = False
     # What came of `--run`, for the candidate at hand.
     computation: Computation | None = None
     # Which of a server's models is meant.
@@ -48,5 +53,5 @@ class Run:
     # What the run's models share, such as the commit to which a branch on the Hub was pinned.
     memo: Memo = field(default_factory=Memo, repr=False)
 
-    def asks_for(self, option: Literal["run", "data"]) -> bool:
-        return self.runs_models if option == "run" else self.data is not None
+    def asks_for(self, option: Request) -> bool:
+        return {"run": self.runs_models, "data": self.data is not None, "assistant-only": self.assistant_only}[option]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-TENSOR_SETTINGS = ("tensor", "tensors")
+TENSOR_SETTINGS = ("tensor", "tensors", "tensor names")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from tokcheck.model.artifact import Adapter, Artifact, Format
 from tokcheck.model.blob import Folder
@@ -12,7 +13,7 @@ from tokcheck.model.gguf import Header
 from tokcheck.model.memo import memoized
 from tokcheck.readers import folder as names
 from tokcheck.readers.gguf_header import read_header
-from tokcheck.readers.safetensors import Tensor, read_tensors
+from tokcheck.readers.safetensors import Tensor, read_tensors, renamed, weights_of
 from tokcheck.readers.text import PYTHON_ONLY_JSON, read_json_object
 from tokcheck.sources.local import FileBlob
 
@@ -79,7 +80,7 @@ def saved_tensors(folder: Artifact) -> dict[str, Tensor] | ReadError:
     if not isinstance(folder.source, Folder) or file not in folder.source.files:
         return MissingFileError(file, "no such file")
     try:
-        return read_tensors(folder.source.open(file), file)
+        return renamed(read_tensors(folder.source.open(file), file), folder.renamed_tensors)
     except ReadError as error:
         return error
 
@@ -87,3 +88,22 @@ def saved_tensors(folder: Artifact) -> dict[str, Tensor] | ReadError:
 def is_pickled(artifact: Artifact) -> bool:
     files = artifact.source.files if isinstance(artifact.source, Folder) else {}
     return PICKLED_WEIGHTS in files and ADAPTER_WEIGHTS not in files
+
+
+def safetensors_of(folder: Artifact) -> list[Tensor]:
+    """Those of an adapter or of a whole model."""
+    if folder.adapter is None:
+        return list(weights_of(folder).find(bool))
+    return [] if isinstance(saved := saved_tensors(folder), ReadError) else list(saved.values())
+
+
+def side_files_of(folder: Artifact) -> dict[str, Any]:
+    """A folder's documents, with its adapter's config if it has one."""
+    config = folder.adapter.config if folder.adapter else None
+    return {**folder.documents, **({ADAPTER_CONFIG: config} if config else {})}
+
+
+def quirks_of(artifact: Artifact) -> dict[str, str]:
+    """The same for the ways in which its files depart from plain UTF-8."""
+    encoding = artifact.adapter.config_encoding if artifact.adapter else None
+    return {**artifact.quirks, **({ADAPTER_CONFIG: encoding} if encoding else {})}

@@ -46,7 +46,7 @@ class Corpus:
 
     def __init__(self, path: str, field: str | None = None) -> None:
         self.path, self._field = path, field
-        self.files = DataFiles(path, [field] if field else TEXT_FIELDS)
+        self.files = DataFiles([path], [field] if field else TEXT_FIELDS)
         self.unread = Unread()
         # The first line that is not JSON. The rest is still read, but the run fails.
         self.malformed: UnreadRow | None = None

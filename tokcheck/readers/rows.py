@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec, module_from_spec
-from itertools import chain, count, islice
+from itertools import chain, count, islice, tee
 from typing import Any, NamedTuple, TextIO
 
 from tokcheck.model import limits
 from tokcheck.model.errors import ReadError
 
-ROW_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 NOT_JSON = "it is not valid JSON"
 _LONGEST_ROW = 64 * limits.MIB
 _CHUNK = 1 << 16
@@ -23,6 +23,14 @@ _CHUNK = 1 << 16
 _LONGEST_LITERAL = 16
 _HEADER_SEARCH_LINES = 20
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
+# The rows may be one list in an object, after keys that describe the set.
+_WRAPPER = re.compile(
+    r'\s*\{(?:\s*"[^"]*"\s*:\s*(?:"[^"]*"|[\w.+-]+|\{[^{}]*\})\s*,)*'
+    r'\s*"(data|dataset|examples|instances|items|records|rows|samples|train)"\s*:\s*(?=\[)'
+)
+_SECOND_OBJECT = re.compile(r"\}\s*\n\{")
+# What Python's `surrogateescape` makes of a byte that it cannot decode.
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
 _CELL_WITH_DOUBLED_QUOTE = re.compile(r'(?:^|\t)"[^\t"]*""')
 
 
@@ -43,6 +51,29 @@ class DataRow(NamedTuple):
     number: int  # the line on which it starts, or its place in a JSON array; both count from 1
     value: Any  # a table's row is a dict by column name
     problem: str = ""  # why there is no value
+    stored: Any = None  # as the file holds it, which for a text format is its text
+
+
+@dataclass
+class Frame:
+    """What a file holds around its rows, so that a copy can have the same. It is filled in as the file is read."""
+
+    kind: str  # "JSON Lines", "JSON", "CSV", "TSV", "text", or one of the columnar kinds
+    is_array: bool = False
+    wrapper: str = ""  # the key under which an object holds the array
+    opening: str = ""  # that object's text before the array
+    closing: str = ""  # and after it
+    header: Sequence[str] = ()
+    delimiter: str = ","
+    is_quoted: bool = True
+    schema: Any = None  # pyarrow's
+
+
+def with_bad_bytes_named(row: DataRow) -> DataRow:
+    if row.stored.isascii() or not (found := _BAD_BYTE.search(row.stored)):
+        return row
+    problem = f"it is not UTF-8: it has the byte 0x{ord(found[0]) - 0xDC00:02x} after {found.start():,} characters"
+    return DataRow(row.number, None, problem, row.stored)
 
 
 def plain_name(name: str) -> str:
@@ -50,22 +81,25 @@ def plain_name(name: str) -> str:
     return name.strip().lower()
 
 
-def read_rows(stream: TextIO, path: str, columns: Collection[str]) -> Iterator[DataRow]:
-    """The suffix of `path` tells the format. A table's header is the first line that has one of `columns`."""
-    if path.lower().endswith((".csv", ".tsv")):
-        return _table_rows(stream, path, {plain_name(name) for name in columns})
-    if path.lower().endswith(".json"):
-        return _JsonValues(stream, path).rows()
-    return _json_lines(stream, path)
+def read_rows(stream: TextIO, path: str, columns: Collection[str], frame: Frame) -> Iterator[DataRow]:
+    """A table's header is the first line that has one of `columns`."""
+    names = {plain_name(name) for name in columns}
+    if frame.kind in ("CSV", "TSV"):
+        return _table_rows(stream, path, names, frame)
+    values = _JsonValues(stream, path, names, frame)
+    return values.rows() if frame.kind == "JSON" else _json_lines(stream, path, values)
 
 
 def _lines(stream: TextIO, path: str) -> Iterator[str]:
-    while line := stream.readline(_LONGEST_ROW + 1):
-        limits.refuse_above(_LONGEST_ROW, len(line), "characters in one line", path)
+    for number in count(1):
+        if not (line := stream.readline(_LONGEST_ROW + 1)):
+            return
+        if len(line) > _LONGEST_ROW:
+            raise ReadError(path, f"line {number:,} is past tokcheck's limit of {_LONGEST_ROW:,} characters")
         yield line
 
 
-def _json_lines(stream: TextIO, path: str) -> Iterator[DataRow]:
+def _json_lines(stream: TextIO, path: str, values: _JsonValues) -> Iterator[DataRow]:
     for number, line in enumerate(_lines(stream, path), 1):
         if line.isspace():
             continue
@@ -74,38 +108,60 @@ def _json_lines(stream: TextIO, path: str) -> Iterator[DataRow]:
         except (ValueError, RecursionError) as error:
             if number == 1 and (line.startswith("[") or line.strip() == "{") and stream.seekable():
                 stream.seek(0)  # indented JSON, saved under the wrong suffix
-                yield from _JsonValues(stream, path).rows()
+                yield from values.rows()
                 return
             cause = (
                 f"{error.msg.lower().removesuffix(' at')} at column {error.colno}"
                 if isinstance(error, json.JSONDecodeError)
                 else ""
             )
-            yield DataRow(number, None, f"{NOT_JSON} ({cause or 'a number is too long, or the nesting too deep'})")
+            yield DataRow(
+                number, None, f"{NOT_JSON} ({cause or 'a number is too long, or the nesting too deep'})", line
+            )
         else:
-            yield DataRow(number, value)
+            yield DataRow(number, value, stored=line)
 
 
 class _JsonValues:
     """A .json file holds an array of rows, or one row after another as `datasets` writes it. It is read in chunks."""
 
-    def __init__(self, stream: TextIO, path: str) -> None:
-        self._stream, self._path = stream, path
+    def __init__(self, stream: TextIO, path: str, columns: set[str], frame: Frame) -> None:
+        self._stream, self._path, self._columns, self._frame = stream, path, columns, frame
         self._text, self._at, self._line = "", 0, 1
         self._decoder = json.JSONDecoder()
 
     def rows(self) -> Iterator[DataRow]:
-        places = count(1)
+        places, frame = count(1), self._frame
+        frame.kind = "JSON"
+        found = _WRAPPER.match(self._text, self._at) if self._peek() else None
+        if found and found[1] not in self._columns and not _SECOND_OBJECT.search(self._text):
+            frame.wrapper, frame.opening = found[1], found[0]
+            self._move_to(found.end())
         while first := self._peek():
-            if first == "[":
-                yield from (DataRow(next(places), item) for item in self._items())
-            else:
-                yield DataRow(self._line, self._value())
+            if first != "[":
+                yield self._row(self._line)
+                continue
+            frame.is_array = True
+            yield from self._items(places)
+            if frame.wrapper:
+                return self._close_wrapper()
 
-    def _items(self) -> Iterator[Any]:
+    def _close_wrapper(self) -> None:
+        while self._read_more():
+            pass
+        self._frame.closing = self._text[self._at :]
+        try:
+            rest = json.loads('{"":0' + self._frame.closing)
+        except (ValueError, RecursionError):
+            raise self._invalid("the object around the rows does not end properly") from None
+        if other := next((key for key, value in rest.items() if isinstance(value, list) and value), None):
+            cause = f"it holds lists under both {self._frame.wrapper!r} and {other!r}; save each as a file of its own"
+            raise ReadError(self._path, cause)
+
+    def _items(self, places: Iterator[int]) -> Iterator[DataRow]:
         self._move_to(self._at + 1)
         while self._peek() != "]":
-            yield self._value()
+            yield self._row(next(places))
             if (separator := self._peek()) == ",":
                 self._move_to(self._at + 1)
             elif separator != "]":
@@ -121,7 +177,7 @@ class _JsonValues:
         self._move_to(found.start())
         return found[0]
 
-    def _value(self) -> Any:
+    def _row(self, number: int) -> DataRow:
         while True:
             try:
                 value, end = self._decoder.raw_decode(self._text, self._at)
@@ -135,8 +191,9 @@ class _JsonValues:
                 raise self._invalid("a number is too long, or the nesting too deep") from error
             # A number at the end of a chunk may go on in the next.
             if not (self._is_near_end(end) and self._read_more()):
+                row = DataRow(number, value, stored=self._text[self._at : end])
                 self._move_to(end)
-                return value
+                return row
 
     def _is_near_end(self, position: int) -> bool:
         return len(self._text) - position < _LONGEST_LITERAL
@@ -144,7 +201,7 @@ class _JsonValues:
     def _read_more(self) -> bool:
         """Doubles what is held, so that a long row is parsed only a few times."""
         rest = self._text[self._at :]
-        limits.refuse_above(_LONGEST_ROW, len(rest), "characters in one row", self._path)
+        limits.refuse_above(_LONGEST_ROW, len(rest), f"characters in the row on line {self._line:,}", self._path)
         if more := self._stream.read(max(len(rest), _CHUNK)):
             self._text, self._at = rest + more, 0
         return bool(more)
@@ -157,19 +214,20 @@ class _JsonValues:
         return ReadError(self._path, f"invalid JSON on line {self._line:,}: {cause}")
 
 
-def _table_rows(stream: TextIO, path: str, columns: set[str]) -> Iterator[DataRow]:
+def _table_rows(stream: TextIO, path: str, columns: set[str], frame: Frame) -> Iterator[DataRow]:
     lines = _lines(stream, path)
     start = list(islice(lines, _HEADER_SEARCH_LINES))
-    place, delimiter, header = _find_header(start, path, columns)
+    place, delimiter, header = _find_header(start, frame.kind, columns)
     for number, line in enumerate(start[:place], 1):
         # A title fills a cell or so. A line as full as the header is more likely to be data.
         if sum(map(bool, _cells(line, delimiter))) >= max(len(header), 2):
-            yield DataRow(number, None, f"it is above the header, which is on line {place + 1}")
+            yield DataRow(number, None, f"it is above the header, which is on line {place + 1}", line)
     body: Iterator[str] = chain(start[place:], lines)
     is_quoted = delimiter != "\t"
     if not is_quoted and stream.seekable():
         is_quoted = _tsv_is_quoted(stream, path, place, len(header))
         body = _lines_from(stream, path, place)
+    frame.header, frame.delimiter, frame.is_quoted = header, delimiter, is_quoted
     for row in _records(body, path, place, delimiter, is_quoted):
         if row.problem:
             yield row
@@ -177,9 +235,9 @@ def _table_rows(stream: TextIO, path: str, columns: set[str]) -> Iterator[DataRo
             yield _by_column(row, header)
 
 
-def _find_header(start: list[str], path: str, columns: set[str]) -> tuple[int, str, list[str]]:
+def _find_header(start: list[str], kind: str, columns: set[str]) -> tuple[int, str, list[str]]:
     """Spreadsheets put titles above the header, and use the delimiter of their locale."""
-    delimiters = "\t,;|" if path.lower().endswith(".tsv") else ",;\t|"
+    delimiters = "\t,;|" if kind == "TSV" else ",;\t|"
     for place, line in enumerate(start):
         for delimiter in delimiters:
             if columns.intersection(map(plain_name, header := _cells(line, delimiter))):
@@ -218,6 +276,7 @@ def _tsv_is_quoted(stream: TextIO, path: str, place: int, width: int) -> bool:
 
 def _records(lines: Iterator[str], path: str, lines_before: int, delimiter: str, is_quoted: bool) -> Iterator[DataRow]:
     """Rows whose values are lists of cells."""
+    lines, echo = tee(lines)
     reader = csv.reader(
         lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE, strict=True
     )
@@ -233,13 +292,13 @@ def _records(lines: Iterator[str], path: str, lines_before: int, delimiter: str,
                 cause = f"invalid CSV: the row on line {number:,} has a quoted cell that is not closed properly"
                 raise ReadError(path, cause) from error
             row = DataRow(number, None, "it has a quoted cell that is not closed properly")
-        yield row
+        yield row._replace(stored="".join(islice(echo, lines_before + reader.line_num + 1 - number)))
 
 
 def _by_column(row: DataRow, header: list[str]) -> DataRow:
     if any(row.value[len(header) :]):
-        return DataRow(row.number, None, f"it has {len(row.value):,} cells, and the header has {len(header):,}")
+        return row._replace(value=None, problem=f"it has {len(row.value):,} cells, and the header has {len(header):,}")
     cells: dict[str, str] = {}
     for name, cell in zip(header, row.value, strict=False):
         cells.setdefault(name, cell)
-    return DataRow(row.number, cells)
+    return row._replace(value=cells)

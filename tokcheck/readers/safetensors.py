@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -33,6 +33,23 @@ class Tensor(NamedTuple):
     offset: int  # from the start of the file
     size: int  # in bytes
     saved_by: str = ""  # the `format` in the file's metadata: pt, mlx, ...
+
+
+def renamed(tensors: dict[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:
+    if not names:
+        return tensors
+    return {(new := names.get(old, old)): tensor._replace(name=new) for old, tensor in tensors.items()}
+
+
+def header_with_names(blob: Blob, names: Mapping[str, str]) -> tuple[bytes, int]:
+    """A new start for the file, and the length of the old one. The offsets of tensors count from its end."""
+    length = int.from_bytes(blob.read(0, _LENGTH_BYTES), "little")
+    entries = json.loads(blob.read(_LENGTH_BYTES, length).decode())
+    header = json.dumps(
+        {names.get(name, name): entry for name, entry in entries.items()}, separators=(",", ":")
+    ).encode()
+    header += b" " * (-len(header) % _LENGTH_BYTES)  # loaders map the data, and need it aligned
+    return len(header).to_bytes(_LENGTH_BYTES, "little") + header, _LENGTH_BYTES + length
 
 
 def read_tensors(blob: Blob, file: str = "") -> dict[str, Tensor]:
@@ -70,8 +87,9 @@ def _tensor(name: str, file: str, blob: Blob, entry: Any, start: int, saved_by: 
 class Weights:
     """The files that transformers would load, or exllamav2 in a folder of its own."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, new_names: Mapping[str, str], new_index: Any = None) -> None:
+        """The last two are edits that have not been written yet."""
+        self._folder, self._new_names, self._new_index = folder, new_names, new_index
         self._read: dict[str, dict[str, Tensor]] = {}
         self.unreadable: dict[str, ReadError] = {}  # by file name, among the files that were opened so far
 
@@ -105,18 +123,24 @@ class Weights:
         return sorted(set(self._index.values())) or self._model_files
 
     @cached_property
-    def _index(self) -> dict[str, str]:
+    def index_document(self) -> dict[str, Any] | None:
+        """None if there is none that loaders would follow."""
         if self.is_exl2 or SINGLE_FILE in self._folder.files or INDEX_FILE not in self._folder.files:
-            return {}
+            return None
         try:
-            places = read_json_object(self._folder.open(INDEX_FILE)).value.get("weight_map")
+            document: dict[str, Any] = self._new_index or read_json_object(self._folder.open(INDEX_FILE)).value
+            places = document.get("weight_map")
             if not isinstance(places, dict) or not all(isinstance(file, str) for file in places.values()):
                 raise ReadError(INDEX_FILE, "it has no weight_map from tensors to files")
             limits.refuse_above(limits.MAX_TOKENS, len(places), "tensors", INDEX_FILE)
         except ReadError as error:
             self.unreadable[INDEX_FILE] = error
-            return {}
-        return places
+            return None
+        return document | {"weight_map": {self._new_names.get(name, name): file for name, file in places.items()}}
+
+    @property
+    def _index(self) -> dict[str, str]:
+        return self.index_document["weight_map"] if self.index_document else {}
 
     @property
     def has_index(self) -> bool:
@@ -135,7 +159,7 @@ class Weights:
     def in_file(self, file: str) -> dict[str, Tensor]:
         if file not in self._read:
             try:
-                self._read[file] = read_tensors(self._open(file), file)
+                self._read[file] = renamed(read_tensors(self._open(file), file), self._new_names)
             except ReadError as error:
                 self._read[file], self.unreadable[file] = {}, error
         return self._read[file]
@@ -159,4 +183,5 @@ class Weights:
 @memoized
 def weights_of(artifact: Artifact) -> Weights:
     source = artifact.source
-    return Weights(source if isinstance(source, Folder) else Folder(artifact.path, {}))
+    folder = source if isinstance(source, Folder) else Folder(artifact.path, {})
+    return Weights(folder, artifact.renamed_tensors, artifact.documents.get(INDEX_FILE))

@@ -14,6 +14,7 @@ from tokcheck.report.style import Style, ci_safe, pad, table, width
 
 _LONGEST_LABEL = 24
 _LONGEST_BAR = 30
+_MOST_FILES = 5
 
 Encoding = Mapping[str, Any]  # `ids` and `pieces`
 Column = tuple[bool, list[range]]  # whether the sides agree, and each side's tokens
@@ -82,6 +83,10 @@ def data_lines(data: Mapping[str, Any], with_lengths: bool) -> list[str]:
     )
     sizes = f"{count(data['tokens'], 'token')}, and {data['longest']:,} in the longest row"
     lines = [escape(f"{data['path']}: {count(data['rows'], 'row')} ({shapes}), {sizes}")]
+    lines += [escape(f"{it['path']} was read as {it['read_as']}") for it in data["assumed"][:_MOST_FILES]]
+    lines += [escape(f"{it['path']} was not read: {it['reason']}") for it in data["files_not_read"][:_MOST_FILES]]
+    if more := sum(len(data[name][_MOST_FILES:]) for name in ("assumed", "files_not_read")):
+        lines.append(f"the JSON report lists {count(more, 'more such file')}")
     most = max((bucket["rows"] for bucket in data["lengths"]), default=1)
     bars = [
         (

@@ -176,6 +176,11 @@ def status_tone(report: Report) -> str:
     return "error" if not report.ok else "good" if report.checked and not report.not_encoded else "warning"
 
 
+def repair_lines(report: Report) -> list[tuple[str, str]]:
+    """Each is a label and a command."""
+    return [("with the unsafe repairs" if " --unsafe" in it else "to repair", it) for it in report.fix_commands]
+
+
 def error_lines(report: Report) -> list[str]:
     return [": ".join(filter(None, (failure.path, failure.message))) for failure in report.errors]
 
@@ -255,13 +260,18 @@ def _edit_line(change: Change) -> EditLine:
 
 def edit_remarks(report: FixReport, is_plan: bool) -> Iterator[str]:
     if not report.edits and not report.notices:
-        yield "nothing to change"
+        is_waiting = any(it.fix == "unsafe" and it.severity != "note" for it in report.findings)
+        yield "nothing to change without --unsafe" if is_waiting else "nothing to change"
     yield from dict.fromkeys(report.notices)
     if report.written:
         yield f"wrote {listing(report.written, 8)}"
     elif report.edits and is_plan:
-        yield "nothing was written: add -o OUT or --in-place"
+        yield "nothing was written: add -o OUT" + ("" if _is_about_data(report) else " or --in-place")
     yield from _what_is_left(report)
+
+
+def _is_about_data(report: FixReport) -> bool:
+    return any(checked.data for checked in report.checked)
 
 
 def _what_is_left(report: FixReport) -> Iterator[str]:
@@ -271,6 +281,8 @@ def _what_is_left(report: FixReport) -> Iterator[str]:
     beyond = [finding for finding in left if finding.fix is None and finding.severity == "error"]
     conflicting = [finding for finding in left if finding.fix == "safe"]
     advice = "convert again" if report.pairs else "name the source with --from, or convert again"
+    if _is_about_data(report):
+        conflicting, advice = [], "see the help of each"
     for findings, text in (
         (guesses, "left for --unsafe"),
         (conflicting, "left because the edit depends on one that was not made"),

@@ -33,7 +33,8 @@ def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bo
         lines += [*([""] if lines and lines[-1] else []), *_table_lines(release, style)]
     status = style(summary.status_tone(report), summary.status_word(report))
     tally = summary.tally(report) if verbose else summary.brief_tally(report)
-    return ci_safe("\n".join([*lines, f"{status}: {tally}", ""]))
+    repairs = [f"{style('dim', label)}: {escape(command)}" for label, command in summary.repair_lines(report)]
+    return ci_safe("\n".join([*lines, f"{status}: {tally}", *repairs, ""]))
 
 
 def render_export(report: ExportReport, style: Style) -> str:
@@ -43,6 +44,8 @@ def render_export(report: ExportReport, style: Style) -> str:
         return ci_safe("\n".join([*lines, f"{style('error', 'failed')}: nothing was written", ""]))
     lines += [f"{style('dim', 'notice')}: {escape(notice)}" for notice in report.notices]
     proof = f"{pair.runtimes[1]} gives the source's ids and text on all {pair.probes:,} probes"
+    if report.target == "modelfile":
+        proof = f"its TEMPLATE gives the source's prompt for all {pair.probes:,} conversations that were tried"
     outcome = escape(f"{pair.candidate}: {proof if report.exact else 'it is not exact'}")
     return ci_safe("\n".join([*lines, f"{style('good' if report.exact else 'warning', 'wrote')} {outcome}", ""]))
 

@@ -10,8 +10,10 @@ from tokcheck.model.vocab import SPECIAL_KINDS
 from tokcheck.readers.examples import ChatExample
 from tokcheck.runtimes.chat.conversations import ANSWER, FOLLOW_UP, QUESTION
 from tokcheck.runtimes.runtime import Model
+from tokcheck.training.habits import Habits, habits_of
 from tokcheck.training.preparing import Preparer
 
+ROLES = ("system", "developer", "user", "assistant", "tool", "ipython", "function")
 # A model writes these inside its answer, so they belong in a message's content.
 _REPLY_TAG = re.compile(r"(?i)think|thought|reason|tool")
 
@@ -32,6 +34,10 @@ class Expectations:
     # What the template writes around the messages, whether as tokens or as plain text.
     template_text: str
     id_limit: int
+    habits: Habits
+
+    def knows_role(self, role: str) -> bool:
+        return role in ROLES or bool(re.search(rf"""['"]{re.escape(role)}['"]""", self.template_text))
 
 
 def _is_turn_marker(text: str) -> bool:
@@ -62,4 +68,5 @@ def expectations_of(model: Model, preparer: Preparer) -> Expectations:
         markers={vocab.texts[i]: i for i in (*written, *stops) if i in whole and vocab.texts[i].strip()},
         template_text="\n".join([chat.text, *model.template_texts.values()]),
         id_limit=model.embedding_rows.value if model.embedding_rows else len(vocab),
+        habits=habits_of(preparer),
     )

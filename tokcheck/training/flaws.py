@@ -35,9 +35,19 @@ class FlawKind(Enum):
     CUT = auto()
     CUT_LOSES_STOP = auto()
     CUT_LOSES_ANSWER = auto()
-    # These two are no faults. They tell the rules how ready ids were made.
+    TOOLS_DROPPED = auto()
+    PARTS_PRINTED = auto()
+    ARGUMENTS_GARBLED = auto()
+    TEXT_REPEATED = auto()
+    SHAPE_REFUSED = auto()
+    CELL_INVALID = auto()
+    SHAPES_MIXED = auto()
+    TEMPLATE_ARGUMENTS_UNEVEN = auto()
+    # The rest are no faults. The first two tell the rules how ready ids were made.
     UNLABELLED = auto()
     SEVERAL_DOCUMENTS = auto()
+    NO_CONVERSATION = auto()
+    PAST_OUR_LIMIT = auto()
 
 
 class Flaw(NamedTuple):
@@ -46,3 +56,13 @@ class Flaw(NamedTuple):
     position: int | None = None  # of the token to show; negative counts from the end
     near_text: str | None = None  # the text to show, where its position is not known
     lost_text: str = ""
+
+
+class Mend(NamedTuple):
+    """A change to a row that has one reading."""
+
+    kind: FlawKind
+    what: str
+    old: str | None
+    new: str | None
+    advice: str = ""  # tells the user to make it

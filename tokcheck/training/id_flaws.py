@@ -36,6 +36,9 @@ class IdInspector:
             yield Flaw(FlawKind.NOTHING_TRAINED, position=-1)
             return
         yield from self._opening(it, content)
+        if not isinstance(it.example, Encoded) and it.example.is_open:
+            yield from [Flaw(FlawKind.CUT, position=self._max_length - 1)] if content.stop > self._max_length else ()
+            return
         if it.prompt_ids is not None and it.trained[0].start < len(it.prompt_ids):
             yield Flaw(FlawKind.PROMPT_NOT_PREFIX, position=it.trained[0].start)
         if isinstance(it.example, ChatExample) and all(

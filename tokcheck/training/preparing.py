@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
 from tokcheck.model.artifact import Format
-from tokcheck.model.errors import UnsupportedError
-from tokcheck.model.limits import MAX_RENDER_SECONDS
 from tokcheck.model.sequences import shared_length
 from tokcheck.readers.examples import IGNORED_LABEL, ChatExample, Encoded, Example, Text
-from tokcheck.runtimes.chat.results import RENDER_MEMORY, RenderedRow
-from tokcheck.runtimes.child.server import Allowance
-from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
+from tokcheck.runtimes.chat.rendering import RowTemplates, has_generation_marks
+from tokcheck.runtimes.chat.results import RenderedRow
 from tokcheck.runtimes.results import Failed
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 from tokcheck.runtimes.transformers.class_rebuild import rebuilt
 from tokcheck.training.offsets import Offsets
-
-_GENERATION_TAG = re.compile(r"\{%-?\s*generation\s*-?%\}")
-_SECONDS_A_MESSAGE = 0.01
 
 
 @dataclass
@@ -51,9 +44,8 @@ class Preparer:
         self._offsets = Offsets(self.tokenizer.vocab)
         tokens = model.chat.template_variables()
         self._eos = tokens.get("eos_token", "")
-        self._marking = {name for name, text in model.template_texts.items() if _GENERATION_TAG.search(text)}
-        factory = "tokcheck.runtimes.chat.row_renderer:RowRenderer"
-        self._renderer = Remote("template", factory, model.template_texts, tokens)
+        self._marking = {name for name, text in model.template_texts.items() if has_generation_marks(text)}
+        self._templates = RowTemplates(model.template_texts, tokens)
 
     @property
     def can_chat(self) -> bool:
@@ -62,8 +54,8 @@ class Preparer:
     def prepare(self, examples: Sequence[Example]) -> list[Prepared]:
         prepared = [Prepared(example) for example in examples]
         texts = [(it, it.example) for it in prepared if isinstance(it.example, Text)]
-        for it, (text, prompt_length) in texts:
-            it.text = text if text.endswith(self._eos) else text + self._eos
+        for it, (text, prompt_length, is_open) in texts:
+            it.text = text if is_open or text.endswith(self._eos) else text + self._eos
             it.prompt_text = None if prompt_length is None else text[:prompt_length]
         self._encode([it for it, _ in texts], add_special=True)
         self._prepare_chats([(it, it.example) for it in prepared if isinstance(it.example, ChatExample)])
@@ -79,7 +71,7 @@ class Preparer:
             return
         prompted = [(it, chat) for it, chat in chats if chat.prompt_length is not None]
         requests = [self._request(chat, None) for _, chat in chats]
-        results = self._render(requests + [self._request(chat, chat.prompt_length) for _, chat in prompted])
+        results = self._templates.render(requests + [self._request(chat, chat.prompt_length) for _, chat in prompted])
         for place, ((it, _), result) in enumerate(zip(chats + prompted, results, strict=True)):
             if isinstance(result, Failed):
                 it.failure = f"the chat template raises an error: {result.message}"
@@ -94,17 +86,10 @@ class Preparer:
 
     def _request(self, chat: ChatExample, prompt_length: int | None) -> tuple[str, dict[str, Any]]:
         name = TOOL_TEMPLATE if chat.tools and TOOL_TEMPLATE in self._model.template_texts else None
-        variables = {"messages": chat.messages[:prompt_length], "add_generation_prompt": prompt_length is not None}
+        is_prompt = chat.is_open or prompt_length is not None
+        variables = {"messages": chat.messages[:prompt_length], "add_generation_prompt": is_prompt}
         variables = {"tools": chat.tools, **(chat.template_arguments or {}), **variables}
         return name or self._model.main_jinja_template or "", variables
-
-    def _render(self, requests: list[tuple[str, dict[str, Any]]]) -> list[RenderedRow | Failed]:
-        messages = sum(len(variables["messages"]) for _, variables in requests)
-        allowance = Allowance(MAX_RENDER_SECONDS + _SECONDS_A_MESSAGE * messages, RENDER_MEMORY)
-        try:
-            return list(self._renderer.call("render", requests, allowance=allowance)) if requests else []
-        except WorkerDiedError:
-            raise UnsupportedError("the chat template does not finish on these rows") from None
 
     def _encode(self, batch: list[Prepared], add_special: bool) -> None:
         prompted = [it for it in batch if it.prompt_text is not None]

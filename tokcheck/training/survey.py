@@ -1,40 +1,45 @@
-"""Goes through a training set once, and counts its flaws by kind. Memory does not grow with the set."""
+"""What was found in a training set, counted by kind. Memory does not grow with the set."""
 
 from __future__ import annotations
 
-import os
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from tokcheck.model.artifact import Artifact
-from tokcheck.model.errors import ReadError
-from tokcheck.model.run import Run, TrainingData
-from tokcheck.readers.data_files import DataFiles, holds_rows
-from tokcheck.readers.examples import COLUMNS, Example, shape_row
-from tokcheck.readers.row_texts import UnknownRowError
-from tokcheck.readers.rows import DataRow
-from tokcheck.runtimes.child.jobs import batches, in_parallel
-from tokcheck.runtimes.registry import resolve, with_real_engine
-from tokcheck.runtimes.runtime import Model
-from tokcheck.training.expectations import expectations_of
+from tokcheck.model.run import TrainingData
 from tokcheck.training.flaws import Flaw, FlawKind
-from tokcheck.training.id_flaws import IdInspector
-from tokcheck.training.preparing import Prepared, Preparer
-from tokcheck.training.text_flaws import TextInspector
+from tokcheck.training.preparing import Prepared
 
 # TRL cuts sequences to this length unless it is told another.
 TRAINER_MAX_LENGTH = 1024
 _MOST_LISTED = 5
+Key = TypeVar("Key")
 
 
 class Place(NamedTuple):
     path: str
     row: int
     detail: str = ""
+
+
+class Form(NamedTuple):
+    """What a trainer needs to be the same in all the rows of a file."""
+
+    fields: str
+    has_template_arguments: bool
+
+
+class Inspected(NamedTuple):
+    """One row, as it was judged."""
+
+    place: Place
+    flaws: list[tuple[Flaw, Prepared | None]]
+    shape: str = ""
+    form: Form | None = None  # None if the row is not understood
+    lengths: Sequence[int] = ()  # in tokens; a preference pair has two
+    mendable: Collection[FlawKind] = ()
 
 
 @dataclass
@@ -44,11 +49,13 @@ class Occurrences:
     flaw: Flaw
     sample: Prepared | None
     rows: int = 0
+    mendable: int = 0  # of those rows, how many lose the flaw when they are tidied
     first: list[Place] = field(default_factory=list)
     details: list[str] = field(default_factory=list)
 
-    def add(self, rows: int, places: Iterable[Place], details: Iterable[str]) -> None:
+    def add(self, rows: int, places: Iterable[Place], details: Iterable[str], mendable: int = 0) -> None:
         self.rows += rows
+        self.mendable += mendable
         self.first = [*self.first, *places][:_MOST_LISTED]
         self.details = list(filter(None, dict.fromkeys([*self.details, *details])))[:_MOST_LISTED]
 
@@ -61,24 +68,46 @@ class Survey:
     # How many rows have each number of tokens. Of a preference pair, the longer side counts.
     lengths: Counter[int] = field(default_factory=Counter)
     found: dict[FlawKind, Occurrences] = field(default_factory=dict)
+    # By file, the rows of each form, and whether they have arguments for the template.
+    forms: dict[tuple[str, Form], Occurrences] = field(default_factory=dict)
+    # By file: why it was not read, and what it was read as where its name does not say.
+    passed_over: dict[str, str] = field(default_factory=dict)
+    assumptions: dict[str, str] = field(default_factory=dict)
 
-    def record(self, place: Place, flaws: Iterable[tuple[Flaw, Prepared | None]]) -> None:
+    def record(self, row: Inspected) -> None:
         self.rows += 1
         counted: set[FlawKind] = set()
-        for flaw, sample in flaws:
+        for flaw, sample in row.flaws:
             is_new = flaw.kind not in counted
             counted.add(flaw.kind)
             found = self.found.setdefault(flaw.kind, Occurrences(flaw, sample))
-            found.add(is_new, [place._replace(detail=flaw.detail)] if is_new else [], [flaw.detail])
+            places = [row.place._replace(detail=flaw.detail)] if is_new else []
+            found.add(is_new, places, [flaw.detail], is_new and flaw.kind in row.mendable)
+        if row.form:
+            self.shapes[row.shape] += 1
+            self.forms.setdefault((row.place.path, row.form), _no_rows(FlawKind.SHAPES_MIXED)).add(1, [row.place], [])
+        self.tokens += sum(row.lengths)
+        if length := max(row.lengths, default=0):
+            self.lengths[length] += 1
 
     def add(self, other: Survey) -> None:
         self.rows += other.rows
         self.tokens += other.tokens
         self.shapes.update(other.shapes)
         self.lengths.update(other.lengths)
-        for kind, theirs in other.found.items():
-            ours = self.found.setdefault(kind, Occurrences(theirs.flaw, theirs.sample))
-            ours.add(theirs.rows, theirs.first, theirs.details)
+        _add_each(self.found, other.found)
+        _add_each(self.forms, other.forms)
+
+    def finish(self) -> None:
+        """Adds the flaws that no row shows alone."""
+        usual = usual_forms({key: found.rows for key, found in self.forms.items()})
+        for (path, form), found in self.forms.items():
+            if form.fields != usual[path].fields:
+                mixed = self.found.setdefault(FlawKind.SHAPES_MIXED, _no_rows(FlawKind.SHAPES_MIXED))
+                mixed.add(found.rows, found.first, [f"{form.fields} among rows of {usual[path].fields}"])
+            elif form != usual[path]:
+                kind = FlawKind.TEMPLATE_ARGUMENTS_UNEVEN
+                self.found.setdefault(kind, _no_rows(kind)).add(found.rows, found.first, [], found.rows)
 
     def count(self, kind: FlawKind) -> int:
         return self.found[kind].rows if kind in self.found else 0
@@ -98,87 +127,25 @@ class Survey:
             "tokens": self.tokens,
             "longest": longest,
             "lengths": [{"up_to": edge, "rows": counts[edge], "is_cut": edge > limit} for edge in sorted(counts)],
+            "files_not_read": [{"path": path, "reason": reason} for path, reason in self.passed_over.items()],
+            "assumed": [{"path": path, "read_as": what} for path, what in self.assumptions.items()],
         }
 
 
-class Surveyor:
-    def __init__(self, model: Model, text_field: str | None, max_length: int | None) -> None:
-        self.preparer, self._text_field = Preparer(model), text_field
-        self.expected = expectations_of(model, self.preparer)
-        self._ids = IdInspector(model.vocab, self.expected, max_length or TRAINER_MAX_LENGTH)
-        self._texts = TextInspector(self.preparer.tokenizer, self.expected)
-
-    def survey(self, rows: Sequence[tuple[str, DataRow]]) -> Survey:
-        survey = Survey()
-        shaped = [self._examples(row, survey) for _, row in rows]
-        prepared = iter(
-            self.preparer.prepare([it for examples in shaped if isinstance(examples, tuple) for it in examples])
-        )
-        for (path, row), examples in zip(rows, shaped, strict=True):
-            if isinstance(examples, str):
-                survey.record(Place(path, row.number), [(Flaw(FlawKind.UNREADABLE, examples), None)])
-                continue
-            sides = [next(prepared) for _ in examples]
-            survey.record(Place(path, row.number), ((flaw, it) for it in sides for flaw in self._flaws(it)))
-            survey.tokens += sum(len(it.ids) for it in sides)
-            if length := max(len(it.ids) for it in sides):
-                survey.lengths[length] += 1
-        return survey
-
-    def _examples(self, row: DataRow, survey: Survey) -> tuple[Example, ...] | str:
-        """The row's examples, or why it has none."""
-        if row.problem:
-            return row.problem
-        try:
-            shape, examples = shape_row(row.value, self._text_field, self.preparer.can_chat)
-        except UnknownRowError as error:
-            return str(error)
-        survey.shapes[shape] += 1
-        return examples
-
-    def _flaws(self, it: Prepared) -> Iterable[Flaw]:
-        return (
-            [Flaw(FlawKind.REJECTED, it.failure)] if it.failure else chain(self._ids.flaws(it), self._texts.flaws(it))
-        )
+def usual_forms(rows: Mapping[tuple[str, Form], int]) -> dict[str, Form]:
+    """For each file: the fields that most of its rows have, with the template's arguments if any of those has them."""
+    by_file: dict[str, Counter[str]] = defaultdict(Counter)
+    for (path, form), number in rows.items():
+        by_file[path][form.fields] += number
+    fields = {path: counts.most_common(1)[0][0] for path, counts in by_file.items()}
+    return {path: Form(usual, (path, Form(usual, True)) in rows) for path, usual in fields.items()}
 
 
-def surveyor_in_child(artifact: Artifact, engines: Collection[str], *options: Any) -> Surveyor:
-    return Surveyor(with_real_engine(resolve(artifact), engines), *options)
+def _no_rows(kind: FlawKind) -> Occurrences:
+    return Occurrences(Flaw(kind), None)
 
 
-def take_survey(model: Model, surveyor: Surveyor, data: TrainingData, run: Run) -> Survey:
-    """Raises `ReadError` if no row at all is understood."""
-    work = batches(_rows(data, run), lambda item: _rough_size(item[1].value))
-    recipe = (f"{__name__}:surveyor_in_child", model.artifact, run.engines, data.text_field, data.max_length)
-    total = Survey()
-    for part in map(surveyor.survey, work) if data.jobs == 1 else in_parallel(data.jobs, recipe, "survey", work):
-        total.add(part)
-    if not total.rows:
-        raise ReadError(data.name, "it holds no rows")
-    if not total.shapes:
-        unread = total.found[FlawKind.UNREADABLE]
-        cause = f"no row is understood, such as row {unread.first[0].row:,}: {unread.flaw.detail}"
-        raise ReadError(unread.first[0].path, f"{cause}; --data-field names the field that holds the text")
-    return total
-
-
-def _rows(data: TrainingData, run: Run) -> Iterator[tuple[str, DataRow]]:
-    if not isinstance(data.source, str | os.PathLike):
-        yield from ((data.name, DataRow(number, value)) for number, value in enumerate(data.source, 1))
-        return
-    files = DataFiles(data.name, [data.text_field] if data.text_field else COLUMNS, holds_rows)
-    with run.progress(f"checking {data.name}", files.size) as advance:
-        for item in files:
-            advance(files.position)
-            yield item
-    yield from ((path, DataRow(1, None, cause)) for path, cause in files.unread_files.items())
-
-
-def _rough_size(value: Any, depth: int = 0) -> int:
-    """About as many characters as the row holds."""
-    if isinstance(value, str):
-        return len(value)
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    if depth > 4 or (isinstance(value, list) and isinstance(next(iter(value), None), int)):
-        return 4 * len(items)
-    return sum(_rough_size(item, depth + 1) for item in items)
+def _add_each(total: dict[Key, Occurrences], part: Mapping[Key, Occurrences]) -> None:
+    for key, theirs in part.items():
+        ours = total.setdefault(key, Occurrences(theirs.flaw, theirs.sample))
+        ours.add(theirs.rows, theirs.first, theirs.details, theirs.mendable)

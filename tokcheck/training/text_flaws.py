@@ -1,4 +1,4 @@
-"""The flaws that show in an example's text: markers where they do not belong, and text that the template drops."""
+"""The flaws that show in an example's text: stray markers, and whatever the template drops, repeats or garbles."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 from tokcheck.knowledge.chat_formats import FORMAT_BY_EDGE_MARKER, FORMAT_BY_MARKER, MARKER
-from tokcheck.readers.examples import ChatExample, Message, Text, texts_in
+from tokcheck.readers.examples import ChatExample, Message, Text, functions_called, parsed_cell, texts_in
 from tokcheck.runtimes.runtime import Model
 from tokcheck.training.expectations import Expectations
 from tokcheck.training.flaws import Flaw, FlawKind
@@ -19,7 +20,8 @@ _MARKER = re.compile(rf"<</?SYS>>|{MARKER.pattern}")
 _BARRED = re.compile(r"^<[|｜]|[|｜]>$")
 _WORD = re.compile(r"\w+")
 _THINKING_TAG = re.compile(r"</?think(?:ing)?>")
-_ROLES = ("system", "developer", "user", "assistant", "tool", "ipython", "function")
+# A shorter text may well stand in a prompt twice by chance.
+_SHORTEST_REPEAT = 24
 _TEXT_FIELDS = {
     "content": "content",
     "reasoning_content": "reasoning",
@@ -45,12 +47,23 @@ class TextInspector:
                 yield Flaw(FlawKind.ROLE_RENAMED)
             for previous, message in pairwise([{}, *it.example.messages]):
                 yield from self._message(it, message, previous)
+                yield from self._calls(it, message)
+            described = (text for tool in it.example.tools or () for text in _descriptions_of(tool))
+            if lost := next((text for text in described if _lost_part(text, it.text)), None):
+                yield Flaw(FlawKind.TOOLS_DROPPED, "list of tools", 0, lost_text=lost)
 
     def _message(self, it: Prepared, message: Message, previous: Message) -> Iterator[Flaw]:
         role = message["role"]
-        if role not in _ROLES and not re.search(rf"""['"]{re.escape(role)}['"]""", self._expected.template_text):
+        if not self._expected.knows_role(role):
             yield Flaw(FlawKind.ROLE_UNKNOWN, role, near_text=role)
             return
+        content = message.get("content")
+        # A tool's result may well be data, which templates write as JSON.
+        if content and isinstance(content, list | dict) and role != "tool":
+            printed = (form for form in (repr(content), *_as_json(content)) if form in it.text)
+            if form := next(printed, None):
+                yield Flaw(FlawKind.PARTS_PRINTED, near_text=form[:12])
+                return
         for field, name in _TEXT_FIELDS.items():
             for text in texts_in(message[field]) if field in message else ():
                 if found := self._own_marker.search(text):
@@ -61,6 +74,25 @@ class TextInspector:
                     what = "reasoning" if is_reasoning else f"content of a {role} message"
                     before = "".join(texts_in(previous.get("content"))).strip()
                     yield Flaw(FlawKind.TEXT_DROPPED, what, None if before else 0, before, lost)
+                elif self._is_repeated(text.strip(), it):
+                    yield Flaw(FlawKind.TEXT_REPEATED, role, near_text=text.strip(), lost_text=text)
+
+    def _is_repeated(self, text: str, it: Prepared) -> bool:
+        if len(text) < _SHORTEST_REPEAT or (written := it.text.count(text)) < 2:
+            return False
+        return written > sum(held.count(text) for held in (*_texts_within(it.example), self._expected.template_text))
+
+    def _calls(self, it: Prepared, message: Message) -> Iterator[Flaw]:
+        for function in functions_called(message):
+            arguments = function.get("arguments")
+            garbled = _as_json(arguments) if isinstance(arguments, str) else [repr(arguments)]
+            if arguments and (form := next((form for form in garbled if form in it.text), None)):
+                yield Flaw(FlawKind.ARGUMENTS_GARBLED, near_text=form[:12])
+                continue
+            said = list(_texts_within([function.get("name"), parsed_cell(arguments, "{")]))
+            lost = (text for text in said if not self._expected.habits.writes_calls or _lost_part(text, it.text))
+            if first := next(lost, None):
+                yield Flaw(FlawKind.TOOLS_DROPPED, "tool calls", lost_text=first)
 
     def _stop_in_answer(self, example: Text) -> Iterator[Flaw]:
         """A plain text may be a rendered conversation, whose turns rightly end in stops. An answer is one turn."""
@@ -94,6 +126,24 @@ class TextInspector:
         if marker in FORMAT_BY_MARKER:
             return FlawKind.FOREIGN_MARKER
         return FlawKind.MARKER_UNKNOWN if is_barred else None
+
+
+def _as_json(value: Any) -> list[str]:
+    return [json.dumps(value, ensure_ascii=is_ascii, default=str) for is_ascii in (False, True)]
+
+
+def _texts_within(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_within(item)
+
+
+def _descriptions_of(tool: Any) -> Iterator[str]:
+    function = tool.get("function") or tool if isinstance(tool, dict) else None
+    if isinstance(function, dict):
+        yield from _texts_within([function.get("name"), function.get("description")])
 
 
 def _is_edge_marker(marker: str, text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Asks the real runtimes whether a mutant behaves differently, and tokcheck what it finds."""
+"""Asks the real runtimes whether a mutant behaves differently, tokcheck what it finds, and both about its repair."""
 
 import contextlib
 import json
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import tokcheck
 from tests.conformance.conftest import CACHE
 from tests.conformance.texts import seeded_texts, texts_around
+from tests.fix.settling import unsettled
 
 _EVERYDAY = [
     "Hello world",
@@ -28,6 +29,9 @@ class Score(NamedTuple):
     changes: list  # the behaviours that differ from the subject's
     compared: list  # (severity, rule) for each new finding above a note
     checked: list
+    is_repaired: bool = False  # `fix` has left no finding
+    harm_left: tuple = ()  # the behaviours that differ all the same
+    unsettled: tuple = ()  # the edits that later commands would make or take back
 
     @property
     def is_miss(self):
@@ -37,8 +41,13 @@ class Score(NamedTuple):
     def is_false_alarm(self):
         return not self.changes and any(severity == "error" for severity, _ in self.compared)
 
+    @property
+    def is_wrong(self):
+        return self.is_miss or self.is_false_alarm or bool(self.harm_left or self.unsettled)
+
     def __str__(self):
-        return f"{self.mutant}\n    changes: {self.changes}\n    compare: {self.compared}"
+        after_fix = [*self.harm_left, *self.unsettled]
+        return f"{self.mutant}\n    changes: {self.changes}\n    compare: {self.compared}\n    after fix: {after_fix}"
 
 
 class Observer:
@@ -88,7 +97,17 @@ class Scorer:
             if not changes and (proofs := [text for *_, text in compared if text is not None]):
                 sequences = [ids for text in proofs if (ids := self._loaded.encode(text))]
                 changes = _differences(*(self._observe(side, proofs, sequences) for side in (self._subject, path)))
-        return Score(str(mutant), changes, *([found[:2] for found in side] for side in (compared, checked)))
+            is_readable = compared and compared[0][1] != "unreadable"
+            repair = self._repair(path, Path(folder, "fixed", path.name)) if is_readable else ()
+        return Score(str(mutant), changes, *([found[:2] for found in side] for side in (compared, checked)), *repair)
+
+    def _repair(self, path, output):
+        report = tokcheck.fix(path, reference=self._subject, output=output, unsafe=True)
+        if not report.edits:
+            return ()
+        is_repaired = not self._new_findings(self._compared, lambda: report)
+        seen = self._observe(output, self._texts, self._sequences) if is_repaired else self._healthy
+        return is_repaired, tuple(_differences(self._healthy, seen)), tuple(unsettled(report, output, self._subject))
 
     def _prepare(self, subject):
         self._subject, self._loaded = subject, tokcheck.load(subject)

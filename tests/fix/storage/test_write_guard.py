@@ -41,6 +41,7 @@ COMMANDS = {
     "export in/spm --to tokenizer.model": (["in/spm/tokenizer.model"], ["tokenizer.model"]),
     "export in/spm --to llama2.c": (["in/spm/tokenizer.model"], ["tokenizer.bin"]),
     "export in/bpe --to tiktoken --inexact": (["in/bpe/tokenizer.json"], ["ranks.tiktoken"]),
+    "export in/bpe.gguf --to modelfile": (["in/bpe.gguf"], ["Modelfile"]),
     "export in/bpe.gguf --to folder": (["in/bpe.gguf"], []),
     f"map in/bpe in/split/{SHARDS[0]}": (["in/bpe/config.json", f"in/split/{SHARDS[2]}"], ["map.json"]),
 }

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
 from tokcheck.model.errors import FileError
+from tokcheck.readers.data_file import DataFile
 from tokcheck.readers.detect import read_file
+from tokcheck.readers.examples import COLUMNS, shape_row
 from tokcheck.readers.gguf_header import MAGIC
 from tokcheck.readers.gguf_purpose import accessory_kind
 from tokcheck.readers.gguf_shards import shard_count
-from tokcheck.readers.text import HEAD_BYTES, encoding_of, read_json_object
+from tokcheck.readers.ollama import parse_modelfile
+from tokcheck.readers.row_texts import UnknownRowError
+from tokcheck.readers.text import HEAD_BYTES, encoding_of, read_json_object, read_text
 from tokcheck.sources.local import FileBlob
 
 
@@ -31,6 +37,8 @@ TIKTOKEN = Contents("a tiktoken file")
 LLAMA2C_TOKENIZER = Contents("a llama2.c tokenizer")
 MODELFILE = Contents("a Modelfile")
 ID_MAP = Contents("a map of ids")
+TRAINING_SET = Contents("a training set")
+DROPPED_ROWS = Contents("a list of dropped rows")
 UNKNOWN = Contents("another kind of file")
 
 _BY_FORMAT = {
@@ -51,14 +59,16 @@ def contents_of(path: Path) -> Contents:
         is_gguf = blob.read(0, len(MAGIC)) == MAGIC
     except FileError:
         return UNKNOWN
+    if not is_gguf and _is_modelfile(blob):
+        return MODELFILE
     try:
         artifact = read_file(blob)
     except FileError:
         if is_gguf:
             return GGUF_MODEL  # its header is damaged or newer than we are, and tensors may follow it
-        return ID_MAP if _is_map(blob) else UNKNOWN
+        return ID_MAP if _is_map(blob) else _contents_of_rows(path)
     if artifact.format is Format.GGUF and not is_gguf:
-        return UNKNOWN  # a Modelfile or a load log, which is read as the GGUF that it describes
+        return UNKNOWN  # a load log, which is read as the GGUF that it describes
     return contents_of_model(artifact)
 
 
@@ -80,3 +90,24 @@ def _is_map(blob: Blob) -> bool:
         return blob.read(0, 1) == b"{" and _KEYS_OF_A_MAP.issubset(read_json_object(blob).value)
     except FileError:
         return False
+
+
+def _is_modelfile(blob: Blob) -> bool:
+    """It need not name a model that exists."""
+    try:
+        commands = parse_modelfile(read_text(blob, limits.MAX_TEXT_BYTES).value, blob.name)
+    except FileError:
+        return False
+    return any(command.name == "FROM" and " " not in command.value.strip('"') for command in commands)
+
+
+def _contents_of_rows(path: Path) -> Contents:
+    """By the first row. Any text could be trained on, so plain text does not count."""
+    with suppress(FileError, OSError, UnknownRowError), path.open("rb") as raw:
+        row = next(DataFile(str(path), raw, finds_json=True).rows(COLUMNS), None)
+        if row and isinstance(row.value, dict):
+            if row.value.keys() >= {"file", "row", "reason"}:
+                return DROPPED_ROWS
+            shape_row(row.value)
+            return TRAINING_SET
+    return UNKNOWN

@@ -22,7 +22,9 @@ from tokcheck.model.blob import Blob
 from tokcheck.model.errors import WriteError
 from tokcheck.model.ollama import Command, Modelfile
 from tokcheck.model.progress import Advance, Display, silent
+from tokcheck.readers.adapter import safetensors_of
 from tokcheck.readers.gguf_shards import shards_of
+from tokcheck.readers.safetensors import header_with_names
 from tokcheck.sources.interrupted import UNDO_SUFFIX
 
 Patch = tuple[Blob, int, bytes]  # bytes that replace as many at this offset of an input
@@ -131,6 +133,11 @@ def _files_to_copy(original: Artifact, edited: Artifact, sources: ExitStack) -> 
         data = known.source.read_bytes() if known.source else None
         if (head := new_bytes(path / name, data, old, new)) is not None:
             files[name] = CopiedFile(known.source, known.status, head, known.tail_size)
+    names = edited.renamed_tensors
+    for name, blob in (
+        {it.file: it.blob for it in safetensors_of(original) if it.name in names}.items() if names else ()
+    ):
+        files[name] = CopiedFile(files[name].source, files[name].status, *header_with_names(blob, names))
     return files
 
 
@@ -166,9 +173,17 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[tu
             yield from _walk(path, f"{prefix}{path.name}/", (*ancestors, refusals.real(folder)))
 
 
-def modelfile_text(modelfile: Modelfile, gguf: Path) -> str:
-    commands = (Command("FROM", f"./{gguf.name}"), *modelfile.commands)
-    return "".join(" ".join(filter(None, (c.name, c.key, _quoted(c.value, gguf)))) + "\n" for c in commands)
+def as_named_in(modelfile: Path, weights: Path) -> str:
+    """Ollama reads a relative path from the Modelfile's folder."""
+    folder, name = os.path.split(os.path.abspath(weights))
+    weights, home = refusals.real(Path(folder)) / name, refusals.real(modelfile.parent)
+    return f"./{weights.relative_to(home).as_posix()}" if weights.is_relative_to(home) else str(weights)
+
+
+def modelfile_text(modelfile: Modelfile, weights: str, path: Path) -> str:
+    """`weights` is the value of FROM, and `path` is where the text will go."""
+    commands = (Command("FROM", weights), *modelfile.commands)
+    return "".join(" ".join(filter(None, (c.name, c.key, _quoted(c.value, path)))) + "\n" for c in commands)
 
 
 def write_modelfile(guard: WriteGuard, text: str, target: Path) -> None:
@@ -183,10 +198,10 @@ def _encoded(text: str) -> bytes:
         return text.encode("utf-8", "replace")
 
 
-def _quoted(value: str, gguf: Path) -> str:
+def _quoted(value: str, path: Path) -> str:
     """A Modelfile has no escape sequences, only triple quotes."""
     if value and value == value.strip() and "\n" not in value and not value.startswith('"'):
         return value
     if any(line.rstrip().endswith('"""') for line in value.split("\n")[:-1]):
-        raise WriteError(str(gguf), 'a Modelfile cannot hold a text with """ at the end of a line')
+        raise WriteError(str(path), 'a Modelfile cannot hold a text with """ at the end of a line')
     return f'"""{value}"""'

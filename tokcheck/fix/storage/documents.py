@@ -14,6 +14,8 @@ from tokcheck.fix.storage.refusals import CHANGED_SINCE_READ
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import MemoryBlob
 from tokcheck.model.errors import WriteError
+from tokcheck.readers.adapter import quirks_of, side_files_of
+from tokcheck.readers.safetensors import INDEX_FILE, weights_of
 from tokcheck.readers.sentencepiece_model import read_sentencepiece
 from tokcheck.readers.text import read_json, read_text
 from tokcheck.readers.tokenizer_json import as_written
@@ -30,7 +32,9 @@ _scan = json.JSONDecoder().raw_decode
 def changed_documents(original: Artifact, edited: Artifact) -> dict[str, tuple[Any, Any]]:
     """The old and new content by file name, with None for a missing file. A model that is one file has the name ""."""
     old, new = _documents(original), _documents(edited)
-    resaved = [name for name in original.quirks if name not in edited.quirks]
+    if edited.renamed_tensors or INDEX_FILE in new:
+        old[INDEX_FILE], new[INDEX_FILE] = (weights_of(it).index_document for it in (original, edited))
+    resaved = [name for name in quirks_of(original) if name not in quirks_of(edited)]
     names = [name for name in {**old, **new} if not _is_same(old.get(name), new.get(name))]
     for name in names:
         if not is_plain_name(name):
@@ -66,7 +70,7 @@ def new_bytes(path: Path, data: bytes | None, old: Any, new: Any) -> bytes | Non
     try:
         if isinstance(new, str):
             return _template(blob, old, new).encode()
-        return _json(blob, old, new) if isinstance(new, dict) else bytes(new.SerializeToString())
+        return _json(blob, old, new) if isinstance(new, dict | list) else bytes(new.SerializeToString())
     except UnicodeError as error:
         raise WriteError(str(path), "the new text is not valid Unicode") from error
 
@@ -83,7 +87,7 @@ def _documents(artifact: Artifact) -> dict[str, Any]:
     if artifact.format is not Format.FOLDER:
         return {"": artifact.content if artifact.format in _STORABLE else artifact}
     parts = {name: _documents(part)[""] for name, part in artifact.parts.items()}
-    return {**artifact.documents, **parts}
+    return {**side_files_of(artifact), **parts}
 
 
 def _refuse_unstorable(artifact: Artifact, name: str, must_be_on_disk: bool) -> None:
@@ -96,7 +100,7 @@ def _refuse_unstorable(artifact: Artifact, name: str, must_be_on_disk: bool) -> 
 def _parses_as(blob: MemoryBlob, value: Any) -> bool:
     if isinstance(value, str):
         return bool(read_text(blob).value == value)
-    if isinstance(value, dict):
+    if isinstance(value, dict | list):
         return _parses_as_json(blob, value)
     return bool(read_sentencepiece(blob).content.SerializeToString() == value.SerializeToString())
 

@@ -138,6 +138,8 @@ def _tensor(tensor: TensorInfo) -> bytes:
 
 def tensor_patches(original: Artifact, edited: Artifact) -> Iterator[tuple[Blob, int, bytes]]:
     """Yields the file, offset and new bytes of each edited tensor, so that only one is in memory at a time."""
+    if edited.renamed_tensors:
+        original = replace(original, renamed_tensors=edited.renamed_tensors)
     for name in dict(edited.tensor_edits):
         old, new = resolve(original).tensors.get(name), resolve(edited).tensors[name]
         if old is not None and len(old.shape) == 1:

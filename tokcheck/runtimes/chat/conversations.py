@@ -36,7 +36,8 @@ _CALL_ID = "call12345"  # Mistral's templates insist on nine characters
 _SECOND_ID = "call67890"
 _FUNCTION = {"name": TOOL_NAME, "arguments": {"pier": PIER}}
 # The OpenAI API holds a call's arguments as JSON text, and transformers wants an object.
-_FUNCTION_AS_TEXT = {"name": TOOL_NAME, "arguments": f'{{"pier": "{PIER}"}}'}
+ARGUMENTS_AS_TEXT = f'{{"pier": "{PIER}"}}'
+_FUNCTION_AS_TEXT = {"name": TOOL_NAME, "arguments": ARGUMENTS_AS_TEXT}
 _CALL = {"id": _CALL_ID, "type": "function", "function": _FUNCTION}
 _SECOND_CALL = {"id": _SECOND_ID, "type": "function", "function": {**_FUNCTION, "arguments": {"pier": "South"}}}
 

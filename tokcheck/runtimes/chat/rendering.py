@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
+from typing import Any
 
+from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.limits import MAX_RENDER_SECONDS, MAX_TEXT_BYTES, MIB
 from tokcheck.runtimes.chat.conversations import QUESTION, Conversation
-from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, Rendered, RenderFailure
+from tokcheck.runtimes.chat.results import RENDER_ALLOWANCE, RENDER_MEMORY, Rendered, RenderedRow, RenderFailure
+from tokcheck.runtimes.child.server import Allowance
 from tokcheck.runtimes.child.worker import Remote, WorkerDiedError
+from tokcheck.runtimes.results import Failed
 
 _REMEMBERED = 128
+_SECONDS_A_MESSAGE = 0.01
+_GENERATION_TAG = re.compile(r"\{%-?\s*generation\s*-?%\}")
 
 
 def start_renderer() -> None:
@@ -50,6 +57,26 @@ def _renderings_of(source: str) -> dict[tuple[object, ...], Rendered]:
 @cache
 def _renderer() -> Remote:
     return Remote("template", "tokcheck.runtimes.chat.sandbox:Renderer")
+
+
+class RowTemplates:
+    """A model's templates by name, compiled once for any number of rows."""
+
+    def __init__(self, sources: Mapping[str, str], tokens: Mapping[str, str]) -> None:
+        self._renderer = Remote("template", "tokcheck.runtimes.chat.row_renderer:RowRenderer", sources, tokens)
+
+    def render(self, requests: Sequence[tuple[str, Mapping[str, Any]]]) -> list[RenderedRow | Failed]:
+        """Each request is a template's name and its variables."""
+        messages = sum(len(variables["messages"]) for _, variables in requests)
+        allowance = Allowance(MAX_RENDER_SECONDS + _SECONDS_A_MESSAGE * messages, RENDER_MEMORY)
+        try:
+            return list(self._renderer.call("render", requests, allowance=allowance)) if requests else []
+        except WorkerDiedError:
+            raise UnsupportedError("the chat template does not finish on these rows") from None
+
+
+def has_generation_marks(source: str) -> bool:
+    return _GENERATION_TAG.search(source) is not None
 
 
 def _render_in_child(source: str, tokens: Mapping[str, str], conversations: Sequence[Conversation]) -> Rendered:

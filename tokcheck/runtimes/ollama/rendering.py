@@ -65,4 +65,4 @@ def _prompt(artifact: Artifact, template: Template, conversation: Conversation, 
         messages = without_past_reasoning(messages)
     # Thinking is on by default wherever Ollama believes that the model can think.
     thinks = template.has_thinking_tags or architecture in facts.HARMONY_ARCHITECTURES
-    return template.prompt(messages, tools_of(conversation.tools), thinks, budget)
+    return template.prompt(messages, tools_of(conversation.tools), thinks or None, budget)

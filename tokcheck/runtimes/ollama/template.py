@@ -39,8 +39,9 @@ class Template:
         """If not, Ollama appends `{{ .Response }}`."""
         return not self.names.isdisjoint({"messages", "response"})
 
-    def prompt(self, messages: Sequence[Message], tools: JsonSlice, thinks: bool, budget: Budget) -> str:
-        shared = {"Think": thinks, "ThinkLevel": "medium" if thinks else "", "IsThinkSet": thinks}
+    def prompt(self, messages: Sequence[Message], tools: JsonSlice, thinks: bool | None, budget: Budget) -> str:
+        """`thinks` is None if neither the request nor Ollama sets it."""
+        shared = {"Think": bool(thinks), "ThinkLevel": "medium" if thinks else "", "IsThinkSet": thinks is not None}
         if "messages" not in self.names:
             return self._turn_by_turn(collated(messages), shared, budget)
         data = {

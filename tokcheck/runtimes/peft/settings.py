@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +24,8 @@ class WrongSetting(NamedTuple):
     cause: str
     help: str
     prevents_loading: bool = True
+    right: Any = None  # the value to write instead, if one is known
+    is_sure: bool = True
 
 
 def wrong_settings(config: Mapping[str, Any], weights: AdapterWeights | None) -> Iterator[WrongSetting]:
@@ -29,7 +33,7 @@ def wrong_settings(config: Mapping[str, Any], weights: AdapterWeights | None) ->
     ranks = _saved_ranks(weights) if weights else {}
     if "peft_type" not in config:
         advice = 'add `"peft_type": "LORA"`' if ranks else 'add the method that was trained, such as `"LORA"`'
-        yield WrongSetting("peft_type", "it has no `peft_type`", advice)
+        yield WrongSetting("peft_type", "it has no `peft_type`", advice, right="LORA" if ranks else None)
     if config.get("peft_type", "LORA") != "LORA":
         return
     mistyped = list(_mistyped_numbers(config))
@@ -55,7 +59,17 @@ def _mistyped_numbers(config: Mapping[str, Any]) -> Iterator[WrongSetting]:
         if key in config and not isinstance(config[key], types):
             kind = "a whole number" if key == "r" else "a number"
             written = quote(json.dumps(config[key]))
-            yield WrongSetting(key, f"`{key}` is {written}, and not {kind}", f"write it as {kind}, without quotes")
+            cause, right = f"`{key}` is {written}, and not {kind}", _number_in(config[key])
+            advice = f"write it as {kind}, without quotes"
+            yield WrongSetting(key, cause, advice, right=right if isinstance(right, types) else None)
+
+
+def _number_in(value: Any) -> int | float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        return None
+    return int(number) if number.is_integer() else number if math.isfinite(number) else None
 
 
 def _for_module(config: Mapping[str, Any], module: str, key: str, key_of_patterns: str) -> tuple[str, Any]:
@@ -94,7 +108,9 @@ def _wrong_rank(config: Mapping[str, Any], ranks: Mapping[str, int]) -> Iterator
         key, stated = _for_module(config, module, "r", "rank_pattern")
         if stated != saved:
             cause = f"`{key}` gives the rank {quote(json.dumps(stated))}, and {quote(module)} has the rank {saved}"
-            yield WrongSetting(key, cause, f"set `{key}` to {saved}, or restore the config that the trainer saved")
+            advice = f"set `{key}` to {saved}, or restore the config that the trainer saved"
+            right = saved if key == "r" and set(ranks.values()) == {saved} else None
+            yield WrongSetting(key, cause, advice, right=right, is_sure=False)
             return
 
 
@@ -114,8 +130,10 @@ def _wrong_targets(config: Mapping[str, Any], modules: list[str]) -> Iterator[Wr
     cause = f"`target_modules` leaves out {listing(map(quote, missed), 1)}, for which there are tensors"
     if isinstance(targets, str):
         cause += "; a single string is a pattern for a module's whole name"
-    right = json.dumps(sorted({module.rpartition(".")[2] for module in modules}))
-    yield WrongSetting("target_modules", cause, f"set it to {quote(right, 200)}", missed == modules)
+    right = sorted({module.rpartition(".")[2] for module in modules})
+    is_misspelled = isinstance(targets, str) and sorted(re.findall(r"\w+", targets)) == right
+    advice = f"set it to {quote(json.dumps(right), 200)}"
+    yield WrongSetting("target_modules", cause, advice, missed == modules, right, is_misspelled)
 
 
 def _matches(pattern: str, module: str) -> bool:

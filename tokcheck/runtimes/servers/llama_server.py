@@ -48,6 +48,7 @@ _STOPS_BY_NAME = {
     *(name for names in STOP_NAMES_BY_PRE.values() for name in names),
     *(name for role in STOP_ROLES for name in ROLE_NAMES.get(role, ())),
 }
+_IN_THE_FILE = "the fault is in its GGUF: run `tokcheck fix GGUF --from SOURCE`"
 
 
 class LlamaServer(Server):
@@ -66,10 +67,9 @@ class LlamaServer(Server):
         has_lenient_jinja=True,
     )
     advice = Advice(
-        template="start llama-server without --chat-template, --chat-template-file and --no-jinja; if it has none of "
-        "them, give it the source's template with --jinja --chat-template-file FILE",
-        tokenizer="check -m and any --override-kv, and that the build is recent; `tokcheck compare SOURCE FILE` on the "
-        "GGUF itself says more",
+        template="if llama-server has --chat-template, --chat-template-file or --no-jinja, take that out; otherwise "
+        f"{_IN_THE_FILE}, or give it the source's template with --jinja --chat-template-file FILE",
+        tokenizer=f"check -m, any --override-kv, and that the build is recent; otherwise {_IN_THE_FILE}",
         template_variables="--chat-template-kwargs",
         reasoning="start llama-server with `--reasoning-format deepseek`, and without --special, --skip-chat-parsing "
         "and --no-jinja; if it runs so already, this build does not know the template's tags",
@@ -133,7 +133,9 @@ class LlamaServer(Server):
     def override(self, key: str, value: bool | int | str) -> str:
         shown = str(value).lower() if isinstance(value, bool) else value
         flag = f"--override-kv {key}={type(value).__name__}:{shown}"
-        return f"start llama-server without any --override-kv of this key, or else with {flag}"
+        return (
+            f"if llama-server has an --override-kv of this key, take that out; otherwise {_IN_THE_FILE}, or add {flag}"
+        )
 
     def _describe(self) -> Facts:
         # This first request wakes a sleeping server, which then loads its model again.

@@ -24,6 +24,10 @@ from tokcheck.runtimes.servers.without_table import SOLO_PROBES, AlwaysWrapping,
 # An embedder has the route that scores too. A model that only transcribes has none of these.
 _TASK_ROUTES = {CHAT_ROUTE: Purpose.UNKNOWN, "/v1/embeddings": Purpose.EMBEDDING, "/score": Purpose.RERANKER}
 _SPELLING_MARKS = {"Ġ": Spelling.BYTE_LEVEL, "▁": Spelling.METASPACE, "##": Spelling.WORDPIECE}
+_TEMPLATE_ADVICE = (
+    "if {} has --chat-template, take that out; otherwise the fault is in its folder: run "
+    "`tokcheck fix FOLDER --from SOURCE`, or give that flag the source's template"
+)
 
 
 def _steering(server: Server, reply: ModelReply) -> dict[str, int]:
@@ -40,7 +44,7 @@ class Vllm(WithoutTable):
     most_probes = SOLO_PROBES
     omits_generation_prompt = closes_last_turn = True
     advice = Advice(
-        template="start vLLM without --chat-template, or give that flag the source's template",
+        template=_TEMPLATE_ADVICE.format("vLLM"),
         tokenizer="point --tokenizer at the source, and check --tokenizer-mode, --tokenizer-revision and the version "
         "of transformers",
         template_variables="--default-chat-template-kwargs",
@@ -119,7 +123,7 @@ class Sglang(WithoutTable):
     program = "sglang"
     chat_route = "/tokenize"
     advice = Advice(
-        template="start SGLang without --chat-template, or give that flag the source's template",
+        template=_TEMPLATE_ADVICE.format("SGLang"),
         tokenizer="point --tokenizer-path at the source, and check --tokenizer-mode and the version of transformers",
         reasoning="start SGLang with the `--reasoning-parser` of this model's family",
         calls="start SGLang with the `--tool-call-parser` of this model's family",

@@ -50,9 +50,10 @@ def test_a_broken_template_is_one_error(modelfile, template, rule):
     path = modelfile(template)
     assert problems(tokcheck.check(path)) == [(rule, "error")]
     report = tokcheck.compare(SOURCE, path)
-    assert [(it.severity, it.location, it.fix) for it in report.findings if it.severity != "note"] == [
-        ("error", "TEMPLATE", None)
-    ]
+    assert [(it.severity, it.location) for it in report.findings if it.severity != "note"] == [("error", "TEMPLATE")]
+    mended = path.with_name("mended.Modelfile")
+    assert tokcheck.fix(path, output=mended, unsafe=True).written == (str(mended),)
+    assert problems(tokcheck.check(mended)) == problems(tokcheck.compare(SOURCE, mended)) == []
 
 
 @pytest.mark.parametrize(

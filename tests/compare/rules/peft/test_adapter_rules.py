@@ -200,15 +200,31 @@ def test_a_damaged_adapter(adapter, file, damage):
 
 @pytest.mark.parametrize(("settings", "wrong_key"), SETTINGS, ids=str)
 def test_the_config_must_fit_the_tensors(adapter, settings, wrong_key):
-    found = [(it.rule, it.location) for it in tokcheck.check(adapter(**settings)).failing]
+    folder = adapter(**settings)
+    found = [(it.rule, it.location) for it in tokcheck.check(folder).failing]
     assert found == ([("adapter-damaged", f"adapter_config.json, {wrong_key}")] if wrong_key else [])
+    assert tokcheck.fix(folder, in_place=True, unsafe=True).ok == (wrong_key != "rank_pattern")
+
+
+@pytest.mark.parametrize("tokenizer", [True, False])
+def test_a_mistyped_config_is_mended_and_undone(adapter, base, tokenizer):
+    right = json.loads((adapter(tokenizer=tokenizer) / "adapter_config.json").read_text())
+    folder = adapter(tokenizer=tokenizer, r="4", lora_alpha="8", target_modules="q_proj")
+    before = contents(base), contents(folder)
+    assert tokcheck.fix(folder, in_place=True).written == (str(folder / "adapter_config.json"),)
+    assert repr(json.loads((folder / "adapter_config.json").read_text())) == repr(right)
+    tokcheck.undo(folder)
+    assert (contents(base), contents(folder)) == before
+    assert tokcheck.fix(adapter(r=8)).edits == ()  # its alpha may be another run's too
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_that_is_not_plain_utf_8(adapter, encoding):
     path = adapter() / "adapter_config.json"
-    path.write_text(path.read_text(), encoding)
+    path.write_text(text := path.read_text(), encoding)
     assert problems(tokcheck.check(path.parent)) == [("adapter-damaged", "error")]
+    assert tokcheck.fix(path.parent, in_place=True).ok
+    assert path.read_bytes() == text.encode()
 
 
 def test_an_endless_pattern_is_a_skip(adapter):

@@ -134,7 +134,9 @@ ROW_CASES = [
 @pytest.mark.parametrize(("rule", "severity", "faulty", "healthy"), ROW_CASES)
 def test_rows(model, rule, severity, faulty, healthy):
     report = tokcheck.check(model(), data=[healthy, faulty, healthy])
-    [finding] = [it for it in report.findings if it.rule.startswith("data-") and "no labels" not in it.message]
+    # A row and its look-alike may have different forms, which TRL would not take together.
+    findings = [it for it in report.findings if it.rule.startswith("data-") and it.rule != "data-shape-refused"]
+    [finding] = [it for it in findings if "no labels" not in it.message]
     assert (finding.rule, finding.severity) == (rule, severity)
     assert [place["row"] for place in finding.evidence["first_rows"]] == [2]
 
@@ -205,8 +207,9 @@ def test_every_file_format_gives_the_same_result(model, tmp_path):
     parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
     with (tmp_path / "a.csv").open("w", newline="", encoding="utf-8-sig") as file:
         csv.writer(file).writerows([["messages"], *([json.dumps(row["messages"])] for row in rows)])
-    for name in ("a.json", "a.parquet", "a.csv"):
-        assert found(model(), tmp_path / name) == {("data-marker-in-content", "error")}
+    expected = {("data-marker-in-content", "error")}
+    assert found(model(), tmp_path / "a.json") == found(model(), tmp_path / "a.parquet") == expected
+    assert found(model(), tmp_path / "a.csv") == {*expected, ("data-shape-refused", "warning")}  # its cells are text
 
 
 def test_a_folder_is_read_without_its_descriptions(model, tmp_path):

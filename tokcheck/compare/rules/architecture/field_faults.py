@@ -14,6 +14,7 @@ from tokcheck.knowledge.gguf_keys import ARCHITECTURE_KEY
 from tokcheck.model.setting import Location
 
 _MOST_SHOWN = 12
+_OTHER_CLASS = "unless that was meant, save or convert it again as the reference's kind; a new label is not enough"
 
 
 def are_other_models(comparison: Comparison) -> bool:
@@ -33,7 +34,7 @@ def read_fault(comparison: Comparison, differences: Sequence[FieldDifference], f
         f"the model may compute differently from the reference, or not load: {differences[0]}",
         Location(differences[0].key, file),
         "warning",
-        help="copy the reference's value, unless the change was meant",
+        help=_OTHER_CLASS if is_relabelled else "copy the reference's value, unless the change was meant",
         notes=_notes(differences),
         evidence=_evidence(differences),
         subjects=_subjects(differences),

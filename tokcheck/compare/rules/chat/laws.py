@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, rule
+from tokcheck.compare.rules.chat import mending
 from tokcheck.compare.rules.chat.garbling import prints_parts, quotes_arguments_again
 from tokcheck.compare.rules.chat.view import Chat, chat_of, location_of, takes_pictures, title
 from tokcheck.model.display import escape, quote
@@ -94,15 +95,16 @@ def template_ignores_pictures(model: Model) -> Iterator[Fault]:
         )
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", fix="sometimes", needs=[needs.TEMPLATE, needs.CHAT])
 def tool_arguments_requoted(model: Model) -> Iterator[Fault]:
     """A chat template encodes a tool call's arguments again when they are JSON text already.
 
     Harm: the model sees, and copies, `"{\\"city\\": ...}"`. llama.cpp and vLLM parse the arguments first, and many
     published templates rely on that, so this is a note.
     Example: `tool_call.arguments | tojson`, in a program that passes OpenAI's messages on unchanged.
-    Fix: make the template write the arguments as they are `if arguments is string`.
+    Fix: make the template write the arguments as they are `if arguments is string` (unsafe).
     """
     if (chat := chat_of(model)) and quotes_arguments_again(chat.text("tool-call-text")):
         message = f"{title(chat.name)} encodes a call's `arguments` twice when they are JSON text already"
-        yield Fault(message, chat.location, "note", help="parse the arguments before rendering, as most servers do")
+        fault = Fault(message, chat.location, "note", help="parse the arguments before rendering, as most servers do")
+        yield mending.with_rewrite(fault, model, chat.name, mending.arguments_once, mending.WORKS_IN_SERVERS)

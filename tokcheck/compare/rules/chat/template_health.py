@@ -8,9 +8,13 @@ from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rules.chat import mending
+from tokcheck.compare.rules.chat.hidden_text import DECEPTIVE, hidden_characters
 from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, takes_pictures, title
 from tokcheck.compare.rules.llamacpp.portability import runs_in_python, unknown_to_llama_cpp
+from tokcheck.compare.rules.ollama.own_format import mended
 from tokcheck.model.display import escape, listing, quote
+from tokcheck.model.ollama import TEMPLATE
 from tokcheck.model.report import Severity
 from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM, Conversation
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, render_each
@@ -29,16 +33,6 @@ _UNKNOWN_IN_PYTHON = re.compile(r"No (filter|test) named '(\w+)'")
 _SEND_PARTS = 'send each content as `[{"type": "text", "text": ...}]`, or make the template accept a string'
 _REPLACE = "take the template from the model's publisher"
 
-# Bidirectional overrides reorder what is shown, and tag characters spell ASCII invisibly.
-_DECEPTIVE = r"\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f"
-DECEPTIVE = re.compile(f"[{_DECEPTIVE}]")
-_ALWAYS = rf"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u200b\u2060-\u2064\u3164\ufeff\U000e0100-\U000e01ef{_DECEPTIVE}]"
-# Persian, Indic scripts and emoji need joiners and direction marks, but only beside their own characters.
-_MARKS = r"[\u061c\u200c-\u200f]"
-_STRAY = rf"(?<![^\x00-\x7f]){_MARKS}(?![^\x00-\x7f])|{_MARKS}{{3,}}"
-_HIDDEN = re.compile(f"{_ALWAYS}|{_STRAY}")
-_REGIONAL_FLAG = re.compile(r"\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f")
-
 
 def _fault(
     model: Model, name: str, message: str, severity: Severity, advice: str = "", note: str = "", effect: str = ""
@@ -52,6 +46,13 @@ def _fault(
         evidence={"template": name},
         subjects=[Named("template", name)] if severity == "error" else [],
     )
+
+
+def _with_own_format(fault: Fault, model: Model, name: str) -> Fault:
+    """An Ollama TEMPLATE can be made anew from the GGUF's template."""
+    if name != TEMPLATE or fault.severity == "note":
+        return fault
+    return mended(replace(fault, help=""), model, model, is_sure=False)
 
 
 def _unknown_name(failure: RenderFailure) -> str:
@@ -128,14 +129,11 @@ def template_runaway(model: Model) -> Iterator[Fault]:
             yield _fault(model, name, message, "warning", _REPLACE, effect="prompts may fill the context")
 
 
-def hidden_characters(text: str) -> list[str]:
-    return list(dict.fromkeys("".join(_HIDDEN.findall(_REGIONAL_FLAG.sub("", text)))))
-
-
 @rule(
     Stage.CHAT,
     reads=["prompts"],
     effect="renders",
+    fix="sometimes",
     uses=["template text"],
     needs=[needs.TEMPLATE],
     judges_unused_templates=True,
@@ -145,7 +143,8 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
 
     Harm: the model reads something other than what a reviewer sees. Those that reorder or spell text are an error.
     Example: instructions written in Unicode tag characters; a zero-width space pasted from a web page.
-    Fix: remove them. Read the template with `tokcheck show --chat`, which spells them out.
+    Fix: remove them (unsafe: the model may have been trained with them). Read the template with `tokcheck show --chat`,
+    which spells them out.
     """
     for name, rendered in render_each(model):
         prompts = {*rendered.texts.values(), *(rendered.in_python or rendered).texts.values()}
@@ -153,7 +152,7 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
         if found := hidden_characters("\n".join([model.template_texts[name], *written])):
             points = listing(f"U+{ord(character):04X}" for character in found)
             severity: Severity = "error" if any(map(DECEPTIVE.match, found)) else "warning"
-            yield _fault(
+            fault = _fault(
                 model,
                 name,
                 f"holds invisible characters: {points}",
@@ -161,6 +160,7 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
                 "remove them; `tokcheck show MODEL --chat` shows where they are in a prompt",
                 effect="the model reads text that you cannot see",
             )
+            yield mending.with_edit(fault, model, name, mending.visible_text, safe=False)
     # A server's prompts have been searched, and a branch that they do not reach may hold more.
     model.require("template text")
 
@@ -169,6 +169,7 @@ def template_hidden_characters(model: Model) -> Iterator[Fault]:
     Stage.CHAT,
     reads=["prompts"],
     effect="renders",
+    fix="sometimes",
     uses=["files", "template text"],
     needs=[needs.TEMPLATE, needs.CHAT],
     runs_on_views=True,
@@ -179,7 +180,8 @@ def template_fails(model: Model) -> Iterator[Fault]:
     Harm: those requests fail. It is an error for plain conversations, a warning for system messages and a note for
     the rest. A template that declines a role on purpose passes, and one that asks for fields of its own is a note.
     Example: `bos_token + message.content` in a model that has no BOS token.
-    Fix: copy the source's template.
+    Fix: copy the source's template. A template that fails on a tool call's null content is made to read that as empty
+    (unsafe), and an Ollama TEMPLATE is made anew from the GGUF's own (unsafe).
     """
     for name, rendered in rendered_for_chat(model):
         python = rendered.in_python
@@ -198,6 +200,8 @@ def template_fails(model: Model) -> Iterator[Fault]:
             where = " in Python's Jinja" if python else ""
             message = f"fails{where} unless content is given as a list of parts"
             yield _only_parts_fault(model, name, message, escape(refusal.message))
+        if name != model.overriding_template and mending.mishandles_null_content(python or rendered):
+            yield _null_content_fault(model, name)
         judged = [
             (severity, CONVERSATIONS[key].title, failure)
             for key, failure in rendered.failures.items()
@@ -217,7 +221,16 @@ def template_fails(model: Model) -> Iterator[Fault]:
             fault = _fault(model, name, f"fails on {case}", severity, advice, escape(failure.message))
             # A file's failure is folded by trying the reference's template in its place. A server cannot be edited.
             follows = [Named("template", name)] if model.traits.is_live else []
-            yield replace(fault, unknown_name=_unknown_name(failure), follows=follows)
+            fault = replace(fault, unknown_name=_unknown_name(failure), follows=follows)
+            yield _with_own_format(fault, model, name)
+
+
+def _null_content_fault(model: Model, name: str) -> Fault:
+    """OpenAI's clients send it. llama.cpp and vLLM make it an empty text, and transformers does not."""
+    message = "fails on a tool call whose content is null, or prints `None` there"
+    fault = _fault(model, name, message, "note", "send an empty text, or read the content as `(message.content or '')`")
+    fault = replace(fault, subjects=[f"null content in {name}"])
+    return mending.with_rewrite(fault, model, name, mending.null_content_as_empty, mending.WORKS_IN_SERVERS)
 
 
 def _stops_the_server(model: Model, name: str, failure: RenderFailure) -> Fault:
@@ -264,6 +277,7 @@ def _severity_of_failure(
     Stage.CHAT,
     reads=["prompts"],
     effect="renders",
+    fix="sometimes",
     uses=["files"],
     needs=[needs.TEMPLATE, needs.CHAT],
     runs_on_views=True,
@@ -273,7 +287,7 @@ def template_drops_content(model: Model) -> Iterator[Fault]:
 
     Harm: the model never sees what was said. A warning if only system messages or earlier turns are lost.
     Example: the first Phi-3 template silently ignored system messages.
-    Fix: copy the source's template.
+    Fix: copy the source's template. An Ollama TEMPLATE is made anew from the GGUF's own (unsafe).
     """
     for name, rendered in rendered_for_chat(model):
         if _takes_audio_alone(model.template_texts[name], rendered):
@@ -284,7 +298,7 @@ def template_drops_content(model: Model) -> Iterator[Fault]:
         losses = [loss for key, text in rendered.texts.items() if (loss := _loss(CONVERSATIONS[key], text))]
         if losses and not _wants_parts(rendered):
             severity, message = min(losses, key=lambda loss: loss[0] != "error")
-            yield _fault(model, name, message, severity, _REPLACE)
+            yield _with_own_format(_fault(model, name, message, severity, _REPLACE), model, name)
 
 
 def _takes_audio_alone(source: str, rendered: Rendered) -> bool:

@@ -9,11 +9,14 @@ from typing import NamedTuple
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rules.chat import mending
 from tokcheck.compare.rules.chat.abilities import headed_by_loss, lost_abilities, worded
 from tokcheck.compare.rules.chat.garbling import garbling, loss
 from tokcheck.compare.rules.chat.view import chat_of, excerpts, location_of, takes_pictures, title
+from tokcheck.compare.rules.llamacpp.wording import Wording
 from tokcheck.compare.rules.ollama.format import against_reference
 from tokcheck.compare.rules.servers.prompts import prompt_faults
+from tokcheck.knowledge.families import family_of
 from tokcheck.model.display import count, escape, listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
@@ -30,6 +33,8 @@ from tokcheck.runtimes.chat.prompts import (
 )
 from tokcheck.runtimes.chat.results import Rendered
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
+
+_MENDS = (mending.visible_text, mending.one_bos, mending.arguments_once, mending.null_content_as_empty)
 
 
 class PromptDifference(NamedTuple):
@@ -90,7 +95,7 @@ def template_mismatch(comparison: Comparison) -> Iterator[Fault]:
     pictures, which then heads the finding. A template that is only reworded is a note. It is a warning if
     the difference shows only where the reference's template fails, only in messages that few clients send, or only in
     a BOS that llama.cpp adds itself.
-    An Ollama TEMPLATE is compared less strictly, as in `ollama-template-mismatch`, and is never replaced with Jinja.
+    An Ollama TEMPLATE is compared less strictly, as in `ollama-template-mismatch`, and is replaced only with Go.
     Example: a GGUF that still holds the template from before the publisher corrected it.
     Fix: copy the reference's template (safe, unless the model would lose an ability, such as tools or pictures).
     """
@@ -171,6 +176,8 @@ def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendere
         raise UncheckedError(f"the templates differ, and their prompts are not known: {reason}")
     if not differing:
         return _mismatch(comparison, name, "is worded differently, and gives the same ids", "note", [], False)
+    if _is_mended_copy(comparison, name):
+        return _mismatch(comparison, name, "is the reference's, with faults mended", "note", differing, False)
     if serious := [item for item in differing if not (item.is_extension or item.is_only_bos)]:
         serious.sort(key=lambda item: (item.conversation.is_variant, item.conversation.is_variant and not item.harm))
         first = serious[0].conversation
@@ -183,6 +190,17 @@ def _judge(comparison: Comparison, name: str, expected: Rendered, found: Rendere
     message = f"accepts {differing[0].conversation.title}, unlike the reference's"
     fault = _mismatch(comparison, name, message, "warning", differing, False)
     return replace(fault, help=f"unless the change was meant, copy it from {location_of(comparison.reference, name)}")
+
+
+def _is_mended_copy(comparison: Comparison, name: str) -> bool:
+    """Whether `fix` makes the candidate's template of the reference's, so that copying it would undo a repair."""
+    wording = Wording.of(comparison.reference, name)
+    found = wording.reworded(comparison.candidate.template_texts[name])
+    needs_bos = (family := family_of(comparison.reference.vocab)) and family.adds_bos
+    for mend in (*_MENDS, *([mending.leading_bos] if needs_bos else [])):
+        if (mended := mend(wording)) and not mend(found):
+            wording = mended
+    return wording.source != comparison.reference.template_texts[name] and found.keeps(wording)
 
 
 def _mismatch(
@@ -241,6 +259,7 @@ def same_ids(reference: Model, wanted: str, got: str) -> bool:
     Stage.CHAT,
     reads=["template files", "prompts"],
     effect="renders",
+    fix="sometimes",
     uses=["files"],
     needs=[needs.TEMPLATE_LIST, needs.reference_template_filled],
 )
@@ -250,7 +269,7 @@ def template_added(comparison: Comparison) -> Iterator[Fault]:
     Harm: chats are laid out in a format that the model may never have seen. Fine-tunes add one on purpose, and so do
     converters for a few families, so it is a warning only between two files of one format without `--base`.
     Example: another model's template left in a GGUF by a script that copied its keys.
-    Fix: remove it, unless the model was trained with it.
+    Fix: remove it (unsafe: the model may have been trained with it).
     """
     reference, candidate = comparison.reference, comparison.candidate
     is_copy = reference.artifact.format is candidate.artifact.format and not comparison.is_ancestor
@@ -262,6 +281,7 @@ def template_added(comparison: Comparison) -> Iterator[Fault]:
                 "warning" if is_copy else "note",
                 help="remove it, unless the model was trained with it" if is_copy else "",
                 subjects=[Named("added template", name)],
+                edits=[Edit("template", None, name, safe=False)] if is_copy else [],
             )
 
 

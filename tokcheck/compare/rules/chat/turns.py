@@ -8,21 +8,24 @@ from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rules.chat import mending
 from tokcheck.compare.rules.chat.markers import BARRED, has_foreign_format
 from tokcheck.compare.rules.chat.view import Chat, before_answer, chat_of, ending_of, title, trained_chat_of
 from tokcheck.compare.rules.peft.view import has_stops_of_base, is_never_written
 from tokcheck.compare.rules.transformers.stop_ids import has_stale_stops
 from tokcheck.compare.rules.weights.embeddings import untrained
+from tokcheck.editing.apply import apply
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp import HARMONY_MESSAGE_END, HARMONY_STOPS
 from tokcheck.knowledge.ollama import BEFORE, STRIPPED_BOS
+from tokcheck.knowledge.recipes import recipes_by_architecture
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.model.vocab import Kind
 from tokcheck.readers.claims import id_claims
 from tokcheck.runtimes.chat.conversations import ANSWER, QUESTION
-from tokcheck.runtimes.chat.prompts import adds_bos_in_chat, leading_bos
+from tokcheck.runtimes.chat.prompts import adds_bos_in_chat, leading_bos, render
 from tokcheck.runtimes.runtime import Model
 
 _ASSISTANT = re.compile(r"(?i)assistant|model|bot")
@@ -95,6 +98,9 @@ def _no_ender_fault(chat: Chat, next_markers: list[int]) -> Fault:
         fault = Fault(f"replies may not stop: {lack}", chat.location, severity, help=f"if replies run on, {advice}")
         return replace(fault, assumes_complete=True)
     opener, stops = next_markers[0], model.stops or {}
+    if _came_with_its_own_code(model):
+        advice = f"if replies run on, make {model.describe(opener)}, which opens the next turn, a stop token"
+        return Fault(f"replies may not stop: {lack}", chat.location, "warning", help=advice)
     return Fault(
         f"replies will not stop: {lack}, and {model.describe(opener)}, which opens the next turn, is none either",
         chat.location,
@@ -105,6 +111,12 @@ def _no_ender_fault(chat: Chat, next_markers: list[int]) -> Fault:
         edits=[Edit("stops", (*stops, opener), safe=False)],
         assumes_complete=True,
     )
+
+
+def _came_with_its_own_code(model: Model) -> bool:
+    """For a GGUF. Such code may have ended each answer with the EOS in training, whatever the template writes."""
+    stated = model.config.model_type if model.config and model.traits.is_inference_only else None
+    return stated is not None and recipes_by_architecture(stated.value) is None
 
 
 def _call_not_stopped(chat: Chat) -> Iterator[Fault]:
@@ -291,7 +303,12 @@ def generation_prompt_ignored(model: Model) -> Iterator[Fault]:
 
 
 @rule(
-    Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT], subjects_in_server=["chat bos"]
+    Stage.CHAT,
+    reads=["prompts"],
+    effect="renders",
+    fix="sometimes",
+    needs=[needs.TEMPLATE, needs.CHAT],
+    subjects_in_server=["chat bos"],
 )
 def chat_bos_doubled(model: Model) -> Iterator[Fault]:
     """A chat prompt starts with more than one BOS token.
@@ -299,7 +316,7 @@ def chat_bos_doubled(model: Model) -> Iterator[Fault]:
     Harm: answers get worse, with no sign of why. A BOS in both the template and the tokenizer is normal: it doubles
     only for a caller that encodes the rendered text with special tokens added, which is a note.
     Example: a template that writes a newline before its BOS, so that llama.cpp does not see it and adds another.
-    Fix: keep one BOS at the very start of the template; without it transformers has none.
+    Fix: keep one BOS at the very start of the template, since transformers adds none (safe).
     """
     if model.id_of("bos") is None or not (chat := chat_of(model)):
         return
@@ -310,9 +327,12 @@ def chat_bos_doubled(model: Model) -> Iterator[Fault]:
             advice = "take the BOS out of the TEMPLATE, since Ollama adds one itself"
             if found == 2 and chat.text("question").startswith(STRIPPED_BOS):
                 message += f" in {BEFORE}; later versions remove the TEMPLATE's"
-        yield Fault(
-            message, chat.location, help=advice, evidence={"count": found}, subjects=[Named("template", chat.name)]
-        )
+        subjects = [Named("template", chat.name)]
+        fault = Fault(message, chat.location, help=advice, evidence={"count": found}, subjects=subjects)
+        if model.overriding_template:
+            yield replace(fault, edits=_template_without_bos(chat))
+        else:
+            yield mending.with_edit(fault, model, chat.name, mending.one_bos)
     elif found and not model.traits.adds_tokens_to_chats and model.adds("bos"):
         message = (
             "encoding a rendered chat can double the BOS: both the chat template and the tokenizer add a BOS token"
@@ -321,13 +341,23 @@ def chat_bos_doubled(model: Model) -> Iterator[Fault]:
         yield Fault(message, chat.location, "note", help=advice)
 
 
-@rule(Stage.CHAT, reads=["prompts"], effect="renders", needs=[needs.TEMPLATE, needs.CHAT])
+def _template_without_bos(chat: Chat) -> list[Edit]:
+    """For an Ollama TEMPLATE, which can only spell its BOS out."""
+    model, bos = chat.model, chat.model.text_of(chat.model.id_of("bos"))
+    if not adds_bos_in_chat(model) or not model.shows("files"):
+        return []
+    edits = [Edit("template", model.template_texts[chat.name].replace(bos, "", 1), chat.name)]
+    expected = {name: text.replace(bos, "", 1) for name, text in chat.rendered.texts.items()}
+    return edits if render(apply(model, edits), chat.name).texts == expected else []
+
+
+@rule(Stage.CHAT, reads=["prompts"], effect="renders", fix="sometimes", needs=[needs.TEMPLATE, needs.CHAT])
 def chat_bos_missing(model: Model) -> Iterator[Fault]:
     """A chat prompt has no BOS token, although other prompts get one or the family is trained with one.
 
     Harm: transformers adds no BOS to a chat, so the template must. A note unless the family is known to need it.
     Example: `{{ bos_token }}` removed from a template to cure a double BOS.
-    Fix: start the template with `{{ bos_token }}` if the model was tuned with it.
+    Fix: start the template with `{{ bos_token }}` (unsafe: the model may have been tuned without it).
     """
     if model.id_of("bos") is None or not (chat := chat_of(model)) or leading_bos(model, chat.text("question")):
         return
@@ -335,13 +365,14 @@ def chat_bos_missing(model: Model) -> Iterator[Fault]:
     is_needed = bool(family and family.adds_bos)
     written = quote(model.text_of(model.id_of("bos")) if model.overriding_template else "{{ bos_token }}")
     if is_needed or model.adds("bos"):
-        yield Fault(
+        fault = Fault(
             "answers may get worse: a chat prompt starts with no BOS token",
             chat.location,
             "warning" if is_needed else "note",
             help=f"start the template with {written}, unless the model was tuned without it",
             is_guess=True,
         )
+        yield mending.with_edit(fault, model, chat.name, mending.leading_bos, safe=False) if is_needed else fault
 
 
 def _unwritten_opening(chat: Chat) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tokcheck.compare import needs
@@ -16,7 +16,7 @@ from tokcheck.model.edit import Edit
 from tokcheck.model.errors import LfsPointerError, MissingFileError
 from tokcheck.model.gguf import Field, GgufType
 from tokcheck.readers import gguf_shards as split
-from tokcheck.readers.safetensors import INDEX_FILE, weights_of
+from tokcheck.readers.safetensors import INDEX_FILE, Weights, weights_of
 from tokcheck.runtimes.network import ggml
 from tokcheck.runtimes.runtime import Model
 
@@ -149,13 +149,13 @@ def _unreadable_safetensors(model: Model) -> Iterator[Fault]:
         yield replace(fault, notes=[note]) if is_indexed else fault
 
 
-@rule(Stage.CONTAINER, reads=["files"], effect="loads", needs=[needs.FOLDER])
+@rule(Stage.CONTAINER, reads=["files"], effect="loads", fix="sometimes", needs=[needs.FOLDER])
 def index_stale(model: Model) -> Iterator[Fault]:
     """The index of the weights names other files than the folder has, or tensors that its files lack.
 
     Harm: transformers and vLLM follow the index, so they fail or run with random weights. mlx-lm ignores the index.
     Example: a model saved again in two files, beside the index of its three old ones.
-    Fix: save the model again into an empty folder, or write the index anew.
+    Fix: write the index anew (safe), if the files are one whole series. Otherwise save the model again.
     """
     weights = weights_of(model.artifact)
     lacking = weights.not_where_indexed()
@@ -170,6 +170,7 @@ def index_stale(model: Model) -> Iterator[Fault]:
             help=advice,
             notes=[f"the folder has {listing(quote(file, 100) for file in present)}, which the index does not name"],
             evidence={"files": absent},
+            edits=_new_index(weights, present) if _is_one_series(present) else [],
         )
     elif lacking and not weights.unreadable:
         message = (
@@ -177,9 +178,23 @@ def index_stale(model: Model) -> Iterator[Fault]:
             f"files lack: {listing(map(quote, lacking), 3)}"
         )
         # The loader does not miss a tensor that it has no use for, and tensor-missing reports one that it needs.
-        yield Fault(
-            message, INDEX_FILE, "warning", help=advice, evidence={"tensors": lacking}, subjects=["tensor names"]
-        )
+        fault = Fault(message, INDEX_FILE, "warning", help=advice, evidence={"tensors": lacking})
+        yield replace(fault, subjects=["tensor names"], edits=_new_index(weights, weights.files))
+
+
+def _is_one_series(files: Sequence[str]) -> bool:
+    total = len(files)
+    return sorted(files) == [f"model-{part:05}-of-{total:05}.safetensors" for part in range(1, total + 1)]
+
+
+def _new_index(weights: Weights, files: Sequence[str]) -> list[Edit]:
+    """None is offered if a file is unreadable or empty, or if two hold the same tensor."""
+    tensors = [tensor for file in files for tensor in weights.in_file(file).values()]
+    places = {tensor.name: tensor.file for tensor in tensors}
+    if len(places) < len(tensors) or set(places.values()) != set(files):
+        return []
+    index = {"metadata": {"total_size": sum(tensor.size for tensor in tensors)}, "weight_map": places}
+    return [Edit("document", index, INDEX_FILE)]
 
 
 def _unusable(causes: dict[str, str], location: str, is_mild: bool = False) -> Fault:

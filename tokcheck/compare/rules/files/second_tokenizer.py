@@ -9,20 +9,23 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.probes.for_pair import in_contexts
 from tokcheck.compare.rule import Fault, Named, Stage, rule
 from tokcheck.compare.runner import run_rules
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import SAMPLE_COUNT, listing
+from tokcheck.model.edit import Edit
+from tokcheck.model.setting import Location
 from tokcheck.runtimes.registry import resolve
 from tokcheck.runtimes.runtime import Model
 
 _MOST_TRIED = 32
 
 
-@rule(Stage.DECODING, reads=["files"], effect="encodes", needs=[needs.FOLDER], may_drift=True)
+@rule(Stage.DECODING, reads=["files"], effect="encodes", fix="sometimes", needs=[needs.FOLDER], may_drift=True)
 def second_tokenizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """A second tokenizer file, such as the tokenizer.model beside a tokenizer.json, behaves unlike the reference's.
 
     Harm: transformers does not notice, but llama.cpp's converter and slow tokenizers read that file.
     Example: a tokenizer.model that a script saved again with another normalizer.
-    Fix: copy the reference's file.
+    Fix: copy the reference's file (safe), if it is a SentencePiece model.
     """
     source, folder = comparison.reference.artifact, comparison.repaired.artifact
     for file, part in folder.parts.items():
@@ -43,18 +46,28 @@ def second_tokenizer_mismatch(comparison: Comparison) -> Iterator[Fault]:
             notes=[finding.message for finding in found[1:SAMPLE_COUNT]],
             evidence={"rules": [finding.rule for finding in found], **({"text": example["text"]} if example else {})},
             subjects=[Named("file", file)],
+            edits=[Edit("file", original, file)]
+            if found and original.format is part.format is Format.SENTENCEPIECE
+            else [],
             verdict="equivalent",
         )
 
 
-@rule(Stage.DECODING, reads=["files"], effect="encodes", needs=[needs.TOKENIZER_JSON, needs.encoder], may_drift=True)
+@rule(
+    Stage.DECODING,
+    reads=["files"],
+    effect="encodes",
+    fix="always",
+    needs=[needs.TOKENIZER_JSON, needs.encoder],
+    may_drift=True,
+)
 def added_entry_mismatch(comparison: Comparison) -> Iterator[Fault]:
     """An entry of tokenizer.json's `added_tokens` differs, and it shows only in programs that read that file alone.
 
     Harm: transformers restores the entry from the configs. `tokenizers`, and servers built on it, split the token or
     print it differently.
     Example: `</s>` dropped from `added_tokens`, and still listed in tokenizer_config.json.
-    Fix: copy the reference's entry.
+    Fix: copy the reference's entry (safe).
     """
     reference, candidate = (resolve(model.artifact.main) for model in (comparison.reference, comparison.repaired))
     one, other = reference.vocab, candidate.vocab
@@ -73,8 +86,15 @@ def added_entry_mismatch(comparison: Comparison) -> Iterator[Fault]:
             help="copy these entries of `added_tokens` from the reference",
             evidence={"ids": ids},
             subjects=ids,
+            edits=[_copying_entries(ids, comparison.reference.artifact, comparison.repaired.artifact)],
             verdict="different",
         )
+
+
+def _copying_entries(ids: list[int], reference: Artifact, candidate: Artifact) -> Edit:
+    wanted, found = (side.main.content.get("added_tokens") or [] for side in (reference, candidate))
+    entries = [*(it for it in found if it["id"] not in ids), *(it for it in wanted if it["id"] in ids)]
+    return Edit("key", sorted(entries, key=lambda it: it["id"]), Location("added_tokens", candidate.main_file).edit_key)
 
 
 def _behaviour(model: Model, token_id: int) -> list[object]:

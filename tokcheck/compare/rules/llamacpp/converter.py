@@ -11,13 +11,17 @@ from tokcheck.compare.needs import is_byte_level_json
 from tokcheck.compare.rule import Fault, Named, Stage, Subject, UncheckedError, rule
 from tokcheck.compare.rules.llamacpp.pre_fit import fit_for
 from tokcheck.compare.rules.llamacpp.rewrites import adding
+from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.transformers import GENERIC
+from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.display import count, listing
+from tokcheck.model.edit import Edit
 from tokcheck.model.errors import ReadError
 from tokcheck.model.setting import Location
 from tokcheck.model.targets import AFTER_CONVERSION
 from tokcheck.model.vocab import SPECIAL_KINDS
 from tokcheck.readers import folder as names
+from tokcheck.readers.claims import token_text
 from tokcheck.runtimes.llamacpp.converter.prediction import predict
 from tokcheck.runtimes.llamacpp.converter.settings import weight_stop
 from tokcheck.runtimes.llamacpp.converter.stop import Cause, Stop
@@ -138,11 +142,14 @@ def converter_picks_wrong_pre(model: Model) -> Iterator[Fault]:
     if predict(model).route is not Route.BYTE_LEVEL or not is_byte_level_json(model):
         return
     if (written := pre_written(model)) and (fit := fit_for(model)) and written not in fit.names:
+        is_usual = (family := family_of(model.vocab)) and family.pre == written
         yield _warning(
             f"a GGUF will split some texts wrongly: llama.cpp's converter will write pre = {written}, "
             f"and {fit.names[0]} is the name that fits",
             model.locate("splitter"),
-            help=_AFTERWARDS,
+            help=f"{_AFTERWARDS}; it keeps the family's own name if only rare texts differ"
+            if is_usual
+            else _AFTERWARDS,
             evidence={"written": written, "fits": list(fit.names)},
         )
 
@@ -177,6 +184,7 @@ def converter_flattens_scores(model: Model) -> Iterator[Fault]:
     Stage.PIPELINE,
     reads=["files"],
     effect="encodes",
+    fix="sometimes",
     needs=[needs.FOLDER, needs.SETTINGS, needs.encoder],
     is_forecast=True,
     harm=AFTER_CONVERSION,
@@ -187,7 +195,7 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
     Harm: if there is a tokenizer.model, the converter ignores the added tokens of tokenizer.json. They become filler or
     ordinary pieces, and markers in prompts are split up.
     Example: a fine-tune saved by transformers 5, which writes no `added_tokens_decoder`.
-    Fix: list them in tokenizer_config.json's `added_tokens_decoder`, or repair the GGUF afterwards.
+    Fix: list them in tokenizer_config.json's `added_tokens_decoder` (safe), or repair the GGUF afterwards.
     """
     folder = model.artifact
     part = folder.parts.get(SENTENCEPIECE_FILE)
@@ -202,7 +210,22 @@ def converter_drops_tokens(model: Model) -> Iterator[Fault]:
             Location("added_tokens_decoder", names.TOKENIZER_CONFIG),
             help=f"list them in `added_tokens_decoder`; or, {_AFTERWARDS}",
             evidence={"count": len(ids), "ids": ids[:16]},
+            edits=_listing_added_tokens(folder),
         )
+
+
+def _listing_added_tokens(folder: Artifact) -> list[Edit]:
+    """Once that list is there, transformers no longer reads special_tokens_map.json and added_tokens.json."""
+    key, config = "added_tokens_decoder", folder.document(names.TOKENIZER_CONFIG)
+    overriding = folder.document(names.SPECIAL_TOKENS_MAP).items() if key not in config else ()
+    if folder.main.format is not Format.TOKENIZER_JSON or not isinstance(listed := config.get(key, {}), dict):
+        return []
+    if any(name not in config or token_text(config[name]) != token_text(value) for name, value in overriding):
+        return []
+    entries = {
+        str(it["id"]): {name: it[name] for name in it if name != "id"} for it in folder.main.content["added_tokens"]
+    }
+    return [Edit("key", entries | listed, Location(key, names.TOKENIZER_CONFIG).edit_key)]
 
 
 @rule(

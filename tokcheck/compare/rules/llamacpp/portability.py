@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
+from tokcheck.compare.rules.chat.mending import with_edit
 from tokcheck.compare.rules.chat.view import location_of, rendered_for_chat, title
 from tokcheck.compare.rules.llamacpp.portable_spellings import portable_spelling
+from tokcheck.compare.rules.llamacpp.wording import Wording
+from tokcheck.editing.jinja.spellings import respelling
 from tokcheck.model.artifact import Format
 from tokcheck.model.display import escape, quote
 from tokcheck.model.targets import AFTER_CONVERSION
@@ -16,6 +19,8 @@ from tokcheck.runtimes.chat.conversations import CONVERSATIONS
 from tokcheck.runtimes.chat.results import Construct, Rendered
 from tokcheck.runtimes.llamacpp.chat.rendering import render_as_server
 from tokcheck.runtimes.runtime import Model, conversations_for
+
+_MOST_RESPELLINGS = 40
 
 
 class _Obstacle(NamedTuple):
@@ -44,6 +49,7 @@ def as_served(model: Model, name: str, rendered: Rendered) -> Rendered:
     Stage.CHAT,
     reads=["prompts"],
     effect="loads",
+    fix="sometimes",
     uses=["template text"],
     needs=[needs.GGUF_OR_FOLDER, needs.TEMPLATE, needs.CHAT],
 )
@@ -53,7 +59,8 @@ def template_not_portable(model: Model) -> Iterator[Fault]:
     Harm: llama-server exits at start-up if a plain question reaches it, and otherwise fails the requests that do. It is
     an error in a GGUF, and a warning in a folder or in a branch that none of tokcheck's test chats reaches.
     Example: `content.find('</think>')`, or `replace` with a count.
-    Fix: rewrite the line. The finding gives a form that both engines run.
+    Fix: spell it in a form that both engines run (safe). Where no form means exactly the same, the help gives one that
+    is near.
     """
     unknown: list[str] = []
     for name, rendered in rendered_for_chat(model):
@@ -65,9 +72,24 @@ def template_not_portable(model: Model) -> Iterator[Fault]:
         rendered = as_served(model, name, rendered)
         unknown += [reason for key, reason in rendered.unknown.items() if key != "picture"]
         if obstacles := list(_obstacles(rendered, python, is_main=name == model.main_jinja_template)):
-            yield _fault(model, name, sorted(obstacles, key=lambda it: not it.is_reached))
+            fault = _fault(model, name, sorted(obstacles, key=lambda it: not it.is_reached))
+            yield with_edit(fault, model, name, portable)
     if unknown:
         raise UncheckedError(f"llama.cpp's prompt is not known: {unknown[0]}")
+
+
+def portable(wording: Wording) -> Wording | None:
+    """The wording with every obstacle spelled otherwise. The engine stops at one, so they are taken in turn."""
+    mended = wording
+    for _ in range(_MOST_RESPELLINGS):
+        constructs = [it.construct for it in _obstacles(mended.served, mended.python, is_main=True)]
+        if not constructs:
+            return mended if mended is not wording and mended.keeps(wording) else None
+        splices = (respelling(mended.source, it.feature, it.line) for it in constructs)
+        if (splice := next(filter(None, splices), None)) is None:
+            break
+        mended = mended.with_splices([splice])
+    return None
 
 
 def _obstacles(served: Rendered, python: Rendered, is_main: bool) -> Iterator[_Obstacle]:

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
+from tokcheck.editing.jinja.spellings import FILTERS, METHODS, TESTS
 from tokcheck.runtimes.chat.results import Construct
 
 # By `Construct.feature`. Each is an expression that gives the same in both engines.
 EXPRESSIONS = {
-    "find": "(s.split(x)[0] | length if x in s else -1)",
-    "rfind": "(s.rsplit(x, 1)[0] | length if x in s else -1)",
-    "count": "(s.split(x) | length) - 1",
+    **{name: form.format("x", "new", "n", s="s") for name, form in (METHODS | FILTERS | TESTS).items()},
     "splitlines": "s.split('\\n')",
-    "partition": "s.split(x, 1)",
-    "rpartition": "s.rsplit(x, 1)",
-    "removeprefix": "(s[x | length:] if s.startswith(x) else s)",
-    "removesuffix": "(s[:-(x | length)] if s.endswith(x) else s)",
-    "isspace": "(s != '' and s | trim == '')",
     "islower": "s is lower",
     "isupper": "s is upper",
-    "join": "items | join(x)",
-    "replace with a count": "s.split(x, n) | join(new)",
     "arguments of startswith": "s.startswith(x) or s.startswith(y)",
     "arguments of endswith": "s.endswith(x) or s.endswith(y)",
     "arguments of format": "s ~ x",
@@ -33,10 +25,6 @@ EXPRESSIONS = {
     "escape": "s | replace('&', '&amp;') | replace('<', '&lt;') | replace('>', '&gt;')",
     "cycle": "items[n % (items | length)]",
     "groupby": "items | map(attribute=x) | unique | list",
-    "first": "s[0]",
-    "last": "s[-1:]",
-    "reverse": "s[::-1]",
-    "test le": "n <= 1",
     "test ==": "items | select('equalto', x) | list",
     "test !=": "items | reject('equalto', x) | list",
 }

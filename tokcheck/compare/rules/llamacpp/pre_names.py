@@ -93,6 +93,8 @@ def pre_unusual(model: Model) -> Iterator[Fault]:
     usual = family.pre if family else None
     if pre == "default" or (usual and PRE_TOKENIZERS[usual].behaviour != PRE_TOKENIZERS[pre].behaviour):
         advice, edits = _guess(model)
+        if pre != "default":
+            advice = f"unless it was taken from the source, {advice}"
         yield Fault(
             f"text is probably split unlike in training: the pre-tokenizer name is {quote(pre)}, "
             + (f"and this vocabulary usually has `{usual}`" if usual else "which converters write as a last resort"),

@@ -10,10 +10,11 @@ from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat.abilities import abilities_of
 from tokcheck.compare.rules.chat.view import Chat, before_answer, jinja_chat_of, trained_chat_of
-from tokcheck.compare.rules.ollama.format import USE_THE_FAMILYS, format_faults, marker_fault, plain_chat
+from tokcheck.compare.rules.ollama.format import format_faults, marker_fault, plain_chat
+from tokcheck.compare.rules.ollama.own_format import mended
 from tokcheck.knowledge.ollama import BEFORE, SINCE
 from tokcheck.knowledge.targets import has_old_engine
-from tokcheck.model.display import listing, quote
+from tokcheck.model.display import listing, quote, shell_path
 from tokcheck.model.edit import Edit
 from tokcheck.model.gguf import TEMPLATE_KEY
 from tokcheck.model.ollama import TEMPLATE, TEMPLATE_SUBJECT
@@ -33,6 +34,7 @@ _ONLY_BEFORE = f"this affects {BEFORE}; later versions never match a control tok
     Stage.CHAT,
     reads=["template files", "prompts"],
     effect="renders",
+    fix="sometimes",
     needs=[needs.MODELFILE, needs.TEMPLATE, needs.CHAT],
 )
 def ollama_template_missing(model: Model) -> Iterator[Fault]:
@@ -43,14 +45,14 @@ def ollama_template_missing(model: Model) -> Iterator[Fault]:
     `ollama create` may add one, unless the model takes tools. A bare TEMPLATE is only a warning if the GGUF's template
     supports tools or thinking, because those versions then prefer it.
     Example: `TEMPLATE {{ .Prompt }}`, as `ollama show --modelfile` prints for a model that has none.
-    Fix: copy the TEMPLATE of the family's library model.
+    Fix: write a TEMPLATE that is made from the GGUF's own template (safe, if it is proven to give the same prompts).
     """
     choice = choice_of(model.artifact)
     if choice.renderer or not choice.is_bare:
         return
     message = "replies may ramble and not stop: the TEMPLATE passes the bare prompt to a chat model"
     harm = Harm(has_old_engine) if choice.prefers_jinja else only("ollama")
-    fault = Fault(message, TEMPLATE, harm=harm, help=USE_THE_FAMILYS, subjects=[TEMPLATE_SUBJECT])
+    fault = mended(Fault(message, TEMPLATE, harm=harm, subjects=[TEMPLATE_SUBJECT]), model, model)
     if choice.template is not None:
         yield replace(fault, severity="warning" if choice.prefers_jinja else "error")
     elif not choice.prefers_jinja:
@@ -70,7 +72,9 @@ def _left_to_jinja(model: Model, fault: Fault) -> Fault:
         message=f"there is no TEMPLATE, so {BEFORE} sends the bare prompt{unless}; {SINCE} uses the GGUF's template",
         severity="warning" if is_sure else "note",
         harm=Harm(has_old_engine if is_sure else _may_have_old_engine),
-        help=f"update Ollama, or {USE_THE_FAMILYS}",
+        help="update Ollama, or add a TEMPLATE that is made from the GGUF's template"
+        if fault.edits
+        else "update Ollama",
         notes=[f"{BEFORE} also refuses requests with tools, which the GGUF's template takes"] if loses_tools else [],
     )
 
@@ -87,7 +91,7 @@ def ollama_needs_template(model: Model) -> Iterator[Fault]:
     Harm: unless its Modelfile has a TEMPLATE, or `ollama create` adds one, the model gets the bare prompt. It is a
     finding only where `--for` names such a version.
     Example: a Modelfile of one FROM line, in Ollama 0.24.
-    Fix: write a Modelfile with a TEMPLATE, and check that.
+    Fix: write the Modelfile with `tokcheck export --to modelfile`.
     """
     if not choice_of(model.artifact).renderer:
         yield Fault(
@@ -95,7 +99,7 @@ def ollama_needs_template(model: Model) -> Iterator[Fault]:
             TEMPLATE_KEY,
             "note",
             harm=Harm(_may_have_old_engine, is_quiet=True),
-            help=f"in the Modelfile, {USE_THE_FAMILYS}; then run `tokcheck check Modelfile`",
+            help=f"write one with `tokcheck export {shell_path(model.path)} --to modelfile -o Modelfile`",
             subjects=[TEMPLATE_SUBJECT],
         )
 
@@ -105,7 +109,12 @@ def _may_have_old_engine(target: Target) -> bool | None:
 
 
 @rule(
-    Stage.CHAT, reads=["template files", "prompts"], effect="renders", uses=["template text"], needs=[needs.MODELFILE]
+    Stage.CHAT,
+    reads=["template files", "prompts"],
+    effect="renders",
+    fix="sometimes",
+    uses=["template text"],
+    needs=[needs.MODELFILE],
 )
 def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
     """The Ollama template and the GGUF's own template give different prompts.
@@ -113,13 +122,13 @@ def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
     Harm: it is an error if a turn lacks a marker that the model was trained with. Different white space, a lost
     default system prompt and lost support for tools are warnings, and different wording of tools is a note.
     Example: a ChatML TEMPLATE over a Llama 3 GGUF; a TEMPLATE without `.Tools` over Qwen 3.
-    Fix: copy the TEMPLATE of the family's library model.
+    Fix: write a TEMPLATE that is made from the GGUF's own template (safe for wrong markers, and otherwise unsafe).
     """
     if model.overriding_template != TEMPLATE or choice_of(model.artifact).is_bare:
         return
     if "{%" in model.template_texts[TEMPLATE]:
         message = "chat will not work: the TEMPLATE is Jinja, and Ollama reads it as Go syntax"
-        yield Fault(message, TEMPLATE, help=USE_THE_FAMILYS, subjects=[TEMPLATE_SUBJECT])
+        yield mended(Fault(message, TEMPLATE, subjects=[TEMPLATE_SUBJECT]), model, model)
         return
     if (trained := jinja_chat_of(model)) is None:
         raise UncheckedError("the GGUF has no chat template to compare the TEMPLATE with")
@@ -128,8 +137,10 @@ def ollama_template_mismatch(model: Model) -> Iterator[Fault]:
     # Converters leave a foreign template in some GGUFs, and a TEMPLATE is the usual way to replace it.
     is_replacement = _has_turn_tokens(ours) and not _has_turn_tokens(trained)
     for fault in format_faults(trained, ours, "the GGUF's own template"):
-        severity = "warning" if is_replacement and fault.severity == "error" else fault.severity
-        yield replace(fault, severity=severity, is_guess=True, is_harmless_beside=partial(_has_markers_of, ours))
+        if is_replacement and fault.severity == "error":
+            advice = "if the TEMPLATE is the right one, correct the GGUF's with `tokcheck set GGUF chat_template=@FILE`"
+            fault = replace(fault, severity="warning", help=advice, edits=())
+        yield replace(fault, is_guess=True, is_harmless_beside=partial(_has_markers_of, ours))
 
 
 def _has_turn_tokens(chat: Chat) -> bool:

@@ -13,6 +13,7 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, UncheckedError
 from tokcheck.compare.rules.chat.garbling import loss
 from tokcheck.compare.rules.chat.view import Chat, excerpts, jinja_chat_of
+from tokcheck.compare.rules.ollama.own_format import mended
 from tokcheck.knowledge.chat_formats import MARKER
 from tokcheck.model.display import listing, quote
 from tokcheck.model.ollama import RENDERER, TEMPLATE, TEMPLATE_SUBJECT
@@ -24,14 +25,12 @@ from tokcheck.runtimes.ollama.rendering import render_go
 from tokcheck.runtimes.ollama.template import parsed
 from tokcheck.runtimes.runtime import Model
 
-USE_THE_FAMILYS = "copy the TEMPLATE that `ollama show --modelfile` prints for this model's family"
 _REASONING = re.compile(r"(?i)[<\[][^<>\[\]]*(think|thought|reason|channel).*", re.DOTALL)
 _CUT_MARKER = re.compile(r"<[^<>]*\Z")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
 def against_reference(comparison: Comparison) -> Iterator[Fault]:
-    """Nothing is offered as a repair, because the reference's template is in another language."""
     reference, candidate = comparison.reference, comparison.repaired
     name = candidate.overriding_template
     if name is None or name == reference.overriding_template or (trained := jinja_chat_of(reference)) is None:
@@ -52,11 +51,12 @@ def plain_chat(model: Model) -> Chat | None:
 
 
 def format_faults(trained: Chat, ours: Chat, whose: str) -> Iterator[Fault]:
-    """`whose` names the trained template in a message."""
+    """`whose` names the trained template in a message. Another wording may be meant, so mending that is unsafe."""
     if fault := marker_fault(trained, ours, whose):
-        yield fault
+        yield mended(fault, ours.model, trained.model)
         return
-    yield from filter(None, (_wording_fault(trained, ours, whose), _tools_fault(trained, ours, whose)))
+    for fault in filter(None, (_wording_fault(trained, ours, whose), _tools_fault(trained, ours, whose))):
+        yield fault if fault.severity == "note" else mended(fault, ours.model, trained.model, is_sure=False)
 
 
 def _markers(chat: Chat, text: str) -> list[str]:
@@ -114,7 +114,6 @@ def _error(message: str, trained: Chat, ours: Chat, conversation: str = "questio
     return Fault(
         f"the model gets the wrong chat format: {message}",
         TEMPLATE,
-        help=USE_THE_FAMILYS,
         notes=notes,
         subjects=[TEMPLATE_SUBJECT],
     )
@@ -141,7 +140,6 @@ def _wording_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
         f"the TEMPLATE lays out {CONVERSATIONS[differing[0]].title} differently from {whose}",
         TEMPLATE,
         "warning",
-        help="edit the text and white space between the markers of the TEMPLATE to match the expected prompt",
         notes=excerpts(wanted, got, "expected"),
         evidence={"template": TEMPLATE, "conversations": differing},
         subjects=["ollama wording"],
@@ -151,7 +149,7 @@ def _wording_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
         default = wanted[len(before) : -len(after)]
         if default.strip() and default not in got:
             message = f"the default system prompt of {whose} is lost: {quote(default)}"
-            return replace(fault, message=message, help="add it to the Modelfile as a SYSTEM line", notes=[])
+            return replace(fault, message=message, help="add it as a SYSTEM line, or in the TEMPLATE", notes=[])
     return fault
 
 
@@ -164,7 +162,7 @@ def _differs(trained: Chat, ours: Chat, conversation: str) -> bool:
 def _tools_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
     if trained.text("tools") in ("", trained.text("question")):
         return None
-    fault = Fault("", TEMPLATE, "warning", help=USE_THE_FAMILYS, subjects=["ollama tools"])
+    fault = Fault("", TEMPLATE, "warning", subjects=["ollama tools"])
     if (failure := ours.rendered.failures.get("tools")) and failure.kind == "declined":
         message = f"Ollama refuses requests with tools, because the TEMPLATE has no `.Tools`; {whose} supports them"
         return replace(fault, message=message)
@@ -174,4 +172,4 @@ def _tools_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
     if lost := loss(got, wanted):
         return replace(fault, message=f"given a tool call, the TEMPLATE {lost}")
     message = f"the TEMPLATE words tools and their calls differently from {whose}"
-    return replace(fault, message=message, severity="note", help="", notes=excerpts(wanted, got, "expected"))
+    return replace(fault, message=message, severity="note", notes=excerpts(wanted, got, "expected"))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rules.ollama.own_format import mended
 from tokcheck.editing.apply import apply
 from tokcheck.knowledge import ollama as facts
 from tokcheck.model.display import escape, listing, quote
@@ -39,6 +40,7 @@ def _suggestion(name: str, known: Collection[str], otherwise: str) -> str:
     Stage.CHAT,
     reads=["template files", "prompts"],
     effect="loads",
+    fix="sometimes",
     needs=[needs.MODELFILE],
     judges_unused_templates=True,
 )
@@ -47,7 +49,7 @@ def ollama_modelfile_refused(model: Model) -> Iterator[Fault]:
 
     Harm: the model cannot be created.
     Example: a `{{ range }}` without its `{{ end }}`; `PARAMETER max_tokens 512`, which Ollama calls `num_predict`.
-    Fix: correct the line.
+    Fix: correct the line. A TEMPLATE is replaced with one that is made from the GGUF's own template (unsafe).
     """
     for command in modelfile_of(model.artifact).commands:
         # A stored model was accepted once, and Ollama ignores the parameters that it has since forgotten.
@@ -61,7 +63,8 @@ def ollama_modelfile_refused(model: Model) -> Iterator[Fault]:
         if "{%" not in template or choice_of(model.artifact).renderer:  # else ollama-template-mismatch reports it
             advice = "correct that line, counted from the start of the TEMPLATE"
             message = f"{_REFUSES}: the TEMPLATE is not a valid Go template"
-            yield Fault(message, TEMPLATE, help=advice, notes=[escape(str(error))], subjects=[TEMPLATE_SUBJECT])
+            fault = Fault(message, TEMPLATE, help=advice, notes=[escape(str(error))], subjects=[TEMPLATE_SUBJECT])
+            yield mended(fault, model, model, is_sure=False)
 
 
 def _objection(command: Command) -> tuple[str, str] | None:
@@ -112,14 +115,20 @@ def _with_template(model: Model, source: str) -> Mapping[str, str]:
     return render(apply(model, [Edit("template", source, TEMPLATE)]), TEMPLATE).texts
 
 
-@rule(Stage.CHAT, reads=["template files", "prompts"], effect="renders", needs=[needs.MODELFILE, needs.CHAT])
+@rule(
+    Stage.CHAT,
+    reads=["template files", "prompts"],
+    effect="renders",
+    fix="sometimes",
+    needs=[needs.MODELFILE, needs.CHAT],
+)
 def ollama_renderer_mismatch(model: Model) -> Iterator[Fault]:
     """The RENDERER is another family's, or one that Ollama does not have.
 
     Harm: it replaces every template, so prompts carry markers that the model does not know. With an unknown name every
     chat fails, unless the renderer is newer than tokcheck, so that is a warning.
     Example: `RENDERER gemma4`, left in a Modelfile that was copied for a Qwen model.
-    Fix: remove the RENDERER and PARSER lines, or name the family's own.
+    Fix: remove the RENDERER and PARSER lines of another family (safe), or name the family's own.
     """
     choice = choice_of(model.artifact)
     if (name := choice.renderer) is None:
@@ -135,6 +144,7 @@ def ollama_renderer_mismatch(model: Model) -> Iterator[Fault]:
             RENDERER,
             help="remove the RENDERER and PARSER lines, or name those of this model's family",
             notes=["this affects every version of Ollama"],
+            edits=[Edit("modelfile", modelfile_of(model.artifact).without(RENDERER).without("PARSER"))],
         )
     elif not choice.is_bare:
         yield Fault(f"Ollama ignores the TEMPLATE, because the renderer {quote(name)} comes first", RENDERER, "note")

@@ -13,6 +13,7 @@ from tokcheck.knowledge.recipes import recipes_by_names
 from tokcheck.knowledge.tensor_names import parsed, root_of, unwrapped
 from tokcheck.model.artifact import Adapter, Format
 from tokcheck.model.display import count, listing, quote
+from tokcheck.model.edit import Edit
 from tokcheck.model.errors import LfsPointerError, MissingFileError, ReadError, UnsupportedError
 from tokcheck.model.setting import Location
 from tokcheck.readers.adapter import ADAPTER_CONFIG, saved_tensors, weights_file
@@ -22,20 +23,22 @@ from tokcheck.runtimes.peft.settings import wrong_settings
 from tokcheck.runtimes.peft.weights import IN_MIXTURE, Update, adapter_weights, factors, listed, table_of
 from tokcheck.runtimes.runtime import Model
 
+_PEFT_PREFIX = "base_model.model."
 _NUMBER = re.compile(r"\d+")
 _SAVE_AGAIN = "download or save it again; under ZeRO-3 or FSDP, gather the parameters before saving"
 _NAME_THE_BASE = "load it onto the model that it was trained on, and name that with `compare --base BASE ADAPTER`"
 Shape = tuple[int, ...]
 
 
-@rule(Stage.CONTAINER, reads=[], effect="loads", needs=[needs.ADAPTER])
+@rule(Stage.CONTAINER, reads=[], effect="loads", fix="sometimes", needs=[needs.ADAPTER])
 def adapter_damaged(model: Model) -> Iterator[Fault]:
     """An adapter's config or weights are unreadable, empty or cut short, or do not belong together.
 
     Harm: it does not load, or loads and changes nothing.
     Example: the adapter_model.safetensors of a few bytes that is saved under ZeRO-3 without gathering the parameters;
     an `r` that is not the rank of the tensors.
-    Fix: download or save it again, or correct the setting.
+    Fix: write a mistyped setting as PEFT needs it (safe), or make it fit the tensors (unsafe: the config may be another
+    run's). Damaged tensors must be downloaded or saved again.
     """
     adapter, is_folder = model.artifact.adapter, model.artifact.format is Format.FOLDER
     assert adapter is not None
@@ -68,18 +71,20 @@ def _config_faults(model: Model, adapter: Adapter) -> Iterator[Fault]:
             ADAPTER_CONFIG,
             help="save it as UTF-8, without a byte-order mark",
             subjects=[Named("file", ADAPTER_CONFIG)],
+            edits=[Edit("encoding", None, ADAPTER_CONFIG)],
         )
     for wrong in wrong_settings(adapter.config, adapter_weights(model.artifact)):
         effect = "the adapter does not load" if wrong.prevents_loading else "a part of the adapter is ignored"
         location = Location(wrong.key, ADAPTER_CONFIG)
-        yield Fault(f"{effect}: {wrong.cause}", location, help=wrong.help, subjects=[wrong.key])
+        edits = [] if wrong.right is None else [Edit("key", wrong.right, location.edit_key, safe=wrong.is_sure)]
+        yield Fault(f"{effect}: {wrong.cause}", location, help=wrong.help, subjects=[wrong.key], edits=edits)
 
 
 def _damage(file: str, cause: str) -> Fault:
     return Fault(f"the adapter cannot be used: {cause}", file, help=_SAVE_AGAIN, subjects=[Named("file", file)])
 
 
-@rule(Stage.ARCHITECTURE, reads=[], effect="loads", needs=[needs.ADAPTER])
+@rule(Stage.ARCHITECTURE, reads=[], effect="loads", fix="sometimes", needs=[needs.ADAPTER])
 def adapter_base_mismatch(model: Model) -> Iterator[Fault]:
     """An adapter was made for another base, as its shapes or its target modules show.
 
@@ -87,7 +92,8 @@ def adapter_base_mismatch(model: Model) -> Iterator[Fault]:
     that the adapter lacks as they were, so the model runs with a part of its training.
     Example: an adapter for the 8B model of a family, loaded onto the 3B; one that was saved before transformers moved
     a vision model's layers under `language_model`.
-    Fix: name the right base. Two bases of the same shape, such as a model and its instruct version, look alike.
+    Fix: rename tensors that have an older layout's names, in a copy (safe). Otherwise name the right base. Two bases of
+    the same shape, such as a model and its instruct version, look alike.
     """
     pair = loaded(model)
     if misnamed := _misnamed(pair):
@@ -119,6 +125,7 @@ def _misnamed(pair: Loaded) -> Fault | None:
     right = next((root for root in known[0].loaded_roots if unwrapped(root) == unwrapped(wrong)), None)
     if right is None:
         return None
+    moved = [name for name in pair.weights.tensors if name.removeprefix(_PEFT_PREFIX).startswith(f"{wrong}.")]
     return Fault(
         f"PEFT will run the bare base: the adapter's tensors are under {quote(wrong)}, "
         f"and transformers loads those layers as {quote(right)}",
@@ -126,7 +133,12 @@ def _misnamed(pair: Loaded) -> Fault | None:
         help=f"rename the adapter's tensors from {quote(wrong)} to {quote(right)}, "
         "or load it with the version of transformers that trained it",
         subjects=["base"],
+        edits=[Edit("tensor names", {name: _moved(name, wrong, right) for name in moved})],
     )
+
+
+def _moved(name: str, old_root: str, new_root: str) -> str:
+    return _PEFT_PREFIX + new_root + name.removeprefix(_PEFT_PREFIX).removeprefix(old_root)
 
 
 def misfit(pair: Loaded) -> tuple[str, str, Location] | None:

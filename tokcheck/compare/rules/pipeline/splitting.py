@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokcheck.compare import needs
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.needs import is_byte_level_json
 from tokcheck.compare.probes.from_tokens import shape_probes, unmerged_words
 from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
+from tokcheck.compare.rules.decoding.samples import EVERYDAY
 from tokcheck.compare.rules.llamacpp.pre_fit import (
     Fit,
     best_fit,
@@ -17,6 +19,7 @@ from tokcheck.compare.rules.llamacpp.pre_fit import (
     whole_word_probes,
 )
 from tokcheck.compare.tokenizer_fields import described
+from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS
 from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
@@ -70,7 +73,7 @@ def _by_name_alone(reference: Model, candidate: Model) -> Iterator[Fault]:
     Stage.PIPELINE,
     reads=["pipeline", "absent keys"],
     effect="encodes",
-    fix="always",
+    fix="sometimes",
     uses=["ids", "tokens"],
     needs=[needs.of_candidate(needs.PRE_NAME), needs.split_pattern, needs.of_reference(needs.encoder)],
 )
@@ -79,7 +82,8 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
     Harm: numbers, code and some words get other ids than in training, which quietly costs accuracy.
     Example: Llama 3 labelled `smaug-bpe` or `default` instead of `llama-bpe`.
-    Fix: set the name that fits, found by trying them all. Whether BOS is added stays as it was (safe).
+    Fix: set the name that fits, found by trying them all. Whether BOS is added stays as it was (safe). The family's
+    own name is kept, with a warning, if the reference departs from it only on rare texts.
     """
     reference, candidate = comparison.reference, comparison.repaired
     pre = candidate.pipeline.pre
@@ -103,7 +107,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     score = f"all but {len(fit.failures):,}" if fit.failures else "all"
     is_inherited = comparison.same_library and not pre and not reference.pipeline.pre
     if not is_inherited:
-        yield Fault(
+        fault = Fault(
             f"{effect}: the pre-tokenizer name {state}, and `{fit.names[0]}` "
             f"{'comes closest to' if fit.failures else 'fits'} the reference",
             candidate.locate("pre"),
@@ -119,6 +123,23 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
             probes=wrong,
             unknown_name=f"the pre-tokenizer name {quote(pre or '')}" if is_unknown else "",
         )
+        yield _keeping_familys_name(fault, comparison) if len(wrong) * 100 <= fit.probes else fault
+
+
+def _keeping_familys_name(fault: Fault, comparison: Comparison) -> Fault:
+    """Saving with transformers 5 can drop a step that only rare texts need. The model was trained with that step."""
+    reference, pre = comparison.reference, comparison.repaired.pipeline.pre
+    family = family_of(reference.vocab)
+    if reference.needs_pre or not family or not pre or pre != family.pre or comparison.differing(EVERYDAY):
+        return fault
+    return replace(
+        fault,
+        message=f"a few rare texts will be split differently: the pre-tokenizer name is {quote(pre)}, as usual for "
+        f"the {family.name} vocabulary, and the reference departs from that",
+        severity="warning",
+        help="keep the name; saving a tokenizer with transformers 5 can drop a step of the original's",
+        withholds_edits=True,
+    )
 
 
 @rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", fix="always", needs=[needs.split_pattern])

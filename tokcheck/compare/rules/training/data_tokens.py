@@ -14,13 +14,13 @@ from tokcheck.runtimes.runtime import Model
 from tokcheck.training.flaws import FlawKind
 
 
-@data_rule(effect="encodes")
+@data_rule(effect="encodes", cleans=[FlawKind.MARKER_IN_CONTENT])
 def data_marker_in_content(model: Model, run: Run) -> Iterator[Fault]:
     """A message of the training set holds a stop token or a role marker.
 
     Harm: it is encoded as the real marker, so the model learns to stop early or to write both sides of a conversation.
     Example: answers that already end in `<|im_end|>`, after which the template writes another.
-    Fix: none here. Take the markers out of the content.
+    Fix: take a stop token off the end of an answer (safe), and drop the other rows (unsafe).
     """
     view = data_view(model, run)
     what = (
@@ -31,13 +31,13 @@ def data_marker_in_content(model: Model, run: Run) -> Iterator[Fault]:
     )
 
 
-@data_rule(effect="encodes")
+@data_rule(effect="encodes", cleans=[FlawKind.FOREIGN_MARKER])
 def data_marker_foreign(model: Model, run: Run) -> Iterator[Fault]:
     """The training set holds the chat markers of another family of models.
 
     Harm: to this model they are ordinary text. It learns to spell them out, and they do not stop it.
     Example: a set rendered with ChatML's `<|im_end|>`, used to tune Llama 3.
-    Fix: none here. Use `messages`, so that the model's own template is applied.
+    Fix: drop the rows (unsafe). If all have them, use `messages`, so that the model's own template is applied.
     """
     view = data_view(model, run)
     formats = FORMAT_BY_MARKER | FORMAT_BY_EDGE_MARKER
@@ -68,26 +68,26 @@ def data_marker_split(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(FlawKind.MARKER_UNKNOWN, "error" if meant else "warning", what, advice)
 
 
-@data_rule(effect="encodes")
+@data_rule(effect="encodes", cleans=[FlawKind.UNKNOWN_TOKEN])
 def data_unknown_token(model: Model, run: Run) -> Iterator[Fault]:
     """Text of the training set is encoded as the unknown token.
 
     Harm: the model never sees that text, and learns to write the unknown token.
     Example: Chinese text for a vocabulary that has no byte fallback.
-    Fix: none here. Add tokens for the characters, or leave the rows out.
+    Fix: drop the rows (unsafe), or add tokens for the characters.
     """
     view = data_view(model, run)
     what = f"some text is lost, because it is encoded as {quote(model.text_of(model.id_of('unk')))}"
     yield from view.faults(FlawKind.UNKNOWN_TOKEN, "warning", what, "add tokens for it, or leave these rows out")
 
 
-@data_rule(effect="encodes")
+@data_rule(effect="encodes", cleans=[FlawKind.ID_OUT_OF_RANGE])
 def data_id_out_of_range(model: Model, run: Run) -> Iterator[Fault]:
     """The training set has an id for which the model has no embedding row.
 
     Harm: training stops with an IndexError, or with a device-side assert on a GPU.
     Example: `input_ids` made with another tokenizer, or tokens added without `resize_token_embeddings`.
-    Fix: none here. Encode the set again, or resize the embeddings.
+    Fix: drop the rows (unsafe). If all have one, encode the set again or resize the embeddings.
     """
     view = data_view(model, run)
     ids, limit = listing(view.details(FlawKind.ID_OUT_OF_RANGE)), view.surveyor.expected.id_limit
@@ -98,13 +98,13 @@ def data_id_out_of_range(model: Model, run: Run) -> Iterator[Fault]:
     yield from view.faults(FlawKind.ID_OUT_OF_RANGE, "error", what, advice)
 
 
-@data_rule(effect="encodes")
+@data_rule(effect="encodes", cleans=[FlawKind.LABELS_DIFFER])
 def data_labels_differ(model: Model, run: Run) -> Iterator[Fault]:
     """A row's `labels` are neither its `input_ids` nor -100.
 
     Harm: transformers shifts the labels itself. Labels that are already shifted teach the model to skip a token.
     Example: `labels = input_ids[1:] + [eos]`.
-    Fix: none here. Copy the ids into the labels.
+    Fix: drop the rows (unsafe). If all differ, copy the ids into the labels.
     """
     what = "the labels differ from the ids at the same positions, so the model will learn the wrong next token"
     advice = "copy `input_ids` into `labels` without shifting them, and mask with -100"

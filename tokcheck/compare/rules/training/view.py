@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 from tokcheck.compare import needs
 from tokcheck.compare.probes.counterexamples import encoding
-from tokcheck.compare.rule import Fault, Stage, rule
+from tokcheck.compare.rule import Effect, Fault, RuleFunction, Stage, rule
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.errors import EncodeError, UnsupportedError
 from tokcheck.model.memo import memoized
@@ -18,8 +17,10 @@ from tokcheck.model.run import Run, TrainingData
 from tokcheck.model.sequences import shared_length
 from tokcheck.readers.examples import Encoded
 from tokcheck.runtimes.runtime import Model
+from tokcheck.training.cleaning import is_reason_to_drop
 from tokcheck.training.flaws import FlawKind
-from tokcheck.training.survey import Occurrences, Survey, Surveyor, take_survey
+from tokcheck.training.survey import Occurrences, Survey
+from tokcheck.training.surveying import Surveyor, take_survey
 
 _TOKENS_BEFORE, _TOKENS_AFTER = 6, 5
 # A tokenizer's own class may add special tokens, or put them around a text, in code that we do not run.
@@ -38,7 +39,17 @@ _FILES = needs.each_side(
     Gap.UNKNOWN,
 )
 _NEEDS = (_FILES, needs.CONTINUATION, needs.encoder)
-data_rule = partial(rule, Stage.DATA, reads=["ids"], uses=["files"], needs=_NEEDS, on_request="data")
+# The rule that reports each flaw which a cleaned copy may be rid of.
+RULE_BY_FLAW: dict[FlawKind, str] = {}
+
+
+def data_rule(*, effect: Effect, cleans: Sequence[FlawKind] = ()) -> Callable[[RuleFunction], RuleFunction]:
+    def register(function: RuleFunction) -> RuleFunction:
+        RULE_BY_FLAW.update(dict.fromkeys(cleans, function.__name__.replace("_", "-")))
+        options = {"fix": "sometimes" if cleans else "never", "uses": ["files"], "needs": _NEEDS, "on_request": "data"}
+        return rule(Stage.DATA, reads=["ids"], effect=effect, **options)(function)
+
+    return register
 
 
 class DataView(NamedTuple):
@@ -76,7 +87,16 @@ class DataView(NamedTuple):
             evidence=evidence,
             subjects=[f"data {kind.name.lower()}"],
             assumes_complete=kind in _ABOUT_SPECIAL_TOKENS,
+            promised_fix=self._promised_fix(found),
         )
+
+    def _promised_fix(self, found: Occurrences) -> Literal["safe", "unsafe"] | None:
+        """To drop every row is no repair."""
+        if not self.data.paths or found.flaw.kind not in RULE_BY_FLAW:
+            return None
+        if 0 < found.rows - found.mendable < self.survey.rows and is_reason_to_drop(found.flaw, self.data.max_length):
+            return "unsafe"
+        return "safe" if found.mendable else None
 
     def _row_lines(self, kind: FlawKind, found: Occurrences) -> list[str]:
         numbers = [f"{it.row}" + (f" of {it.path}" if it.path != self.data.name else "") for it in found.first]
@@ -128,9 +148,19 @@ def data_view(model: Model, run: Run) -> DataView:
     return result
 
 
+def keep_view(view: DataView, run: Run) -> None:
+    """For a survey that was taken on the way, so that the rules do not read the set again."""
+    _views_by_model(run)[view.model.path] = view
+
+
+def why_no_trainer_takes(model: Model) -> str | None:
+    unmet = needs.first_unmet(_NEEDS, {needs.MODEL: model})
+    return unmet.reason if unmet else None
+
+
 def why_not_surveyed(model: Model, run: Run) -> str | None:
-    if unmet := needs.first_unmet(_NEEDS, {needs.MODEL: model}):
-        return unmet.reason
+    if reason := why_no_trainer_takes(model):
+        return reason
     try:
         data_view(model, run)
     except (EncodeError, UnsupportedError) as error:

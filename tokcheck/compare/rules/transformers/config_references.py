@@ -238,6 +238,10 @@ def config_file_missing(model: Model) -> Iterator[Fault]:
         subjects = [Named("file", file) for file in lacking]
         yield Fault(message, next(iter(lacking.values())), severity, help=advice, subjects=subjects)
     for kind, path in view.sentence_modules(folder):
-        if kind in ("Pooling", "Dense", "LayerNorm") and _lacks_module(source, file := f"{path}/config.json"):
+        if (
+            kind in ("Pooling", "Dense", "LayerNorm")
+            and (file := f"{path}/config.json") not in folder.documents
+            and _lacks_module(source, file)
+        ):
             message = f"sentence-transformers cannot load the model: its {kind} module needs {quote(file)}"
             yield Fault(message, names.MODULES, help=advice, subjects=[Named("file", file)])

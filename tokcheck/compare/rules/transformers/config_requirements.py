@@ -135,14 +135,14 @@ def _lacks_token(folder: Artifact, role: str) -> bool:
     return claim.value is None if claim else tokenizer_class(folder) in GENERIC_CLASSES and not is_padded
 
 
-@rule(Stage.IDS, reads=["files"], effect="encodes", needs=_NEEDS)
+@rule(Stage.IDS, reads=["files"], effect="encodes", fix="sometimes", needs=_NEEDS)
 def needed_token_missing(model: Model) -> Iterator[Fault]:
     """A masked language model has no mask token, or a model that is run in batches has no padding token.
 
     Harm: the fill-mask pipeline, or any batch of texts, raises. Models that continue text often have no padding token
     on purpose, and pass.
     Example: a reward model made from Llama, with no `pad_token_id` in config.json.
-    Fix: name the token.
+    Fix: give config.json the id of the tokenizer's padding token (safe), or name the token that training used.
     """
     folder = model.artifact
     is_classifier = _is_class(folder, "ForSequenceClassification")
@@ -166,7 +166,9 @@ def needed_token_missing(model: Model) -> Iterator[Fault]:
     if is_classifier and is_decoder and is_plain and config.get("pad_token_id") is None:
         message = "the classifier refuses batches, because it needs pad_token_id to find each text's last token"
         advice = "set it to the id of the tokenizer's pad token"
-        yield Fault(message, Location("pad_token_id", names.CONFIG), "warning", help=advice, subjects=["pad"])
+        location, pad = Location("pad_token_id", names.CONFIG), model.id_of("pad")
+        edits = [] if pad is None else [Edit("key", pad, location.edit_key)]
+        yield Fault(message, location, "warning", help=advice, subjects=["pad"], edits=edits)
 
 
 @rule(Stage.PIPELINE, reads=["files"], effect="loads", needs=[needs.FOLDER, needs.READABLE_CONFIG])

@@ -36,7 +36,8 @@ def is_number(value: Any) -> bool:
 
 
 def file_names(folder: Artifact) -> Mapping[str, object]:
-    return folder.source.files if isinstance(folder.source, Folder) else {}
+    """With the configs that an edit has added."""
+    return {**folder.documents, **folder.source.files} if isinstance(folder.source, Folder) else {}
 
 
 def has_weights(folder: Artifact) -> bool:

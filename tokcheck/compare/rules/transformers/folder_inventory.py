@@ -15,6 +15,7 @@ from tokcheck.compare.rules.architecture.settings import config_of
 from tokcheck.compare.rules.weights.inventory import WrongSize, has_layers, missing_fault, sample, size_fault
 from tokcheck.knowledge.networks import config_class
 from tokcheck.model.display import count, quote
+from tokcheck.model.edit import Edit
 from tokcheck.model.setting import Location
 from tokcheck.readers.folder import CONFIG
 from tokcheck.readers.safetensors import weights_of
@@ -95,13 +96,16 @@ def _wrapped(model: Model) -> tuple[str, list[str]] | None:
     return None
 
 
-@rule(Stage.WEIGHTS, reads=["tensors"], effect="loads", needs=[needs.FOLDER, needs.SETTINGS, has_layers])
+@rule(
+    Stage.WEIGHTS, reads=["tensors"], effect="loads", fix="sometimes", needs=[needs.FOLDER, needs.SETTINGS, has_layers]
+)
 def tensor_names_wrapped(model: Model) -> Iterator[Fault]:
     """The tensors were saved from a wrapped model, so their names have a part that the loader does not expect.
 
     Harm: transformers finds none of them and starts from random weights, with only a warning. Converters stop.
     Example: `_orig_mod.` from `torch.compile`, `module.` from DDP, or `base_layer` from a LoRA that was not merged.
-    Fix: unwrap or merge the model, and save it again.
+    Fix: take the wrapper out of the names, in a copy (safe for the wrappers of torch and PEFT, and otherwise unsafe).
+    A LoRA must be merged, and saved again.
     """
     if found := _wrapped(model):
         part, names = found
@@ -114,7 +118,19 @@ def tensor_names_wrapped(model: Model) -> Iterator[Fault]:
             notes=[f"such as {sample(names[:1])}"],
             evidence={"part": part, "count": len(names)},
             subjects=["tensor names"],
+            edits=[] if is_lora else [_unwrapping(model, part)],
         )
+
+
+def _unwrapping(model: Model, part: str) -> Edit:
+    """Wrappers may be nested, as those of DDP and `torch.compile` often are."""
+
+    def unwrapped(name: str) -> str:
+        shorter = _WRAPPER.sub("", name) if _WRAPPER.fullmatch(part) else name.removeprefix(part)
+        return unwrapped(shorter) if shorter != name and _WRAPPER.search(shorter) else shorter
+
+    names = {name: new for name in model.tensors if (new := unwrapped(name)) != name}
+    return Edit("tensor names", names, safe=bool(_WRAPPER.fullmatch(part)))
 
 
 def _stacks(model: Model) -> dict[str, dict[int, set[str]]]:
@@ -243,6 +259,7 @@ def _wrong_experts(model: Model) -> Iterator[WrongSize]:
     Stage.WEIGHTS,
     reads=["tensors"],
     effect="loads",
+    fix="sometimes",
     needs=[needs.FOLDER, needs.SETTINGS, has_layers, _readable_weights],
 )
 def quantization_undeclared(model: Model) -> Iterator[Fault]:
@@ -250,7 +267,7 @@ def quantization_undeclared(model: Model) -> Iterator[Fault]:
 
     Harm: the loader looks for other tensors than the folder has, so it fails or runs with random weights.
     Example: a GPTQ model whose config.json was replaced by its base model's.
-    Fix: restore or remove `quantization_config`.
+    Fix: remove a `quantization_config` that no tensor bears out (safe), or restore the quantizer's.
     """
     config, folder = model.artifact.document(CONFIG), model.artifact.source
     stated = config.get("quantization_config") or text_section(model.artifact).values.get("quantization_config")
@@ -271,7 +288,8 @@ def quantization_undeclared(model: Model) -> Iterator[Fault]:
     is_plain = not packed and all(it.decode for it in model.tensors.values())
     if method in ("gptq", "awq") and is_plain and config_of(model).flavour == "transformers":
         message = f"the model will not load its weights: config.json declares {method}, and no tensor is quantized"
-        yield Fault(message, location, help="remove `quantization_config`", subjects=["quantization"])
+        edits = [Edit("key", None, location.edit_key)] if "quantization_config" in config else []
+        yield Fault(message, location, help="remove `quantization_config`", subjects=["quantization"], edits=edits)
 
 
 def _is_mlx_scales(model: Model, name: str) -> bool:

@@ -100,27 +100,28 @@ def _loses_markers(model: Model, used: Claim, copies: list[Claim]) -> bool:
     return any(text not in used.value and any(text in copy.value for copy in copies) for text in markers)
 
 
-@rule(Stage.CHAT, reads=["files"], effect="renders", needs=[needs.FOLDER])
+@rule(Stage.CHAT, reads=["files"], effect="renders", fix="sometimes", needs=[needs.FOLDER])
 def template_hidden(model: Model) -> Iterator[Fault]:
     """The chat template is kept where some readers do not look.
 
     Harm: they find no template. Only older servers miss chat_template.jinja, so that is a note.
     Example: a template in chat_template.json alone, which `AutoTokenizer` ignores.
-    Fix: copy it to chat_template.jinja, and for older servers to tokenizer_config.json.
+    Fix: copy it to chat_template.jinja (safe). For older servers, copy it to tokenizer_config.json too.
     """
     found = _templates_by_name(model)
     copies = found.get(claims.DEFAULT_TEMPLATE, [])
     files = {claim.file for claim in copies}
     has_named_files = any(claim.file.startswith(names.TEMPLATE_FOLDER) for same in found.values() for claim in same)
     advice = f"copy it to {names.TEMPLATE_FILE}"
+    edits = [Edit("document", claim.value, names.TEMPLATE_FILE) for claim in copies[:1]]
     if files == {names.TEMPLATE_JSON}:
         message = (
             f"tokenizers will find no chat template: it is only in {names.TEMPLATE_JSON}, which only processors read"
         )
-        yield Fault(message, copies[0].location, "warning", help=advice)
+        yield Fault(message, copies[0].location, "warning", help=advice, edits=edits)
     elif files and has_named_files and names.TEMPLATE_FILE not in files:
         message = f"transformers discards this template, because {names.TEMPLATE_FOLDER} holds others"
-        yield Fault(message, copies[0].location, "warning", help=advice)
+        yield Fault(message, copies[0].location, "warning", help=advice, edits=edits)
     elif files == {names.TEMPLATE_FILE}:
         message = f"older servers will find no chat template: it is only in {names.TEMPLATE_FILE}"
         yield Fault(message, names.TEMPLATE_FILE, "note", help=f"for them, copy it to {names.TOKENIZER_CONFIG}")

@@ -183,6 +183,8 @@ def id_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedFiel
     )
     reported = {change.field.key for change in generation_changes(reference, candidate)}
     has_own_stops = all(side.document(names.GENERATION_CONFIG).get("eos_token_id") is not None for side in sides)
+    # Another kind of network, such as the text part of a vision model, has no use for an id that it lacks.
+    is_other_kind = len({str(side.document(names.CONFIG).get("model_type")) for side in sides}) > 1
     # An id that only the candidate has is taken for a default that saving wrote out.
     for key, old in expected.items():
         new = found.get(key)
@@ -193,7 +195,7 @@ def id_changes(reference: Artifact, candidate: Artifact) -> Iterator[ChangedFiel
             continue  # it only repeats more of the stops of generation_config.json
         # Saving moves generation settings to their own file, and leaves out the defaults of a nested config.
         is_moved = old.name in known.config_facts()["generation"] and old.name not in _ROLE_KEYS
-        if new is None and (is_moved or ("." in key and old.name in _ROLE_KEYS)):
+        if new is None and (is_moved or is_other_kind or ("." in key and old.name in _ROLE_KEYS)):
             continue
         values = [ABSENT if it is None else it.ids[0] if len(it.ids) == 1 else list(it.ids) for it in (old, new)]
         field = FieldDifference(tuple((new or old).location.key.split(".")), *values)

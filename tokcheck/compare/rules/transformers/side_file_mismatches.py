@@ -11,10 +11,14 @@ from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.transformers import side_file_differences as differences
 from tokcheck.compare.rules.transformers.side_file_differences import ChangedField
 from tokcheck.model.artifact import Artifact
+from tokcheck.model.blob import POOLING_CONFIG
 from tokcheck.model.display import SAMPLE_COUNT, count
+from tokcheck.model.edit import Edit
 from tokcheck.model.setting import Location
 from tokcheck.readers import folder as names
 
+_SENTENCE_FILES = (names.MODULES, names.SENTENCE_CONFIG, names.PROMPTS_CONFIG)
+_ID_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _Finder = Callable[[Artifact, Artifact], Iterable[ChangedField]]
 
 
@@ -49,6 +53,19 @@ def _lost_file(changes: list[ChangedField], comparison: Comparison, files: Seque
     return None
 
 
+def _restoring(lost_file: str, comparison: Comparison) -> list[Edit]:
+    """modules.json comes with the configs that it needs. A fine-tune keeps its own BOS, EOS and padding."""
+    reference, candidate = comparison.reference.artifact, comparison.repaired.artifact
+    documents = {lost_file: reference.documents[lost_file]}
+    if lost_file == names.MODULES:
+        needed = (it for it in reference.documents if it in _SENTENCE_FILES or POOLING_CONFIG.fullmatch(it))
+        documents |= {file: reference.documents[file] for file in needed if file not in candidate.documents}
+    elif lost_file == names.GENERATION_CONFIG and comparison.is_ancestor:
+        own = candidate.document(names.CONFIG)
+        documents[lost_file] = documents[lost_file] | {key: own[key] for key in _ID_KEYS if own.get(key) is not None}
+    return [Edit("document", document, file) for file, document in documents.items()]
+
+
 def _fault(changes: list[ChangedField], comparison: Comparison, lost_file: str | None) -> Fault:
     first, others = changes[0], changes[1:]
     # A fine-tune chooses its own lengths, padding and sampling, but nobody means to lose a file.
@@ -56,20 +73,25 @@ def _fault(changes: list[ChangedField], comparison: Comparison, lost_file: str |
     severity = "note" if may_be_chosen else first.severity
     cause = [f"the reference's {lost_file} was lost"] if lost_file and lost_file != first.field.key else []
     sides = comparison.reference.artifact, comparison.repaired.artifact
+    is_absent = lost_file and lost_file not in sides[1].documents
+    edits = (
+        _restoring(lost_file, comparison)
+        if lost_file and is_absent
+        else copying([it.field for it in changes], *sides, first.file)
+    )
+    advice = f"copy the reference's values into {first.file}, unless you changed them on purpose"
     return Fault(
         f"{first.effect}: {first.field}" + (f"; and {count(others, 'more key')}" if others else ""),
         first.file if first.field.key == first.file else Location(first.field.key, first.file),
         severity,
-        help=""
-        if severity == "note"
-        else f"copy the reference's values into {first.file}, unless you changed them on purpose",
+        help="" if severity == "note" else f"copy the reference's {lost_file}" if is_absent else advice,
         notes=[*cause, *(str(change.field) for change in others[: 2 * SAMPLE_COUNT])],
         evidence={"keys": [change.field.key for change in changes[:64]]},
         subjects={
             Named("file", it.file) if it.field.key == it.file and it.field.found is ABSENT else it.subject
             for it in changes
         },
-        edits=[] if severity == "note" else copying([it.field for it in changes], *sides, first.file),
+        edits=[] if severity == "note" else edits,
         verdict=first.verdict,
     )
 
@@ -99,7 +121,7 @@ def generation_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
     Harm: answers are sampled, limited or penalised differently. Another decoder start token is an error.
     Example: a quantized copy without generation_config.json, which decodes greedily and repeats itself.
-    Fix: copy the reference's values (unsafe: the change may be meant). Copy a lost file by hand.
+    Fix: copy the reference's values (unsafe: the change may be meant), or the file that was lost (safe).
     """
     yield from _faults(comparison, differences.generation_changes, names.GENERATION_CONFIG, names.CONFIG)
 
@@ -135,7 +157,7 @@ def processor_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
     Harm: images and sound are resized, normalized or counted differently from the training data.
     Example: `max_pixels` lowered to save memory in training, and saved with the model.
-    Fix: copy the reference's values (unsafe: the change may be meant). Copy a lost file by hand.
+    Fix: copy the reference's values (unsafe: the change may be meant), or the file that was lost (safe).
     """
     yield from _faults(comparison, differences.processor_changes, *names.PROCESSOR_CONFIGS)
 
@@ -154,7 +176,6 @@ def sentence_config_mismatch(comparison: Comparison) -> Iterator[Fault]:
 
     Harm: the embeddings change. Another pooling mode is an error.
     Example: a copy saved by transformers alone, which sentence-transformers then pools by the mean.
-    Fix: copy the reference's values (unsafe). Copy modules.json, and any lost config that it names, by hand.
+    Fix: copy the reference's values (unsafe), or the files that were lost (safe).
     """
-    files = (names.MODULES, names.SENTENCE_CONFIG, names.PROMPTS_CONFIG)
-    yield from _faults(comparison, differences.sentence_changes, *files)
+    yield from _faults(comparison, differences.sentence_changes, *_SENTENCE_FILES)
