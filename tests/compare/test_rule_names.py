@@ -2,6 +2,7 @@ from tests.compare.declarations import can_repair
 from tests.support import ROOT
 from tokcheck.compare.catalog import all_rules
 from tokcheck.compare.rule import REGISTRY
+from tokcheck.compare.rules.training.view import RULE_BY_FLAW
 
 
 def test_no_two_modules_define_a_rule_of_one_name():
@@ -17,4 +18,6 @@ def test_every_released_rule_keeps_its_name():
 
 
 def test_a_rule_declares_a_repair_exactly_if_its_code_can_offer_one():
-    assert [rule.name for rule in all_rules() if can_repair(rule.function) != (rule.fix != "never")] == []
+    """A rule about a training set is repaired by the cleaned copy, and not by edits of its own."""
+    able = {rule.name for rule in all_rules() if can_repair(rule.function)}.union(RULE_BY_FLAW.values())
+    assert able == {rule.name for rule in all_rules() if rule.fix != "never"}

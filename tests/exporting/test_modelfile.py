@@ -41,7 +41,7 @@ def test_the_modelfile_passes_against_its_source(export, template):
 
 def test_the_default_system_prompt_is_given_only_where_there_is_no_other(cli, export):
     _, path = export(DEFAULT_SYSTEM + CHATML)
-    assert "Be {{ kind }}." in cli("show", path, "--chat").out.replace("·", "")
+    assert "Be {{ kind }}." in cli("show", path, "--chat", "question").out.replace("·", "")
     assert "Be {{ kind }}." not in cli("show", path, "--chat", "system").out.replace("·", "")
 
 

@@ -17,7 +17,7 @@ def quants(tmp_path_factory):
 
 def test_one_table_shows_the_odd_files(cli, quants):
     run = cli("compare", REFERENCE, quants)
-    *lines, status = run.out.splitlines()[-14:]
+    *lines, status = run.out.partition("\nto repair: ")[0].splitlines()[-14:]
     rows = {name: cells for name, *cells in (re.split(r"  +", line.strip()) for line in lines)}
     assert rows.pop("mmproj.gguf")[2].startswith("skipped: it is a projector")
     assert rows.pop("tiny-Q9.gguf")[2].startswith("not checked: truncated")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tokcheck.compare.rules.chat.view import excerpts
 from tokcheck.compare.rules.ollama.own_format import with_own_format
-from tokcheck.exporting.modelfile.proof import PromptDifference, go_template_of
+from tokcheck.exporting.modelfile.proof import GoDifference, go_template_of
 from tokcheck.fix.storage.copying import as_named_in, modelfile_text, write_modelfile
 from tokcheck.fix.storage.write_guard import WriteGuard
 from tokcheck.knowledge.ollama import SINCE
@@ -57,7 +57,7 @@ def _weights(model: Model, modelfile: Path) -> tuple[str, list[str]]:
     return named, []
 
 
-def _finding(difference: PromptDifference, path: Path, is_written: bool) -> Finding:
+def _finding(difference: GoDifference, path: Path, is_written: bool) -> Finding:
     conversation, expected, found = difference
     return Finding(
         rule="export-differs",

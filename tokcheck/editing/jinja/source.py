@@ -29,7 +29,7 @@ def spliced(source: str, splices: Iterable[Splice]) -> str:
     return source
 
 
-class Token(NamedTuple):
+class Lexeme(NamedTuple):
     text: str
     start: int
     end: int
@@ -44,7 +44,7 @@ class Token(NamedTuple):
         return is_word or self.is_string or self.text in _CLOSERS
 
 
-class Use(NamedTuple):
+class Application(NamedTuple):
     """A method that is called, or a filter or a test that is applied. The texts are Jinja source."""
 
     kind: str  # ".", "|" or "is"
@@ -58,7 +58,7 @@ class Use(NamedTuple):
 class Tag:
     """One `{{ }}` or `{% %}`."""
 
-    def __init__(self, source: str, opening: Token, tokens: list[Token], closing: Token) -> None:
+    def __init__(self, source: str, opening: Lexeme, tokens: list[Lexeme], closing: Lexeme) -> None:
         self._source, self.opening, self.tokens, self.closing = source, opening, tokens, closing
         self.start, self.end = opening.start, closing.end
         self.words = [token.text for token in tokens]
@@ -96,7 +96,7 @@ class Tag:
             else:
                 return place
 
-    def uses(self) -> Iterator[Use]:
+    def uses(self) -> Iterator[Application]:
         for place, (kind, name) in enumerate(pairwise(self.words)):
             is_called = self.words[place + 2 : place + 3] == ["("] and place + 2 in self._partners
             if place == 0 or kind not in (".", "|", "is") or (kind == "." and not is_called):
@@ -107,7 +107,7 @@ class Tag:
             last = self._partners[place + 2] if is_called else place + 1
             arguments = self._arguments(place + 2) if is_called else ()
             subject = self.text_of(first, place - 1)
-            yield Use(kind, name, subject, arguments, self.tokens[first].start, self.tokens[last].end)
+            yield Application(kind, name, subject, arguments, self.tokens[first].start, self.tokens[last].end)
 
     def _arguments(self, opening: int) -> tuple[str, ...]:
         edges, place = [opening], opening + 1
@@ -124,16 +124,16 @@ def tags_of(source: str) -> Iterator[Tag]:
         position = found.end()
         if not found[1]:
             continue  # a comment, or raw text
-        tokens: list[Token] = []
+        tokens: list[Lexeme] = []
         depth = 0
         while depth > 0 or not (closing := _CLOSING.match(source, position)):
             if (token := _TOKEN.match(source, position)) is None:
                 return
-            tokens.append(Token(token[1], *token.span(1)))
+            tokens.append(Lexeme(token[1], *token.span(1)))
             depth += (token[1] in _OPENERS) - (token[1] in _CLOSERS)
             position = token.end()
         position = closing.end()
-        yield Tag(source, Token(found[1], *found.span()), tokens, Token(closing[1], *closing.span(1)))
+        yield Tag(source, Lexeme(found[1], *found.span()), tokens, Lexeme(closing[1], *closing.span(1)))
 
 
 def arguments_in(listed: str) -> tuple[str, ...]:

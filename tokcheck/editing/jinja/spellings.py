@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tokcheck.editing.jinja.source import Splice, Tag, Use, arguments_in, literal, tags_of
+from tokcheck.editing.jinja.source import Application, Splice, Tag, arguments_in, literal, tags_of
 
 # By the name that the engine gives to what it lacks. `s` is the subject, and the numbers are the arguments.
 METHODS = {
@@ -51,7 +51,7 @@ def _splices(tag: Tag, feature: str) -> Iterator[Splice]:
             yield Splice(use.start, use.end, text)
 
 
-def _feature_of(use: Use) -> str:
+def _feature_of(use: Application) -> str:
     if use.name == "replace" and len(use.arguments) == 3:
         return "replace with a count"
     if use.name in ("startswith", "endswith"):
@@ -59,7 +59,7 @@ def _feature_of(use: Use) -> str:
     return f"test {use.name}" if use.kind == "is" else use.name
 
 
-def _spelled(use: Use, feature: str) -> str | None:
+def _spelled(use: Application, feature: str) -> str | None:
     subject, *arguments = (it if _PLAIN_VALUE.fullmatch(it) else f"({it})" for it in (use.subject, *use.arguments))
     if feature.startswith("arguments of"):
         choices = arguments_in(use.arguments[0]) if len(arguments) == 1 and use.arguments[0][0] == "(" else ()

@@ -22,7 +22,7 @@ _PLACES = {
 }
 
 
-class Layout:
+class PromptLayout:
     """Raises `NoLayoutError` if a sample that is needed did not render, or lacks one of its messages."""
 
     def __init__(self, samples: Samples, with_tools: bool) -> None:

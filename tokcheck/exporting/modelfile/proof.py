@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokcheck.exporting.modelfile.dates import date_slots
 from tokcheck.exporting.modelfile.go_text import action
-from tokcheck.exporting.modelfile.layout import Layout
+from tokcheck.exporting.modelfile.layout import PromptLayout
 from tokcheck.exporting.modelfile.samples import (
     PREAMBLE,
     SAMPLES,
@@ -55,7 +55,7 @@ _BEYOND_GO = {
 }
 
 
-class PromptDifference(NamedTuple):
+class GoDifference(NamedTuple):
     conversation: Conversation
     expected: str
     found: str
@@ -64,7 +64,7 @@ class PromptDifference(NamedTuple):
 class GoTemplate(NamedTuple):
     source: str
     proven: int  # the number of conversations on which it gives the source's prompt
-    differences: Sequence[PromptDifference]  # on plain conversations; with any, the template must not be used
+    differences: Sequence[GoDifference]  # on plain conversations; with any, the template must not be used
     notices: Sequence[str]
 
 
@@ -79,7 +79,7 @@ def go_template_of(model: Model) -> GoTemplate:
     slots = {SYSTEM: action("$.System"), PREAMBLE: action(".Content"), **date_slots(jinja)}
     samples = Samples(_prompts(model, SAMPLES), slots)
     try:
-        layout = Layout(samples, with_tools=False)
+        layout = PromptLayout(samples, with_tools=False)
         source = layout.source()
     except NoLayoutError:
         raise UnsupportedError("its chat template fails on a plain conversation, or leaves a message out") from None
@@ -100,7 +100,7 @@ def go_template_of(model: Model) -> GoTemplate:
 def _source_with_tools(samples: Samples, expected: Mapping[str, str]) -> str | None:
     with suppress(NoLayoutError):
         listing = Samples(samples.prompts, samples.slots | tool_list_slot(samples))
-        source = Layout(listing, with_tools=True).source()
+        source = PromptLayout(listing, with_tools=True).source()
         if not any(_differences(source, _WITH_TOOLS, expected)):
             return source
     return None
@@ -129,11 +129,11 @@ def _wants_parts(source: str, variables: Mapping[str, str]) -> bool:
 
 def _differences(
     source: str, conversations: Sequence[Conversation], expected: Mapping[str, str]
-) -> Iterator[PromptDifference]:
+) -> Iterator[GoDifference]:
     for conversation in (it for it in conversations if it.name in expected):
         wanted, found = expected[conversation.name], _go_prompt(source, conversation)
         if wanted != found and not (conversation.tools and with_plain_json(wanted) == with_plain_json(found)):
-            yield PromptDifference(conversation, wanted, found)
+            yield GoDifference(conversation, wanted, found)
 
 
 def _go_prompt(source: str, conversation: Conversation) -> str:
