@@ -29,7 +29,7 @@ def spliced(source: str, splices: Iterable[Splice]) -> str:
     return source
 
 
-class Lexeme(NamedTuple):
+class TagToken(NamedTuple):
     text: str
     start: int
     end: int
@@ -58,7 +58,7 @@ class Application(NamedTuple):
 class Tag:
     """One `{{ }}` or `{% %}`."""
 
-    def __init__(self, source: str, opening: Lexeme, tokens: list[Lexeme], closing: Lexeme) -> None:
+    def __init__(self, source: str, opening: TagToken, tokens: list[TagToken], closing: TagToken) -> None:
         self._source, self.opening, self.tokens, self.closing = source, opening, tokens, closing
         self.start, self.end = opening.start, closing.end
         self.words = [token.text for token in tokens]
@@ -124,16 +124,16 @@ def tags_of(source: str) -> Iterator[Tag]:
         position = found.end()
         if not found[1]:
             continue  # a comment, or raw text
-        tokens: list[Lexeme] = []
+        tokens: list[TagToken] = []
         depth = 0
         while depth > 0 or not (closing := _CLOSING.match(source, position)):
             if (token := _TOKEN.match(source, position)) is None:
                 return
-            tokens.append(Lexeme(token[1], *token.span(1)))
+            tokens.append(TagToken(token[1], *token.span(1)))
             depth += (token[1] in _OPENERS) - (token[1] in _CLOSERS)
             position = token.end()
         position = closing.end()
-        yield Tag(source, Lexeme(found[1], *found.span()), tokens, Lexeme(closing[1], *closing.span(1)))
+        yield Tag(source, TagToken(found[1], *found.span()), tokens, TagToken(closing[1], *closing.span(1)))
 
 
 def arguments_in(listed: str) -> tuple[str, ...]:
