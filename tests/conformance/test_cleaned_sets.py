@@ -62,8 +62,8 @@ def about_data(report):
 
 SETS = {name: (rule, rows) for name, (rule, rows, _) in MENDED.items()}
 SETS |= {name: (rule, [SOUND, row, SOUND]) for name, (rule, row) in DROPPED.items()}
-# TRL raises no error here, and leaves the completion without its EOS.
-GOES_ON_WRONGLY = ("text beside a completion",)
+# TRL raises no error here, and leaves a text without its EOS.
+GOES_ON_WRONGLY = ("text beside a completion", "another form")
 
 
 @pytest.mark.parametrize("name", SETS)

@@ -19,6 +19,7 @@ from tokcheck.runtimes.ollama.template import TODAY
 
 GGUF, KEY = FIXTURES / "bpe.gguf", "tokenizer.chat_template"
 PLAIN = list(PLAIN_CONVERSATIONS)
+CONTEXT = 16384
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +83,7 @@ def test_published_templates_take_null_content_and_arguments_as_text(templated, 
         changed = {name for name, prompt in before.items() if prompt not in (None, after[name])}
         assert changed <= {"tool-call-text", "function-call", "tool-call-null", "tool-call-bare"}, folder.name
         if rules[0] in {edit.rule for edit in report.edits}:
-            assert after["tool-call-text"] == after["tool-call"], folder.name
+            assert with_plain_json(after["tool-call-text"]) == with_plain_json(after["tool-call"]), folder.name
         if rules[1] in {edit.rule for edit in report.edits}:
             assert None not in (after["tool-call-null"], after["tool-call-bare"]), folder.name
         served_before, served_after = real_prompts(driver, GGUF, sources, conversations)
@@ -111,7 +112,8 @@ def test_marks_in_published_templates_give_transformers_the_assistants_turns(tem
 
 
 def test_ollama_gives_the_sources_prompts_from_our_modelfiles(templated, ollama, tmp_path):  # noqa: F811
-    (tmp_path / "model.gguf").symlink_to(tiny_gguf(tiny_model("llama")))
+    # Ollama drops the earliest messages of a prompt that is longer than the context.
+    (tmp_path / "model.gguf").symlink_to(tiny_gguf(tiny_model("llama", max_position_embeddings=CONTEXT)))
     written, with_tools = 0, 0
     for folder in templated:
         try:
@@ -120,6 +122,8 @@ def test_ollama_gives_the_sources_prompts_from_our_modelfiles(templated, ollama,
         except tokcheck.TokcheckError:
             continue
         takes_tools = ".Tools" in (tmp_path / "Modelfile").read_text()
+        with (tmp_path / "Modelfile").open("a") as modelfile:
+            modelfile.write(f"PARAMETER num_ctx {CONTEXT}\n")
         written, with_tools = written + 1, with_tools + takes_tools
         name, tokenizer = ollama.create("exported", tmp_path / "Modelfile"), real_tokenizer(folder)
         for conversation in [*PLAIN, *([CONVERSATIONS["tools"], CONVERSATIONS["tool-call"]] if takes_tools else [])]:

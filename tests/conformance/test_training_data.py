@@ -124,7 +124,9 @@ def test_a_clean_set_passes_for_every_chat_model(corpus):
     complaints = {}
     for folder in chatting:
         report = tokcheck.check(folder, data=clean)
-        found = [it.message for it in report.findings if it.rule.startswith("data-") and it.severity != "note"]
+        # The rows have several forms, which TRL would not take in one set.
+        about_rows = (it for it in report.findings if it.rule.startswith("data-") and it.rule != "data-shape-refused")
+        found = [it.message for it in about_rows if it.severity != "note"]
         complaints |= {folder.name: found} if found or not report.checked[0].data else {}
     assert len(chatting) > 10
     # This folder has Llama 3's template and none of its tokens, so its answers really end in no stop.

@@ -108,8 +108,10 @@ def _wrong_rank(config: Mapping[str, Any], ranks: Mapping[str, int]) -> Iterator
         key, stated = _for_module(config, module, "r", "rank_pattern")
         if stated != saved:
             cause = f"`{key}` gives the rank {quote(json.dumps(stated))}, and {quote(module)} has the rank {saved}"
-            advice = f"set `{key}` to {saved}, or restore the config that the trainer saved"
-            right = saved if key == "r" and set(ranks.values()) == {saved} else None
+            right: Any = saved if set(ranks.values()) == {saved} else None
+            if key == "rank_pattern":
+                right = {name: rank for name, rank in ranks.items() if rank != config.get("r", _DEFAULT_RANK)}
+            advice = f"make `{key}` give {saved}, or restore the config that the trainer saved"
             yield WrongSetting(key, cause, advice, right=right, is_sure=False)
             return
 

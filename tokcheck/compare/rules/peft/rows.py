@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from tokcheck.compare import needs
 from tokcheck.compare.rule import Fault, Stage, rule
-from tokcheck.compare.rules.chat.view import Chat, chat_of
+from tokcheck.compare.rules.chat.view import chat_of
 from tokcheck.compare.rules.peft.fit import fitting
 from tokcheck.compare.rules.peft.view import TABLE_NAMES, Loaded
 from tokcheck.knowledge.converter import DROPPED_BY_DESIGN
@@ -21,15 +21,12 @@ from tokcheck.runtimes.runtime import Model
 _SAVED_MODULES = Location("modules_to_save", ADAPTER_CONFIG)
 
 
-def _train_them(pair: Loaded, ids: list[int]) -> str:
-    """TRL crashes on trainable tokens if the two matrices are tied."""
-    in_full = 'modules_to_save=["embed_tokens", "lm_head"]'
+def _train_them(pair: Loaded) -> str:
+    """Trainable tokens would save memory, but TRL crashes on an output matrix that has them."""
     if not pair.speaker.purpose.may_generate:
         return "train with the embedding in `modules_to_save`"
-    if pair.is_tied:
-        return f"train with `{in_full}, ensure_weight_tying=True`"
-    shown = str(ids) if len(ids) <= 16 else "new_ids"
-    return f'train with `trainable_token_indices={{"embed_tokens": {shown}, "lm_head": {shown}}}` or `{in_full}`'
+    tying = ", ensure_weight_tying=True" if pair.is_tied else ""
+    return f'train with `modules_to_save=["embed_tokens", "lm_head"]{tying}`'
 
 
 @rule(Stage.TABLE, reads=[], effect="encodes", needs=[needs.ADAPTER, needs.FOLDER])
@@ -50,7 +47,7 @@ def adapter_rows_missing(model: Model) -> Iterator[Fault]:
             f"the model fails on {listing(map(model.describe, ids))}: "
             f"there are {count(size, 'token')} for {count(rows, 'embedding row')}",
             model.locate("tokens"),
-            help=f"call `model.resize_token_embeddings({size})`, and {_train_them(pair, ids)}",
+            help=f"call `model.resize_token_embeddings({size})`, and {_train_them(pair)}",
             notes=["torch raises IndexError; `AutoPeftModel` resizes the base, and draws these rows at random"],
             evidence={"tokens": size, "rows": rows, "ids": ids[:64]},
             subjects=["rows", *ids],
@@ -80,7 +77,7 @@ def adapter_rows_unsaved(model: Model) -> Iterator[Fault]:
         f"the new rows of the {' and the '.join(TABLE_NAMES[table] for table in unsaved)} were not saved",
         _SAVED_MODULES,
         "error" if is_harmful else "warning",
-        help=_train_them(pair, ids),
+        help=_train_them(pair),
         evidence={"ids": ids[:64], "matrices": list(unsaved)},
         subjects=["unsaved rows", *ids],
     )
@@ -149,23 +146,16 @@ def adapter_token_untrained(model: Model) -> Iterator[Fault]:
     if not reasons:
         return
     ids, is_folder = sorted(reasons), model.artifact.format is Format.FOLDER
-    to_train = sorted({*ids, *_other_untrained_markers(pair, chat)})
     effect = "generation never stops" if written else "the model may misread its chat markers, or fail to stop"
     yield Fault(
         f"{effect}: neither the base nor the adapter has trained {listing(map(speaker.describe, ids))}",
         _SAVED_MODULES if is_folder else "tensors",
         "error" if written else "warning",
-        help=f"{_train_them(pair, to_train)}, or start from a model that knows these tokens",
+        help=f"{_train_them(pair)}, or start from a model that knows these tokens",
         notes=[f"the row of {i} {reasons[i]}" for i in ids],
         evidence={"ids": ids},
         subjects=ids,
     )
-
-
-def _other_untrained_markers(pair: Loaded, chat: Chat | None) -> Iterable[int]:
-    """Those of tools and reasoning do no harm in a plain chat, but whoever trains the others again needs them too."""
-    written = {i for text in chat.rendered.texts.values() for i in chat.markers(text)} if chat else set()
-    return pair.left_untrained("embedding", sorted(written))
 
 
 def _new_and_frozen(pair: Loaded, table: Table, ids: Iterable[int | None]) -> list[int]:

@@ -25,6 +25,9 @@ from tokcheck.model.display import count, quote
 from tokcheck.model.edit import Edit
 from tokcheck.runtimes.runtime import Model
 
+# The share of the probes below which a difference in splitting counts as rare. Probes are chosen to be unusual.
+_RARE = 0.05
+
 # A name that still fails some probes is worth switching to only if it fails this many times fewer.
 _CLEARLY_BETTER = 4
 
@@ -123,7 +126,7 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
             probes=wrong,
             unknown_name=f"the pre-tokenizer name {quote(pre or '')}" if is_unknown else "",
         )
-        yield _keeping_familys_name(fault, comparison) if len(wrong) * 100 <= fit.probes else fault
+        yield _keeping_familys_name(fault, comparison) if len(wrong) <= _RARE * fit.probes else fault
 
 
 def _keeping_familys_name(fault: Fault, comparison: Comparison) -> Fault:

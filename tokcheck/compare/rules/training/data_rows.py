@@ -122,7 +122,8 @@ def data_shape_refused(model: Model, run: Run) -> Iterator[Fault]:
     what = f"{view.quoted(FlawKind.CELL_INVALID)} is not valid, and {refuses}"
     advice = "make `tools` a list of objects, and `chat_template_kwargs` an object"
     yield from view.faults(FlawKind.CELL_INVALID, "warning", what, advice)
-    what = f"the form is not that of the others, and {refuses}: {listing(view.details(FlawKind.SHAPES_MIXED))}"
+    forms = listing(view.details(FlawKind.SHAPES_MIXED))
+    what = f"the form is not that of the others, and TRL prepares every row as it does the first: {forms}"
     yield from view.faults(FlawKind.SHAPES_MIXED, "warning", what, "give all rows one form, or train on them apart")
     what = f"there is no `chat_template_kwargs`, which other rows have, and {refuses}"
     yield from view.faults(FlawKind.TEMPLATE_ARGUMENTS_UNEVEN, "warning", what, "give these rows an empty one, `{}`")
