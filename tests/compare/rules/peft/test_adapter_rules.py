@@ -203,7 +203,7 @@ def test_the_config_must_fit_the_tensors(adapter, settings, wrong_key):
     folder = adapter(**settings)
     found = [(it.rule, it.location) for it in tokcheck.check(folder).failing]
     assert found == ([("adapter-damaged", f"adapter_config.json, {wrong_key}")] if wrong_key else [])
-    assert tokcheck.fix(folder, in_place=True, unsafe=True).ok == (wrong_key != "rank_pattern")
+    assert tokcheck.fix(folder, in_place=True, unsafe=True).ok
 
 
 @pytest.mark.parametrize("tokenizer", [True, False])
