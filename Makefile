@@ -8,7 +8,7 @@ CACHE := $(TOKCHECK_DEV_CACHE)
 # Every checkout shares this environment, so tokcheck is not installed in it.
 CONFORMANCE_PYTHON := PYTHONPATH="$(CURDIR)" "$(CACHE)/venv/bin/python"
 
-.PHONY: demo test test-oldest test-newest lint conformance conformance-setup plain-corpus corpus knowledge export-matrix versions mutation tensor-mutation fixtures bench docs fuzz
+.PHONY: demo test test-oldest test-newest lint conformance conformance-setup plain-corpus corpus knowledge export-matrix generated-exports versions mutation tensor-mutation fixtures bench docs fuzz
 
 # The GGUF is faulty, so the demo succeeds only on status 1. A crash exits with 1 too, hence the first line.
 demo: .venv/.test
@@ -47,6 +47,9 @@ plain-corpus: .venv/.test conformance-setup
 
 export-matrix: conformance-setup
 	TOKCHECK_EXPORT_MATRIX=1 $(CONFORMANCE_PYTHON) -m pytest -q -n 2 tests/conformance/test_export.py $(ARGS)
+
+generated-exports: conformance-setup
+	$(CONFORMANCE_PYTHON) -m tests.conformance.generated $(ARGS)
 
 versions: conformance-setup
 	TOKCHECK_EVERY_VERSION=1 $(CONFORMANCE_PYTHON) -m pytest -q -n 2 -rP tests/conformance/test_versions.py $(ARGS)

@@ -11,6 +11,7 @@ import pytest
 from tests.conformance.altered_weights import to_mlx
 from tests.conformance.documents import PAGES, blocks_of, run_block
 from tests.conformance.real_llama_server import llama_server
+from tests.conformance.test_ports import packages
 from tests.conformance.tiny_models import tiny_gguf, tiny_model
 from tests.runtimes.servers.stand_ins import Vllm
 from tests.support import FIXTURES, ROOT, copy_folder, writer_script
@@ -19,6 +20,14 @@ from tests.support import FIXTURES, ROOT, copy_folder, writer_script
 # test_pipeline_tools.py runs pre-commit.
 SETUP = re.compile(r"(?m)^(make|pytest|pip install|git clone|pre-commit) .*\n")
 WRITER = "import tokcheck" + writer_script('"model.gguf"')
+
+MY_TOKENIZER = """
+import { readFileSync } from "node:fs";
+import { Tokenizer } from "@huggingface/tokenizers";
+const read = (name) => JSON.parse(readFileSync(`model-dir/${name}.json`, "utf8"));
+const tokenizer = new Tokenizer(read("tokenizer"), read("tokenizer_config"));
+export const encode = (text, add_special_tokens) => tokenizer.encode(text, { add_special_tokens }).ids;
+"""
 
 
 @pytest.fixture
@@ -38,7 +47,15 @@ def workplace(tmp_path, smollm2, smollm2_q4, llama_source):
     (tmp_path / "Modelfile").write_text(
         "FROM ./model.gguf\nTEMPLATE [INST] {{ .Prompt }} [/INST] {{ .Response }}</s>\n"
     )
+    write_port(tmp_path)
     return tmp_path
+
+
+def write_port(folder):
+    """The porting guide's own program, around a real tokenizer."""
+    (folder / "tok.mjs").write_text(re.search(r"(?s)```js\n(.*?)```", (ROOT / "docs/guides/porting.md").read_text())[1])
+    (folder / "my-tokenizer.mjs").write_text(MY_TOKENIZER)
+    (folder / "node_modules").symlink_to(packages() / "node_modules")
 
 
 def started_servers(text, workplace, programs, request, stack):

@@ -7,19 +7,17 @@ import json
 import os
 
 import pytest
-import unicodedata2
 
 import tokcheck
 from tests.conformance import real_targets
+from tests.conformance.promises import FINDS_SPECIAL_TOKENS, promised
 from tests.conformance.real_llama import RealLlama
 from tests.conformance.texts import seeded_texts, texts_around
 from tests.support import FIXTURES, rewrite_gguf
 from tokcheck.knowledge import llamacpp_pre
-from tokcheck.model.spelling import Spelling, to_byte_level
-from tokcheck.model.vocab import Kind
+from tokcheck.model.spelling import Spelling
 
 FORMATS = ("folder", "tokenizer.json", "tokenizer.model", "gguf", "tiktoken", "llama2.c")
-FINDS_SPECIAL_TOKENS = ("folder", "tokenizer.json", "gguf")
 TRANSFORMERS = "folder tokenizer.json"
 IS_WHOLE_MATRIX = bool(os.environ.get("TOKCHECK_EXPORT_MATRIX"))
 
@@ -95,35 +93,12 @@ def source_ids(path, source, texts, add_special=False):
     return [source.encode(text, add_special=add_special) for text in texts]
 
 
-def has_overlap(text, markers):
-    present = [marker for marker in markers if marker in text]
-    spans = [(at, at + len(marker)) for marker in present for at in range(len(text)) if text.startswith(marker, at)]
-    return any(start < other_start < end < other_end for start, end in spans for other_start, other_end in spans)
-
-
 def texts_for(source, to, notices):
-    """Special tokens are left out where either side leaves it to its caller to find them."""
     model, texts = source._model, ["Hello world", *seeded_texts(400)]
     markers = [model.text_of(i) for i in model.whole_ids]
-    if model.parses_specials and to in FINDS_SPECIAL_TOKENS:
-        texts += texts_around(markers[:20] + markers[-20:], 150) if markers else []
-    else:
-        held = model.vocab.ids_of(Kind.USER_DEFINED) if to == "tokenizer.model" else ()
-        unheld = {model.text_of(i) for i in set(model.whole_ids).difference(held)}
-        texts = [text for text in texts if not any(marker in text for marker in unheld)]
-    # The differences that an exact export may have, if it says so.
-    if any("`▁` in a text" in notice for notice in notices):
-        texts = [text for text in texts if "▁" not in text]
-    if to == "llama2.c" or source.path.endswith(".bin"):
-        texts = [text for text in texts if "\0" not in text]
-    if any("lacks some bytes" in notice for notice in notices):
-        texts = [text for text in texts if all(map(model.vocab.index.__contains__, to_byte_level(text.encode())))]
-    if any("overlap" in notice for notice in notices):
-        texts = [text for text in texts if not has_overlap(text, markers)]
-    if any("versions of Unicode" in notice for notice in notices):
-        texts = [text for text in texts if "Cn" not in map(unicodedata2.category, text)]
-    results = zip(texts, model.encode_many(texts), strict=True)
-    return [text for text, ids in results if ids is not None]
+    texts += texts_around(markers[:20] + markers[-20:], 150) if markers else []
+    texts = promised(texts, model, to, notices)
+    return [text for text, ids in zip(texts, model.encode_many(texts), strict=True) if ids is not None]
 
 
 def assert_same_ids(texts, expected, found):
@@ -213,3 +188,12 @@ def test_t5s_gguf(hub_folder, convert, tmp_path):
     source = convert(hub_folder("google-t5/t5-small"), "--vocab-only")
     for to in FORMATS if IS_WHOLE_MATRIX else ("tokenizer.json",):
         hold_to_the_real_library(source, to, tmp_path, "gguf")
+
+
+def test_every_vocabulary_of_llama_cpps_tree_exports_to_a_folder(llama_source, tmp_path):
+    """The one refusal is true: `tokenizers` drops a mark that follows a character of SentencePiece's character map."""
+    every = sorted((llama_source / "models").glob("ggml-vocab-*.gguf"))
+    assert len(every) > 15
+    for path in every if IS_WHOLE_MATRIX else [it for it in every if it.stem.endswith(("gemma-4", "phi-3"))]:
+        (folder := tmp_path / path.stem).mkdir()
+        hold_to_the_real_library(path, "folder", folder, "" if "nomic-bert-moe" in path.name else "folder")

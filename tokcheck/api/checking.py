@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ def compare(
     reference: object,
     candidate: object = None,
     *more: object,
+    command: str | Sequence[str] | None = None,
     base: bool = False,
     engine: str | Iterable[str] = (),
     corpus: str | os.PathLike[str] | None = None,
@@ -48,6 +50,7 @@ def compare(
     """Reports what each candidate gets wrong, taking the reference as right.
 
     With `base` the reference is an ancestor, and a model named alone is compared with the ancestor that it names.
+    A candidate may be a function from text to ids, an object with `encode`, or the program that `command` starts.
     `run` also runs both models, and `run_long` does so past their original context length too.
 
     >>> report = tokcheck.compare("fixtures/bpe", "fixtures/bpe-faulty.gguf")
@@ -55,7 +58,7 @@ def compare(
     (False, 'different', 3)
     """
     candidates = more if candidate is None else (candidate, *more)
-    if not candidates and not base:
+    if not candidates and not base and command is None:
         raise UsageError("name a reference and at least one candidate")
     context = Run(
         engines=engine_names(engine),
@@ -66,29 +69,41 @@ def compare(
         model=model,
         progress=_progress,
     )
-    if not candidates:
+    if not candidates and command is None:
         reference, candidates = ancestor_of(read(reference, context)), (reference,)
     selection = Selection.of(**options)
-    original = open_model(reference, context)
-    runner = None
-    if run or run_long:
-        from tokcheck.running.both import Runner
+    # The program starts while the reference loads.
+    with _started(command) as programs:
+        original = open_model(reference, context)
+        runner = None
+        if run or run_long:
+            from tokcheck.running.both import Runner
 
-        texts = None if corpus is None else (it.text for it in Corpus(os.fspath(corpus), corpus_field))
-        runner = Runner(original, texts, run_long, _progress)
-    checker = Checker(selection, context, original, runner)
-    sources = expand(candidates, context)
-    takes_lora = asks_about_loras(sources)
+            texts = None if corpus is None else (it.text for it in Corpus(os.fspath(corpus), corpus_field))
+            runner = Runner(original, texts, run_long, _progress)
+        checker = Checker(selection, context, original, runner)
+        sources = [*expand(candidates, context), *programs]
+        takes_lora = asks_about_loras(sources)
 
-    def report_on(source: object) -> Report:
-        opened = open_candidate(source, context, original, takes_lora)
-        if corpus is None:
-            return checker.report(opened)
+        def report_on(source: object) -> Report:
+            opened = open_candidate(source, context, original, takes_lora)
+            if corpus is None:
+                return checker.report(opened)
+            return report_with_corpus(checker, opened, Corpus(os.fspath(corpus), corpus_field), jobs)
 
-        return report_with_corpus(checker, opened, Corpus(os.fspath(corpus), corpus_field), jobs)
-
-    report = hidden_once(merged(report_on_each(sources, report_on), selection))
+        report = hidden_once(merged(report_on_each(sources, report_on), selection))
     return with_fix_commands(failing_if_unchecked(report, selection.select), checker, options)
+
+
+@contextmanager
+def _started(command: str | Sequence[str] | None) -> Iterator[list[object]]:
+    if command is None:
+        yield []
+        return
+    from tokcheck.runtimes.ports.program import Program
+
+    with closing(Program(command)) as program:
+        yield [program]
 
 
 @public

@@ -12,6 +12,7 @@ from tokcheck.model.progress import Advance
 from tokcheck.model.report import Failure, Report, Skip
 from tokcheck.readers.corpus import Corpus, Document
 from tokcheck.readers.gguf_purpose import accessory_kind
+from tokcheck.runtimes.ports.runtime import port_of
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.runtime import server_of
 
@@ -22,8 +23,8 @@ def report_with_corpus(checker: Checker, model: Model, corpus: Corpus, jobs: int
     assert reference is not None
     if jobs < 1:
         raise UsageError("jobs must be 1 or more")
-    if server_of(reference) or server_of(model):
-        jobs = 1  # a server gets one connection
+    if server_of(reference) or server_of(model) or port_of(model.artifact):
+        jobs = 1  # a server gets one connection, and a program is started once
     if accessory_kind(model.artifact):
         return checker.report(model)
     if reference.encode_error or model.encode_error:

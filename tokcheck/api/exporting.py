@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tokcheck.api.boundary import public
 from tokcheck.api.destination import files_of, guard_for
 from tokcheck.api.inputs import open_model
 from tokcheck.api.modelfile_export import export_modelfile
+from tokcheck.api.vectors_export import export_vectors
 from tokcheck.compare.exactness import Attempt, Difference, nearest
 from tokcheck.compare.runner import run_rules
 from tokcheck.exporting.targets import TARGETS, Target
@@ -26,6 +28,7 @@ _CONTENTS: dict[Target, contents.Contents] = {
     "tiktoken": contents.TIKTOKEN,
     "llama2.c": contents.LLAMA2C_TOKENIZER,
     "modelfile": contents.MODELFILE,
+    "vectors": contents.VECTORS,
 }
 
 
@@ -34,7 +37,8 @@ def export(source: object, to: Target, output: str | os.PathLike[str], *, inexac
     """Writes the source's tokenizer in the format `to`, if that gives the same ids and text.
 
     Otherwise nothing is written and the report is not `ok`, unless `inexact` asks for the nearest that it can hold.
-    A `"modelfile"` holds the source's chat format for Ollama, and must give the same prompts.
+    A `"modelfile"` holds the source's chat format for Ollama, and must give the same prompts. `"vectors"` are texts
+    with the source's ids, for a test suite.
 
     >>> tokcheck.export("fixtures/bpe.gguf", "tokenizer.json", "tokenizer.json").exact
     True
@@ -50,8 +54,10 @@ def export(source: object, to: Target, output: str | os.PathLike[str], *, inexac
     else:
         guard.check_file(output, _CONTENTS[to])
     try:
-        if to == "modelfile":
-            report = export_modelfile(model, path, guard, inexact)
+        if to in ("modelfile", "vectors"):
+            report = (
+                export_vectors(model, path, guard) if to == "vectors" else export_modelfile(model, path, guard, inexact)
+            )
             return replace(report, findings=(*report.findings, *_own_errors(model)))
         attempt = nearest(model, to)
     except (EncodeError, UnsupportedError) as error:
@@ -90,14 +96,22 @@ def _pair(model: Model, attempt: Attempt, path: str) -> Pair:
 
 
 def _finding(difference: Difference, target: Target, path: str, is_written: bool) -> Finding:
-    evidence = {"text": difference.text, **({"counterexample": difference.example} if difference.example else {})}
+    evidence: dict[str, Any] = {"text": difference.text}
+    if difference.example:
+        evidence["counterexample"] = difference.example
+    if difference.lost:
+        evidence["notes"] = [f"not carried over: {loss.name}" for loss in difference.lost]
+    if any(loss.is_unavoidable for loss in difference.lost):
+        verdict = f"the {target} format cannot hold this tokenizer exactly"
+    else:
+        verdict = f"no exact {target} was found for this tokenizer"
     return Finding(
         rule="export-differs",
         severity="warning" if is_written else "error",
         blame="candidate",
         path=path,
         location="",
-        message=f"the {target} format cannot hold this tokenizer exactly: {difference.message}",
+        message=f"{verdict}: {difference.message}",
         evidence=evidence,
         help="" if is_written else "choose another format, or pass --inexact to write the nearest",
     )

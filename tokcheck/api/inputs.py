@@ -13,7 +13,7 @@ from tokcheck.api.loaded_models import as_folder
 from tokcheck.api.release import Member, default_quant
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
-from tokcheck.model.errors import FileError, ReadError
+from tokcheck.model.errors import FileError, ReadError, UsageError
 from tokcheck.model.run import Run
 from tokcheck.readers import live
 from tokcheck.readers.adapter import holds_lora, is_adapter_folder, is_lora_gguf, read_adapter_folder, with_base
@@ -21,6 +21,9 @@ from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
 from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.readers.ollama import read_stored
+from tokcheck.runtimes.ports.in_python import PythonPort, is_port
+from tokcheck.runtimes.ports.port import Port
+from tokcheck.runtimes.ports.runtime import as_artifact, port_of
 from tokcheck.runtimes.registry import open_named, resolve, with_real_engine
 from tokcheck.runtimes.runtime import Model
 from tokcheck.runtimes.servers.address import is_address
@@ -49,11 +52,22 @@ def read(source: object, run: Run | None = None) -> Artifact:
     if isinstance(source, Member):
         source = source.open()
     if not isinstance(source, Blob | Folder):
-        return live.read_object(source)
+        return live.read_object(source) or _as_port(source)
     if isinstance(source, Blob):
         return read_while_loading(source, partial(read_file, source, run))
     reader = read_adapter_folder if is_adapter_folder(source) else read_folder
     return read_while_loading(source, partial(reader, source))
+
+
+def _as_port(thing: object) -> Artifact:
+    if isinstance(thing, Port):
+        return as_artifact(thing)
+    if is_port(thing):
+        return as_artifact(PythonPort(thing))
+    raise UsageError(
+        f"cannot read a {type(thing).__name__}: expected a path, a transformers model or tokenizer, "
+        "a tokenizers.Tokenizer, a SentencePieceProcessor, a GGUFWriter, a GGUFReader, or a function from text to ids"
+    )
 
 
 def open_model(source: object, run: Run | None = None) -> Model:
@@ -71,6 +85,8 @@ def open_candidate(source: object, run: Run, reference: Model | None = None, tak
     A LoRA GGUF is left as an accessory, which is skipped, unless `takes_lora` is set.
     """
     artifact = read(source, run)
+    if port_of(artifact) and reference is not None and reference.shows("tokens"):
+        artifact = replace(artifact, vocab=reference.vocab)
     if takes_lora and is_lora_gguf(artifact):
         artifact = as_adapter(artifact)
     if artifact.adapter and reference is not None and can_be_base(reference):

@@ -31,6 +31,9 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
         help="what was made from it; also a folder or glob of quants, or a server's address",
     )
     parser.add_argument(
+        "--command", metavar="PROGRAM", help="a tokenizer of your own, which answers JSON lines with lists of ids"
+    )
+    parser.add_argument(
         "--base", action="store_true", help="the reference is an ancestor; a model named alone is held to its own"
     )
     parser.add_argument("--corpus", metavar="FILE_OR_DIR", help="also measure the difference on text, JSON or CSV")
@@ -47,7 +50,7 @@ def run_compare(arguments: argparse.Namespace) -> int:
     """Report what the candidates get wrong, taking the reference as right."""
     from tokcheck.api.checking import compare
 
-    options = report_options(arguments, "base", "corpus", "corpus_field", "jobs", "run", "run_long")
+    options = report_options(arguments, "command", "base", "corpus", "corpus_field", "jobs", "run", "run_long")
     report = compare(arguments.reference, *arguments.candidates, **options, _progress=progress_display())
     return print_report(report, arguments)
 

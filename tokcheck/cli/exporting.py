@@ -17,7 +17,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_export(arguments: argparse.Namespace) -> int:
-    """Write a tokenizer in another format, or a chat format for Ollama, if it behaves the same."""
+    """Write a tokenizer in another format if it behaves the same, a chat format for Ollama, or test vectors."""
     from tokcheck.api.exporting import export
     from tokcheck.report.text import render_export
 

@@ -82,6 +82,7 @@ _FIRST_MODULES = (
     "outputs.computing",
     "servers.ids",
     "servers.prompts",
+    "ports.answers",
     "llamacpp.infill",
     "training.data_ends",
     "training.data_rows",

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from tokcheck.compare.alignment import Alignment
+from tokcheck.compare.comparison import Comparison
+from tokcheck.compare.decoding_proof import DecodingProof
+from tokcheck.compare.library_habits import habits_in, missing_byte_notices, unicode_notices
+from tokcheck.compare.losses import Loss, lost_in_decoding, lost_in_encoding
+from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.counterexamples import counterexample, shrink, texts_where
-from tokcheck.compare.probes.for_pair import probes_for
+from tokcheck.compare.probes.for_pair import probes_for, special_probes
+from tokcheck.compare.probes.from_pipeline import steps_of
 from tokcheck.compare.probes.from_tokens import shape_probes, spread, token_probes, unmerged_words
 from tokcheck.compare.rules.decoding.samples import EVERYDAY, shown
 from tokcheck.compare.rules.llamacpp.pre_fit import fit_for
+from tokcheck.compare.rules.transformers.class_effects import changed_settings
 from tokcheck.exporting import folder, llama2c, sentencepiece_model, tiktoken_file, tokenizer_json, vocabulary_gguf
 from tokcheck.exporting.description import Description, describe
 from tokcheck.exporting.draft import Draft
@@ -23,8 +29,8 @@ from tokcheck.model.blob import Folder, MemoryBlob
 from tokcheck.model.display import count, quote_exactly
 from tokcheck.model.errors import ReadError, UnsupportedError
 from tokcheck.model.memo import memoized
-from tokcheck.model.spelling import Spelling
-from tokcheck.model.vocab import Kind
+from tokcheck.model.run import Run
+from tokcheck.model.vocab import SPECIAL_KINDS, Kind
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
 from tokcheck.runtimes.registry import resolve
@@ -34,11 +40,8 @@ _PROBED_TOKENS = 1000
 _PROBED_STRIPPING = 16
 # These make the most convincing proof.
 _PLAIN_PROBES = ("Hello world", *EVERYDAY)
-_MOST_DECODED = 1500
 # What only a few pre-tokenizers and normalizers act on.
 _RARE_PROBES = ("[\u200cINST] <\u200c\u200cs>", "a\x0bb", "a\x0cb", "a\x85b", "a ▁▁", "▁a", "a\0b", "ΟΔΟΣ İ", "각 가")
-# A symbol, a letter and a digit that llama.cpp does not know yet, and punctuation that BERT's splitter does not.
-_NEW_CHARACTERS = "\U0001fae9\u1c89\U00010d40\u2e43"
 
 
 class Difference(NamedTuple):
@@ -46,6 +49,7 @@ class Difference(NamedTuple):
     text: str | None = None
     example: dict[str, Any] | None = None  # both sides' ids, if they differ
     weight: int = 1  # how many probes show it
+    lost: Sequence[Loss] = ()
 
 
 class Attempt(NamedTuple):
@@ -63,11 +67,13 @@ def nearest(source: Model, target: Target) -> Attempt:
     if target not in known:
         tokenizer, attempts = describe(source), []
         for draft in _drafts(source, tokenizer, target):
-            attempts.append(_attempt(source, _read_back(draft, target), draft))
+            attempts.append(_attempt(source, _read_back(draft, target), draft, target))
             if not attempts[-1].differences:
                 break
         best = min(attempts, key=lambda attempt: sum(difference.weight for difference in attempt.differences))
-        notices = [*never_held(tokenizer, target, best.pattern), *best.notices, *_gap_notices(source, tokenizer, best)]
+        notices = [*never_held(tokenizer, target, best.pattern), *best.notices]
+        if not best.differences:
+            notices += missing_byte_notices(source, best.model, tokenizer.missing_bytes)
         known[target] = best._replace(notices=notices)
     return known[target]
 
@@ -112,49 +118,32 @@ def _read_back(draft: Draft, target: Target) -> Model:
     return model
 
 
-def _attempt(source: Model, copy: Model, draft: Draft) -> Attempt:
+def _attempt(source: Model, copy: Model, draft: Draft, target: Target) -> Attempt:
     attempt = Attempt(draft.files, copy, [], draft.notices, draft.pattern)
     texts = _probes(source, copy)
     if error := copy.encode_error:
         message = f"{copy.runtime.library} would not load it: {error}"
         return attempt._replace(differences=[Difference(message, weight=2 * len(texts))])
     differing = texts_where(texts, source, copy, same=False)
-    overlapping = _with_overlaps(source, differing)
-    escaped = _only_by_metaspace(source, copy, differing)
-    differing = [text for text in differing if text not in overlapping and text not in escaped]
-    differences = [_other_ids(source, copy, differing)] if differing else []
+    habits = habits_in(source, copy, differing)
+    differing = _unexcused(differing, habits)
+    differences = []
+    if differing:
+        lost = lost_in_encoding(source, copy, target, differing)
+        differences.append(_other_ids(source, copy, differing)._replace(lost=lost))
     agreeing = texts_where(texts, source, copy, same=True)
-    differences += [*_other_wrapping(source, copy, agreeing), *_other_text(source, copy, agreeing)]
-    notices = [
-        f"where two added tokens overlap, as in {quote_exactly(text, 60)}, each library chooses in its own way"
-        for text in sorted(overlapping, key=len)[:1]
-    ]
-    if escaped:
-        notices.append("these formats write a space as `▁`, and each has its own way with a `▁` in a text")
+    decoding = DecodingProof(source, copy, agreeing)
+    differences += [*_other_wrapping(source, copy, agreeing), *_other_text(source, target, decoding)]
     if not differences:
-        notices += _unicode_notices(source, copy)
+        differences += [*_untried_steps(source, copy), *_other_class(source, copy)]
+    notices = list(habits)
+    if not differences:
+        notices += [*unicode_notices(source, copy), *decoding.notices()]
     return attempt._replace(differences=differences, notices=[*draft.notices, *notices], probes=len(texts))
 
 
-def _gap_notices(source: Model, tokenizer: Description, attempt: Attempt) -> list[str]:
-    """Text with a byte that has no token is damaged by the source too, so no handling of it is the right one."""
-    if attempt.differences or not tokenizer.missing_bytes:
-        return []
-    characters = [chr(byte) for byte in tokenizer.missing_bytes if byte < 0x80]
-    texts = [form.format(it) for it in characters for form in (" {} \n", "\n{}\n", ".{}.", "-{}-", " {}(")]
-    return [
-        f"the vocabulary lacks some bytes, as in {quote_exactly(text, 60)}, and each library has its own way with them"
-        for text in texts_where(texts, source, attempt.model, same=False)[:1]
-    ]
-
-
-def _unicode_notices(source: Model, copy: Model) -> list[str]:
-    """The Unicode version belongs to a build of a library, so no file can settle it."""
-    texts = [form.format(new) for new in _NEW_CHARACTERS for form in (" {}", "a{}'s", "1{}12", "{}.\n", ".{}the")]
-    return [
-        f"the libraries know different versions of Unicode, so a character as new as in {text!a} is split differently"
-        for text in texts_where(texts, source, copy, same=False)[:1]
-    ]
+def _unexcused(differing: Sequence[str], habits: Mapping[str, set[str]]) -> list[str]:
+    return [text for text in differing if not any(text in texts for texts in habits.values())]
 
 
 def _probes(source: Model, copy: Model) -> list[str]:
@@ -162,6 +151,7 @@ def _probes(source: Model, copy: Model) -> list[str]:
     vocab = source.vocab
     texts = [*_PLAIN_PROBES, *_RARE_PROBES, *probes_for(source, copy, Alignment(source, copy))]
     if source.artifact.main.format is not copy.artifact.main.format:
+        texts += [*built_in_probes(), *special_probes(source)]
         texts += shape_probes(vocab, source.pipeline.patterns)
         texts += token_probes(vocab, spread(vocab.ids_of(Kind.NORMAL), _PROBED_TOKENS))[::2]
         if source.pipeline.ignore_merges != copy.pipeline.ignore_merges:
@@ -185,43 +175,17 @@ def _probes(source: Model, copy: Model) -> list[str]:
 
 
 def _unparsed_ids(source: Model, copy: Model) -> list[int]:
+    """An added token that is not special is ordinary text, such as a run of spaces, so it is never left out."""
     if source.parses_specials and copy.parses_specials:
         return []
-    kinds = copy.vocab.kinds
-    return [
-        i
-        for i in source.whole_ids
-        if not (copy.vocab.has(i) and kinds[i] == source.vocab.kinds[i] == Kind.USER_DEFINED)
-    ]
-
-
-def _only_by_metaspace(source: Model, copy: Model, texts: Sequence[str]) -> set[str]:
-    """The texts that agree once each `▁` in them is taken out."""
-    if Spelling.METASPACE not in (source.vocab.spelling, copy.vocab.spelling):
-        return set()
-    cleared = {text: text.replace("▁", "") for text in texts if "▁" in text}
-    agreeing = set(texts_where(list(cleared.values()), source, copy, same=True))
-    return {text for text, rest in cleared.items() if rest in agreeing}
-
-
-def _with_overlaps(source: Model, texts: Sequence[str]) -> set[str]:
-    """The texts in which one added token starts inside another and reaches past its end."""
-    tokens = sorted(filter(None, map(source.text_of, source.whole_ids)), key=len, reverse=True) if texts else []
-    found = set()
-    scan = re.compile("(?=({}))".format("|".join(map(re.escape, tokens)))).finditer
-    for text in texts if tokens else ():
-        spans = [(match.start(), match.end(1), match[1]) for match in scan(text)]
-        pairs = ((one, other) for place, one in enumerate(spans) for other in spans[place + 1 : place + 40])
-        if any(other[0] < one[1] < other[1] and len(other[2]) > len(one[2]) for one, other in pairs):
-            found.add(text)
-    return found
+    return source.vocab.ids_of(*SPECIAL_KINDS)
 
 
 def _other_ids(source: Model, copy: Model, texts: Sequence[str]) -> Difference:
     def keep(cuts: Sequence[str]) -> list[str]:
         differing = texts_where(cuts, source, copy, same=False)
-        excused = _only_by_metaspace(source, copy, differing)
-        return [text for text in differing if text not in excused and source.encode(text) is not None]
+        unexcused = _unexcused(differing, habits_in(source, copy, differing))
+        return [text for text in unexcused if source.encode(text) is not None]
 
     plain = [text for text in texts if text in _PLAIN_PROBES]
     text = plain[0] if plain else shrink(min(texts, key=lambda it: (not it.isprintable(), len(it))), keep)
@@ -241,28 +205,26 @@ def _other_wrapping(source: Model, copy: Model, texts: Sequence[str]) -> Iterato
             yield Difference("other tokens would be put before or after every text", text, example)
 
 
-def _other_text(source: Model, copy: Model, texts: Sequence[str]) -> Iterator[Difference]:
-    """Decodes as a server streams. Libraries differ in the spaces that they leave at the start and beside markers."""
-    unknown, texts = source.id_of("unk"), spread(texts, _MOST_DECODED)
-    cases = [
-        (text, ids) for text, ids in zip(texts, source.encode_many(texts), strict=True) if ids and unknown not in ids
-    ]
-    streamed = not any(model.traits.streams_only_whole_characters for model in (source, copy))
-    decoded = [model.decode_many([ids for _, ids in cases], streamed=streamed) for model in (source, copy)]
-    whole, is_exact = set(source.whole_ids), source.pipeline.algorithm != "wordpiece"
-
-    def comparable(text: object, ids: Sequence[int]) -> object:
-        if not isinstance(text, str):
-            return text
-        return text.lstrip(" ") if is_exact and whole.isdisjoint(ids) else text.replace(" ", "")
-
-    wrong = [
-        (text, expected, found)
-        for (text, ids), expected, found in zip(cases, *decoded, strict=True)
-        if isinstance(expected, str)
-        and comparable(found, ids) not in (comparable(expected, ids), comparable(text, ids))
-    ]
-    if wrong:
-        text, expected, found = min(wrong, key=lambda case: len(case[0]))
+def _other_text(source: Model, target: Target, decoding: DecodingProof) -> Iterator[Difference]:
+    if wrong := decoding.wrong:
+        text, expected, found = min(wrong, key=lambda case: len(case.text))
         message = f"the ids of {quote_exactly(text, 60)} would be decoded as {shown(found)}, and not {shown(expected)}"
-        yield Difference(message, text, weight=len(wrong))
+        lost = lost_in_decoding(source, target, {case.text for case in wrong})
+        yield Difference(message, text, weight=len(wrong), lost=lost)
+
+
+def _untried_steps(source: Model, copy: Model) -> Iterator[Difference]:
+    """A pattern that no probe reaches is not shown to be carried, unless the copy has it too."""
+    copied = {step.pattern for step in steps_of(copy)}
+    is_from_llama_cpp = source.traits.has_fixed_pipelines  # the tests hold each of its patterns to the real program
+    for step in () if is_from_llama_cpp else steps_of(source):
+        if step.pattern not in copied and not step.is_tried(source):
+            yield Difference(f"tokcheck could make no text to try the {step.stage}'s step {step.name}")
+
+
+def _other_class(source: Model, copy: Model) -> Iterator[Difference]:
+    """A folder's settings can make transformers give other ids than its tokenizer.json does."""
+    are_folders = source.artifact.format is copy.artifact.format is Format.FOLDER
+    if are_folders and source.artifact.main_file == copy.artifact.main_file and source.shows("all tokens"):
+        faults = (fault for _, fault in changed_settings(Comparison(source, copy, Run())))
+        yield from (Difference(fault.message) for fault in faults if fault.severity == "error")

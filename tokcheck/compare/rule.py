@@ -90,6 +90,8 @@ class Fault:
     promised_fix: Literal["safe", "unsafe"] | None = None
     # Texts that may show the difference; the shortest that does becomes the counterexample.
     probes: Sequence[str] = ()
+    # Whether a text differs because of this fault, where the rule can tell. It is asked while a probe is shrunk.
+    shows: Callable[[str], bool] | None = None
     add_special: bool = False
     # The severity to use instead if no probe shows the difference.
     unproven: Severity | None = None

@@ -16,7 +16,7 @@ from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.setting import Role
 from tokcheck.model.spelling import Spelling, to_byte_level
-from tokcheck.model.vocab import Kind, Vocab
+from tokcheck.model.vocab import WHOLE_KINDS, Vocab
 from tokcheck.readers.tokenizer_json import is_version_2, steps
 from tokcheck.runtimes.merge_order import merges_from_scores, reference_scores
 from tokcheck.runtimes.runtime import Model
@@ -90,7 +90,7 @@ def describe(model: Model) -> Description:
         normalizer=_normalizer(model),
         prefix_scheme=_prefix_scheme(model),
         patterns=_patterns(model),
-        steps=PRE_TOKENIZERS[pipeline.pre].steps if pipeline.pre in PRE_TOKENIZERS else frozenset(),
+        steps=next((it.steps for it in PRE_TOKENIZERS.values() if it.behaviour == pipeline.splitter), frozenset()),
         ignore_merges=pipeline.ignore_merges,
         roles={role: it.value for role, it in model.ids.items() if it.value is not None and vocab.has(it.value)},
         before=before,
@@ -123,8 +123,11 @@ def _added_ids(model: Model) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 def _without_filler(vocab: Vocab) -> Vocab:
+    """Filler that is typed as a special or added token stays, since a text can name it."""
     size = len(vocab)
-    while size and vocab.kinds[size - 1] != Kind.CONTROL and vocab.is_placeholder(size - 1):
+    while (
+        size and not (vocab.kinds[size - 1] in WHOLE_KINDS and vocab.texts[size - 1]) and vocab.is_placeholder(size - 1)
+    ):
         size -= 1
     if size == len(vocab) and "" not in vocab.texts:
         return vocab

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokcheck.exporting import tokenizer_json
@@ -15,7 +15,8 @@ from tokcheck.readers import folder as names
 from tokcheck.readers.claims import DEFAULT_TEMPLATE, NAMED_ROLES
 
 # The source's other settings belong to its tokenizer class, whose work tokenizer.json now does.
-_KEPT_SETTINGS = ("model_max_length", "padding_side", "truncation_side", "model_input_names")
+_KEPT_SETTINGS = ("model_max_length", "padding_side", "truncation_side", "model_input_names", "split_special_tokens")
+_KEEPS_CLASS = "it keeps the source's tokenizer class and settings, since transformers gives other ids without them"
 
 
 def drafts(tokenizer: Description) -> Iterator[Draft]:
@@ -34,7 +35,14 @@ def drafts(tokenizer: Description) -> Iterator[Draft]:
         }
         if tokenizer.stops:
             files[names.GENERATION_CONFIG] = _generation(tokenizer)
-        yield Draft({name: tokenizer_json.as_bytes(content) for name, content in files.items()}, notices)
+        yield _draft(files, notices)
+    if tokenizer.settings:
+        with_class = files[names.TOKENIZER_CONFIG] | dict(tokenizer.settings) | _inline(templates)
+        yield _draft(files | {names.TOKENIZER_CONFIG: with_class}, [*notices, _KEEPS_CLASS])
+
+
+def _draft(files: Mapping[str, Any], notices: Sequence[str]) -> Draft:
+    return Draft({name: tokenizer_json.as_bytes(content) for name, content in files.items()}, notices)
 
 
 def _special_tokens(tokenizer: Description, document: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from tokcheck.runtimes.runtime import Model
 RunRules = Callable[[Model], Ledger]
 Step = tuple[Entry, list[Edit]]
 # One repair can uncover the next fault: nothing can be said about ids until the file loads.
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 6
 _SETTINGS_WITH_IDS = {"tokens", "kinds", "scores", "matching", "stops", *ROLE_KEYS}
 
 
@@ -122,12 +122,14 @@ def _with_edits(plan: Plan, run_rules: RunRules, wanted: Callable[[Entry], bool]
         if not steps:
             break
         tried.update(entry.fingerprint for entry, _ in steps)
-        together = _with_steps(plan, steps, run_rules)
+        before, together = plan, _with_steps(plan, steps, run_rules)
         if together is not None:
             plan = together
         elif len(steps) > 1:
             for step in steps:
                 plan = _with_steps(plan, [step], run_rules) or plan
+        if plan is not before:
+            tried.clear()  # an edit that failed may fit now
     offered = {entry.fingerprint for entry in plan.remaining.entries if entry.edits and entry.severity != "note"}
     # An edit may have failed only because it needs another that was not tried, such as an unsafe one.
     return replace(plan, refused=frozenset(offered)) if offered <= tried else plan

@@ -46,6 +46,10 @@ class ServerError(ReadError):
     """A server is down, too slow, refuses a request or answers nonsense. `path` is its address."""
 
 
+class PortError(ReadError):
+    """A tokenizer of the user's own does not start, dies, hangs or answers nonsense. `path` is its name."""
+
+
 class RunError(FileError):
     """`--run` could not try this model. That is no finding."""
 

@@ -40,3 +40,8 @@ def refuse_long_tokens(texts: Collection[str], path: str) -> None:
 def refuse_above(limit: int, found: int, what: str, path: str) -> None:
     if found > limit:
         raise ReadError(path, f"{found:,} {what} is past the limit of {limit:,}")
+
+
+# For a program that `--command` runs. Its first answer includes the time that it takes to start.
+MAX_FIRST_ANSWER_SECONDS, MAX_ANSWER_SECONDS = 30.0, 10.0
+MAX_ANSWER_BYTES = 64 * MIB

@@ -12,7 +12,7 @@ from typing import Any
 
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob, Folder, MemoryBlob
-from tokcheck.model.errors import ReadError, UsageError
+from tokcheck.model.errors import ReadError
 from tokcheck.model.gguf import Field, GgufType, Header, TensorInfo
 from tokcheck.readers import sentencepiece_model, tokenizer_json
 from tokcheck.readers.detect import read_file
@@ -32,7 +32,8 @@ def is_transformers_tokenizer(thing: object) -> bool:
     return has_shape(thing, "save_pretrained", "convert_tokens_to_ids")
 
 
-def read_object(thing: Any) -> Artifact:
+def read_object(thing: Any) -> Artifact | None:
+    """None for an object of no known library."""
     name = f"<{type(thing).__name__}>"
     if is_gguf_writer(thing):
         return _from_writer(thing, str(getattr(thing, "path", None) or name))
@@ -44,10 +45,7 @@ def read_object(thing: Any) -> Artifact:
         return sentencepiece_model.read_sentencepiece(MemoryBlob(name, thing.serialized_model_proto()))
     if has_shape(thing, "to_str", "pre_tokenizer"):
         return tokenizer_json.from_document(name, json.loads(thing.to_str()))
-    raise UsageError(
-        f"cannot read a {type(thing).__name__}: expected a path, a transformers model or tokenizer, "
-        "a tokenizers.Tokenizer, a SentencePieceProcessor, a GGUFWriter or a GGUFReader"
-    )
+    return None
 
 
 def files_of_tokenizer(tokenizer: Any) -> dict[str, Callable[[], Blob]]:

@@ -46,6 +46,8 @@ def render_export(report: ExportReport, style: Style) -> str:
     proof = f"{pair.runtimes[1]} gives the source's ids and text on all {pair.probes:,} probes"
     if report.target == "modelfile":
         proof = f"its TEMPLATE gives the source's prompt for all {pair.probes:,} conversations that were tried"
+    elif report.target == "vectors":
+        proof = f"{pair.probes:,} texts, with the ids and the decoded text that {pair.runtimes[0]} gives"
     outcome = escape(f"{pair.candidate}: {proof if report.exact else 'it is not exact'}")
     return ci_safe("\n".join([*lines, f"{style('good' if report.exact else 'warning', 'wrote')} {outcome}", ""]))
 

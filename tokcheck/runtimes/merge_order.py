@@ -53,10 +53,10 @@ def merges_from_scores(vocab: Vocab, scores: Sequence[float], longest_first: boo
     """Every way to make each token from two others, the best-scored token first.
 
     Among equal scores SentencePiece merges from the left, which grows one token as far as it goes. `longest_first`
-    orders those merges so that a list does the same.
+    orders those merges so that a list does the same: a run of spaces, for one, before a space and a letter.
     """
     index = vocab.index
-    merges: list[tuple[float, int, int, str]] = []
+    merges: list[tuple[float, int, int, bool, str]] = []
     for token_id in sorted(vocab.ids_of(Kind.NORMAL, Kind.USER_DEFINED), key=lambda i: -scores[i]):
         text = vocab.texts[token_id]
         halves = [
@@ -64,7 +64,8 @@ def merges_from_scores(vocab: Vocab, scores: Sequence[float], longest_first: boo
         ]
         if " " not in text:
             halves.sort(key=lambda pair: (index[pair[0]], index[pair[1]]))
-            merges += ((-scores[token_id], -len(left), -len(right), f"{left} {right}") for left, right in halves)
+            score = -scores[token_id]
+            merges += ((score, -len(left), -len(right), left != right, f"{left} {right}") for left, right in halves)
     return [merge[-1] for merge in (sorted(merges) if longest_first else merges)]
 
 

@@ -27,6 +27,7 @@ _BUILT_IN = (
     "tiktoken.runtime:Tiktoken",
     "llama2c.runtime:Llama2c",
     "servers.runtime:Served",
+    "ports.runtime:Ported",
 )
 # Runtimes from outside this package. They are asked first.
 REGISTERED: list[type[Runtime]] = []

@@ -52,6 +52,8 @@ def _filters(comparison: Comparison, fault: Fault, after: Model | None) -> list[
         assert fault.workaround
         return [text for text in differs(texts) if not comparison.differing(list(fault.workaround(text)))]
 
+    if shows := fault.shows:
+        return [lambda texts: list(filter(shows, differs(texts)))]
     if after is None or after.encode_error:
         return [avoided, differs] if fault.workaround else [differs]
     return [

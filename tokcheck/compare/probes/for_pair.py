@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from tokcheck.compare.alignment import NO_FAULT, Alignment
 from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.from_fields import field_probes
+from tokcheck.compare.probes.from_pipeline import pipeline_probes
 from tokcheck.compare.probes.from_tokens import is_text, spread
 from tokcheck.compare.tokenizer_fields import differing_fields
 from tokcheck.model.vocab import SPECIAL_KINDS, Kind
@@ -24,14 +25,22 @@ def probes_for(reference: Model, candidate: Model, alignment: Alignment) -> list
     unknown = _unknown_texts(reference, candidate, alignment)
     texts = [*built_in_probes(), *special_probes(reference, unknown)]
     texts += field_probes(differing_fields(reference, candidate))
+    own = [text for model in _with_own_steps(reference, candidate) for text in pipeline_probes(model)]
+    texts += own
     if unknown:
         short = sorted(text for text in unknown if len(text) <= _LONGEST_TOKEN)
         # Whole tokens that occur in the built-in texts are few, and one scan of all the texts finds them.
-        joined = "\0".join(built_in_probes())
+        joined = "\0".join([*built_in_probes(), *own])
         if present := [text for text in short if text[:2] in joined and text in joined]:
             mentions = re.compile("|".join(map(re.escape, present))).search
             texts = [text for text in texts if not mentions(text)]
     return list(dict.fromkeys(texts))
+
+
+def _with_own_steps(reference: Model, candidate: Model) -> list[Model]:
+    """The sides whose steps need probes. None do if one library runs the same steps on both."""
+    is_same_code = reference.runtime.library == candidate.runtime.library and not candidate.traits.is_opaque
+    return [] if is_same_code and reference.pipeline == candidate.pipeline else [reference, candidate]
 
 
 def in_contexts(texts: Iterable[str]) -> list[str]:

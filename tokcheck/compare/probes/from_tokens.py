@@ -9,6 +9,7 @@ from itertools import compress, islice
 from typing import TypeVar
 
 from tokcheck.compare.probes.built_in import mixtures
+from tokcheck.model.memo import memoized
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
 from tokcheck.runtimes.merging import MergeTable, merge, merge_ranks, merged_texts, surely_whole
@@ -59,6 +60,24 @@ def rival_probes(vocab: Vocab, ids: Iterable[int]) -> list[str]:
             found += [rival + text[cut:] for rival in _containing(table, text[:cut] + "\0", 5)]
     meanings = [meaning_of(text, vocab.spelling) for text in found]
     return _typeable(form for text in meanings for form in (text, "\n" + text, text + "q"))
+
+
+def straddling_probes(vocab: Vocab, texts: Sequence[str]) -> list[str]:
+    """Each text with what follows or precedes it in a token, so that a cut at either of its ends goes through one."""
+    table, found = _meanings(vocab), []
+    for text in filter(is_text, texts):
+        found += _containing(table, text, 4)
+        for match in islice(re.finditer(f"{re.escape(text[-1])}([^\0]+)", table), 2):
+            found.append(text + match[1])
+        for match in islice(re.finditer(f"{re.escape(text[0])}(?<=[^\0].)", table, re.DOTALL), 2):
+            found.append(table[table.rindex("\0", 0, match.start()) + 1 : match.start()] + text)
+    return _typeable(found)
+
+
+@memoized
+def _meanings(vocab: Vocab) -> str:
+    """Every ordinary token's text, each between two NULs."""
+    return "\0" + _ordinary_tokens(vocab).decode("utf-8", "surrogateescape") + "\0"
 
 
 def _containing(table: str, part: str, most: int) -> list[str]:
@@ -116,6 +135,7 @@ def shape_probes(vocab: Vocab, patterns: Iterable[str] = ()) -> list[str]:
     return _typeable([*tokens, *mixtures(tokens, 300), *(f"a{c}{c} {c}1{c}\n" for c in named)])
 
 
+@memoized
 def _ordinary_tokens(vocab: Vocab) -> bytes:
     """The bytes of every ordinary token, separated by NUL."""
     texts = list(compress(vocab.texts, vocab.kinds.translate(_IS_NORMAL)))

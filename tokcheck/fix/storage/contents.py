@@ -39,6 +39,7 @@ MODELFILE = Contents("a Modelfile")
 ID_MAP = Contents("a map of ids")
 TRAINING_SET = Contents("a training set")
 DROPPED_ROWS = Contents("a list of dropped rows")
+VECTORS = Contents("a file of test vectors")
 UNKNOWN = Contents("another kind of file")
 
 _BY_FORMAT = {
@@ -108,6 +109,8 @@ def _contents_of_rows(path: Path) -> Contents:
         if row and isinstance(row.value, dict):
             if row.value.keys() >= {"file", "row", "reason"}:
                 return DROPPED_ROWS
+            if row.value.keys() == {"text", "add_special", "ids", "decoded"}:
+                return VECTORS
             shape_row(row.value)
             return TRAINING_SET
     return UNKNOWN

@@ -337,7 +337,7 @@ class _SurvivingAborts:
 
 def _pipeline(header: Header, loaded: LlamaVocab) -> Pipeline:
     is_bpe = loaded.algorithm == "bpe"
-    splitter = PRE_TOKENIZERS.get(loaded.pre or "default") if is_bpe else None
+    splitter = loaded.pre_tokenizer if (loaded.pre or "default") in PRE_TOKENIZERS else None
     normalizes = loaded.algorithm in ALGORITHM_NAMES  # the others ignore these keys
     return Pipeline(
         ALGORITHM_NAMES.get(loaded.algorithm, loaded.algorithm),

@@ -6,10 +6,10 @@ import sys
 from array import array
 from collections.abc import Iterator
 
+from tokcheck.model.charsmap import Charsmap
 from tokcheck.model.vocab import Kind
 from tokcheck.runtimes.llamacpp.encoding.longest_match import PrefixTable
 from tokcheck.runtimes.llamacpp.vocab import characters
-from tokcheck.runtimes.llamacpp.vocab.charsmap import Charsmap
 from tokcheck.runtimes.llamacpp.vocab.loader import LlamaVocab
 
 _FLOAT32_MAX = 3.4028234663852886e38

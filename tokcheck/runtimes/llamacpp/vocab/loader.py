@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from tokcheck.knowledge.gguf_keys import CHARSMAP_KEY, PREPEND_SCHEME_KEY, SUPPRESS_KEY, SWITCH_KEYS, TYPE_COUNT_KEY
 from tokcheck.knowledge.llamacpp import MODELS, REVISION, UNKNOWN_MODEL, TokenizerModel
 from tokcheck.knowledge.llamacpp_pre import PRE_TOKENIZERS, PreTokenizer
+from tokcheck.model.charsmap import Charsmap
 from tokcheck.model.errors import EncodeError
 from tokcheck.model.gguf import MERGES_KEY, MODEL_KEY, PRE_KEY, ROLE_KEYS, Field, GgufType, Metadata
 from tokcheck.model.setting import ENDS, Origin, Role, Setting
 from tokcheck.model.spelling import Spelling
-from tokcheck.runtimes.llamacpp.vocab.charsmap import Charsmap
 from tokcheck.runtimes.llamacpp.vocab.keys import KeyReader
 from tokcheck.runtimes.llamacpp.vocab.special_ids import SpecialIds, stripping
 from tokcheck.runtimes.llamacpp.vocab.token_table import TokenTable, check_byte_tokens, read_table

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import struct
+from collections import defaultdict, deque
 
 from tokcheck.model.errors import EncodeError
 
 _UNIT = struct.Struct("<I")
 _IS_VALUE = 1 << 31
 _HAS_LEAF = 1 << 8
+# Enough for every single character and short sequence of NFKC, whose map has ten times as many.
+_MOST_NODES = 30_000
 
 
 class Charsmap:
@@ -32,6 +35,26 @@ class Charsmap:
         if terminator < 0:
             raise EncodeError("a replacement in the precompiled charsmap runs past its end")
         return self._replacements[offset:terminator], end
+
+    def keys(self) -> list[str]:
+        """The texts that have a rule, the shortest first. Of a large map, only a part."""
+        children: dict[int, list[int]] = defaultdict(list)
+        for place, unit in enumerate(self._units):
+            if unit & 0xFF and not unit & _IS_VALUE:
+                children[place ^ (unit & 0xFF)].append(place)
+        found: list[bytes] = []
+        waiting = deque([(b"", _base(self._units[0]))] if self._units else [])
+        for _ in range(_MOST_NODES):
+            if not waiting:
+                break
+            start, node = waiting.popleft()
+            for place in children.get(node, ()):
+                unit = self._units[place]
+                key = start + bytes([unit & 0xFF])
+                waiting.append((key, place ^ _base(unit)))
+                if unit & _HAS_LEAF:
+                    found.append(key)
+        return [key.decode(errors="ignore") for key in found]
 
     def _longest_match(self, raw: bytes, start: int) -> tuple[int, int] | None:
         units, match = self._units, None
