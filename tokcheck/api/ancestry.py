@@ -16,7 +16,7 @@ _ADVICE = "name the ancestor before it"
 
 def find_ancestor(artifact: Artifact) -> str:
     """Always a repository on the Hub: a file must not send us to a local path or to another host."""
-    stated = _in_metadata(artifact)
+    stated = base_models_in_metadata(artifact)
     if not any(map(repository_in, stated)):
         stated += _in_card(artifact)
     repositories = list(dict.fromkeys(filter(None, map(repository_in, stated))))
@@ -29,7 +29,7 @@ def find_ancestor(artifact: Artifact) -> str:
     raise ReadError(artifact.path, f"it does not name its base model, in its metadata or a model card; {_ADVICE}")
 
 
-def _in_metadata(artifact: Artifact) -> list[str]:
+def base_models_in_metadata(artifact: Artifact) -> list[str]:
     if artifact.format is not Format.GGUF:
         return []
     header = artifact.content

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 
 from tokcheck.api.release import expand
+from tokcheck.api.trees import names_a_tokenizer
 from tokcheck.model.blob import Folder
 from tokcheck.model.errors import FileError
 from tokcheck.model.run import Run
@@ -15,11 +16,6 @@ from tokcheck.readers.gguf_purpose import holds_accessory
 from tokcheck.sources.local import FileBlob, open_local
 
 _SHARD_NUMBER = re.compile(r"(?i)-\d{5}(?=-of-\d{5}\.gguf$)")
-# Stricter than the folder reader, since nobody named this folder: a `.model` or a vocab.txt can be anything.
-_TOKENIZER_FILE = re.compile(
-    r"(?i)(tokenizer|tokenizer_config|tekken)\.json|(tokenizer|spiece|sentencepiece\.bpe)\.model(\.v.*)?|.*\.tiktoken"
-)
-_TOKENIZER_PAIRS = ({"vocab.json", "merges.txt"}, {"vocab.txt", "config.json"})
 
 
 def models_of(files: Iterable[str]) -> list[str]:
@@ -49,8 +45,7 @@ def _folder_of(path: str) -> str:
 
 def _is_model(path: str) -> bool:
     folder = open_local(path)
-    names = set(folder.files) if isinstance(folder, Folder) else set()
-    return any(map(_TOKENIZER_FILE.fullmatch, names)) or any(pair <= names for pair in _TOKENIZER_PAIRS)
+    return isinstance(folder, Folder) and names_a_tokenizer(folder.files)
 
 
 def _first_shard(path: str) -> str:

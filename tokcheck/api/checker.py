@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -49,6 +50,12 @@ class Checker:
         self._tokenizers: list[tuple[Any, Outcome]] = []
         if reference is not None:
             reference.tokenizer.start_loading()
+
+    def forget_tokenizers(self) -> None:
+        """Frees them at once. A model refers to itself, and the command line runs without the garbage collector."""
+        if self._last is not None:
+            self._last, self._tokenizers = None, []
+            gc.collect()
 
     def report(self, model: Model, more_probes: Sequence[str] = ()) -> Report:
         if is_projector(model.artifact) and (owner := self._owner_of(model)):
@@ -179,13 +186,14 @@ def report_on_each(sources: Sequence[T], report_on: Callable[[T], Report]) -> li
     """One unreadable input does not stop the others. Its error is raised only if it is the only input."""
     if len(sources) == 1:
         return [report_on(sources[0])]
-    reports = []
-    for source in sources:
-        try:
-            reports.append(report_on(source))
-        except FileError as error:
-            reports.append(Report(errors=(Failure(path=error.path, message=error.cause),)))
-    return reports
+    return [report_or_failure(source, report_on) for source in sources]
+
+
+def report_or_failure(source: T, report_on: Callable[[T], Report]) -> Report:
+    try:
+        return report_on(source)
+    except FileError as error:
+        return Report(errors=(Failure(path=error.path, message=error.cause),))
 
 
 def merged(reports: Iterable[Report], selection: Selection | None = None) -> Report:

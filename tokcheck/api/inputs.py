@@ -10,6 +10,7 @@ from functools import partial
 
 from tokcheck.api.adapters import as_adapter, can_be_base, with_named_base
 from tokcheck.api.loaded_models import as_folder
+from tokcheck.api.misplaced import suggesting_the_command
 from tokcheck.api.release import Member, default_quant
 from tokcheck.model.artifact import Artifact
 from tokcheck.model.blob import Blob, Folder
@@ -20,7 +21,7 @@ from tokcheck.readers.adapter import holds_lora, is_adapter_folder, is_lora_gguf
 from tokcheck.readers.detect import read_file
 from tokcheck.readers.folder import read_folder
 from tokcheck.readers.gguf_purpose import holds_accessory
-from tokcheck.readers.ollama import read_stored
+from tokcheck.readers.ollama import read_manifest, read_stored
 from tokcheck.runtimes.ports.in_python import PythonPort, is_port
 from tokcheck.runtimes.ports.port import Port
 from tokcheck.runtimes.ports.runtime import as_artifact, port_of
@@ -30,11 +31,14 @@ from tokcheck.runtimes.servers.address import is_address
 from tokcheck.runtimes.servers.runtime import open_server, renew_budget
 from tokcheck.runtimes.tokenizers.runtime import read_while_loading
 from tokcheck.sources import ollama_store
+from tokcheck.sources.local import FileBlob
 from tokcheck.sources.names import open_source
 
 
 def read(source: object, run: Run | None = None) -> Artifact:
     run = run or Run()
+    if isinstance(source, Artifact):
+        return source
     if isinstance(known := getattr(source, "_artifact", None), Artifact):  # what `load` returns
         renew_budget(known)
         return known
@@ -44,6 +48,8 @@ def read(source: object, run: Run | None = None) -> Artifact:
         return open_server(source, run)
     if isinstance(source, str) and source.startswith(ollama_store.PREFIX) and not os.path.lexists(source):
         return read_stored(source.removeprefix(ollama_store.PREFIX), run)
+    if isinstance(source, str | os.PathLike) and ollama_store.is_manifest(path := os.fsdecode(source)):
+        return read_manifest(FileBlob(path), path, run)
     if isinstance(source, str | os.PathLike):
         source = open_source(source, run, holds_accessory)
     source = as_folder(source, run) or source
@@ -79,12 +85,16 @@ def open_model(source: object, run: Run | None = None) -> Model:
     return model
 
 
-def open_candidate(source: object, run: Run, reference: Model | None = None, takes_lora: bool = False) -> Model:
+def open_candidate(
+    source: object, run: Run, reference: Model | None = None, takes_lora: bool = False, named_with: object = None
+) -> Model:
     """Opens a model that is to be judged. An adapter's base is the reference, or else the one that it names.
 
-    A LoRA GGUF is left as an accessory, which is skipped, unless `takes_lora` is set.
+    A LoRA GGUF is left as an accessory, which is skipped, unless `takes_lora` is set. `named_with` is the first input
+    of the command, which an error's advice may name.
     """
-    artifact = read(source, run)
+    with suggesting_the_command(source, reference.path if reference else named_with):
+        artifact = read(source, run)
     if port_of(artifact) and reference is not None and reference.shows("tokens"):
         artifact = replace(artifact, vocab=reference.vocab)
     if takes_lora and is_lora_gguf(artifact):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from tokcheck.model.blob import Blob, Folder
 from tokcheck.model.errors import FileError
@@ -18,6 +18,7 @@ from tokcheck.sources.gguf_names import first_model, may_be_a_model
 from tokcheck.sources.local import FileBlob
 from tokcheck.sources.names import open_source
 
+T = TypeVar("T")
 _LATER_SHARD = re.compile(r"(?i)-(?!00001)\d{5}(-of-\d{5}\.gguf)$")
 _SOURCE_WEIGHTS = re.compile(r"(?i)\.safetensors$|^(?:pytorch|adapter)_model.*\.bin$")
 
@@ -38,7 +39,10 @@ class Member(NamedTuple):
 
 def expand(sources: Iterable[object], run: Run) -> list[object]:
     """Local models come back as paths. A split GGUF comes back once, as its first shard."""
-    found = [item for source in sources for match in _matches(source) for item in _members(match, run)]
+    return without_later_shards([it for source in sources for match in _matches(source) for it in _members(match, run)])
+
+
+def without_later_shards(found: Sequence[T]) -> list[T]:
     names = {_name(item) for item in found}
     return [item for item in found if not (name := _name(item)) or _first_shard(name) not in names - {name}]
 

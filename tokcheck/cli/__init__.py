@@ -16,10 +16,11 @@ from tokcheck.cli.output import (
     format_named_in,
     prepare_streams,
     print_error,
+    print_text,
     report_failure,
     writing_stdout,
 )
-from tokcheck.model.errors import TokcheckError, internal_error
+from tokcheck.model.errors import TokcheckError, UsageError, internal_error
 from tokcheck.version import __version__
 
 # The docstring of a `run_` function is its command's help text.
@@ -39,6 +40,15 @@ _COMMANDS = {
     "rules": (showing.add_rules_arguments, showing.run_rules),
     "completion": (showing.add_completion_arguments, showing.run_completion),
 }
+_FIRST_COMMANDS = """\
+tokcheck finds and repairs the faults that make a converted model talk gibberish or never stop.
+
+  tokcheck check model.gguf            check a model, or a folder of models
+  tokcheck compare model.gguf          compare it with its source, which tokcheck finds
+  tokcheck fix model.gguf --in-place   repair it; `tokcheck undo` takes that back
+
+`tokcheck --help` lists every command.
+"""
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -90,9 +100,12 @@ def _run_and_flush(words: list[str]) -> int:
 
 
 def _run(words: list[str]) -> int:
+    if not words:
+        print_text(_FIRST_COMMANDS)
+        return 2
     report_format = format_named_in(words)
     try:
-        arguments = build_parser().parse_args(words)
+        arguments = build_parser().parse_args(_with_command(words))
         status: int = arguments.handler(arguments)
     except (BrokenPipeError, StdoutError):
         raise
@@ -103,3 +116,16 @@ def _run(words: list[str]) -> int:
             raise
         return report_failure(internal_error(error), report_format, words)
     return status
+
+
+def _with_command(words: list[str]) -> list[str]:
+    """`tokcheck PATH` is `tokcheck check PATH`."""
+    first = words[0]
+    if first in (*_COMMANDS, "-h", "--help", "--version"):
+        return words
+    if first.replace("-", "").isalpha() and not first.startswith("-") and not os.path.lexists(first):
+        import difflib
+
+        for close in difflib.get_close_matches(first, _COMMANDS, 1, cutoff=0.7):
+            raise UsageError(f"there is no command or file named {first!r}; did you mean `tokcheck {close}`?")
+    return ["check", *words]

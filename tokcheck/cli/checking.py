@@ -23,7 +23,11 @@ from tokcheck.model.errors import UsageError
 
 
 def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("reference", metavar="REFERENCE", help="a model folder, GGUF or tokenizer file")
+    parser.add_argument(
+        "reference",
+        metavar="REFERENCE",
+        help="a model folder, GGUF or tokenizer file; named alone, its source is looked for",
+    )
     parser.add_argument(
         "candidates",
         metavar="CANDIDATE",
@@ -47,7 +51,7 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_compare(arguments: argparse.Namespace) -> int:
-    """Report what the candidates get wrong, taking the reference as right."""
+    """Report what a model gets wrong against its source, which you name or tokcheck finds."""
     from tokcheck.api.checking import compare
 
     options = report_options(arguments, "command", "base", "corpus", "corpus_field", "jobs", "run", "run_long")
@@ -56,7 +60,12 @@ def run_compare(arguments: argparse.Namespace) -> int:
 
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="a model folder, GGUF, tokenizer file or server")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="*", help="a model folder, GGUF, tokenizer file or server, or a tree of models"
+    )
+    parser.add_argument(
+        "--installed", action="store_true", help="check the models of Ollama, LM Studio, llama.cpp and the Hub's cache"
+    )
     add_data_arguments(parser, "also check this training set")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes that check the training set")
     add_model_argument(parser)
@@ -68,7 +77,7 @@ def run_check(arguments: argparse.Namespace) -> int:
     """Report what is wrong with a model on its own, before converting or quantizing it."""
     from tokcheck.api.checking import check
 
-    options = report_options(arguments, *DATA_OPTIONS, "jobs")
+    options = report_options(arguments, *DATA_OPTIONS, "jobs", "installed")
     return print_report(check(*arguments.paths, **options, _progress=progress_display()), arguments)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,17 @@ from tokcheck.model.artifact import Format
 from tokcheck.runtimes.runtime import Model
 
 _PER_QUANT = ("general.file_type", "general.quantization_version", "quantize.", "split.", "tokcheck.padding")
+# These say who made a model and from what, so the fine-tunes of one base differ in them.
+_PROVENANCE = re.compile(
+    r"general\.(author|basename|base_model|dataset|description|finetune|languages|license|name|organization|quantized_by"
+    r"|repo_url|size_label|source|url|uuid|version)"
+)
 
 
 def concerns_the_file(rule: Rule) -> bool:
     """Whether the rule reads anything but the metadata and the embedding's size, in which the quants agree."""
     is_about_tensors = rule.is_about_network and "embedding size" not in rule.reads
-    return is_about_tensors or rule.on_request is not None or set(rule.reads) <= {"files"}
+    return is_about_tensors or "origin" in rule.uses or rule.on_request is not None or set(rule.reads) <= {"files"}
 
 
 def tokenizer_inputs(model: Model) -> Any:
@@ -25,7 +31,11 @@ def tokenizer_inputs(model: Model) -> Any:
     artifact = model.artifact
     if artifact.format is not Format.GGUF or not model.shows("files") or artifact.adapter:
         return None
-    metadata = {key: value for key, value in artifact.content.metadata.items() if not key.startswith(_PER_QUANT)}
+    stated = artifact.content.metadata.items()
+    metadata = {key: value for key, value in stated if not key.startswith(_PER_QUANT) and not _PROVENANCE.match(key)}
+    # llama.cpp strips spaces beside special tokens for some names.
+    if model.vocab.matching:
+        metadata["general.name"] = artifact.content.value("general.name")
     return metadata, model.embedding_rows, model.hidden, model.purpose, artifact.modelfile, model.runtime.name
 
 

@@ -95,6 +95,7 @@ class Pair:
     corpus: dict[str, Any] | None = None
     run: Computation | None = None
     tensors: TensorCount | None = None  # None unless both sides have weights
+    source: dict[str, Any] | None = None  # how the reference was found, if the user did not name it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +150,8 @@ class Report:
     fail_on: Severity = "error"
     # Command lines that make the repairs which the findings offer, quoted for the user's shell.
     fix_commands: tuple[str, ...] = ()
+    # After a `check` of a model that names its source: the command line that compares the two.
+    compare_commands: tuple[str, ...] = ()
     printer: ClassVar[Printer | None] = None
 
     @property

@@ -26,6 +26,7 @@ from tokcheck.sources.local import FileBlob
 _LAYER = "application/vnd.ollama.image."
 _TEXT_LAYERS = {"template": "TEMPLATE", "prompt": "TEMPLATE", "system": "SYSTEM", "license": "LICENSE"}
 _FILE_LAYERS = {"projector": "FROM", "adapter": "ADAPTER", "draft": "DRAFT"}
+_WRONG_SHAPE = "its manifest or one of its layers has the wrong shape"
 
 _UNPRINTABLE = ("Cc", "Cf", "Co", "Zs", "Zl", "Zp")
 _NAMES = "FROM|TEMPLATE|SYSTEM|PARAMETER|ADAPTER|DRAFT|LICENSE|MESSAGE|RENDERER|PARSER|REQUIRES"
@@ -39,17 +40,28 @@ _CLOSING = {quotes: re.compile(rf"{quotes}[ \t]*(?=[\r\n]|\Z)") for quotes in ('
 
 
 def read_stored(name: str, run: Run | None = None) -> Artifact:
-    shown, manifest = ollama_store.PREFIX + name, ollama_store.manifest_of(name)
+    return read_manifest(ollama_store.manifest_of(name), ollama_store.PREFIX + name, run)
+
+
+def layers_of(manifest: FileBlob, shown: str) -> list[tuple[str, FileBlob]]:
+    """Each layer's kind and file."""
+    try:
+        layers = [(it["mediaType"], it["digest"]) for it in read_json_object(manifest).value["layers"]]
+        return [(kind.removeprefix(_LAYER), ollama_store.blob_of(manifest, digest, shown)) for kind, digest in layers]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ReadError(shown, _WRONG_SHAPE) from error
+
+
+def read_manifest(manifest: FileBlob, shown: str, run: Run | None = None) -> Artifact:
     document = read_json_object(manifest).value
     try:
-        layers = [(layer["mediaType"].removeprefix(_LAYER), layer["digest"]) for layer in document["layers"]]
-        blobs = [(kind, ollama_store.blob_of(manifest, digest, shown)) for kind, digest in layers]
+        blobs = layers_of(manifest, shown)
         commands = [command for kind, blob in blobs for command in _commands(kind, blob)]
         if digest := (document.get("config") or {}).get("digest"):
             config = read_json_object(ollama_store.blob_of(manifest, digest, shown)).value
             commands += [Command(key.upper(), str(config[key])) for key in ("renderer", "parser") if config.get(key)]
     except (KeyError, TypeError, AttributeError) as error:
-        raise ReadError(shown, "its manifest or one of its layers has the wrong shape") from error
+        raise ReadError(shown, _WRONG_SHAPE) from error
     model = next((blob for kind, blob in blobs if kind == "model"), None)
     if model is None:
         raise ReadError(shown, "it has no GGUF layer; it may be a cloud or a safetensors model")

@@ -137,6 +137,9 @@ def _shared_folder(paths: list[str]) -> str:
     return max((f for f in folders if all(path.startswith(f) and path != f for path in paths)), key=len, default="")
 
 
+_WORST_FIRST = ("error", "warning", "good", "dim")
+
+
 class ReleaseTable:
     """The files of a report, such as the quants of one model: short names for them, and a table of their results."""
 
@@ -178,7 +181,7 @@ class ReleaseTable:
             verdict = [verdicts.get(path, "-")] if verdicts else []
             measured = running.table_cells(self._runs.get(path)) if self._runs else ()
             rows.append(CardRow((self.name(path), letters.get(path, "-"), *verdict, *measured, result), tone))
-        return rows
+        return sorted(rows, key=lambda row: _WORST_FIRST.index(row.tone))
 
     def _letters(self) -> dict[str, str]:
         """Gives files with the same tokenizer the same letter, starting with A for the commonest."""

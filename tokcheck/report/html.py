@@ -52,8 +52,8 @@ def render_html(report: Report, verbose: bool = False, is_plan: bool = False) ->
     lines += _section("Hidden", _list(summary.hidden_lines(report)))
     if (release := ReleaseTable(report)).is_several:
         lines += _section("Files", _table(release))
-    repairs = summary.repair_lines(report)
-    lines += _section("Repair", (f"<p>{label.capitalize()}: <code>{_text(it)}</code></p>" for label, it in repairs))
+    steps = summary.next_steps(report)
+    lines += _section("Next steps", (f"<p>{label.capitalize()}: <code>{_text(it)}</code></p>" for label, it in steps))
     return "\n".join([*lines, f'<footer class="dim">tokcheck {__version__}</footer>', "</main>", "</html>", ""])
 
 

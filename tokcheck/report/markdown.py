@@ -34,8 +34,8 @@ def render_markdown(report: Report, verbose: bool = False, is_plan: bool = False
     lines += [f"- **hidden** {prose(line)}" for line in summary.hidden_lines(report) if verbose]
     blocks += ["### Result", *_outcomes(report), "\n".join(lines), *(_table(release) if release.is_several else ())]
     blocks += _versions(report)
-    if repairs := summary.repair_lines(report):
-        blocks += ["### Repair", *(f"{label.capitalize()}: {_code(escape(command))}" for label, command in repairs)]
+    if steps := summary.next_steps(report):
+        blocks += ["### Next steps", *(f"{label.capitalize()}: {_code(escape(command))}" for label, command in steps)]
     return ci_safe("\n\n".join([*filter(None, blocks), f"Checked with tokcheck {__version__}.\n"]))
 
 

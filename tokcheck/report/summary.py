@@ -27,6 +27,8 @@ from tokcheck.report.running import run_lines
 from tokcheck.report.style import Style
 from tokcheck.report.versions import table_rows, verdict_lines
 
+_WHAT_A_SOURCE_SHOWS = "only its source can show an old template, changed tokens or other weights"
+
 
 class Conclusion(NamedTuple):
     """What was checked and, if it was compared, the verdict."""
@@ -105,9 +107,26 @@ def _tensor_lines(tensors: TensorCount | None) -> Iterator[str]:
         yield f"tensors: all {tensors.total:,} compared"
 
 
+def _source_lines(source: dict[str, Any] | None) -> Iterator[str]:
+    if source is None:
+        return
+    what = "an ancestor, used as with --base" if source["is_ancestor"] else "source"
+    place = ", as the Hub's cache holds it" if source["is_from_cache"] else ""
+    unseen = (
+        "" if source["is_ancestor"] or "weights" in source["confirmed_by"] else "; there were no weights to compare"
+    )
+    agreeing = " and ".join(", ".join(source["confirmed_by"]).rsplit(", ", 1))
+    yield escape(f"{what}: {source['repository']}{place}; {source['reason']}; confirmed by {agreeing}{unseen}")
+    for change in source["out_of_date"]:
+        commit = f"{quote(change['title'])}, {change['commit'][:7]}"
+        lack = f"it lacks the source's change to {escape(change['location'])}"
+        yield f"out of date since {change['since']}: {lack} ({commit})"
+
+
 def _outcome(heading: str, pair: Pair, report: Report, versions: Sequence[str] = ()) -> Conclusion:
     is_drawn = any(example_of(finding) == pair.counterexample for finding in report.findings)
     lines = (
+        *_source_lines(pair.source),
         *_tensor_lines(pair.tensors),
         *versions,
         *(corpus_lines(pair.corpus) if pair.corpus else ()),
@@ -176,9 +195,13 @@ def status_tone(report: Report) -> str:
     return "error" if not report.ok else "good" if report.checked and not report.not_encoded else "warning"
 
 
-def repair_lines(report: Report) -> list[tuple[str, str]]:
+def next_steps(report: Report) -> list[tuple[str, str]]:
     """Each is a label and a command."""
-    return [("with the unsafe repairs" if " --unsafe" in it else "to repair", it) for it in report.fix_commands]
+    comparing = [(_WHAT_A_SOURCE_SHOWS, command) for command in report.compare_commands]
+    return [
+        *comparing,
+        *(("with the unsafe repairs" if " --unsafe" in it else "to repair", it) for it in report.fix_commands),
+    ]
 
 
 def error_lines(report: Report) -> list[str]:

@@ -33,8 +33,8 @@ def render_text(report: Report, style: Style, verbose: bool = False, is_plan: bo
         lines += [*([""] if lines and lines[-1] else []), *_table_lines(release, style)]
     status = style(summary.status_tone(report), summary.status_word(report))
     tally = summary.tally(report) if verbose else summary.brief_tally(report)
-    repairs = [f"{style('dim', label)}: {escape(command)}" for label, command in summary.repair_lines(report)]
-    return ci_safe("\n".join([*lines, f"{status}: {tally}", *repairs, ""]))
+    steps = [f"{style('dim', label)}: {escape(command)}" for label, command in summary.next_steps(report)]
+    return ci_safe("\n".join([*lines, f"{status}: {tally}", *steps, ""]))
 
 
 def render_export(report: ExportReport, style: Style) -> str:

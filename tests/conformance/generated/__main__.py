@@ -1,6 +1,7 @@
 """Exports many generated tokenizers. Exits with 1 if an export that is called exact is not."""
 
 import argparse
+import os
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -14,6 +15,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
+    os.environ["RUST_BACKTRACE"] = "0"  # some tokenizers make their library panic on every text
     exact, untrue = Counter(), 0
     with ProcessPoolExecutor(options.jobs) as pool:
         for found in pool.map(outcomes, range(options.first, options.first + options.count)):

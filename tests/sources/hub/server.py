@@ -89,6 +89,10 @@ class _Handler(BaseHTTPRequestHandler):
             match := re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/([^/]+))?", self.path)
         ):
             self._in_commit(match[1], match[2] or "main", self._list)
+        elif "no-history" not in hub.faults and (
+            match := re.match(r"/api/models/([^/]+/[^/]+)/commits/main", self.path)
+        ):
+            self._history(match[1])
         else:
             self._reply(404)
 
@@ -107,6 +111,21 @@ class _Handler(BaseHTTPRequestHandler):
     def _list(self, commit):
         info = {"id": REPO, "sha": commit, "siblings": [{"rfilename": name} for name in self.hub.commits[commit]]}
         self._reply(200, body=json.dumps(info).encode())
+
+    def _history(self, repo):
+        """A commit was made on the first of each month."""
+        commits = [it for it in self.hub.commits if it in self.hub.refs[repo]]
+        entries = [
+            {
+                "id": it,
+                "date": f"2025-{month:02}-01T10:00:00.000Z",
+                "title": f"Change {month}",
+                "message": "",
+                "authors": [],
+            }
+            for month, it in enumerate(commits, 1)
+        ]
+        self._reply(200, body=json.dumps(entries[::-1]).encode())
 
     def _resolve(self, commit, name):
         path, headers = self.hub.commits[commit].get(name), {"X-Repo-Commit": commit}

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import huggingface_hub as hub
@@ -58,6 +58,12 @@ _CAUSE_BY_CLASS_NAME = {
 }
 
 
+class Commit(NamedTuple):
+    id: str
+    date: str
+    title: str
+
+
 class HubRefusedError(FetchError):
     """The server answered with an error status."""
 
@@ -90,6 +96,19 @@ def list_repository(remote: HubName) -> tuple[str, list[str]] | None:
         if error.status in _NO_LISTING_STATUSES and not error.error_code:
             return None
         raise
+
+
+def list_commits(repository: str) -> list[Commit]:
+    """The newest first. None are known offline, or from a mirror that keeps no history."""
+
+    def ask() -> list[Commit]:
+        with quietly():
+            commits = hub.HfApi(**_CALLER).list_repo_commits(repository)
+        return [Commit(it.commit_id, it.created_at.date().isoformat(), it.title) for it in commits]
+
+    with suppress(FileError):
+        return [] if is_offline() else [it for it in retrying(repository, ask, ()) if _COMMIT.fullmatch(it.id)]
+    return []
 
 
 def locate(remote: HubName, revision: str) -> hub.HfFileMetadata:

@@ -46,7 +46,7 @@ class Listing:
 
 
 def open_remote(remote: HubName, run: Run, is_accessory: Callable[[Blob], bool]) -> Blob | Folder:
-    found = _listing(remote, run)
+    found = listing_of(remote, run)
     if remote.path in found.files and not remote.quant:
         return HubBlob(remote.at(remote.path), found)
     prefix = remote.path and f"{remote.path}/"
@@ -66,13 +66,13 @@ def open_remote(remote: HubName, run: Run, is_accessory: Callable[[Blob], bool])
 
 
 @memoized
-def _pinned_listings(run: Run) -> dict[tuple[str, str], Listing]:
+def pinned_listings(run: Run) -> dict[tuple[str, str], Listing]:
     """By repository and revision. A branch stays at one commit for the whole run, even if somebody pushes to it."""
     return {}
 
 
-def _listing(remote: HubName, run: Run) -> Listing:
-    listings, key = _pinned_listings(run), (remote.repo, remote.revision)
+def listing_of(remote: HubName, run: Run) -> Listing:
+    listings, key = pinned_listings(run), (remote.repo, remote.revision)
     known = listings.get(key)
     try:
         if known is None:
@@ -88,12 +88,16 @@ def _listing(remote: HubName, run: Run) -> Listing:
         raise FetchError(remote.bare, cause) from error
 
 
+def cached_listing(remote: HubName) -> Listing:
+    commit, files = client.list_cached(remote)
+    # An index whose shards were never downloaded would look like a damaged release.
+    has_weights = any(name.endswith(".safetensors") for name in files)
+    return Listing(commit, frozenset(name for name in files if has_weights or not name.endswith(_INDEX_FILE)))
+
+
 def _list_files(remote: HubName) -> Listing:
     if client.is_offline():
-        commit, files = client.list_cached(remote)
-        # An index whose shards were never downloaded would look like a damaged release.
-        has_weights = any(name.endswith(".safetensors") for name in files)
-        return Listing(commit, frozenset(name for name in files if has_weights or not name.endswith(_INDEX_FILE)))
+        return cached_listing(remote)
     if listed := client.list_repository(remote):
         commit, files = listed
         return Listing(commit, frozenset(filter(stays_inside, files)))

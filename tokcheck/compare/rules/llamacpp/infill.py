@@ -23,7 +23,9 @@ _HINT = re.compile(r"(?i)pre|suf|mid|fim|infill")
 _FOR_CODE = re.compile(r"(?i)fim|infill|code")
 
 
-@rule(Stage.IDS, reads=["tokens"], effect="encodes", fix="always", needs=[needs.GGUF, needs.CONTINUATION])
+@rule(
+    Stage.IDS, reads=["tokens"], effect="encodes", fix="always", uses=["origin"], needs=[needs.GGUF, needs.CONTINUATION]
+)
 def infill_token_unknown(model: Model) -> Iterator[Fault]:
     """A GGUF has fill-in-the-middle tokens under names that llama.cpp does not know, and no key gives their ids.
 
