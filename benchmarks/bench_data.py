@@ -19,7 +19,7 @@ for line in open(sys.argv[2]):
 
 
 def write_chats(path, megabytes, is_flawed=False):
-    words = (Path(__file__).parent.parent / "docs/architecture.md").read_text().replace("<", "").split()
+    words = (Path(__file__).parent.parent / "docs/contributing/architecture.md").read_text().replace("<", "").split()
     draw = random.Random(0)
     with path.open("w") as file:
         while file.tell() < megabytes * 1e6:

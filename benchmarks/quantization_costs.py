@@ -1,4 +1,4 @@
-"""Prints what `--run` measures for healthy quants, as the rows of the table in docs/running.md.
+"""Prints what `--run` measures for healthy quants, for the table in docs/contributing/measurements.md.
 
 Usage: quantization_costs.py FOLDER CANDIDATE...
 """

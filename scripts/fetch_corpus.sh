@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Put the parts of the corpus that package registries offer into the given folder. docs/testing.md lists the rest.
+# Put the parts of the corpus that package registries offer into the given folder. The rest is listed in
+# docs/contributing/testing.md.
 set -euo pipefail
 
 corpus=$1

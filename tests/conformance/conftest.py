@@ -82,7 +82,7 @@ def pytest_runtest_call():
     except (FileNotFoundError, ReadError) as error:
         path = Path(error.path if isinstance(error, ReadError) else error.filename or "")
         if path.is_relative_to(CORPUS) and not path.exists():
-            unavailable(f"the corpus lacks {path.relative_to(CORPUS)}: see docs/testing.md")
+            unavailable(f"the corpus lacks {path.relative_to(CORPUS)}: see docs/contributing/testing.md")
         raise
 
 

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.conformance.altered_weights import to_mlx
 from tests.conformance.documents import PAGES, blocks_of, run_block
 from tests.conformance.real_llama_server import llama_server
 from tests.conformance.test_ports import packages
@@ -34,11 +33,11 @@ export const encode = (text, add_special_tokens) => tokenizer.encode(text, { add
 def workplace(tmp_path, smollm2, smollm2_q4, llama_source):
     """The files that the docs name. Where a page says only `model`, it is a tiny one."""
     folder = tiny_model("llama", initializer_range=0.2)
-    for name in ("model-dir", "source", "tuned-dir"):
-        copy_folder(folder, tmp_path / name)
+    copy_folder(folder, tmp_path / "model-dir")
     for name in ("model.gguf", "target.gguf", "draft.gguf"):
         shutil.copyfile(tiny_gguf(folder), tmp_path / name)
-    copy_folder(to_mlx(folder), tmp_path / "mlx-folder")
+    (tmp_path / "quants").mkdir()
+    shutil.copyfile(tiny_gguf(folder), tmp_path / "quants/model.gguf")
     links = {smollm2.name: smollm2, "model-Q4_K_M.gguf": smollm2_q4, "llama.cpp": llama_source, "tokcheck": ROOT}
     for name, target in (links | {"fixtures": FIXTURES}).items():
         (tmp_path / name).symlink_to(target)
@@ -81,10 +80,6 @@ def test_page(page, workplace, old_llama_bin, request):
         ollama.create("my-model", workplace / "Modelfile")
         programs.append(ollama.binary.parent)
         variables = {name: value for name, value in ollama.environment.items() if name.startswith("OLLAMA")}
-    if "llama.log" in everything:
-        with open(workplace / "llama.log", "w") as log:
-            command = [old_llama_bin / "llama-tokenize", "-m", workplace / "model.gguf", "-p", "a"]
-            subprocess.run(command, stderr=log, stdout=subprocess.DEVNULL, check=True)
     with ExitStack() as stack:
         addresses = started_servers(everything, workplace, old_llama_bin, request, stack)
         for language, text in blocks:

@@ -18,7 +18,7 @@ RULES = ["tensor-differs", "tensor-lost", "weights-differ", "weights-zeroed", "q
 
 
 def named_in_the_docs(label):
-    page = (ROOT / "docs/weight-checks.md").read_text("utf-8")
+    page = (ROOT / "docs/contributing/measurements.md").read_text("utf-8")
     return set(re.findall(r"`(\w+)`", re.search(rf"(?s)\*\*{label}\*\*.*?\n(?=- |\n)", page)[0]))
 
 

@@ -45,7 +45,9 @@ def test_abilities_agree_with_llama_cpp_or_the_docs_say_why_not(llama_source, co
         ours = tokcheck.show(model)["abilities"]
         assert (ours["system"], ours["tools"]) == (real["caps"]["supports_system_role"], real["caps"]["supports_tools"])
         differing |= {file.stem} if ours["reasoning"] != real["thinking"] else set()
-    documented = (ROOT / "docs/purposes.md").read_text().partition("## Agreement")[2].partition("\n\n|")[2]
+    documented = (
+        (ROOT / "docs/contributing/measurements.md").read_text().partition("| Template |")[2].partition("\n\n")[0]
+    )
     assert differing == {file.stem for file in files if f"`{file.stem}`" in documented.partition("\n\n")[0]}
 
 

@@ -1,4 +1,4 @@
-"""What quantizing should cost. docs/running.md has the measurements behind these numbers."""
+"""What quantizing should cost. docs/contributing/measurements.md has the figures behind these numbers."""
 
 from __future__ import annotations
 

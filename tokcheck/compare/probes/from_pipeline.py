@@ -151,7 +151,11 @@ def _rules_of(charsmap: bytes) -> list[str]:
         return []
     by_hand = [text for text in texts if text.isascii() or (len(text) > 1 and unicodedata.is_normalized("NFKC", text))]
     single = [text for text in texts if len(text) == 1]
-    return list(dict.fromkeys(text for group in (by_hand, single, texts) for text in spread(group, _MOST_RULES)))
+    # `tokenizers` looks up a character together with its marks, and SentencePiece does not.
+    marked = [text + "\u0301" for text in spread(texts, _MOST_SAMPLES)]
+    return list(
+        dict.fromkeys(text for group in (by_hand, single, texts, marked) for text in spread(group, _MOST_RULES))
+    )
 
 
 def _ties(model: Model) -> Iterable[PipelineStep]:

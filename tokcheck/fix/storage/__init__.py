@@ -1,1 +1,1 @@
-"""Writes an edited model to disk so that a crash at any point loses nothing. docs/undo-format.md explains how."""
+"""Writes an edited model so that a crash at any point loses nothing. docs/reference/undo-format.md explains how."""

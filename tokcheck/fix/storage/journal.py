@@ -1,4 +1,4 @@
-"""The undo file: a stack of fixes, each with the bytes that it replaced. docs/undo-format.md describes it."""
+"""The undo file: a stack of fixes, each with the bytes that it replaced. See docs/reference/undo-format.md."""
 
 from __future__ import annotations
 

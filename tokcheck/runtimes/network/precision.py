@@ -1,4 +1,4 @@
-"""How much of a weight each way of storing it loses. docs/weight-checks.md has the measurements."""
+"""How much of a weight each way of storing it loses. docs/reference/weights.md gives the limits."""
 
 from __future__ import annotations
 
