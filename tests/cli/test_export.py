@@ -18,7 +18,8 @@ def export(source, target, output, *flags):
 @pytest.mark.parametrize("base", ["bpe", "spm", "unigram"])
 def test_a_gguf_becomes_a_folder_that_passes_against_it(tmp_path, base):
     source, output = FIXTURES / f"{base}.gguf", tmp_path / "out"
-    assert export(source, "folder", output) == 0
+    # `tokenizers` runs a character map and breaks ties unlike llama.cpp.
+    assert export(source, "folder", output, *(["--inexact"] if base == "unigram" else [])) == 0
     assert tokcheck.compare(source, output).ok
     original, exported = tokcheck.load(source), tokcheck.load(output)
     assert (exported.chat_templates, set(exported.stop_ids)) == (original.chat_templates, set(original.stop_ids))

@@ -11,6 +11,7 @@ from pathlib import Path
 from tokcheck.api.trees import names_a_tokenizer
 from tokcheck.model.display import shell_path, shell_word
 from tokcheck.model.errors import FileError, ReadError
+from tokcheck.readers.ollama import is_modelfile
 from tokcheck.readers.text import HEAD_BYTES, encoding_of
 from tokcheck.sources import ollama_store
 
@@ -59,8 +60,8 @@ def _as_template(path: Path, model: str) -> str | None:
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     text = head.decode(encoding_of(head), "ignore")
-    if re.match(r'\s*[\[{]\s*["{\[]\s*"?\w+"', text) or "\0" in text:
-        return None  # a template may stand inside JSON, or inside a damaged model
+    if re.match(r'\s*[\[{]\s*["{\[]\s*"?\w+"', text) or "\0" in text or is_modelfile(text):
+        return None  # a template may stand inside JSON, a Modelfile or a damaged model
     if _JINJA.search(text) and model == "MODEL" and names_a_tokenizer(os.listdir(path.parent)):
         return f"it is a chat template, which is checked with its model; run `tokcheck check {shell_path(path.parent)}`"
     if _JINJA.search(text):

@@ -113,7 +113,7 @@ def render_github(report: Report, repository: str, verbose: bool = False, is_pla
         lines.append(_command("notice", edit_lines(report, Style(), is_plan), title="tokcheck edits"))
     lines += [_annotation(card, report, repository) for card in shown_cards(report, verbose)]
     if steps := summary.next_steps(report):
-        lines.append(_command("notice", map(": ".join, steps), title="tokcheck: next steps"))
+        lines.append(_command("notice", map(": ".join, steps), title="tokcheck suggests"))
     return "\n".join([*lines, f"{summary.status_word(report)}: {summary.tally(report, verbose)}", ""])
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress, islice
 from typing import TypeVar
 
 from tokcheck.compare.probes.built_in import mixtures
+from tokcheck.knowledge.tiktoken import FULLY_MERGED
 from tokcheck.model.memo import memoized
 from tokcheck.model.spelling import UNREACHABLE, Spelling, from_byte_level, meaning_of, to_byte_level
 from tokcheck.model.vocab import Kind, Vocab
@@ -87,11 +89,17 @@ def _containing(table: str, part: str, most: int) -> list[str]:
 
 def unmerged_words(vocab: Vocab, table: MergeTable | None = None, most: int = 48) -> list[str]:
     """Tokens that the merges never produce, so that only a lookup of the whole word gives them."""
-    if not vocab.merges:
+    if not vocab.merges or (len(vocab.merges) in FULLY_MERGED and FULLY_MERGED[len(vocab.merges)] == checksum(vocab)):
         return []
     ranks = table.ranks if table else merge_ranks(vocab.merges)
     unmerged = (i for i in _maybe_unmerged(vocab, ranks) if len(merge(vocab.texts[i][:256], ranks.get, " ")) > 1)
     return list(islice(filter(is_text, map(vocab.meaning, unmerged)), most))
+
+
+def checksum(vocab: Vocab) -> int:
+    """Of the merges and the ordinary tokens."""
+    merges = "\n".join(vocab.merges or ()).encode("utf-8", "surrogatepass")
+    return zlib.crc32(merges, zlib.crc32(_ordinary_tokens(vocab)))
 
 
 def _maybe_unmerged(vocab: Vocab, ranks: Mapping[str, int]) -> Iterator[int]:

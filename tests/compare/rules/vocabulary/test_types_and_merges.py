@@ -132,6 +132,7 @@ def test_cuts_with_the_same_score(plant):
     assert_finds(source, converted, "score-tie", "note", "runtime", fix=None)
 
 
-def test_the_probes_meet_no_tie_in_the_healthy_unigram_pair():
-    """With sentencepiece before 0.2.2, one of them is cut the other way."""
-    assert not tokcheck.compare(healthy("unigram", "model"), healthy("unigram"), select="score-tie").findings
+def test_a_tie_is_found_by_the_vocabularys_own_runs_and_only_between_two_libraries():
+    [tie] = tokcheck.compare(healthy("unigram", "model"), healthy("unigram"), select="score-tie").findings
+    assert (tie.severity, "000" in tie.evidence["counterexample"]["text"]) == ("note", True)
+    assert not tokcheck.compare(healthy("unigram"), healthy("unigram"), select="score-tie").findings

@@ -63,13 +63,18 @@ def whole_word_probes(reference: Model, gguf: Model | None = None) -> list[str]:
     return reference.memo.get(whole_word_probes, search)
 
 
-def best_fit(reference: Model, gguf: Model, texts: Sequence[str], every_name: bool = True) -> Fit | None:
-    """Tries each `pre` name on the tables of `gguf`. Unless `every_name` is set, it stops at the first exact one."""
+def best_fit(
+    reference: Model, gguf: Model, texts: Sequence[str], every_name: bool = True, most_failures: int | None = None
+) -> Fit | None:
+    """Tries each `pre` name on the tables of `gguf`. Unless `every_name` is set, it stops at the first exact one.
+
+    A name is given up once it has more than `most_failures`.
+    """
     relabel = relabelled(gguf)
     # The last texts are the whole words, which rule out the most names.
     cases = list(zip(texts, reference.encode_many(texts), strict=True))[::-1]
     results: dict[object, list[str] | None] = {}
-    fewest = len(cases)
+    fewest = len(cases) if most_failures is None else most_failures
     # A wrong name can also bring the wrong spelling.
     spellings = (reference.vocab.spelling, gguf.vocab.spelling)
     preferred = _preferred_names(reference)

@@ -96,8 +96,14 @@ def pre_mismatch(comparison: Comparison) -> Iterator[Fault]:
     wrong = [] if pre and pre not in PRE_TOKENIZERS else _first_wrong_splits(comparison)
     if pre in PRE_TOKENIZERS and not wrong:
         return
-    texts = splitting_probes(reference, comparison.probes, whole_word_probes(reference, candidate))
-    fit = best_fit(reference, candidate, texts, every_name=False)
+    words = whole_word_probes(reference, candidate)
+    texts = splitting_probes(reference, comparison.probes, words)
+    if pre in PRE_TOKENIZERS and not words:
+        # All the probes have run, so another name must pass most of those that failed. The last are tried first.
+        texts = [*dict.fromkeys([*wrong, *texts])][::-1]
+        fit = best_fit(reference, candidate, texts, False, most_failures=len(wrong) // _CLEARLY_BETTER)
+    else:
+        fit = best_fit(reference, candidate, texts, every_name=False)
     if fit is None:
         return
     # Probes that an exact name has passed need not run again. If no name is exact, later rules must explain the rest.
