@@ -123,9 +123,9 @@ def test_fix_writes_a_gguf_and_a_modelfile_and_leaves_the_store_alone(store, tmp
 
     with pytest.raises(tokcheck.TokcheckError, match="not changed in place"):
         tokcheck.fix("ollama:tiny", in_place=True)
-    assert tokcheck.fix(
-        "ollama:tiny", output=tmp_path / "fixed.gguf", unsafe=True, ignore="ollama-template-mismatch"
-    ).ok
+    assert tokcheck.fix("ollama:tiny", output=tmp_path / "fixed.gguf").ok
+    edited = [edit.location for edit in tokcheck.fix("ollama:tiny", unsafe=True).edits]
+    assert sorted(edited) == ["PARAMETER stop", "TEMPLATE", "tokenizer.ggml.add_eos_token"]
 
     assert read_gguf(tmp_path / "fixed.gguf")["tokenizer.ggml.add_eos_token"] is False
     commands = parse_modelfile((tmp_path / "fixed.Modelfile").read_text(), "")

@@ -113,12 +113,12 @@ def _side_effects(before: Ledger, after: Ledger, entry: Entry) -> list[str]:
 
 def _with_edits(plan: Plan, run_rules: RunRules, wanted: Callable[[Entry], bool], unsafe: bool) -> Plan:
     tried: set[str] = set()
+
+    def is_taken(entry: Entry) -> bool:
+        return wanted(entry) and entry.fingerprint not in tried and (unsafe or all(edit.safe for edit in entry.edits))
+
     for _ in range(_MOST_ROUNDS):
-        steps = [
-            (entry, edits)
-            for entry, edits in _steps(plan)
-            if wanted(entry) and entry.fingerprint not in tried and (unsafe or all(edit.safe for edit in edits))
-        ]
+        steps = [(entry, edits) for entry, edits in _steps(plan, is_taken) if is_taken(entry)]
         if not steps:
             break
         tried.update(entry.fingerprint for entry, _ in steps)
@@ -135,13 +135,20 @@ def _with_edits(plan: Plan, run_rules: RunRules, wanted: Callable[[Entry], bool]
     return replace(plan, refused=frozenset(offered)) if offered <= tried else plan
 
 
-def _steps(plan: Plan) -> Iterator[Step]:
-    """Each edit assumes the earlier ones. It records the value that it replaces, so that it fails without them."""
+def _steps(plan: Plan, is_taken: Callable[[Entry], bool]) -> Iterator[Step]:
+    """Each edit records the value that it replaces, so that it fails without an earlier one that it assumes.
+
+    Later rules have assumed the edits of the pair rules, even those that are not taken.
+    """
     entries = [entry for entry in plan.remaining.entries if entry.edits and entry.severity != "note"]
     if any(entry.fault.pins_ids for entry in entries):
         entries = [entry for entry in entries if not any(edit.setting in _SETTINGS_WITH_IDS for edit in entry.edits)]
     model = plan.edited
-    for entry in entries:
+    for entry in (entry for entry in entries if entry.rule.paired or is_taken(entry)):
+        if model.artifact.modelfile != plan.edited.artifact.modelfile and "modelfile" in (
+            it.setting for it in entry.edits
+        ):
+            continue  # a whole Modelfile would take back the earlier edits, so it is worked out again in the next round
         edits = []
         try:
             for edit in entry.edits:

@@ -140,7 +140,7 @@ def _is_plain(comparison: Comparison, text: str, whole: set[int]) -> bool:
     return not any(_whole_tokens(model, text, whole) for model in models) and not comparison.surfaces_differ(text)
 
 
-@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", uses=["tokens"])
+@rule(Stage.PIPELINE, reads=["pipeline", "ids"], effect="encodes", uses=["files", "tokens"])
 def score_tie(comparison: Comparison) -> Iterator[Fault]:
     """Two ways to cut a text have the same score, and the libraries round it differently.
 
