@@ -20,5 +20,6 @@ jobs:
       - uses: OWNER/tokcheck@COMMIT
         with:
           reference: model
+          fail-on: warning
           paths: |
             quants/*.gguf

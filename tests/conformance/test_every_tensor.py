@@ -70,6 +70,13 @@ def test_nor_in_mlx_nor_against_another_quant(smollm2, smollm2_f16, smollm2_q4, 
     assert_quiet(quantize(smollm2_f16, "Q8_0"), smollm2_q4)
 
 
+@pytest.mark.parametrize("kind", ["Q2_K", "Q4_K_M"])
+def test_a_quant_of_a_coarser_quant_is_named(pythia, pythia_f16, quantize, old_llama_bin, tmp_path, kind):
+    run(old_llama_bin / "llama-quantize", "--allow-requantize", quantize(pythia_f16, kind), tmp_path / "q.gguf", "Q8_0")
+    [finding] = tokcheck.compare(pythia, tmp_path / "q.gguf", select=RULES).findings
+    assert (finding.rule, "fewer bits" in finding.message) == ("weights-differ", True)
+
+
 def test_the_base_models_weights_are_another_checkpoint(hub_folder, smollm2_q4):
     report = tokcheck.compare(hub_folder("HuggingFaceTB/SmolLM2-135M", weights=True), smollm2_q4, select=RULES)
     assert [(it.rule, it.severity) for it in report.findings] == [("weights-differ", "warning")]

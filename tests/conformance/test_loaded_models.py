@@ -34,6 +34,8 @@ def test_faults_made_in_memory():
     assert ("weights-not-finite", "error") in problems(tokcheck.check(model, tokenizer))
     model.generation_config.eos_token_id = 9999
     assert not tokcheck.check(get_peft_model(model, LoraConfig()), tokenizer).ok
+    model.generation_config.eos_token_id = tokenizer.eos_token_id
+    assert tokcheck.check(model, tokenizer).ok  # PEFT has put its layers into this model too
 
 
 def test_a_model_that_came_from_nowhere_needs_its_tokenizer():

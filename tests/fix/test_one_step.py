@@ -82,3 +82,9 @@ def test_one_call_settles_any_damage(tmp_path_factory, base, damage):
     for name, source in (("alone.gguf", None), ("copied.gguf", healthy(base))):
         report = tokcheck.fix(path, reference=source, output=path.with_name(name), unsafe=True)
         assert unsettled(report, path.with_name(name), source) == []
+
+
+def test_a_token_lost_from_the_middle_is_settled_by_one_call(tmp_path):
+    edits = {"tokenizer.json": lambda document: document["model"]["vocab"].pop("M")}
+    report = tokcheck.fix(copy_folder(SOURCE, tmp_path / "lost", edits), reference=SOURCE, output="out", unsafe=True)
+    assert unsettled(report, "out", SOURCE) == []

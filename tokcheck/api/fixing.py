@@ -15,6 +15,7 @@ from tokcheck.api.checker import Checker, failing_if_unchecked, merged, report_o
 from tokcheck.api.destination import Destination
 from tokcheck.api.fix_commands import with_fix_commands
 from tokcheck.api.inputs import open_model
+from tokcheck.api.leads import SuggestedComparisons
 from tokcheck.api.release import expand
 from tokcheck.api.selection import Selection, hidden_once
 from tokcheck.api.training import clean_data, training_data
@@ -109,7 +110,7 @@ def set_values(
         [source], also_read, output, in_place, checker, lambda m: plan_assignments(m, assignments, checker.ledger)
     )
     # `set` does not try the findings' edits, so it does not report any finding as left unfixed.
-    return replace(report, unfixed=())
+    return replace(report, unfixed=(), compare_commands=())
 
 
 def _refuse_servers(*sources: object) -> None:
@@ -138,6 +139,7 @@ def _edit_each(
     named, sources = sources, expand(sources, checker.run)
     is_many = len(named) > 1 or list(named) != sources
     destination = Destination(output, in_place, sources, checker.reference, is_many, (*named, *also_read), checker.run)
+    suggested = SuggestedComparisons()
 
     def edit(source: object) -> Report:
         model = open_model(source, checker.run)
@@ -158,7 +160,10 @@ def _edit_each(
         plan, notices = destination.storable(model, plan)
         path, written = destination.store(model.artifact, plan, checker.run.progress)
         # The result is read back and checked, so that the report describes what is really on disk.
-        after = _without_refused_fixes(checker.report(open_model(path, checker.run) if written.paths else model), plan)
+        result = open_model(path, checker.run) if written.paths else model
+        if checker.reference is None:
+            suggested.consider(result)
+        after = _without_refused_fixes(checker.report(result), plan)
         left = tuple(finding.fingerprint for finding in after.findings)
         return FixReport(
             **vars(after),
@@ -169,7 +174,7 @@ def _edit_each(
         )
 
     report = merged([FixReport(), *report_on_each(sources, edit)], checker.selection)
-    return cast(FixReport, hidden_once(report))
+    return cast(FixReport, replace(hidden_once(report), compare_commands=suggested.commands()))
 
 
 @public

@@ -14,6 +14,7 @@ from tokcheck.compare.rules.architecture.settings import drifts
 from tokcheck.compare.rules.chat.view import ending_of, trained_chat_of
 from tokcheck.compare.rules.weights.causes import diagnosis_of
 from tokcheck.compare.rules.weights.embedding_match import has_other_embedding
+from tokcheck.compare.rules.weights.requantized import was_quantized_twice
 from tokcheck.model.display import count, listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.errors import EncodeError, UnsupportedError
@@ -110,7 +111,9 @@ def _fine_tuned(comparison: Comparison) -> Lineage | None:
 
 
 def _has_other_weights(comparison: Comparison) -> bool:
-    """Damage, such as zeros, is no sign of a fine-tune."""
+    """Damage, such as zeros or a second quantizing, is no sign of a fine-tune."""
+    if was_quantized_twice(comparison):
+        return False
     diagnosis, embedding = diagnosis_of(comparison), embedding_of(comparison.candidate)
     if diagnosis.is_other_checkpoint:
         return True

@@ -22,15 +22,15 @@ def is_transformers_model(thing: object) -> bool:
 
 def files_of_model(model: Any) -> dict[str, Callable[[], Blob]]:
     config = json.loads(model.config.to_json_string())
-    plain = model.get_base_model() if hasattr(model, "peft_config") else model
+    plain = model.get_base_model() if hasattr(model, "get_base_model") else model
     documents = {CONFIG: config | {"architectures": [type(plain).__name__]}}
     if getattr(model, "generation_config", None) is not None:
         documents[GENERATION_CONFIG] = json.loads(model.generation_config.to_json_string())
     files: dict[str, Callable[[], Blob]] = {
         name: partial(MemoryBlob, name, json.dumps(document).encode()) for name, document in documents.items()
     }
-    # Wrapped, quantized and offloaded weights are not held as they would be saved.
-    tensors = _distinct(model.state_dict()) if plain is model else {}
+    # Adapted, quantized and offloaded weights are not held as they would be saved. PEFT adapts the inner model too.
+    tensors = {} if hasattr(model, "peft_config") else _distinct(model.state_dict())
     if tensors and all(str(it.dtype) in _TYPES and not it.is_meta for it in tensors.values()):
         files[SINGLE_FILE] = partial(_TensorsAsFile, tensors)
     return files

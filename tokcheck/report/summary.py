@@ -198,10 +198,13 @@ def status_tone(report: Report) -> str:
 def next_steps(report: Report) -> list[tuple[str, str]]:
     """Each is a label and a command."""
     comparing = [(_WHAT_A_SOURCE_SHOWS, command) for command in report.compare_commands]
-    return [
-        *comparing,
-        *(("with the unsafe repairs" if " --unsafe" in it else "to repair", it) for it in report.fix_commands),
-    ]
+    return [*comparing, *((_purpose_of(command), command) for command in report.fix_commands)]
+
+
+def _purpose_of(command: str) -> str:
+    if " --data " in command:
+        return "to clean the data" + (", dropping rows" if " --unsafe" in command else "")
+    return "with the unsafe repairs" if " --unsafe" in command else "to repair"
 
 
 def error_lines(report: Report) -> list[str]:
@@ -265,15 +268,14 @@ def edit_groups(report: FixReport, is_plan: bool) -> list[tuple[str, tuple[EditL
     groups: dict[tuple[EditLine, ...], list[str]] = {}
     for path, changes in groupby(report.edits, key=lambda change: change.path):
         groups.setdefault(tuple(map(_edit_line, changes)), []).append(path)
-    verb, release = "would change" if is_plan else _past_verb(report), ReleaseTable(report)
-    return [(f"{verb} {release.names(paths)}", edits) for edits, paths in groups.items()]
+    verb, release = "changed a copy of" if _wrote_copy(report) else "changed", ReleaseTable(report)
+    return [(f"{'would change' if is_plan else verb} {release.names(paths)}", edits) for edits, paths in groups.items()]
 
 
-def _past_verb(report: FixReport) -> str:
+def _wrote_copy(report: FixReport) -> bool:
     """The report checks what was written. If that is none of the inputs, the edits went to a copy."""
     inputs = {change.path for change in report.edits}
-    is_copy = report.written and inputs.isdisjoint(checked.path for checked in report.checked)
-    return "changed a copy of" if is_copy else "changed"
+    return bool(report.written) and inputs.isdisjoint(checked.path for checked in report.checked)
 
 
 def _edit_line(change: Change) -> EditLine:
@@ -287,7 +289,7 @@ def edit_remarks(report: FixReport, is_plan: bool) -> Iterator[str]:
         yield "nothing to change without --unsafe" if is_waiting else "nothing to change"
     yield from dict.fromkeys(report.notices)
     if report.written:
-        yield f"wrote {listing(report.written, 8)}"
+        yield f"wrote {listing(report.written, 8)}" + ("" if _wrote_copy(report) else "; `tokcheck undo` takes it back")
     elif report.edits and is_plan:
         yield "nothing was written: add -o OUT" + ("" if _is_about_data(report) else " or --in-place")
     yield from _what_is_left(report)

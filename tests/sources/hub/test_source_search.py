@@ -106,3 +106,10 @@ def test_check_ends_with_the_command_and_uses_no_network(hub, tokcheck, tmp_path
     known, unknown = (tokcheck("check", name).out.splitlines()[-1] for name in ("m.gguf", "unknown.gguf"))
     assert known.startswith("only its source can show")
     assert (known.endswith(": tokcheck compare m.gguf"), unknown, hub.requests) == (True, "passed: no findings", [])
+
+
+def test_a_fix_without_the_source_says_what_is_still_unseen_and_how_to_go_back(hub, tokcheck, tmp_path):
+    gguf_at(tmp_path / "m.gguf", {SOURCE_KEY: URL, "tokenizer.ggml.pre": "llama_bpe"})
+    lines = tokcheck("fix", "m.gguf", "--unsafe", "--in-place").out.splitlines()
+    assert "wrote m.gguf; `tokcheck undo` takes it back" in lines
+    assert (lines[-1].endswith(": tokcheck compare m.gguf"), hub.requests) == (True, [])

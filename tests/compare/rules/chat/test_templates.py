@@ -181,3 +181,13 @@ def test_template_written_for_llama_cpps_own_jinja(tmp_path):
     template = "{% for m in messages if m.role == 'assistant' %}{% set m.seen = true %}{% endfor %}" + CHATML
     assert severities(gguf(tmp_path, template), "template-fails") == ["warning"]
     assert severities(folder(tmp_path, template), "template-fails") == ["error"]
+
+
+def test_a_lost_default_system_prompt_is_named(tmp_path):
+    default = "{% if messages[0].role != 'system' %}<|im_start|>system\nBe kind.<|im_end|>\n{% endif %}"
+    with_default = CHATML.replace("{% for", default + "{% for", 1)
+    source = folder(tmp_path, with_default)
+    for template, is_named in ((CHATML, True), (with_default.replace("kind", "brief"), False)):
+        report = tokcheck.compare(source, gguf(tmp_path, template), select=["template-mismatch"])
+        [finding] = report.findings
+        assert ("leaves out the default system prompt" in finding.message) == is_named

@@ -91,6 +91,13 @@ def test_a_key_that_changes_ids_is_named(tmp_path, base, file, key, value, sever
     assert report.pairs[0].verdict != "identical"
 
 
+@pytest.mark.parametrize(("base", "severity"), [(False, "warning"), (True, "note")])
+def test_going_back_to_a_class_that_replaces_the_pipeline_is_not_advised(tmp_path, base, severity):
+    replacing = changed(tmp_path, "bpe", tokenizer_class="GPT2Tokenizer")
+    (finding,) = found(tokcheck.compare(replacing, FIXTURES / "bpe", base=base), "class-setting-mismatch")
+    assert (finding.severity, finding.fix) == (severity, None)
+
+
 @pytest.mark.parametrize(
     ("base", "values"),
     [("bpe", {"do_lower_case": True}), ("spm", {"tokenizer_class": "LlamaTokenizerFast"}), ("bpe", {"legacy": False})],

@@ -133,3 +133,10 @@ def test_a_port_is_only_a_candidate(call):
 def test_an_answer_that_is_no_ids_is_an_error():
     with pytest.raises(tokcheck.TokcheckError, match="which is no list of ids"):
         tokcheck.compare(FIXTURES / "bpe", lambda text: ["a"])
+
+
+def test_a_split_special_token_that_is_also_the_unknown_one_has_one_cause(tmp_path):
+    config = json.loads((FIXTURES / "bpe/tokenizer_config.json").read_bytes()) | {"unk_token": "<|endoftext|>"}
+    folder = copy_folder(FIXTURES / "bpe", tmp_path / "unk", {"tokenizer_config.json": json.dumps(config)})
+    port = SmallPort(folder / "tokenizer.json", "specials split")
+    assert causes(tokcheck.compare(folder, port)) == ["special-tokens"]

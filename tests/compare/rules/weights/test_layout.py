@@ -1,5 +1,6 @@
 """Q/K order and norm offsets, and their repairs."""
 
+import gguf
 import numpy as np
 import pytest
 
@@ -127,3 +128,15 @@ def test_weights_on_one_side_are_a_skip_and_on_neither_nothing(source):
 def test_a_file_cut_short_is_skipped(source, weights, path):
     path.write_bytes(write_gguf(path, converted(weights)).read_bytes()[:200_000])
     assert skipped(tokcheck.compare(source, path))["qk-row-order"] == "the tensor data is cut short"
+
+
+@pytest.mark.parametrize("kind", ["F16", "Q8_0"])
+@pytest.mark.parametrize("distance", [0, 0.3])
+def test_a_file_made_from_a_coarser_quant_is_no_fine_tune(source, weights, path, kind, distance):
+    coarse = gguf.GGMLQuantizationType.Q4_0
+    tuned = converted({name: weights[name] + distance * step for name, step in random_weights(1).items()})
+    rounded = {n: gguf.dequantize(gguf.quantize(w, coarse), coarse) if w.ndim > 1 else w for n, w in tuned.items()}
+    report = tokcheck.compare(source, write_gguf(path, rounded, kind=kind))
+    assert problems(report) == [("weights-differ", "warning")]
+    assert ("fewer bits" in found(report, "weights-differ").message) == (distance == 0)
+    assert (found(report, "reference-not-source") is None) == (distance == 0)

@@ -87,7 +87,7 @@ class PortCauses:
             return PortCause.BYTES if self._concerns_bytes(text) else PortCause.EXCEPTION
         if self._has_another_vocabulary or not all(map(self._reference.vocab.has, found)):
             return PortCause.VOCABULARY
-        if [i for i in expected if i in self._whole] != [i for i in found if i in self._whole]:
+        if self._whole_among(expected, text) != self._whole_among(found, text):
             return PortCause.SPECIAL_TOKENS
         wanted, seen = self.spelled(text)
         if wanted == seen:
@@ -106,6 +106,11 @@ class PortCauses:
         is_space_lost = "".join(wanted.split()) == "".join(seen.split())
         # A pattern that does not match some characters drops them.
         return PortCause.SPLIT_PATTERN if is_space_lost or len(seen) < len(wanted) else PortCause.UNKNOWN
+
+    def _whole_among(self, ids: Sequence[int], text: str) -> list[int]:
+        """The unknown token counts only if the text spells it. Otherwise it stands for a character."""
+        is_unknown_spelled = self._unknown is not None and self._reference.vocab.meaning(self._unknown) in text
+        return [i for i in ids if i in self._whole or (is_unknown_spelled and i == self._unknown)]
 
     @cached_property
     def _has_another_vocabulary(self) -> bool:
@@ -180,9 +185,7 @@ class PortCauses:
         for text in sorted(self._probes, key=len):
             expected, found = self._reference.encode(text), self.ids_of(text)
             wanted, seen = self.spelled(text)
-            is_whole_same = [i for i in expected or () if i in self._whole] == [
-                i for i in found or () if i in self._whole
-            ]
+            is_whole_same = self._whole_among(expected or (), text) == self._whole_among(found or (), text)
             if expected and found and wanted == seen and is_whole_same and (room > 0 or expected != found):
                 cases.append((wanted, expected, found))
                 room -= len(text)

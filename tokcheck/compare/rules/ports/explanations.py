@@ -62,7 +62,7 @@ def _prefix(reference: Model, causes: PortCauses, texts: Sequence[str]) -> Expla
 
 def _special_tokens(reference: Model, causes: PortCauses, texts: Sequence[str]) -> Explanation:
     met = {i for text in texts for i in reference.encode(text) or ()}.intersection(reference.whole_ids)
-    alone = {i: reference.vocab.meaning(i) for i in sorted(met) if i != reference.id_of("unk")}
+    alone = {i: reference.vocab.meaning(i) for i in sorted(met)}
     split = [
         i for i, text in alone.items() if i in (reference.encode(text) or ()) and i not in (causes.ids_of(text) or ())
     ]

@@ -26,13 +26,19 @@ def _named(model: Model, ids: Stops | list[int]) -> str:
     return listing(map(model.describe, ids))
 
 
+def _named_here(comparison: Comparison, ids: Stops | list[int]) -> str:
+    """The repairs so far may have taken away a token that only the candidate has."""
+    repaired = comparison.repaired
+    return listing((repaired if repaired.vocab.has(i) else comparison.candidate).describe(i) for i in ids)
+
+
 def _them(ids: list[int]) -> str:
     return "it" if len(ids) == 1 else "them"
 
 
 def _summary(comparison: Comparison, expected: Stops, found: Stops) -> list[str]:
-    reference, candidate = comparison.reference, comparison.repaired
-    return [f"stops here: {_named(candidate, found)}", f"stops of the reference: {_named(reference, expected)}"]
+    here, there = _named_here(comparison, found), _named(comparison.reference, expected)
+    return [f"stops here: {here}", f"stops of the reference: {there}"]
 
 
 def _unexpected(comparison: Comparison, expected: Stops, found: Stops) -> list[int]:
@@ -100,7 +106,7 @@ def stop_token_added(comparison: Comparison) -> Iterator[Fault]:
         is_text = any(reference.vocab.has(i) and reference.vocab.kinds[i] not in WHOLE_KINDS for i in added)
         yield Fault(
             f"replies {'will break off in ordinary text' if is_text else 'can end early'}: "
-            f"this model stops at {_named(candidate, added)}, and the reference does not",
+            f"this model stops at {_named_here(comparison, added)}, and the reference does not",
             found[added[0]].location,
             "error" if is_text else "warning",
             help=f"remove {_them(added)} from the stop tokens",

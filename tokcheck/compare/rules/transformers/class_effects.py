@@ -17,6 +17,7 @@ from tokcheck.compare.probes.built_in import built_in_probes
 from tokcheck.compare.probes.counterexamples import shrink
 from tokcheck.compare.probes.from_tokens import spread, unmerged_words
 from tokcheck.compare.rule import Fault
+from tokcheck.knowledge.configs import GENERIC_CLASSES
 from tokcheck.knowledge.targets import in_majors
 from tokcheck.knowledge.transformers import GENERIC
 from tokcheck.knowledge.transformers_classes import MAJORS, Major, release
@@ -38,7 +39,7 @@ _SPLIT_KEY = "split_special_tokens"
 # What the rules about BOS and EOS call these keys' faults.
 _FLAG_SUBJECTS = {"add_bos_token": "add_bos", "add_eos_token": "add_eos"}
 _ABSENT = object()
-_LONGEST_PROOF = 40
+_LONGEST_PROOF, _MOST_IDS_SHOWN = 40, 24
 # These are tried first, so that the proof is a text that a user would write.
 EVERYDAY_TEXTS = (
     "Hello world",
@@ -157,7 +158,7 @@ def _shown(comparison: Comparison, major: Major, found: Json, expected: Json, so
         rows = zip(tried, *(it.encoder.encode_many(tried, add_special) for it in (ours, *others)), strict=True)
         for text, ids, *wanted in rows:
             if ids not in wanted:
-                if len(text) > _LONGEST_PROOF:
+                if len(text) > _LONGEST_PROOF or (len(ids or ()) > _MOST_IDS_SHOWN and text not in EVERYDAY_TEXTS):
                     text = shrink(text, partial(_departing, ours, others))
                     ids, wanted = ours.encode(text), [others[-1].encode(text)]
                 description = f"encodes {quote(text)} as {_brief(ids)}, not {_brief(wanted[-1])}"
@@ -192,8 +193,8 @@ def _texts(one: Model, other: Model) -> list[str]:
 def _brief(ids: Sequence[int] | None) -> str:
     if ids is None:
         return "an error"
-    more = ", ..." if len(ids) > 24 else ""
-    return f"[{', '.join(map(str, ids[:24]))}{more}]"
+    more = ", ..." if len(ids) > _MOST_IDS_SHOWN else ""
+    return f"[{', '.join(map(str, ids[:_MOST_IDS_SHOWN]))}{more}]"
 
 
 def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) -> Fault | None:
@@ -202,7 +203,10 @@ def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) 
     change = f"{place.key} is {_spelled(found)} here and {_spelled(expected)} in the reference"
     subjects = [_FLAG_SUBJECTS.get(place.key, place.key)]
     subjects += ["add_space_prefix", "prefix_scheme"] if place.key in SPACE_KEYS else []
-    if place.key == "tokenizer_class" and tokenizer_class(candidate) == GENERIC:
+    named = tokenizer_class(candidate) if place.key == "tokenizer_class" else None
+    # `class-replaces-pipeline` advises this very change to the reference, so taking it back is not advised.
+    is_mend = named in GENERIC_CLASSES and [effect.major for effect in effects if effect.text] == [5]
+    if named == GENERIC:
         # `needs-transformers-5` says that version 4 does not know this name, and how to mend that.
         effects = [effect for effect in effects if effect.major == 5]
     if not effects:
@@ -215,7 +219,7 @@ def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) 
     edits = (
         [Edit("key", None if expected is _ABSENT else expected, place.edit_key)] if place.key != "model_type" else []
     )
-    return Fault(
+    fault = Fault(
         f"transformers {first.major} {first.description}, because {change}",
         place,
         "error" if is_everywhere and not comparison.is_ancestor else "warning",
@@ -227,6 +231,10 @@ def _fault(comparison: Comparison, place: Location, effects: Sequence[_Effect]) 
         edits=edits,
         verdict="different" if is_everywhere else "equivalent",
     )
+    if is_mend:
+        advice = "keep it: here tokenizer.json runs as written, and the reference's class replaces its pipeline"
+        return replace(fault, severity="note" if comparison.is_ancestor else "warning", help=advice, edits=())
+    return fault
 
 
 def _harm(effects: Sequence[_Effect]) -> Harm:

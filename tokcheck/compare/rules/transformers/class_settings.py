@@ -23,6 +23,6 @@ def class_setting_mismatch(comparison: Comparison) -> Iterator[Fault]:
     Harm: tokenizer.json may be the same, but transformers gives other ids or text. It is an error if versions 4 and 5
     both encode an everyday text differently. A key that changes nothing is not reported.
     Example: `do_lower_case: false` in a copy of an uncased BERT.
-    Fix: copy the reference's value (safe).
+    Fix: copy the reference's value (safe), unless only this folder's class runs tokenizer.json as written.
     """
     return (fault for key, fault in changed_settings(comparison) if key not in SPACE_KEYS)

@@ -10,6 +10,7 @@ from tokcheck.compare.rule import Fault, Stage, UncheckedError, rule
 from tokcheck.compare.rules.weights.causes import Diagnosis, TensorCause, diagnosis_of, with_swaps_repaired
 from tokcheck.compare.rules.weights.inventory import sample
 from tokcheck.compare.rules.weights.norms import is_norm
+from tokcheck.compare.rules.weights.requantized import was_quantized_twice
 from tokcheck.compare.rules.weights.row_orders import letter_of
 from tokcheck.knowledge.tensor_names import parsed
 from tokcheck.model.display import count, listing, quote
@@ -111,11 +112,12 @@ def _described(cause: TensorCause, alike: list[TensorCause]) -> str:
     Stage.WEIGHTS, reads=["tensors"], effect="computes", uses=["tokens"], needs=[needs.weights], judges_projectors=True
 )
 def weights_differ(comparison: Comparison) -> Iterator[Fault]:
-    """The candidate's weights differ from the reference's, as those of another checkpoint would.
+    """The candidate's weights differ from the reference's, as those of another checkpoint or of a coarser quant would.
 
     Harm: it is not the model that you meant to convert. With `--base` this is a note. Quantizing hides a light
     fine-tune, so the lack of this finding does not prove that the weights are the same.
-    Example: the base model's weights in place of the tuned ones, or a LoRA that was never merged.
+    Example: the base model's weights in place of the tuned ones, a LoRA that was never merged, or a Q8_0 that was
+    made from a Q4_K_M.
     Fix: convert the right checkpoint, or pass `--base` if the candidate is a fine-tune of the reference.
     """
     diagnosis = diagnosis_of(comparison)
@@ -126,11 +128,17 @@ def weights_differ(comparison: Comparison) -> Iterator[Fault]:
     names, embedding = [cause.tensor.name for cause in causes], embedding_of(comparison.candidate)
     parts = sorted({_part(name, embedding.name if embedding else None) for name in names})
     errors = sorted(cause.compared.error for cause in causes)
+    if is_requantized := was_quantized_twice(comparison):
+        message = "the weights are coarser than their type: they were made from a quant with fewer bits"
+        advice = "quantize again from the source, not from another quant"
+    else:
+        message = f"the weights differ from the reference's ({listing(parts)}): a fine-tune, or another checkpoint"
+        advice = "" if comparison.is_ancestor else "convert the right checkpoint; for a fine-tune, pass --base"
     yield Fault(
-        f"the weights differ from the reference's ({listing(parts)}): a fine-tune, or another checkpoint",
+        message,
         "tensors",
-        "note" if comparison.is_ancestor else "warning",
-        help="" if comparison.is_ancestor else "convert the right checkpoint; for a fine-tune, pass --base",
+        "note" if comparison.is_ancestor and not is_requantized else "warning",
+        help=advice,
         notes=[
             f"in {len(names):,} of the {diagnosis.tally.compared:,} tensors compared, "
             f"usually by {errors[len(errors) // 2]:.1%}: {sample(names)}"

@@ -76,7 +76,8 @@ def token_untrained(model: Model) -> Iterator[Fault]:
             + listing(map(model.describe, reasons)),
             "embedding",
             "warning",
-            help="train the embedding and output layers too, or use markers that the model was trained with",
+            help="train the embedding and output layers, and for longer if you did, since new rows start alike; "
+            "or use markers that the model was trained with",
             notes=[f"the row of id {i} {reason}" for i, reason in reasons.items()],
             evidence={"ids": list(reasons)},
             subjects=list(reasons),

@@ -36,7 +36,7 @@ _WIDEST_ROW = 1 << 22
 UNNAMED = "tokcheck does not know which of the reference's tensors it comes from"
 OTHER_SHAPE = "its shape is not the reference's"
 RESCALED = "the quantizer rescales or rotates the values"
-ON_THE_HUB = "on the Hub the sample is smaller, to save requests"
+ON_THE_HUB = "on the Hub the sample is smaller, to save requests (--scan-weights reads all)"
 
 
 class Excerpt(NamedTuple):
