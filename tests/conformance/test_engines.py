@@ -35,7 +35,7 @@ def test_an_abort_of_llama_cpp_is_a_finding(tmp_path):
 def test_the_real_transformers_shows_its_class_rebuild(smollm2, convert):
     gguf = convert(smollm2, "--vocab-only")
     assert tokcheck.compare(smollm2, gguf).ok
-    assert ("pre-mismatch", "error") in problems(tokcheck.compare(smollm2, gguf, engine="transformers"))
+    assert ("pre-mismatch", "warning") in problems(tokcheck.compare(smollm2, gguf, engine="transformers"))
 
 
 def test_tekken_encodes_as_mistral_common_does():

@@ -153,7 +153,8 @@ def test_a_bos_in_the_template_is_doubled(ollama, create, start):
         "/api/chat", {"model": "trial", "messages": ASKED, "stream": False, "options": {"num_predict": 1}}
     )
     assert reply["prompt_eval_count"] == len(prompt_ids(model, render(model, "TEMPLATE").texts["question"]))
-    assert (("chat-bos-doubled", "error") in problems(tokcheck.check("ollama:trial"))) == bool(start)
+    found = [it for cause in tokcheck.check("ollama:trial").findings for it in (cause, *cause.consequences)]
+    assert any((it.rule, it.severity) == ("chat-bos-doubled", "error") for it in found) == bool(start)
 
 
 def test_renderers_write_the_markers_that_we_list(ollama, create):
@@ -173,7 +174,8 @@ def test_a_shipped_template_has_the_markers_of_the_jinja_that_it_replaces(shippe
         (tmp_path / "Modelfile").write_text(f'FROM ./m.gguf\nTEMPLATE """{shipped[pair["name"] + ".gotmpl"]}"""\n')
         findings = tokcheck.check(tmp_path / "Modelfile").findings
         # Both templates are rightly called foreign on the fixture's vocabulary.
-        errors = (it for it in findings if it.severity == "error" and it.rule != "template-foreign")
+        errors = [it for it in findings if it.severity == "error"]
+        errors = [it for it in errors if all(one.rule != "template-foreign" for one in (it, *it.consequences))]
         failing |= {(pair["name"], it.message) for it in errors if it.location == "TEMPLATE"}
     assert failing == set()
 

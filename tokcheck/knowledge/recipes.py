@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from tokcheck.knowledge.networks import named_row, shared_row
+from tokcheck.knowledge.networks import named_row, row_names, shared_row
 
 _TABLE = "tensor_recipes.tsv"
 # "loaded" is a model in transformers' memory, to which adapters attach.
@@ -79,3 +79,11 @@ def recipes_by_names(names: Iterable[object]) -> Iterator[ClassRecipes]:
 def recipes_by_architecture(architecture: object) -> ClassRecipes | None:
     """Those of the plainest class that converts to it."""
     return next(recipes_by_names([shared_row(_TABLE)["architecture"].get(str(architecture))]), None)
+
+
+def is_for_own_code(architecture: str) -> bool:
+    """Whether a GGUF architecture is that of a model which ships its own code, though a later class may share it."""
+    namesakes = [name for name in row_names("gguf_conversions.tsv") if name.lower().startswith(architecture)]
+    if namesakes and not any(recipes_by_names(namesakes)):
+        return True
+    return recipes_by_architecture(architecture) is None

@@ -147,3 +147,11 @@ def test_harmony_ends_past_answers_with_a_token_that_must_not_stop(modelfile, sp
     changes = {JINJA: None, "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.eos_token_id": 638}
     template = CHATML.replace("<|im_start|>", "<|start|>").replace("<|im_end|>", names["<|im_end|>"])
     assert ("turn-end-not-stop" in dict(problems(tokcheck.check(modelfile(template, changes=changes))))) == fails
+
+
+@pytest.mark.parametrize(("lines", "is_error"), [("", True), ('PARAMETER stop "<|eot_id|>"', False)])
+def test_foreign_markers_are_an_error_also_where_the_last_answer_is_left_open(modelfile, lines, is_error):
+    ender = "{{ if ne (len (slice $.Messages $i)) 1 }}<|eot_id|>{{ else if eq .Role `user` }}<|eot_id|>{{ end }}"
+    template = "{{ range $i, $_ := .Messages }}<|turn_id|>{{ .Role }}\n{{ .Content }}" + ender + "{{ end }}"
+    found = [it for cause in tokcheck.check(modelfile(template, lines)).findings for it in (cause, *cause.consequences)]
+    assert any((it.rule, it.severity) == ("template-foreign", "error") for it in found) == is_error

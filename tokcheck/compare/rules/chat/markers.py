@@ -17,7 +17,7 @@ from tokcheck.knowledge.families import family_of
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.vocab import WHOLE_KINDS, Kind, Matching
-from tokcheck.runtimes.chat.conversations import ANSWER, CONVERSATIONS, FOLLOW_UP
+from tokcheck.runtimes.chat.conversations import ANSWER, CONVERSATIONS, FOLLOW_UP, QUESTION
 from tokcheck.runtimes.chat.prompts import render
 from tokcheck.runtimes.runtime import TOOL_TEMPLATE, Model
 
@@ -236,7 +236,13 @@ def _ends_answers_in_plain_text(found: list[Broken]) -> bool:
     if any(stop.strip() and stop in last + inner for stop in chat.model.chat.stop_strings()):
         return False
     ends_with_token = any(token_id in (chat.model.stops or ()) for token_id in chat.markers(last + inner))
-    return not ends_with_token and not chat.markers(last) and any(it.text in last for it in found)
+    if ends_with_token or chat.markers(last):
+        return False
+    if last:
+        return any(it.text in last for it in found)
+    # Ollama's templates leave the last answer open. There, what ends an earlier answer and a question too is the ender.
+    endings = (inner.lstrip(), chat.between("question", QUESTION).lstrip())
+    return any(all(ending.startswith(it.text) for ending in endings) for it in found)
 
 
 @rule(Stage.CHAT, reads=["prompts"], effect="encodes", uses=["files"], needs=[needs.TEMPLATE, needs.CHAT])

@@ -18,7 +18,7 @@ from tokcheck.editing.apply import apply
 from tokcheck.knowledge.families import family_of
 from tokcheck.knowledge.llamacpp import HARMONY_MESSAGE_END, HARMONY_STOPS
 from tokcheck.knowledge.ollama import BEFORE, STRIPPED_BOS
-from tokcheck.knowledge.recipes import recipes_by_architecture
+from tokcheck.knowledge.recipes import is_for_own_code
 from tokcheck.model.display import listing, quote
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
@@ -116,7 +116,7 @@ def _no_ender_fault(chat: Chat, next_markers: list[int]) -> Fault:
 def _came_with_its_own_code(model: Model) -> bool:
     """For a GGUF. Such code may have ended each answer with the EOS in training, whatever the template writes."""
     stated = model.config.model_type if model.config and model.traits.is_inference_only else None
-    return stated is not None and recipes_by_architecture(stated.value) is None
+    return stated is not None and is_for_own_code(str(stated.value))
 
 
 def _call_not_stopped(chat: Chat) -> Iterator[Fault]:

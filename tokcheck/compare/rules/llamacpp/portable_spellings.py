@@ -8,6 +8,7 @@ from tokcheck.runtimes.chat.results import Construct
 # By `Construct.feature`. Each is an expression that gives the same in both engines.
 EXPRESSIONS = {
     **{name: form.format("x", "new", "n", s="s") for name, form in (METHODS | FILTERS | TESTS).items()},
+    "join": "items | join(s)",
     "splitlines": "s.split('\\n')",
     "islower": "s is lower",
     "isupper": "s is upper",
