@@ -5,8 +5,6 @@ from pathlib import Path
 
 from timing import CORPUS, TOKCHECK, measure, medians
 
-import tokcheck
-
 SOURCES = [*sorted((CORPUS / "converted").glob("*.gguf")), CORPUS / "gguf/gpt-2.gguf"]
 COPIES = 5
 
@@ -17,7 +15,8 @@ def main():
         for copy in range(COPIES):
             (folder := tree / f"publisher-{copy}" / "models").mkdir(parents=True)
             for source in SOURCES:
-                tokcheck.set_values(source, f"general.name=Tune {copy}", output=folder / source.name)
+                # In a process of its own, since a child's peak memory counts what its parent held.
+                measure(*TOKCHECK, "set", source, f"general.name=Tune {copy}", "-o", folder / source.name)
         six = sorted((tree / "publisher-0/models").iterdir())
         few, many = medians([[[*TOKCHECK, "check", *paths]] for paths in (six, [tree])], rounds=3)
         largest = max(measure(*TOKCHECK, "check", path).megabytes for path in six)

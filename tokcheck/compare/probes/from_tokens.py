@@ -83,8 +83,13 @@ def _meanings(vocab: Vocab) -> str:
 
 
 def _containing(table: str, part: str, most: int) -> list[str]:
-    places = (match.start() + part.startswith("\0") for match in islice(re.finditer(re.escape(part), table), most))
-    return [table[table.rindex("\0", 0, place) + 1 : table.index("\0", place)] for place in places]
+    tokens: list[str] = []
+    start = table.find(part)
+    while start >= 0 and len(tokens) < most:
+        place = start + part.startswith("\0")
+        tokens.append(table[table.rindex("\0", 0, place) + 1 : table.index("\0", place)])
+        start = table.find(part, start + len(part))
+    return tokens
 
 
 def unmerged_words(vocab: Vocab, table: MergeTable | None = None, most: int = 48) -> list[str]:
