@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from tokcheck.model import limits
 from tokcheck.model.artifact import Artifact, Format
 from tokcheck.model.blob import Blob
@@ -60,6 +62,8 @@ def contents_of(path: Path) -> Contents:
         is_gguf = blob.read(0, len(MAGIC)) == MAGIC
     except FileError:
         return UNKNOWN
+    if _is_json_lines(blob):
+        return _contents_of_rows(path)  # and a large one is not parsed whole, as if it were a model's file
     if not is_gguf and _is_modelfile(blob):
         return MODELFILE
     try:
@@ -84,6 +88,14 @@ def contents_of_model(model: Artifact) -> Contents:
         is_json = head.decode(encoding_of(head), "ignore").lstrip().startswith("{")
         return TOKENIZER_JSON if is_json else VOCAB_TXT
     return _BY_FORMAT.get(model.format, UNKNOWN)
+
+
+def _is_json_lines(blob: Blob) -> bool:
+    """In a single document, nothing follows a first line that is a whole object."""
+    with suppress(FileError, orjson.JSONDecodeError):
+        first, _, rest = blob.read(0, min(blob.size, limits.MIB)).partition(b"\n")
+        return bool(rest.strip()) and isinstance(orjson.loads(first), dict)
+    return False
 
 
 def _is_map(blob: Blob) -> bool:
