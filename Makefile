@@ -42,8 +42,10 @@ conformance: conformance-setup
 	$(CONFORMANCE_PYTHON) -m pytest -q -n 2 tests/conformance $(ARGS)
 
 # The conformance tools hold `tokenizers` at 0.2x. A plain install gets 1.x, so the corpus is tried there too.
+# The converter needs torch, which that install lacks.
 plain-corpus: .venv/.test conformance-setup
-	$(BIN)/python -m pytest -q -n 2 $(addprefix tests/conformance/test_,corpus.py corpus_exports.py more_published.py) $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 -k 'not with_its_weights' \
+		$(addprefix tests/conformance/test_,corpus.py corpus_exports.py more_published.py) $(ARGS)
 
 export-matrix: conformance-setup
 	TOKCHECK_EXPORT_MATRIX=1 $(CONFORMANCE_PYTHON) -m pytest -q -n 2 tests/conformance/test_export.py $(ARGS)
