@@ -84,7 +84,7 @@ def _plain(name: str) -> str:
 
 
 class SuggestedComparisons:
-    """For the end of a `check`. It suggests a command only if all the models have the same leads, as a release does."""
+    """For the end of a report. It suggests a command only if all the models have the same leads, as a release does."""
 
     def __init__(self) -> None:
         self._leads: dict[str, tuple[str, ...]] = {}

@@ -23,8 +23,8 @@ from tokcheck.exporting.modelfile.samples import (
 from tokcheck.exporting.modelfile.tools import tool_list_slot
 from tokcheck.model.errors import UnsupportedError
 from tokcheck.model.memo import memoized
-from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, Conversation
-from tokcheck.runtimes.chat.rendering import render_template
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS, Conversation
+from tokcheck.runtimes.chat.rendering import render_template, takes_only_parts
 from tokcheck.runtimes.ollama.go.execution import Budget, TooLongError
 from tokcheck.runtimes.ollama.messages import messages_of, tools_of
 from tokcheck.runtimes.ollama.template import parsed
@@ -113,18 +113,13 @@ def _prompts(model: Model, conversations: Sequence[Conversation]) -> dict[str, s
     for takes_tools in (False, True):
         name = TOOL_TEMPLATE if takes_tools and TOOL_TEMPLATE in model.template_texts else model.main_jinja_template
         source, chosen = model.template_texts[name or ""], [it for it in conversations if bool(it.tools) == takes_tools]
-        if _wants_parts(source, variables):
+        if takes_only_parts(render_template(source, variables, [CONVERSATIONS["question"], CONVERSATIONS["parts"]])):
             chosen = [it.in_parts() for it in chosen]
         # Each is renamed, or a template that needs tools would be given them for a plain question too.
         texts = render_template(source, variables, [it._replace(name=f"{it.name}.") for it in chosen]).texts
         prompts |= {name.removesuffix("."): text for name, text in texts.items()}
     bos = model.text_of(model.id_of("bos")) if model.adds("bos") else ""
     return {name: text.removeprefix(bos) for name, text in prompts.items()}
-
-
-def _wants_parts(source: str, variables: Mapping[str, str]) -> bool:
-    texts = render_template(source, variables, [CONVERSATIONS["question"], CONVERSATIONS["parts"]]).texts
-    return QUESTION not in texts.get("question", "") and QUESTION in texts.get("parts", "")
 
 
 def _differences(

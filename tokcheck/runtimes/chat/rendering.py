@@ -39,11 +39,15 @@ def render_template(source: str, tokens: Mapping[str, str], conversations: Seque
     return known[key]
 
 
+def takes_only_parts(rendered: Rendered) -> bool:
+    return QUESTION not in rendered.texts.get("question", "") and QUESTION in rendered.texts.get("parts", "")
+
+
 def in_parts_if_needed(
     rendered: Rendered, source: str, tokens: Mapping[str, str], conversations: Sequence[Conversation]
 ) -> Rendered:
     """The templates of vision models may take content only as a list of parts, and servers then make it one."""
-    if QUESTION in rendered.texts.get("question", "") or QUESTION not in rendered.texts.get("parts", ""):
+    if not takes_only_parts(rendered):
         return rendered
     again = render_template(source, tokens, [it.in_parts() for it in conversations])
     return replace(again, given_text=rendered, seconds=again.seconds + rendered.seconds)

@@ -40,3 +40,11 @@ def loss(prompt: str, complete: str) -> str | None:
     return next(
         (f"leaves out {name}" for text, name in _NAMES.items() if text in complete and text not in prompt), None
     )
+
+
+def default_system(bare: str, with_system: str) -> str | None:
+    """What the `bare` prompt has where the other has its system message. None if the other shows no such place."""
+    before, _, after = with_system.partition(said.SYSTEM)
+    if not after:
+        return None
+    return bare[len(before) : -len(after)] if bare.startswith(before) and bare.endswith(after) else ""

@@ -11,7 +11,7 @@ from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, Named, Stage, UncheckedError, rule
 from tokcheck.compare.rules.chat import mending
 from tokcheck.compare.rules.chat.abilities import headed_by_loss, lost_abilities, worded
-from tokcheck.compare.rules.chat.garbling import garbling, loss
+from tokcheck.compare.rules.chat.garbling import default_system, garbling, loss
 from tokcheck.compare.rules.chat.view import chat_of, excerpts, location_of, takes_pictures, title
 from tokcheck.compare.rules.llamacpp.wording import Wording
 from tokcheck.compare.rules.ollama.format import against_reference
@@ -21,7 +21,7 @@ from tokcheck.model.display import count, escape, listing
 from tokcheck.model.edit import Edit
 from tokcheck.model.report import Severity
 from tokcheck.readers.claims import DEFAULT_TEMPLATE
-from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, SYSTEM, Conversation
+from tokcheck.runtimes.chat.conversations import CONVERSATIONS, QUESTION, Conversation
 from tokcheck.runtimes.chat.prompts import (
     LONGEST_PROMPT,
     adds_bos_in_chat,
@@ -246,18 +246,13 @@ def differences(reference: Model, candidate: Model, expected: Rendered, found: R
                 adds_bos_in_chat(reference) and got == bos + wanted and not wanted.startswith(bos)
             )
             harm = garbling(conversation, got) or loss(got, wanted)
-            if name == "question" and _has_default_system(expected) and _has_default_system(found) is False:
+            if name == "question" and _default_system_of(expected) and _default_system_of(found) == "":
                 harm = harm or "leaves out the default system prompt"
             yield PromptDifference(conversation, excerpts(wanted, got), is_only_bos=is_only_bos, harm=harm)
 
 
-def _has_default_system(rendered: Rendered) -> bool | None:
-    """Whether a bare question gets a text where a system message would stand. None if there is no such place."""
-    before, system, after = rendered.texts.get("system", "").partition(SYSTEM)
-    if not system:
-        return None
-    bare = rendered.texts["question"]
-    return bare.startswith(before) and bare.endswith(after) and len(bare) > len(before + after)
+def _default_system_of(rendered: Rendered) -> str | None:
+    return default_system(rendered.texts["question"], rendered.texts.get("system", ""))
 
 
 def same_ids(reference: Model, wanted: str, got: str) -> bool:

@@ -11,14 +11,14 @@ from dataclasses import replace
 
 from tokcheck.compare.comparison import Comparison
 from tokcheck.compare.rule import Fault, UncheckedError
-from tokcheck.compare.rules.chat.garbling import loss
+from tokcheck.compare.rules.chat.garbling import default_system, loss
 from tokcheck.compare.rules.chat.view import Chat, excerpts, jinja_chat_of
 from tokcheck.compare.rules.ollama.own_format import mended
 from tokcheck.knowledge.chat_formats import MARKER
 from tokcheck.model.display import listing, quote
 from tokcheck.model.ollama import RENDERER, TEMPLATE, TEMPLATE_SUBJECT
 from tokcheck.model.sequences import shared_length
-from tokcheck.runtimes.chat.conversations import ANSWER, CONVERSATIONS, FOLLOW_UP, QUESTION, SYSTEM
+from tokcheck.runtimes.chat.conversations import ANSWER, CONVERSATIONS, FOLLOW_UP, QUESTION
 from tokcheck.runtimes.chat.prompts import LONGEST_PROMPT, adds_bos_in_chat
 from tokcheck.runtimes.ollama.choice import choice_of, modelfile_of
 from tokcheck.runtimes.ollama.rendering import render_go
@@ -144,12 +144,10 @@ def _wording_fault(trained: Chat, ours: Chat, whose: str) -> Fault | None:
         evidence={"template": TEMPLATE, "conversations": differing},
         subjects=["ollama wording"],
     )
-    before, _, after = _prompts(trained, ours, "system")[0].partition(SYSTEM)
-    if after and wanted.startswith(before) and wanted.endswith(after) and not set(differing) - {"question", "turns"}:
-        default = wanted[len(before) : -len(after)]
-        if default.strip() and default not in got:
-            message = f"the default system prompt of {whose} is lost: {quote(default)}"
-            return replace(fault, message=message, help="add it as a SYSTEM line, or in the TEMPLATE", notes=[])
+    default = default_system(wanted, _prompts(trained, ours, "system")[0]) or ""
+    if default.strip() and default not in got and not set(differing) - {"question", "turns"}:
+        message = f"the default system prompt of {whose} is lost: {quote(default)}"
+        return replace(fault, message=message, help="add it as a SYSTEM line, or in the TEMPLATE", notes=[])
     return fault
 
 

@@ -39,7 +39,7 @@ class PortCause(str, Enum):
 
 class PortCauses:
     def __init__(self, comparison: Comparison) -> None:
-        self._comparison, self._reference, self._port = comparison, comparison.reference, comparison.candidate
+        self._reference, self._port = comparison.reference, comparison.candidate
         self._probes, self._unknown = list(comparison.probes), self._reference.id_of("unk")
         self._whole = set(self._reference.whole_ids) - {self._unknown}
         self._known: dict[str, PortCause | None] = {}

@@ -114,8 +114,8 @@ def _described(cause: TensorCause, alike: list[TensorCause]) -> str:
 def weights_differ(comparison: Comparison) -> Iterator[Fault]:
     """The candidate's weights differ from the reference's, as those of another checkpoint or of a coarser quant would.
 
-    Harm: it is not the model that you meant to convert. With `--base` this is a note. Quantizing hides a light
-    fine-tune, so the lack of this finding does not prove that the weights are the same.
+    Harm: it is not the model that you meant to convert. With `--base`, a fine-tune is a note. Quantizing hides a
+    light fine-tune, so the lack of this finding does not prove that the weights are the same.
     Example: the base model's weights in place of the tuned ones, a LoRA that was never merged, or a Q8_0 that was
     made from a Q4_K_M.
     Fix: convert the right checkpoint, or pass `--base` if the candidate is a fine-tune of the reference.
